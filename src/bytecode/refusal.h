@@ -1,0 +1,24 @@
+// Every reason for which the recorder ends a segment early.
+#pragma once
+
+#include <string>
+
+namespace dy2st::bytecode {
+
+enum class Reason {
+  // The runtime performs the one operation, and compiled code goes on after it.
+  ValueExit,  // A tensor's value decides a branch, or a loop is taken one trip at a time.
+  EagerOp,    // A tensor operation, or arguments to one, that no table row covers.
+  Break,      // Any other operation that cannot be modelled.
+  Raises,     // The operation will raise, and the error has to be eager's own.
+  // CPython runs the rest of the call.
+  HandBack,  // A state in which nothing further could compile, or a spent budget.
+};
+
+// Thrown while recording. `cause` completes "cannot compile: ...".
+struct Refusal {
+  Reason reason;
+  std::string cause;
+};
+
+}  // namespace dy2st::bytecode

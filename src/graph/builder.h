@@ -1,0 +1,94 @@
+// Functions that add primitives to a graph. They infer the result's shape and dtype, fold what is
+// exact to fold, and throw InternalError on operands that the primitive does not accept.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "graph/graph.h"
+
+namespace dy2st::graph {
+
+struct Value {
+  Graph* graph;
+  NodeId id;
+
+  DType dtype() const { return graph->dtype(id); }
+  std::span<const Size> shape() const { return graph->shape(id); }
+  size_t rank() const { return shape().size(); }
+};
+
+Value input(Graph& graph, DType dtype, const Shape& shape);  // The next parameter.
+Value constant(Graph& graph, Scalar value, const Shape& shape = {});
+Value constant_like(Value like, double value);
+Value literal(Graph& graph, DType dtype, const Shape& shape, std::span<const int64_t> bits);
+Value iota(Graph& graph, const Shape& shape, size_t axis);
+
+// The value of every element, when it is known to be one constant.
+std::optional<Scalar> as_constant(Value x);
+
+// Any Pointwise or Compare op but Cast. Operands broadcast as in NumPy; dtypes must agree.
+Value apply(Op op, Value x);
+Value apply(Op op, Value x, Value y);
+Value where(Value condition, Value x, Value y);
+Value cast(Value x, DType dtype);
+
+// A number takes the dtype of the other operand.
+#define DY_OPERATOR(symbol, op, first, second)                                             \
+  inline Value operator symbol(Value x, Value y) { return apply(Op::op, first, second); }  \
+  inline Value operator symbol(Value x, double y) { return x symbol constant_like(x, y); } \
+  inline Value operator symbol(double x, Value y) { return constant_like(y, x) symbol y; }
+DY_OPERATOR(+, Add, x, y)
+DY_OPERATOR(-, Sub, x, y)
+DY_OPERATOR(*, Mul, x, y)
+DY_OPERATOR(/, Div, x, y)
+DY_OPERATOR(&, And, x, y)
+DY_OPERATOR(|, Or, x, y)
+DY_OPERATOR(<, Lt, x, y)
+DY_OPERATOR(<=, Le, x, y)
+DY_OPERATOR(>, Lt, y, x)
+DY_OPERATOR(>=, Le, y, x)
+#undef DY_OPERATOR
+inline Value operator-(Value x) { return apply(Op::Neg, x); }
+inline Value operator~(Value x) { return apply(Op::Not, x); }
+
+// The NumPy broadcast of two shapes, if they have one.
+std::optional<Shape> broadcast_shapes(std::span<const Size> a, std::span<const Size> b);
+
+// Views of views become one View, and a reshape that merges no axes becomes a View too.
+Value view(Value x, const Shape& shape, const IndexMap& map);
+Value reshape(Value x, const Shape& shape);
+Value broadcast_to(Value x, const Shape& shape);
+Value permute(Value x, std::span<const size_t> order);  // The result's axis i is x's order[i].
+Value slice(Value x, size_t axis, Size start, Size length, Size step = 1);
+
+// Where a strided tensor lies among the row-major elements of its base.
+struct Layout {
+  Shape shape, strides;
+  Size offset = 0;
+};
+// Reads that tensor, with no Reshape wherever the base's own axes can express it.
+Value read_strided(Value base, const Layout& layout);
+// The base with that tensor replaced by `part`. No two of its elements may share a place.
+Value write_strided(Value base, const Layout& layout, Value part);
+
+// `base` with view(base, part.shape(), map) replaced by `part`. The map must be one to one.
+Value update(Value base, const IndexMap& map, Value part);
+Value pad(Value x, const Shape& low, const Shape& high, Scalar fill);  // No amount is negative.
+Value concat(std::span<const Value> parts, size_t axis);
+
+// result[i] = source[indices[0][i], indices[1][i], ...], the Int64 indices broadcast together. An
+// index out of range is clamped, so callers add a check. Index an axis by iota to keep it whole.
+Value gather(Value source, std::span<const Value> indices);
+
+// Any Reduce op. The axes stay, with size 1. Amin and Amax need at least one element.
+Value reduce(Op op, Value x, std::span<const size_t> axes);
+Value cumsum(Value x, size_t axis);
+
+Value matmul(Value a, Value b);  // Both of rank 2 or more. Batch axes broadcast.
+Value attention(Value q, Value k, Value v, std::optional<Value> bias, AttentionOptions options);
+Value conv(Value x, Value weight, const ConvOptions& options);
+
+void check(Value condition);
+
+}  // namespace dy2st::graph

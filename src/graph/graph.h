@@ -1,0 +1,150 @@
+// The IR: a functional graph of tensors that have a shape and a dtype, but no memory layout.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace dy2st::graph {
+
+// A broken invariant of ours, never the user's mistake.
+struct InternalError : std::logic_error {
+  using std::logic_error::logic_error;
+};
+
+enum class DType : uint8_t { Bool, Int32, Int64, Float32, Float64 };
+
+constexpr bool is_float(DType t) { return t == DType::Float32 || t == DType::Float64; }
+constexpr bool is_integer(DType t) { return t == DType::Int32 || t == DType::Int64; }
+constexpr size_t item_size(DType t) {
+  return t == DType::Bool ? 1 : t == DType::Int32 || t == DType::Float32 ? 4 : 8;
+}
+std::string_view name(DType dtype);
+
+using Size = int64_t;
+using Shape = std::vector<Size>;
+Size element_count(std::span<const Size> shape);
+Shape row_major_strides(std::span<const Size> shape);
+
+// One element. Floats of either width are held as a double, and the rest as an int64.
+struct Scalar {
+  DType dtype;
+  int64_t bits;
+
+  // Both convert as Cast does.
+  static Scalar of_int(DType dtype, int64_t value);
+  static Scalar of_float(DType dtype, double value);
+  int64_t as_int() const;
+  double as_float() const;
+};
+
+// An affine map from a view's indices to its source's:
+//   source[s] = offset[s] + sum over v of step(s, v) * view[v].
+// It expresses permuting, broadcasting, slicing, selecting, flipping, diagonals, sliding windows
+// and splitting an axis. Only merging axes needs Reshape.
+struct IndexMap {
+  IndexMap(size_t source_rank, size_t view_rank);  // All zero.
+
+  Size& step(size_t source_axis, size_t view_axis) {
+    return steps[source_axis * view_rank + view_axis];
+  }
+  Size step(size_t source_axis, size_t view_axis) const {
+    return steps[source_axis * view_rank + view_axis];
+  }
+
+  size_t view_rank;
+  std::vector<Size> offset;
+  std::vector<Size> steps;
+};
+
+// softmax(scale * q @ k^T + bias) @ v, for q [..., L, E], k [..., S, E], v [..., S, F] and
+// bias [..., L, S]. `causal` hides key j from query i when j > i. A row whose scores are all -inf
+// gives zeros.
+struct AttentionOptions {
+  double scale;
+  bool causal;
+};
+
+// For input [N, C, spatial...] and weight [O, C / groups, kernel...]. Padding is on both sides.
+struct ConvOptions {
+  Shape stride, padding, dilation;
+  Size groups;
+};
+
+enum class Kind : uint8_t { Leaf, Pointwise, Compare, Movement, Reduce, Scan, Product, Effect };
+
+enum class Op : uint8_t {
+#define DY_OP(name, ...) name,
+#include "graph/ops.def"
+#undef DY_OP
+};
+
+struct OpInfo {
+  std::string_view name;
+  int arity;
+  Kind kind;
+  uint32_t accepts;  // Bit `int(dtype)` is set for each dtype that the operands may have.
+};
+const OpInfo& info(Op op);
+
+enum class NodeId : uint32_t {};
+enum class ListId : uint32_t {};  // An interned list: equal lists have equal ids.
+constexpr size_t index(NodeId id) { return static_cast<size_t>(id); }
+
+struct Node {
+  Op op;
+  DType dtype;
+  ListId shape, inputs, attrs;
+};
+
+// A result of the graph, written row-major to its own buffer or over one of the inputs.
+struct Output {
+  NodeId node;
+  int overwrites = -1;  // The position of an input of the same dtype and element count.
+};
+
+// Nodes are in topological order, and equal nodes are one node. Spans stay valid as it grows.
+class Graph {
+ public:
+  Graph();
+  Graph(Graph&&) noexcept;
+  Graph& operator=(Graph&&) noexcept;
+  ~Graph();
+
+  // Appends a node as given. Use builder.h, which infers shapes, checks and folds.
+  NodeId add(Op op, DType dtype, std::span<const Size> shape, std::span<const NodeId> inputs,
+             std::span<const int64_t> attrs = {});
+
+  size_t size() const { return nodes_.size(); }
+  Op op(NodeId id) const { return nodes_[index(id)].op; }
+  DType dtype(NodeId id) const { return nodes_[index(id)].dtype; }
+  std::span<const Size> shape(NodeId id) const;
+  std::span<const NodeId> inputs(NodeId id) const;
+  std::span<const int64_t> attrs(NodeId id) const;
+
+  Scalar constant(NodeId id) const;     // Of a Constant, or the fill of a Pad.
+  IndexMap index_map(NodeId id) const;  // Of a View or an Update.
+  AttentionOptions attention_options(NodeId id) const;
+  ConvOptions conv_options(NodeId id) const;
+
+  std::vector<NodeId> parameters;  // The Input nodes, by position. Each is dense and row-major.
+  std::vector<Output> outputs;     // With the Check nodes, all that has to be computed.
+
+ private:
+  struct Tables;
+  std::vector<Node> nodes_;
+  std::unique_ptr<Tables> tables_;
+};
+
+// Throws InternalError unless every node agrees with its row of the op table and its shape rule.
+void verify(const Graph& graph);
+
+// The live nodes, one on each line, with no addresses.
+std::string print(const Graph& graph);
+
+}  // namespace dy2st::graph

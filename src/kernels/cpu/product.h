@@ -1,0 +1,70 @@
+// Matrix products, attention and convolution, as steps of a CPU plan.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "graph/graph.h"
+#include "kernels/target.h"
+
+namespace dy2st::kernels::cpu {
+
+// The shape of an operand, and its strides in elements. A stride may be zero or negative.
+struct Strided {
+  graph::Shape shape, strides;
+};
+
+// A finished part of a product's result, seen as [batch, rows, columns]. For MatMul these are the
+// flattened batch axes, M and N; for Conv, N, the output channels and the flattened spatial axes.
+struct Block {
+  const void* values;  // The block's first element. Columns are adjacent.
+  int64_t row_stride;  // In elements.
+  int64_t batch, first_row, rows, first_column, columns;
+};
+
+// Fused pointwise work, which reads each block while it is in cache and stores the results itself.
+struct Epilogue {
+  void (*function)(void* const* buffers, const Block* block) = nullptr;
+  void* const* buffers = nullptr;
+};
+
+// One of the threads of the plan's parallel region. A lone worker may be outside any region.
+struct Worker {
+  int index, count;
+  std::byte* shared;  // shared_bytes() of scratch, the same for all workers.
+  std::byte* own;     // own_bytes() of scratch. Both are aligned to 64 bytes.
+
+  void barrier() const;
+};
+
+// Immutable once made. No operand and no result is empty.
+class Product {
+ public:
+  virtual ~Product() = default;
+
+  // Called by every worker, with a barrier before and after. `operands` follow the node's inputs.
+  // With an epilogue, each element is given to it exactly once, and `result` is null.
+  virtual void run(const void* const* operands, void* result, const Epilogue& epilogue,
+                   const Worker& worker) const = 0;
+
+  virtual size_t shared_bytes() const = 0;
+  virtual size_t own_bytes() const = 0;
+
+  // True for a library that opens its own parallel region: run() is then called once, outside any.
+  virtual bool starts_threads() const { return false; }
+};
+
+// Operands are read where they lie, with any strides. These two write a row-major result.
+std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Strided& a,
+                                     const Strided& b);
+std::unique_ptr<Product> make_conv(Isa isa, const Strided& input, const Strided& weight,
+                                   const graph::ConvOptions& options);
+
+// Takes no epilogue. The result may have any strides that leave its last axis adjacent.
+std::unique_ptr<Product> make_attention(Isa isa, graph::DType dtype,
+                                        const std::vector<Strided>& operands, const Strided& result,
+                                        graph::AttentionOptions options);
+
+}  // namespace dy2st::kernels::cpu
