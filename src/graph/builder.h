@@ -1,5 +1,7 @@
 // Functions that add primitives to a graph. They infer the result's shape and dtype, fold what is
 // exact to fold, and throw InternalError on operands that the primitive does not accept.
+//
+// A value with no elements is always an Input or a Constant, and no other node reads one.
 #pragma once
 
 #include <optional>
@@ -55,7 +57,8 @@ inline Value operator~(Value x) { return apply(Op::Not, x); }
 // The NumPy broadcast of two shapes, if they have one.
 std::optional<Shape> broadcast_shapes(std::span<const Size> a, std::span<const Size> b);
 
-// Views of views become one View, and a reshape that merges no axes becomes a View too.
+// Views of views become one View, and a reshape that merges no axes becomes a View too. A
+// Reshape node only ever merges adjacent axes.
 Value view(Value x, const Shape& shape, const IndexMap& map);
 Value reshape(Value x, const Shape& shape);
 Value broadcast_to(Value x, const Shape& shape);
@@ -81,7 +84,8 @@ Value concat(std::span<const Value> parts, size_t axis);
 // index out of range is clamped, so callers add a check. Index an axis by iota to keep it whole.
 Value gather(Value source, std::span<const Value> indices);
 
-// Any Reduce op. The axes stay, with size 1. Amin and Amax need at least one element.
+// Any Reduce op. The axes stay, with size 1. Amin and Amax need at least one element. A float sum
+// starts from +0.0, as eager's does.
 Value reduce(Op op, Value x, std::span<const size_t> axes);
 Value cumsum(Value x, size_t axis);
 

@@ -24,7 +24,7 @@ constexpr bool is_integer(DType t) { return t == DType::Int32 || t == DType::Int
 constexpr size_t item_size(DType t) {
   return t == DType::Bool ? 1 : t == DType::Int32 || t == DType::Float32 ? 4 : 8;
 }
-std::string_view name(DType dtype);
+std::string_view name(DType dtype);  // "bool", "i32", "i64", "f32" or "f64".
 
 using Size = int64_t;
 using Shape = std::vector<Size>;
@@ -56,6 +56,8 @@ struct IndexMap {
   Size step(size_t source_axis, size_t view_axis) const {
     return steps[source_axis * view_rank + view_axis];
   }
+
+  bool operator==(const IndexMap&) const = default;
 
   size_t view_rank;
   std::vector<Size> offset;
@@ -100,7 +102,13 @@ struct Node {
   Op op;
   DType dtype;
   ListId shape, inputs, attrs;
+
+  bool operator==(const Node&) const = default;
 };
+
+// What a Pointwise or Compare op means, but for Cast and Where. A unary op ignores `y`.
+Scalar evaluate(Op op, Scalar x, Scalar y);
+Scalar convert(Scalar x, DType dtype);  // What Cast means.
 
 // A result of the graph, written row-major to its own buffer or over one of the inputs.
 struct Output {
@@ -143,6 +151,12 @@ class Graph {
 
 // Throws InternalError unless every node agrees with its row of the op table and its shape rule.
 void verify(const Graph& graph);
+
+// For each node, whether it is a Check or an output or one of those depends on it.
+std::vector<bool> live_nodes(const Graph& graph);
+
+// Such as "f32[9,384]".
+std::string print_type(DType dtype, std::span<const Size> shape);
 
 // The live nodes, one on each line, with no addresses.
 std::string print(const Graph& graph);

@@ -1,0 +1,276 @@
+#include "graph/rules.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "graph/attrs.h"
+
+namespace dy2st::graph {
+namespace {
+
+using Sizes = std::span<const Size>;
+
+Shape copy(Sizes shape) { return {shape.begin(), shape.end()}; }
+
+void require_equal(Sizes a, Sizes b) { require(std::ranges::equal(a, b), "shapes disagree"); }
+
+void require_axis(int64_t axis, Sizes shape) {
+  require(axis >= 0 && axis < std::ssize(shape), "an axis is out of range");
+}
+
+void require_inside(Sizes source, Sizes view, const IndexMap& map) {
+  if (element_count(view) == 0) return;
+  for (size_t s = 0; s < source.size(); ++s) {
+    Size lowest = map.offset[s], highest = lowest;
+    for (size_t v = 0; v < view.size(); ++v) {
+      (map.step(s, v) < 0 ? lowest : highest) += map.step(s, v) * (view[v] - 1);
+    }
+    require(lowest >= 0 && highest < source[s], "the view leaves its source");
+  }
+}
+
+// The batch axes of `like`, then two more.
+Shape matrices(Sizes like, Size rows, Size columns) {
+  require(like.size() >= 2, "an operand is not a matrix");
+  Shape shape = copy(like.first(like.size() - 2));
+  shape.insert(shape.end(), {rows, columns});
+  return shape;
+}
+
+Size from_end(Sizes shape, size_t n) {
+  require(shape.size() >= n, "an operand has too few axes");
+  return shape[shape.size() - n];
+}
+
+class Rules {
+ public:
+  Rules(const Graph& graph, const Draft& draft) : graph_(graph), node_(draft) {}
+
+  DType dtype() const {
+    const OpInfo& row = info(node_.op);
+    require(row.arity < 0 ? !node_.inputs.empty() : std::ssize(node_.inputs) == row.arity,
+            "wrong number of inputs");
+    const size_t first_data = node_.op == Op::Where ? 1 : 0;
+    const DType data = node_.inputs.empty() ? node_.dtype : graph_.dtype(node_.inputs[first_data]);
+    require((row.accepts >> static_cast<int>(data) & 1) != 0, "the dtype is not accepted");
+    for (size_t i = 0; i < node_.inputs.size(); ++i) {
+      const bool is_index = node_.op == Op::Gather && i > 0;
+      const DType expected = i < first_data ? DType::Bool : is_index ? DType::Int64 : data;
+      require(graph_.dtype(node_.inputs[i]) == expected, "dtypes disagree");
+    }
+    return node_.op == Op::Cast ? node_.dtype : row.kind == Kind::Compare ? DType::Bool : data;
+  }
+
+  Shape shape() const {
+    if (info(node_.op).kind == Kind::Reduce) return reduce();
+    switch (node_.op) {
+      case Op::Input:
+      case Op::Constant: require_attrs(1); return declared();
+      case Op::Literal: require_attrs(element_count(node_.shape)); return declared();
+      case Op::Iota: axis(node_.shape); return declared();
+      case Op::View: mapped(node_.shape); return declared();
+      case Op::Reshape: return reshape();
+      case Op::Pad: return pad();
+      case Op::Concat: return concat();
+      case Op::Gather: return gather();
+      case Op::Update: return update();
+      case Op::CumSum: axis(in(0)); return copy(in(0));
+      case Op::MatMul: return matmul();
+      case Op::Attention: return attention();
+      case Op::Conv: return conv();
+      case Op::Check: return {};
+      default: return common_shape(0);
+    }
+  }
+
+ private:
+  Sizes in(size_t i) const { return graph_.shape(node_.inputs[i]); }
+
+  void require_attrs(size_t count) const {
+    require(node_.attrs.size() == count, "wrong number of attributes");
+  }
+
+  size_t axis(Sizes shape) const {
+    require_attrs(1);
+    require_axis(node_.attrs[0], shape);
+    return node_.attrs[0];
+  }
+
+  Shape declared() const {
+    require(std::ranges::all_of(node_.shape, [](Size n) { return n >= 0; }), "a size is negative");
+    return copy(node_.shape);
+  }
+
+  Shape common_shape(size_t first) const {
+    for (size_t i = first + 1; i < node_.inputs.size(); ++i) require_equal(in(i), in(first));
+    return copy(in(first));
+  }
+
+  IndexMap mapped(Sizes view) const {
+    IndexMap map = decode_index_map(node_.attrs, in(0).size(), view.size());
+    require_inside(in(0), view, map);
+    return map;
+  }
+
+  Shape reshape() const {
+    require(element_count(in(0)) == element_count(node_.shape), "element counts disagree");
+    return declared();
+  }
+
+  Shape pad() const {
+    require_attrs(1 + in(0).size());
+    require(node_.shape.size() == in(0).size(), "ranks disagree");
+    for (size_t a = 0; a < node_.shape.size(); ++a) {
+      const Size low = node_.attrs[1 + a];
+      require(low >= 0 && low + in(0)[a] <= node_.shape[a], "a pad is negative");
+    }
+    return declared();
+  }
+
+  Shape concat() const {
+    const size_t along = axis(in(0));
+    Shape shape = copy(in(0));
+    Size total = 0;
+    for (size_t i = 0; i < node_.inputs.size(); ++i) {
+      require(in(i).size() == shape.size(), "ranks disagree");
+      total += shape[along] = in(i)[along];
+      require_equal(in(i), shape);
+    }
+    shape[along] = total;
+    return shape;
+  }
+
+  Shape gather() const {
+    require(!in(0).empty() && node_.inputs.size() == 1 + in(0).size(), "each axis needs an index");
+    return common_shape(1);
+  }
+
+  // Only the plain ways of not being one to one are caught: the full test is a knapsack problem.
+  Shape update() const {
+    const IndexMap map = mapped(in(1));
+    require(element_count(in(1)) <= element_count(in(0)), "the part is larger than its base");
+    for (size_t v = 0; v < map.view_rank && element_count(in(1)) > 0; ++v) {
+      bool moves = in(1)[v] == 1;
+      for (size_t s = 0; s < in(0).size(); ++s) moves |= map.step(s, v) != 0;
+      require(moves, "two elements are written to one place");
+    }
+    return copy(in(0));
+  }
+
+  Shape reduce() const {
+    require(std::ranges::adjacent_find(node_.attrs, std::greater_equal<>()) == node_.attrs.end(),
+            "the axes are not ascending");
+    const bool has_identity = node_.op == Op::Sum || node_.op == Op::Prod;
+    Shape shape = copy(in(0));
+    for (const int64_t a : node_.attrs) {
+      require_axis(a, shape);
+      require(has_identity || shape[a] > 0, "there is no element to choose");
+      shape[a] = 1;
+    }
+    return shape;
+  }
+
+  Shape matmul() const {
+    const Size columns = from_end(in(1), 1);
+    require_equal(in(1), matrices(in(0), from_end(in(0), 1), columns));
+    return matrices(in(0), from_end(in(0), 2), columns);
+  }
+
+  Shape attention() const {
+    require(node_.inputs.size() == 3 || node_.inputs.size() == 4, "wrong number of inputs");
+    decode_attention_options(node_.attrs);
+    const Size queries = from_end(in(0), 2), keys = from_end(in(1), 2), width = from_end(in(2), 1);
+    require_equal(in(1), matrices(in(0), keys, from_end(in(0), 1)));
+    require_equal(in(2), matrices(in(0), keys, width));
+    if (node_.inputs.size() == 4) require_equal(in(3), matrices(in(0), queries, keys));
+    return matrices(in(0), queries, width);
+  }
+
+  Shape conv() const {
+    const Sizes x = in(0), weight = in(1);
+    require(x.size() >= 3 && x.size() <= 5 && weight.size() == x.size(), "ranks are wrong");
+    const ConvOptions options = decode_conv_options(node_.attrs, x.size() - 2);
+    require(
+        options.groups > 0 && weight[0] % options.groups == 0 && x[1] == weight[1] * options.groups,
+        "channels disagree");
+    Shape shape = {x[0], weight[0]};
+    for (size_t a = 0; a < x.size() - 2; ++a) {
+      require(options.stride[a] > 0 && options.dilation[a] > 0 && options.padding[a] >= 0 &&
+                  weight[2 + a] > 0,
+              "an option is out of range");
+      const Size reach = options.dilation[a] * (weight[2 + a] - 1) + 1;
+      const Size room = x[2 + a] + 2 * options.padding[a] - reach;
+      require(room >= 0, "the kernel is larger than the padded input");
+      shape.push_back(room / options.stride[a] + 1);
+    }
+    return shape;
+  }
+
+  const Graph& graph_;
+  const Draft& node_;
+};
+
+void verify_node(const Graph& graph, NodeId id) {
+  for (const NodeId input : graph.inputs(id)) {
+    require(input < id, "a node comes before its input");
+  }
+  const Type type = infer(
+      graph, {graph.op(id), graph.inputs(id), graph.attrs(id), graph.dtype(id), graph.shape(id)});
+  require(type.dtype == graph.dtype(id) && std::ranges::equal(type.shape, graph.shape(id)),
+          "a node does not have the type that its rule gives");
+  if (graph.op(id) == Op::Input) {
+    const auto position = static_cast<size_t>(graph.attrs(id)[0]);
+    require(position < graph.parameters.size() && graph.parameters[position] == id,
+            "an Input is not the parameter that it names");
+  }
+}
+
+void verify_outputs(const Graph& graph) {
+  std::vector<bool> overwritten(graph.parameters.size());
+  for (const auto [node, overwrites] : graph.outputs) {
+    require(index(node) < graph.size() && info(graph.op(node)).kind != Kind::Effect,
+            "an output is not a value");
+    if (overwrites < 0) continue;
+    require(overwrites < std::ssize(overwritten) && !overwritten[overwrites],
+            "an output overwrites no free input");
+    overwritten[overwrites] = true;
+    const NodeId target = graph.parameters[overwrites];
+    require(graph.dtype(target) == graph.dtype(node) &&
+                element_count(graph.shape(target)) == element_count(graph.shape(node)),
+            "an output does not fit the input that it overwrites");
+  }
+}
+
+}  // namespace
+
+Type infer(const Graph& graph, const Draft& draft) {
+  try {
+    const Rules rules(graph, draft);
+    return {rules.dtype(), rules.shape()};
+  } catch (const InternalError& error) {
+    std::string text(info(draft.op).name);
+    for (const NodeId id : draft.inputs) text += " " + print_type(graph.dtype(id), graph.shape(id));
+    throw InternalError(text + ": " + error.what());
+  }
+}
+
+Value emit(Graph& graph, const Draft& draft, const Type& type) {
+  if (draft.op != Op::Input && element_count(type.shape) == 0) {
+    constexpr int64_t kZero[] = {0};
+    return {&graph, graph.add(Op::Constant, type.dtype, type.shape, {}, kZero)};
+  }
+  return {&graph, graph.add(draft.op, type.dtype, type.shape, draft.inputs, draft.attrs)};
+}
+
+void verify(const Graph& graph) {
+  for (uint32_t i = 0; i < graph.size(); ++i) verify_node(graph, NodeId{i});
+  for (size_t i = 0; i < graph.parameters.size(); ++i) {
+    const NodeId id = graph.parameters[i];
+    require(index(id) < graph.size() && graph.op(id) == Op::Input &&
+                static_cast<size_t>(graph.attrs(id)[0]) == i,
+            "a parameter is not the Input of its position");
+  }
+  verify_outputs(graph);
+}
+
+}  // namespace dy2st::graph

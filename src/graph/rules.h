@@ -1,0 +1,39 @@
+// What each primitive accepts and the type of its result, for the builder and the verifier alike.
+#pragma once
+
+#include <span>
+
+#include "graph/builder.h"
+#include "graph/graph.h"
+
+namespace dy2st::graph {
+
+inline void require(bool holds, const char* complaint) {
+  if (!holds) throw InternalError(complaint);
+}
+
+// A node that is not in the graph yet. `dtype` and `shape` are read only where the inputs do not
+// settle them: the dtype of a leaf or a Cast, and the shape of a leaf, View, Reshape or Pad.
+struct Draft {
+  Op op;
+  std::span<const NodeId> inputs;
+  std::span<const int64_t> attrs;
+  DType dtype;
+  std::span<const Size> shape;
+};
+
+struct Type {
+  DType dtype;
+  Shape shape;
+};
+
+// Throws InternalError, naming the op and its operands, when the draft breaks a rule.
+Type infer(const Graph& graph, const Draft& draft);
+
+// Adds a draft of the inferred type. A result with no elements becomes a Constant.
+Value emit(Graph& graph, const Draft& draft, const Type& type);
+inline Value emit(Graph& graph, const Draft& draft) {
+  return emit(graph, draft, infer(graph, draft));
+}
+
+}  // namespace dy2st::graph
