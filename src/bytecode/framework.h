@@ -108,6 +108,9 @@ class Framework {
   // Whether a table row covers this C callable. Types, such as torch.finfo, count as callables.
   virtual bool knows(PyObject* callable) const = 0;
 
+  // Whether a C callable or descriptor is the library's at all, so that calling it is an eager op.
+  virtual bool owns(PyObject* callable) const = 0;
+
   virtual std::unique_ptr<Session> begin(GuardSink& guards) = 0;
 };
 
