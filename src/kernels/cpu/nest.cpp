@@ -1,0 +1,155 @@
+#include "kernels/cpu/nest.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
+
+namespace dy2st::kernels::cpu {
+namespace {
+
+using namespace fusion;
+
+// A value that costs this much to compute again is kept in scratch, if the pass is short enough.
+constexpr int kWorthKeeping = 5;
+constexpr Size kLongestKeptPass = 1 << 18;
+
+// Two passes might round a reduction differently, so one is always kept: argmax compares it.
+constexpr int kAlwaysKept = 1 << 20;
+
+class NestBuilder {
+ public:
+  explicit NestBuilder(const Kernel& kernel) : kernel_(kernel), terms_(kernel.terms) {}
+
+  // `nest` arrives with the stores of its passes too. `outside` is the axes of the enclosing loops.
+  void build(Nest& nest, std::optional<AxisSet> outside) const {
+    const AxisSet bound = outside.value_or(0) | set_of(nest.axes);
+    add_passes(nest, outside, bound);
+    keep_between_passes(nest, bound);
+    for (Nest& pass : nest.passes) build(pass, bound);
+
+    std::vector<int> roots = roots_of(nest);
+    for (const Nest& pass : nest.passes) {
+      roots.insert(roots.end(), pass.invariants.begin(), pass.invariants.end());
+    }
+    walk(roots, [&](int t) {
+      if (is_within(t, outside)) {
+        nest.invariants.push_back(t);
+      } else if (!is_listed(nest.recalled, t) && terms_[t].form != Form::Reduce) {
+        nest.computed.push_back(t);
+        return true;
+      }
+      return false;
+    });
+    std::ranges::reverse(nest.invariants);
+  }
+
+ private:
+  static AxisSet set_of(const std::vector<int>& axes) {
+    AxisSet set = 0;
+    for (const int axis : axes) set |= only(axis);
+    return set;
+  }
+
+  static bool is_listed(const std::vector<int>& list, int t) {
+    return std::ranges::find(list, t) != list.end();
+  }
+
+  bool is_within(int t, std::optional<AxisSet> axes) const {
+    return axes && covers(*axes, terms_[t].axes);
+  }
+
+  std::vector<int> roots_of(const Nest& nest) const {
+    std::vector<int> roots = nest.kept;
+    for (const int t : nest.reductions) roots.push_back(terms_[t].operands[0]);
+    for (const int s : nest.stores) roots.push_back(kernel_.stores[s].term);
+    return roots;
+  }
+
+  // Visits terms from the last to the first, going on to the operands of those that say true.
+  template <typename Visit>
+  void walk(const std::vector<int>& roots, Visit visit) const {
+    std::vector<bool> reached(terms_.size());
+    for (const int t : roots) reached[t] = true;
+    for (int t = static_cast<int>(terms_.size()) - 1; t >= 0; --t) {
+      if (!reached[t] || !visit(t)) continue;
+      for (const int operand : terms_[t].operands) reached[operand] = true;
+    }
+  }
+
+  // Work over the same axes shares a pass, unless one part needs the other's result.
+  void add_passes(Nest& nest, std::optional<AxisSet> outside, AxisSet bound) const {
+    std::vector<bool> is_reduced_here(terms_.size());
+    walk(roots_of(nest), [&](int t) {
+      if (is_within(t, outside) || is_listed(nest.recalled, t)) return false;
+      is_reduced_here[t] = terms_[t].form == Form::Reduce && is_within(t, bound);
+      return true;
+    });
+
+    std::map<std::pair<int, AxisSet>, Nest> passes;
+    std::vector<int> passes_before(terms_.size());
+    int last = 0;
+    for (int t = 0; t < std::ssize(terms_); ++t) {
+      int& before = passes_before[t];
+      for (const int operand : terms_[t].operands) before = std::max(before, passes_before[operand]);
+      if (is_reduced_here[t]) passes[{before++, terms_[t].over}].reductions.push_back(t);
+      last = std::max(last, before);
+    }
+
+    const AxisSet shared = outside ? 0 : kernel_.outer_axes();
+    std::erase_if(nest.stores, [&](int s) {
+      const Store& store = kernel_.stores[s];
+      if (store.axes == bound) return false;
+      const int before = kernel_.in_place || shared != 0 ? last : passes_before[store.term];
+      passes[{before, shared != 0 ? shared : store.axes & ~bound}].stores.push_back(s);
+      return true;
+    });
+    for (auto& [key, pass] : passes) {
+      pass.axes = members(key.second);
+      nest.passes.push_back(std::move(pass));
+    }
+  }
+
+  void keep_between_passes(Nest& nest, AxisSet bound) const {
+    std::vector<Nest*> first_in(terms_.size());
+    for (Nest& pass : nest.passes) {
+      const AxisSet own = set_of(pass.axes);
+      const int least = kernel_.volume(own) <= kLongestKeptPass ? kWorthKeeping : kAlwaysKept;
+      std::vector<int> cost(terms_.size());
+      for (int t = 0; t < std::ssize(terms_); ++t) {
+        if (is_within(t, bound)) continue;
+        cost[t] = terms_[t].form == Form::Reduce ? kAlwaysKept : cost_of(terms_[t].op);
+        for (const int operand : terms_[t].operands) {
+          const bool is_kept = first_in[operand] && is_listed(first_in[operand]->kept, operand);
+          cost[t] = std::min(cost[t] + (is_kept ? 1 : cost[operand]), kAlwaysKept);
+        }
+      }
+      walk(roots_of(pass), [&](int t) {
+        if (is_within(t, bound)) return false;
+        if ((terms_[t].axes & ~bound) != own) return true;
+        Nest*& first = first_in[t];
+        if (first == nullptr) first = &pass;
+        if (first == &pass) return true;
+        const bool is_kept = is_listed(first->kept, t);
+        if (!is_kept && cost[t] < least) return true;
+        if (!is_kept) first->kept.push_back(t);
+        pass.recalled.push_back(t);
+        return false;
+      });
+    }
+  }
+
+  const Kernel& kernel_;
+  const std::vector<Term>& terms_;
+};
+
+}  // namespace
+
+Nest build_nests(const Kernel& kernel) {
+  Nest root;
+  for (int s = 0; s < std::ssize(kernel.stores); ++s) root.stores.push_back(s);
+  NestBuilder(kernel).build(root, std::nullopt);
+  return root;
+}
+
+}  // namespace dy2st::kernels::cpu

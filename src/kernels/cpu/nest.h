@@ -1,0 +1,30 @@
+// A kernel as a tree of loops.
+#pragma once
+
+#include <vector>
+
+#include "kernels/fusion/kernel.h"
+
+namespace dy2st::kernels::cpu {
+
+// Loops directly within each other, and their body. The body runs its passes, then adds to its
+// reductions, then stores. The root of a tree has no loops.
+struct Nest {
+  std::vector<int> axes;  // Outermost first.
+  int lanes = 1;          // If more, the last axis is a vector here and in all the passes.
+
+  std::vector<Nest> passes;
+  std::vector<int> reductions;  // Terms, which are known once the loops end.
+  std::vector<int> stores;
+
+  // These are all terms.
+  std::vector<int> invariants;  // Computed before the loops.
+  std::vector<int> computed;    // In the body.
+  std::vector<int> kept;        // Written to scratch for a later pass over the same axes,
+  std::vector<int> recalled;    // which reads them back.
+};
+
+// Puts each term in the outermost loop that it can be in. No nest has lanes yet.
+Nest build_nests(const fusion::Kernel& kernel);
+
+}  // namespace dy2st::kernels::cpu

@@ -1,0 +1,35 @@
+// Chooses, by a cost model, which axes of a kernel are vectors and which are shared among threads.
+#pragma once
+
+#include <vector>
+
+#include "kernels/cpu/nest.h"
+#include "kernels/loop/ir.h"
+
+namespace dy2st::kernels::cpu {
+
+// A kernel of fewer cycles than this is not worth giving to one more thread.
+constexpr double kCyclesPerThread = 4000;
+
+struct Schedule {
+  // A load that is read many times with a stride, and had better be copied first with `axis` last.
+  struct Repack {
+    int term, axis;
+  };
+
+  Nest root;
+  double cycles = 0;  // A rough estimate.
+
+  // A task is one trip of the outermost loops of the root's only pass, which have these trip counts.
+  // None if the kernel runs on one thread.
+  graph::Shape task_counts;
+
+  std::vector<Repack> repacks;
+};
+
+Schedule schedule(const fusion::Kernel& kernel, const loop::Machine& machine);
+
+// The nest's stores. Those that together fill adjacent elements as `axis` moves are one group.
+std::vector<std::vector<int>> group_stores(const fusion::Kernel& kernel, const Nest& nest, int axis);
+
+}  // namespace dy2st::kernels::cpu

@@ -1,0 +1,399 @@
+#include "kernels/fusion/draft.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+namespace dy2st::kernels::fusion {
+namespace {
+
+using graph::Kind;
+
+// These bound the depth of recursion over a kernel, its code, and the cost of a replay.
+constexpr size_t kFullDemands = 300;
+constexpr size_t kMostDemands = 600;
+constexpr size_t kMostTargets = 8;
+constexpr size_t kMostWrites = 40;
+
+// A row this short stays in cache even if its elements lie far apart.
+constexpr Size kShortRow = 64;
+
+// Where each part of a Concat starts, then where the last one ends.
+Shape boundaries_of(const graph::Graph& graph, NodeId concat) {
+  Shape boundaries = {0};
+  for (const NodeId part : graph.inputs(concat)) {
+    boundaries.push_back(boundaries.back() + graph.shape(part)[graph.attrs(concat)[0]]);
+  }
+  return boundaries;
+}
+
+size_t part_at(const Shape& boundaries, Size position) {
+  return std::ranges::upper_bound(boundaries, position) - boundaries.begin() - 1;
+}
+
+}  // namespace
+
+Draft::Draft(const Survey& survey, Readers& readers, int position, NodeId root, BufferId buffer,
+             std::span<const Size> strides, Size offset)
+    : survey_(survey), graph_(survey.graph()), readers_(readers), position_(position) {
+  Index index = decided_.space.add_axes(graph_.shape(root));
+  index.push_back(address_of(index, strides, offset));
+  decided_.targets.push_back({root, buffer, std::move(index)});
+  add_writes(decided_.targets.back());
+}
+
+std::span<const int> Draft::demands_on(NodeId node) const {
+  const auto found = demands_by_node_.find(node);
+  return found == demands_by_node_.end() ? std::span<const int>() : found->second;
+}
+
+int Draft::add_demand(NodeId node, Index index, AxisSet loops) {
+  while (graph_.op(node) == Op::View) {
+    index = source_index(index, graph_.index_map(node));
+    node = graph_.inputs(node)[0];
+  }
+  const AxisSet axes = space().axes_of(index);
+  return add_demand(node, &*indices_.insert(std::move(index)).first, axes, loops);
+}
+
+int Draft::add_demand(NodeId node, const Index* index, AxisSet axes, AxisSet loops) {
+  if (graph_.op(node) == Op::View) return add_demand(node, *index, loops);
+  const auto [entry, is_new] = demands_by_node_.try_emplace(node);
+  if (is_new) readers_[graph::index(node)].push_back(this);
+  for (const int id : entry->second) {
+    if (demands_[id].index != index) continue;
+    demands_[id].loops |= loops;
+    return id;
+  }
+  entry->second.push_back(static_cast<int>(demands_.size()));
+  demands_.push_back({node, index, axes, loops});
+  return entry->second.back();
+}
+
+void Draft::add_writes(const Target& target) {
+  for (Piece& piece : space().pieces(space().axes_of(target.index), target.index)) {
+    Affine address = std::move(piece.index.back());
+    piece.index.pop_back();
+    const int value = add_demand(target.node, std::move(piece.index), piece.axes);
+    writes_.push_back({value, target.buffer, piece.axes, std::move(address)});
+  }
+}
+
+void Draft::replay() {
+  demands_.clear();
+  indices_.clear();
+  for (auto& [node, ids] : demands_by_node_) ids.clear();
+  looked_up_.clear();
+  decided_.space.clear_lookups();
+  writes_.clear();
+  for (const Target& target : decided_.targets) add_writes(target);
+  for (const NodeId node : absorbed_) expand(node);
+}
+
+void Draft::restore(Decisions decisions) {
+  decided_ = std::move(decisions);
+  replay();
+}
+
+std::optional<AxisSet> Draft::row() const {
+  return decided_.row ? std::optional(space().leaves(*decided_.row)) : std::nullopt;
+}
+
+AxisSet Draft::loops_around(const Demand& demand) const {
+  const std::optional<AxisSet> outer = row();
+  return outer && covers(*outer, demand.axes) ? *outer : demand.loops;
+}
+
+AxisSet Draft::common_axes() const {
+  AxisSet common = ~AxisSet{0};
+  for (const Write& write : writes_) common &= write.axes;
+  return common;
+}
+
+bool Draft::leads(AxisSet axes) const {
+  return std::ranges::all_of(writes_, [&](const Write& write) {
+    Size outer = INT64_MAX, inner = 0;
+    for (const auto& [axis, step] : write.address.parts) {
+      if (has(axes, axis)) {
+        outer = std::min(outer, std::abs(step));
+      } else {
+        inner = std::max(inner, std::abs(step));
+      }
+    }
+    return outer > inner;
+  });
+}
+
+bool Draft::is_full() const { return demands_.size() > kFullDemands || space().is_crowded(); }
+
+bool Draft::is_oversized() const {
+  return demands_.size() > kMostDemands || writes_.size() > kMostWrites;
+}
+
+double Draft::work(NodeId node) const {
+  if (survey_.count(node) == 1) return demands(node) ? 1 : 0;  // It leaves every loop.
+  double elements = 0;
+  for (const int id : demands_on(node)) {
+    elements += static_cast<double>(space().volume(loops_around(demands_[id])));
+  }
+  return elements;
+}
+
+bool Draft::try_row(AxisSet axes, AxisSet loops) {
+  if (decided_.row) return row() == axes;
+  if (!covers(common_axes(), axes)) return false;
+  const Size rows = space().volume(axes), elements = space().volume(loops);
+  const bool suits_threads = rows >= kEnoughRows || elements < kThreadedElements;
+  const bool suits_caches = leads(axes) || elements / rows <= kShortRow;
+  if (suits_threads && suits_caches) decided_.row = axes;
+  return decided_.row.has_value();
+}
+
+void Draft::try_hoisting(NodeId node) {
+  for (const int id : demands_on(node)) {
+    if (demands_[id].axes != demands_[id].loops) try_row(demands_[id].axes, demands_[id].loops);
+  }
+}
+
+bool Draft::absorb(NodeId node) {
+  if (is_full()) return false;
+  const Op op = graph_.op(node);
+  if (graph::info(op).kind == Kind::Reduce && !can_reduce(node)) return false;
+  if (is_elementwise(op) || op == Op::Gather) {
+    absorb_root(node);
+    return true;
+  }
+  const Decisions before = decided_;
+  if (refine_for(node)) {
+    absorbed_.push_back(node);
+    expand(node);
+    if (!is_oversized()) return true;
+    absorbed_.pop_back();
+  } else if (space().extents() == before.space.extents() && op != Op::Concat) {
+    return false;
+  }
+  restore(before);
+  return false;
+}
+
+void Draft::absorb_root(NodeId node) {
+  if (graph_.op(node) == Op::CumSum) {
+    scanned_ = decided_.targets[0].index[graph_.attrs(node)[0]].axes();
+    decided_.row = common_axes() & ~scanned_;
+  }
+  if (!refine_for(node)) throw graph::InternalError("a kernel cannot compute its own root");
+  absorbed_.push_back(node);
+  expand(node);
+}
+
+bool Draft::absorb_and_store(NodeId node, BufferId buffer, double most_work) {
+  if (is_full() || decided_.targets.size() == kMostTargets || scanned_ != 0) return false;
+  if (work(node) > most_work) return false;
+  const Decisions before = decided_;
+  std::optional<Index> index = index_for_storing(node);
+  if (!index) return false;
+  index->push_back(address_of(*index, graph::row_major_strides(graph_.shape(node))));
+  decided_.targets.push_back({node, buffer, std::move(*index)});
+  add_writes(decided_.targets.back());
+  if (work(node) <= most_work && !is_oversized() && absorb(node)) return true;
+  restore(before);
+  return false;
+}
+
+// An index that meets each element of the node once, in loops that the kernel has anyway.
+std::optional<Index> Draft::index_for_storing(NodeId node) {
+  const auto shape = graph_.shape(node);
+  for (const int id : demands_on(node)) {
+    const Demand& demand = demands_[id];
+    Affine position = position_in(demand);
+    if (demand.axes != loops_around(demand) || position.offset != 0) continue;
+    std::ranges::sort(position.parts, {}, &Affine::Part::step);
+    Size covered = 1;
+    for (const auto& [axis, step] : position.parts) {
+      covered = axis < kMaxAxes && step == covered ? covered * space().extent(axis) : 0;
+    }
+    if (covered != survey_.count(node)) continue;
+    const bool is_beside = std::ranges::all_of(
+        writes_, [&](const Write& write) { return write.axes == demand.axes; });
+    // Otherwise it lies in a reduction's loop, which has to stay within the stores' loops.
+    if (decided_.row || is_beside) return *demand.index;
+    if (!covers(demand.axes, common_axes())) continue;
+    decided_.row = common_axes();
+    return *demand.index;
+  }
+
+  const Target& root = decided_.targets[0];
+  const auto root_shape = graph_.shape(root.node);
+  if (shape.size() != root_shape.size()) return std::nullopt;
+  Index index(shape.size());
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] != 1 && shape[i] != root_shape[i]) return std::nullopt;
+    if (shape[i] != 1) index[i] = root.index[i];
+  }
+  if (std::ranges::equal(shape, root_shape)) return index;
+  if (!survey_.facts(node).from_reduce) return std::nullopt;
+  const auto pieces = space().pieces(space().axes_of(index), index);
+  const bool is_row = pieces.size() == 1 && try_row(pieces[0].axes, writes_[0].axes);
+  return is_row ? std::optional(index) : std::nullopt;
+}
+
+Affine Draft::position_in(const Demand& demand) const {
+  return address_of(*demand.index, graph::row_major_strides(graph_.shape(demand.node)));
+}
+
+// Refines the axes until every demand on the node is an affine index into one of its inputs.
+bool Draft::refine_for(NodeId node) {
+  const Op op = graph_.op(node);
+  if (graph::info(op).kind == Kind::Reduce) claim_axes(node);
+  if (op != Op::Reshape && op != Op::Concat) return true;
+
+  const auto source = graph_.shape(graph_.inputs(node)[0]);
+  const Shape boundaries = op == Op::Concat ? boundaries_of(graph_, node) : Shape();
+  const auto position = [&](int id) {
+    return op == Op::Reshape ? position_in(demands_[id])
+                             : (*demands_[id].index)[graph_.attrs(node)[0]];
+  };
+  const auto is_affine = [&](int id) {
+    if (op == Op::Reshape) return space().unflatten(position(id), source).has_value();
+    const auto [low, high] = space().interval(position(id));
+    return part_at(boundaries, low) == part_at(boundaries, high);
+  };
+  while (true) {
+    const auto ids = demands_on(node);
+    const auto unmet = std::ranges::find_if_not(ids, is_affine);
+    if (unmet == ids.end()) return true;
+    if (space().is_crowded() || is_oversized()) return false;
+    Space& axes = decided_.space;
+    const bool refined =
+        op == Op::Reshape ? axes.split_to_unflatten(position(*unmet), source, scanned_)
+                          : axes.cut_at(position(*unmet), boundaries, scanned_ | row().value_or(0));
+    if (!refined) return false;
+    replay();
+  }
+}
+
+bool Draft::can_reduce(NodeId node) const {
+  Size rows = 1;
+  for (const Write& write : writes_) {
+    rows = std::max(rows, space().volume(row().value_or(write.axes)));
+  }
+  const Size length = survey_.count(graph_.inputs(node)[0]) / survey_.count(node);
+  return std::ranges::all_of(demands_on(node), [&](int id) {
+    const Demand& demand = demands_[id];
+    if (demand.axes != loops_around(demand)) return false;
+    // On its own it might keep more threads busy.
+    const Size own_rows = space().volume(demand.axes);
+    return rows >= kEnoughRows || own_rows <= rows || own_rows < kThreadedElements / length;
+  });
+}
+
+void Draft::claim_axes(NodeId node) {
+  AxisSet taken = 0;
+  for (const int id : demands_on(node)) taken |= loops_around(demands_[id]);
+  const auto source = graph_.shape(graph_.inputs(node)[0]);
+  std::vector<int>& axes = reduced_[node] = {};
+  Size length = 1, longest = 1;
+  for (const int64_t reduced : graph_.attrs(node)) {
+    const Size extent = source[reduced];
+    axes.push_back(extent == 1 ? -1 : decided_.space.claim(extent, taken));
+    length *= extent;
+    longest = std::max(longest, extent);
+  }
+  const bool is_short = length <= 4 || (longest <= 3 && length <= 27);
+  if (!is_short || (taken & scanned_) != 0) return;
+  bool is_shared = false;
+  for (const int axis : axes) {
+    if (axis < 0) continue;
+    const AxisSet leaves = space().leaves(only(axis));
+    is_shared |= std::ranges::any_of(
+        demands_, [&](const Demand& demand) { return (demand.loops & leaves) != 0; });
+    decided_.space.unroll(axis);
+  }
+  if (is_shared) replay();
+}
+
+void Draft::add_operand(int id, NodeId input, Index index, AxisSet over) {
+  const int operand = add_demand(input, std::move(index), loops_around(demands_[id]) | over);
+  demands_[id].operands.push_back(operand);
+  demands_[id].over.push_back(over);
+}
+
+void Draft::expand(NodeId node) {
+  const Op op = graph_.op(node);
+  const auto inputs = graph_.inputs(node);
+  for (const int id : demands_on(node)) {
+    const Index& index = *demands_[id].index;
+    if (is_elementwise(op)) {
+      const AxisSet loops = loops_around(demands_[id]);
+      for (const NodeId input : inputs) {
+        const int operand = add_demand(input, &index, demands_[id].axes, loops);
+        demands_[id].operands.push_back(operand);
+      }
+    } else if (op == Op::Reshape) {
+      const Affine position = position_in(demands_[id]);
+      add_operand(id, inputs[0], space().unflatten(position, graph_.shape(inputs[0])).value());
+    } else if (op == Op::Concat) {
+      expand_concat(id);
+    } else if (op == Op::Gather) {
+      expand_gather(id);
+    } else if (op == Op::CumSum) {
+      add_operand(id, inputs[0], index, scanned_);
+    } else {
+      expand_reduction(id);
+    }
+  }
+}
+
+void Draft::expand_concat(int id) {
+  const NodeId node = demands_[id].node;
+  const Shape boundaries = boundaries_of(graph_, node);
+  Index index = *demands_[id].index;
+  Affine& along = index[graph_.attrs(node)[0]];
+  const size_t part = part_at(boundaries, along.offset);
+  along.offset -= boundaries[part];
+  add_operand(id, graph_.inputs(node)[part], std::move(index));
+}
+
+void Draft::expand_gather(int id) {
+  const auto inputs = graph_.inputs(demands_[id].node);
+  const auto source = graph_.shape(inputs[0]);
+  Index index(source.size());
+  for (size_t axis = 0; axis < source.size(); ++axis) {
+    if (source[axis] == 1) continue;
+    const int value = add_demand(inputs[axis + 1], *demands_[id].index, loops_around(demands_[id]));
+    const Demand& picker = demands_[value];
+    if (graph_.op(picker.node) == Op::Iota) {
+      index[axis] = (*picker.index)[graph_.attrs(picker.node)[0]];
+      // Whether this holds must not change as the axes are refined, so it ignores the demand.
+      if (graph_.shape(picker.node)[graph_.attrs(picker.node)[0]] <= source[axis]) continue;
+    }
+    int lookup = kMaxAxes;
+    const int end = kMaxAxes + static_cast<int>(looked_up_.size());
+    while (lookup < end && (looked_up(lookup) != value || space().extent(lookup) != source[axis])) {
+      ++lookup;
+    }
+    if (lookup == end) {
+      decided_.space.add_lookup(source[axis], picker.axes);
+      looked_up_.push_back(value);
+    }
+    index[axis] = Affine::of_axis(lookup);
+  }
+  add_operand(id, inputs[0], std::move(index));
+}
+
+void Draft::expand_reduction(int id) {
+  const NodeId node = demands_[id].node;
+  Index index = *demands_[id].index;
+  AxisSet over = 0;
+  const std::vector<int>& axes = reduced_.at(node);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (axes[i] < 0) continue;
+    index[graph_.attrs(node)[i]] = Affine::of_axis(axes[i]);
+    over |= only(axes[i]);
+  }
+  for (Piece& piece : space().pieces(over, std::move(index))) {
+    add_operand(id, graph_.inputs(node)[0], std::move(piece.index), piece.axes);
+  }
+}
+
+}  // namespace dy2st::kernels::fusion

@@ -1,0 +1,91 @@
+// A fused kernel: what to store at each point of some axes. It names no loop and no machine.
+#pragma once
+
+#include <compare>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "kernels/fusion/affine.h"
+
+namespace dy2st::kernels::fusion {
+
+using graph::DType;
+using graph::Op;
+
+using BufferId = int;
+
+enum class Form : uint8_t {
+  Constant,  // A Scalar's `bits`.
+  Position,  // The value of `address`.
+  Load,      // Element `address` of `slot`, moved by the Int64 operand if there is one.
+  Apply,     // A Pointwise or Compare op.
+  Reduce,    // Combines the operand's values along `over` with Add, Mul, Min or Max.
+  Scan,      // The running sum of the operand along `over`. Only a store may use it.
+};
+
+// One scalar at each point of `axes`.
+struct Term {
+  auto operator<=>(const Term&) const = default;
+
+  Form form;
+  DType dtype;
+  Op op = Op::Constant;
+  AxisSet axes = 0;
+  AxisSet over = 0;
+  int slot = -1;
+  int64_t bits = 0;
+  std::vector<int> operands;  // Earlier terms.
+  Affine address;
+};
+
+struct Store {
+  auto operator<=>(const Store&) const = default;
+
+  int term;
+  int slot;
+  AxisSet axes;
+  Affine address;  // Different at each point of `axes`.
+};
+
+// Passes over one row share axes, so an axis that one term reduces over may index a store too.
+// A Reduce is needed only where all of its `axes` are looped over and none of `over` is.
+struct Kernel {
+  auto operator<=>(const Kernel&) const = default;
+
+  Size volume(AxisSet axes) const { return fusion::volume(axes, extents); }
+  int slot_of(BufferId buffer);  // Adds one if there is none.
+  bool writes(int slot) const;
+  bool reduces() const;
+
+  // The axes of the outermost loops, which every store has.
+  AxisSet outer_axes() const;
+
+  Shape extents;            // All above 1.
+  std::vector<Term> terms;  // Each is needed by a store.
+  std::vector<Store> stores;
+  std::vector<BufferId> buffers;  // By slot.
+
+  // Set if some reductions are done once for each point of these axes, for the loops within.
+  std::optional<AxisSet> row;
+
+  // Set if stores replace what loads read, so that a point's loads must come first.
+  bool in_place = false;
+
+  // For an epilogue, the slot of the product's result, whose columns are the last axis.
+  int product_slot = -1;
+  Size product_rows = 0;  // In each of its batches.
+};
+
+// A rough count of vector instructions.
+int cost_of(Op op);
+
+// Such as "f32[9,1536] add erf mul".
+std::string summarize(const Kernel& kernel);
+std::string op_names(const Kernel& kernel);  // The same without the type.
+
+// Every term and store, one on each line.
+std::string print(const Kernel& kernel);
+
+}  // namespace dy2st::kernels::fusion

@@ -1,0 +1,157 @@
+#include "kernels/fusion/lower.h"
+
+#include <map>
+#include <unordered_map>
+#include <utility>
+
+#include "kernels/fusion/axes.h"
+
+namespace dy2st::kernels::fusion {
+namespace {
+
+class Lowering {
+ public:
+  Lowering(const Draft& draft, const Survey& survey, std::span<const BufferId> homes)
+      : draft_(draft), survey_(survey), graph_(survey.graph()), homes_(homes) {}
+
+  Kernel run(std::span<const Draft::Write> writes) && {
+    kernel_.extents = draft_.space().extents();
+    kernel_.row = draft_.row();
+    for (const Draft::Write& write : writes) {
+      const int term = value_of(write.demand);
+      kernel_.stores.push_back({term, kernel_.slot_of(write.buffer), write.axes, write.address});
+    }
+    arrange_axes(kernel_);
+    return std::move(kernel_);
+  }
+
+ private:
+  int add(Term term) {
+    if (term.form != Form::Reduce) {
+      term.axes = term.address.axes() | term.over;
+      for (const int operand : term.operands) term.axes |= kernel_.terms[operand].axes;
+    }
+    const auto [entry, is_new] = known_.try_emplace(term, kernel_.terms.size());
+    if (is_new) kernel_.terms.push_back(std::move(term));
+    return entry->second;
+  }
+
+  int constant(graph::Scalar value) {
+    return add({.form = Form::Constant, .dtype = value.dtype, .bits = value.bits});
+  }
+  int integer(Size value) { return constant(graph::Scalar::of_int(DType::Int64, value)); }
+
+  int apply(Op op, int a, int b) {
+    return add({.form = Form::Apply, .dtype = kernel_.terms[a].dtype, .op = op, .operands = {a, b}});
+  }
+
+  // Takes the lookups out of an address, and gives a term for their sum if there were any.
+  std::vector<int> take_lookups(Affine& address) {
+    std::vector<int> sum;
+    while (!address.parts.empty() && address.parts.back().axis >= kMaxAxes) {
+      const auto [axis, step] = address.parts.back();
+      address.parts.pop_back();
+      int part = value_of(draft_.looked_up(axis));
+      part = apply(Op::Max, part, integer(0));
+      part = apply(Op::Min, part, integer(draft_.space().extent(axis) - 1));
+      if (step != 1) part = apply(Op::Mul, part, integer(step));
+      sum = {sum.empty() ? part : apply(Op::Add, sum[0], part)};
+    }
+    return sum;
+  }
+
+  int position(Affine address) {
+    const std::vector<int> moved = take_lookups(address);
+    const int fixed = add({.form = Form::Position, .dtype = DType::Int64, .address = address});
+    return moved.empty() ? fixed : apply(Op::Add, fixed, moved[0]);
+  }
+
+  int load(const Draft::Demand& demand) {
+    const Placement where = survey_.placement(demand.node);
+    Term term{.form = Form::Load,
+              .dtype = graph_.dtype(demand.node),
+              .slot = kernel_.slot_of(homes_[index(where.base)]),
+              .address = address_of(*demand.index, where.strides, where.offset)};
+    term.operands = take_lookups(term.address);
+    return add(std::move(term));
+  }
+
+  // The pieces that share a loop are combined within it.
+  int reduction(const Draft::Demand& demand) {
+    const Op op = combining_op(graph_.op(demand.node));
+    const DType dtype = graph_.dtype(demand.node);
+    std::map<AxisSet, int> by_loop;
+    for (size_t i = 0; i < demand.operands.size(); ++i) {
+      const int value = value_of(demand.operands[i]);
+      const auto [entry, is_first] = by_loop.try_emplace(demand.over[i], value);
+      if (!is_first) entry->second = apply(op, entry->second, value);
+    }
+    // A sum starts from zero, which turns -0.0 into +0.0.
+    int total = op == Op::Add && is_float(dtype) && by_loop.rbegin()->first == 0
+                    ? constant(graph::Scalar::of_int(dtype, 0))
+                    : -1;
+    for (auto [over, value] : by_loop) {
+      if (over != 0) value = add({Form::Reduce, dtype, op, demand.axes, over, -1, 0, {value}});
+      total = total < 0 ? value : apply(op, total, value);
+    }
+    return total;
+  }
+
+  int compute(const Draft::Demand& demand) {
+    const NodeId node = demand.node;
+    const Op op = graph_.op(node);
+    if (op == Op::Constant) return constant(graph_.constant(node));
+    if (op == Op::Iota) return position((*demand.index)[graph_.attrs(node)[0]]);
+    if (demand.operands.empty()) return load(demand);
+    const graph::Kind kind = graph::info(op).kind;
+    if (kind == graph::Kind::Movement) return value_of(demand.operands[0]);
+    if (kind == graph::Kind::Reduce) return reduction(demand);
+    Term term{Form::Apply, graph_.dtype(node), op};
+    if (op == Op::CumSum) term = {Form::Scan, term.dtype, Op::Add, 0, demand.over[0]};
+    for (const int operand : demand.operands) term.operands.push_back(value_of(operand));
+    return add(std::move(term));
+  }
+
+  int value_of(int demand) {
+    const auto found = values_.find(demand);
+    if (found != values_.end()) return found->second;
+    const int term = compute(draft_.demand(demand));
+    return values_[demand] = term;
+  }
+
+  const Draft& draft_;
+  const Survey& survey_;
+  const graph::Graph& graph_;
+  std::span<const BufferId> homes_;
+  Kernel kernel_;
+  std::map<Term, int> known_;
+  std::unordered_map<int, int> values_;  // From demands to terms.
+};
+
+bool shares_outer_loops(const Draft& draft) {
+  if (draft.row()) return true;
+  const AxisSet common = draft.common_axes();
+  Size elements = 0;
+  for (const Draft::Write& write : draft.writes()) elements += draft.space().volume(write.axes);
+  return draft.leads(common) &&
+         (elements < kThreadedElements || draft.space().volume(common) >= kEnoughRows);
+}
+
+}  // namespace
+
+std::vector<Kernel> lower(const Draft& draft, const Survey& survey,
+                          std::span<const BufferId> homes) {
+  const bool together = shares_outer_loops(draft);
+  std::map<AxisSet, std::vector<Draft::Write>> groups;
+  for (const Draft::Write& write : draft.writes()) {
+    groups[together ? 0 : write.axes].push_back(write);
+  }
+  std::vector<Kernel> kernels;
+  kernels.reserve(groups.size());
+  for (const auto& [axes, writes] : groups) {
+    kernels.push_back(Lowering(draft, survey, homes).run(writes));
+  }
+  return kernels;
+}
+
+}  // namespace dy2st::kernels::fusion

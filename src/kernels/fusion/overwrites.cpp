@@ -1,0 +1,159 @@
+#include "kernels/fusion/overwrites.h"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+#include <utility>
+
+#include "kernels/fusion/copies.h"
+
+namespace dy2st::kernels::fusion {
+namespace {
+
+class Resolver {
+ public:
+  explicit Resolver(Program& program) : program_(program), copies_before_(program.steps.size()) {}
+
+  void run() {
+    find_overwrites();
+    for (size_t s = 0; s < program_.steps.size(); ++s) protect_reads(s);
+    save_for_undo();
+    std::vector<Step> steps;
+    for (size_t s = 0; s < program_.steps.size(); ++s) {
+      for (Kernel& copy : copies_before_[s]) steps.push_back({.kernel = std::move(copy)});
+      steps.push_back(std::move(program_.steps[s]));
+    }
+    for (Step& step : steps) name_memory(step);
+    program_.steps = std::move(steps);
+  }
+
+ private:
+  BufferId memory_of(BufferId buffer) const { return program_.buffers[buffer].memory; }
+
+  void find_overwrites() {
+    std::unordered_map<BufferId, BufferId> contents;
+    for (size_t s = 0; s < program_.steps.size(); ++s) {
+      for (const BufferId written : buffers_written(program_.steps[s])) {
+        const BufferId memory = memory_of(written);
+        const bool is_parameter = program_.buffers[memory].kind == Buffer::Kind::Parameter;
+        BufferId& held = contents.try_emplace(memory, is_parameter ? memory : written).first->second;
+        if (held != written) overwritten_at_[std::exchange(held, written)] = s;
+      }
+    }
+  }
+
+  // The step that overwrites the buffer, if that is this one or an earlier one.
+  std::optional<size_t> overwritten_by(BufferId buffer, size_t step) const {
+    const auto found = overwritten_at_.find(buffer);
+    if (found == overwritten_at_.end() || found->second > step) return std::nullopt;
+    return found->second;
+  }
+
+  BufferId whole_copy(BufferId buffer, size_t before) {
+    const auto [entry, is_new] = whole_copies_.try_emplace(buffer);
+    if (is_new) {
+      Copy copy = copy_whole(program_, buffer);
+      copies_before_[before].push_back(std::move(copy.kernel));
+      entry->second = copy.buffer;
+    }
+    return entry->second;
+  }
+
+  // Whether the load reads just the element that the same point of the same loop replaces.
+  bool is_replaced_in_step(const Kernel& kernel, const Term& load) const {
+    const auto replaces = [&](const Store& store) {
+      return memory_of(kernel.buffers[store.slot]) == memory_of(kernel.buffers[load.slot]) &&
+             store.address == load.address;
+    };
+    const auto may_read_later = [&](const Store& store) {
+      if (store.axes == load.axes || store.axes == kernel.outer_axes()) return false;
+      return load.axes != kernel.outer_axes() && (covers(store.axes, load.axes) || kernel.reduces());
+    };
+    return load.operands.empty() && std::ranges::any_of(kernel.stores, replaces) &&
+           std::ranges::none_of(kernel.stores, may_read_later);
+  }
+
+  void protect_reads(size_t s) {
+    Step& step = program_.steps[s];
+    if (step.product) {
+      for (Tensor& operand : step.product->operands) {
+        const auto writer = overwritten_by(operand.buffer, s);
+        if (writer) operand.buffer = whole_copy(operand.buffer, *writer);
+      }
+    }
+    if (!step.kernel) return;
+    Kernel& kernel = *step.kernel;
+    for (Term& load : kernel.terms) {
+      if (load.form != Form::Load) continue;
+      const BufferId buffer = kernel.buffers[load.slot];
+      const auto writer = overwritten_by(buffer, s);
+      if (!writer) continue;
+      if (writer == s && is_replaced_in_step(kernel, load)) {
+        kernel.in_place = true;
+      } else if (!load.operands.empty() ||
+                 kernel.volume(load.axes) > program_.buffers[buffer].count / 2) {
+        load.slot = kernel.slot_of(whole_copy(buffer, *writer));
+      } else {
+        Copy copy = copy_out(program_, buffer, load.address, members(load.axes), kernel.extents);
+        redirect(kernel, load, copy);
+        copies_before_[*writer].push_back(std::move(copy.kernel));
+      }
+    }
+  }
+
+  // Parameters are written after the checkpoint unless a check needs the new value.
+  void save_for_undo() {
+    const auto last = std::ranges::find_if(
+        program_.steps, [](const Step& step) { return step.checkpoint.has_value(); });
+    if (last == program_.steps.end()) return;
+    std::vector<Kernel>& undo = last->checkpoint->undo;
+    const auto is_parameter = [&](BufferId buffer) {
+      return program_.buffers[buffer].kind == Buffer::Kind::Parameter;
+    };
+    for (auto step = program_.steps.begin(); step != last; ++step) {
+      const auto save = [&](Copy copy) {
+        undo.push_back(reversed(copy));
+        copies_before_[step - program_.steps.begin()].push_back(std::move(copy.kernel));
+      };
+      if (!step->kernel) {
+        const BufferId result = step->product->result.buffer;
+        if (is_parameter(result)) save(copy_whole(program_, result));
+        continue;
+      }
+      for (const Store& store : step->kernel->stores) {
+        const BufferId buffer = step->kernel->buffers[store.slot];
+        if (!is_parameter(buffer)) continue;
+        save(copy_out(program_, buffer, store.address, members(store.axes), step->kernel->extents));
+      }
+    }
+    std::ranges::reverse(undo);
+  }
+
+  void name_memory(Kernel& kernel) const {
+    for (BufferId& buffer : kernel.buffers) buffer = memory_of(buffer);
+    tidy_slots(kernel);
+  }
+
+  void name_memory(Step& step) const {
+    if (step.kernel) name_memory(*step.kernel);
+    if (step.product) {
+      for (Tensor& operand : step.product->operands) operand.buffer = memory_of(operand.buffer);
+      step.product->result.buffer = memory_of(step.product->result.buffer);
+    }
+    if (step.checkpoint) {
+      step.checkpoint->flag = memory_of(step.checkpoint->flag);
+      for (Kernel& kernel : step.checkpoint->undo) name_memory(kernel);
+    }
+  }
+
+  Program& program_;
+  std::vector<std::vector<Kernel>> copies_before_;  // By step.
+  std::unordered_map<BufferId, size_t> overwritten_at_;
+  std::unordered_map<BufferId, BufferId> whole_copies_;
+};
+
+}  // namespace
+
+void resolve_overwrites(Program& program) { Resolver(program).run(); }
+
+}  // namespace dy2st::kernels::fusion

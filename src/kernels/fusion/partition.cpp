@@ -1,0 +1,271 @@
+// One pass from the last node to the first. On reaching a node, every kernel that reads it is known,
+// with the elements that it reads, so the cost of computing it in each is known too. Units are made
+// in the reverse of the order they run in, so a new one may feed any other.
+#include "kernels/fusion/partition.h"
+
+#include <algorithm>
+#include <memory>
+#include <ranges>
+#include <unordered_map>
+#include <utility>
+
+#include "kernels/fusion/draft.h"
+#include "kernels/fusion/lower.h"
+#include "kernels/fusion/survey.h"
+
+namespace dy2st::kernels::fusion {
+namespace {
+
+using graph::Kind;
+
+constexpr double kTolerableWork = 1.25;  // Times the node's elements.
+constexpr int kCheapCost = 6;            // Such a node costs less to compute again than to store,
+constexpr double kManyRepeats = 8;       // unless each element is used this often,
+constexpr double kNegligibleWork = 2048;  // in a kernel of more elements than this.
+constexpr size_t kMostFusedParts = 8;
+constexpr size_t kSiblingsTried = 4;
+
+// A draft, a product, or else the checkpoint.
+struct Unit {
+  std::unique_ptr<Draft> draft;
+  std::optional<NodeId> product;
+};
+
+class Partition {
+ public:
+  explicit Partition(const Prepared& prepared)
+      : prepared_(prepared),
+        graph_(prepared.graph),
+        survey_(graph_),
+        readers_(graph_.size()),
+        homes_(graph_.size(), -1),
+        destinations_(graph_.size()),
+        loaded_by_(graph_.size(), -1) {}
+
+  Program run() && {
+    bind_arguments();
+    for (size_t n = graph_.size(); n-- > 0;) visit(static_cast<NodeId>(n));
+    for (const Unit& unit : units_ | std::views::reverse) add_steps(unit);
+    return std::move(program_);
+  }
+
+ private:
+  void bind_arguments() {
+    int argument = 0;
+    for (const NodeId id : graph_.parameters) {
+      homes_[index(id)] =
+          program_.add({Buffer::Kind::Parameter, graph_.dtype(id), survey_.count(id), argument++});
+    }
+    for (const auto& [node, overwrites] : graph_.outputs) {
+      const BufferId buffer =
+          overwrites >= 0 ? add_version(homes_[index(graph_.parameters[overwrites])])
+                          : program_.add({Buffer::Kind::Result, graph_.dtype(node),
+                                          survey_.count(node), argument++});
+      if (survey_.count(node) > 0) destinations_[index(survey_.dense_source(node))].push_back(buffer);
+    }
+  }
+
+  // Another value in the same memory.
+  BufferId add_version(BufferId buffer) { return program_.add(program_.buffers[buffer]); }
+
+  int next_position() const { return static_cast<int>(units_.size()); }
+
+  // The node must be in memory before the unit at this position runs.
+  void require(NodeId id, int position) {
+    int& earliest = loaded_by_[index(id)];
+    earliest = std::max(earliest, position);
+  }
+
+  Draft& add_draft(NodeId root, BufferId buffer, std::span<const Size> strides, Size offset = 0) {
+    units_.push_back(
+        {std::make_unique<Draft>(survey_, readers_, next_position(), root, buffer, strides, offset)});
+    return *units_.back().draft;
+  }
+
+  Draft& add_dense_draft(NodeId root, BufferId buffer) {
+    return add_draft(root, buffer, graph::row_major_strides(graph_.shape(root)));
+  }
+
+  std::vector<Draft*> readers_of(NodeId id) const {
+    std::vector<Draft*> drafts = readers_[index(id)];
+    std::erase_if(drafts, [&](const Draft* draft) { return !draft->demands(id); });
+    return drafts;
+  }
+
+  void visit(NodeId id) {
+    if (id == prepared_.passed) {
+      require(survey_.dense_source(id), next_position());
+      units_.emplace_back();
+    }
+    const Op op = graph_.op(id);
+    if (op == Op::Reshape) return visit_reshape(id);
+
+    const bool is_wanted = !destinations_[index(id)].empty() || loaded_by_[index(id)] >= 0;
+    std::vector<Draft*> readers;
+    if (op != Op::Constant && op != Op::Iota) readers = readers_of(id);
+    if (survey_.facts(id).from_reduce && !prepared_.partial_results.contains(id)) {
+      for (Draft* reader : readers) reader->try_hoisting(id);
+    }
+    if (!is_wanted && !must_stand_alone(id) && is_worth_absorbing(id, readers)) {
+      std::erase_if(readers, [&](Draft* reader) { return reader->absorb(id); });
+    }
+    if (is_wanted || !readers.empty()) store(id, readers);
+  }
+
+  // It has no buffer of its own. Who cannot see through it loads from its base.
+  void visit_reshape(NodeId id) {
+    const NodeId base = survey_.placement(id).base;
+    for (Draft* reader : readers_of(id)) {
+      if (survey_.is_always_stored(base) || !reader->absorb(id)) require(base, reader->position());
+    }
+  }
+
+  bool must_stand_alone(NodeId id) const {
+    return survey_.is_always_stored(id) || prepared_.partial_results.contains(id);
+  }
+
+  double most_work(NodeId id) const {
+    const Facts& facts = survey_.facts(id);
+    const auto count = static_cast<double>(survey_.count(id));
+    // A product's epilogue stores for free what would otherwise be computed from the product.
+    if (facts.cost > kCheapCost || facts.from_reduce || facts.from_product) {
+      return count * kTolerableWork;
+    }
+    return std::max(count * kManyRepeats, kNegligibleWork);
+  }
+
+  bool is_worth_absorbing(NodeId id, std::span<Draft* const> readers) const {
+    double work = 0;
+    for (const Draft* reader : readers) work += reader->work(id);
+    return work <= most_work(id);
+  }
+
+  void store(NodeId id, std::span<Draft* const> readers) {
+    const BufferId home = homes_[index(id)] = choose_home(id);
+    for (const BufferId destination : destinations_[index(id)]) {
+      if (program_.buffers[destination].memory == program_.buffers[home].memory) continue;
+      require(id, next_position());
+      add_dense_draft(id, destination);
+    }
+
+    const Op op = graph_.op(id);
+    const Kind kind = graph::info(op).kind;
+    if (op == Op::Input || op == Op::Literal) return;
+    if (kind == Kind::Product) return add_product(id);
+    if (op == Op::Update) return add_update(id);
+    if (op == Op::Concat && graph_.inputs(id).size() > kMostFusedParts) return add_parts(id);
+    const bool is_computed = kind != Kind::Leaf && op != Op::View;
+    if (is_computed && op != Op::CumSum && join_kernel(id, readers)) return;
+    Draft& draft = add_dense_draft(id, home);
+    if (is_computed) draft.absorb_root(id);
+    siblings_[survey_.facts(id).region].push_back(&draft);
+  }
+
+  BufferId choose_home(NodeId id) {
+    if (graph_.op(id) == Op::Input) return homes_[index(id)];
+    if (graph_.op(id) == Op::Literal) {
+      const auto bits = graph_.attrs(id);
+      return program_.add({Buffer::Kind::Literal, graph_.dtype(id), survey_.count(id), -1,
+                           std::vector(bits.begin(), bits.end())});
+    }
+    const std::vector<BufferId>& destinations = destinations_[index(id)];
+    if (destinations.empty()) return program_.add_temporary(graph_.dtype(id), survey_.count(id));
+    // An update of a parameter that goes back to that parameter need not move the rest of it.
+    const BufferId updated = homes_[index(survey_.facts(id).update_root)];
+    for (const BufferId destination : destinations) {
+      if (program_.buffers[destination].memory == updated) return destination;
+    }
+    return destinations.front();
+  }
+
+  // Has a kernel store the node, if one runs early enough and has suitable loops: the first to read
+  // it, or else one that may share loads or work with it.
+  bool join_kernel(NodeId id, std::span<Draft* const> readers) {
+    int earliest = loaded_by_[index(id)] + 1;
+    for (const Draft* reader : readers) earliest = std::max(earliest, reader->position());
+    std::vector<Draft*> hosts;
+    if (!prepared_.partial_results.contains(id)) hosts.assign(readers.begin(), readers.end());
+    if (!survey_.facts(id).from_product) {
+      const auto recent = siblings_[survey_.facts(id).region] | std::views::reverse;
+      for (Draft* sibling : recent | std::views::take(kSiblingsTried)) {
+        if (!sibling->demands(id)) hosts.push_back(sibling);
+      }
+    }
+    return std::ranges::any_of(hosts, [&](Draft* host) {
+      return host->position() >= earliest &&
+             host->absorb_and_store(id, homes_[index(id)], most_work(id));
+    });
+  }
+
+  void add_product(NodeId id) {
+    for (const NodeId input : graph_.inputs(id)) {
+      require(survey_.placement(input).base, next_position());
+    }
+    units_.push_back({.product = id});
+  }
+
+  // The base is written to the same memory first, and the part then goes over it.
+  void add_update(NodeId id) {
+    const BufferId home = homes_[index(id)];
+    const NodeId base = survey_.dense_source(graph_.inputs(id)[0]);
+    destinations_[index(base)].push_back(add_version(home));
+    require(base, next_position());
+    const Placement part = through(survey_.placement(id), graph_.index_map(id));
+    add_draft(graph_.inputs(id)[1], home, part.strides, part.offset);
+  }
+
+  void add_parts(NodeId concat) {
+    const Shape strides = graph::row_major_strides(graph_.shape(concat));
+    const auto axis = static_cast<size_t>(graph_.attrs(concat)[0]);
+    Size start = graph_.shape(concat)[axis];
+    for (const NodeId part : graph_.inputs(concat) | std::views::reverse) {
+      start -= graph_.shape(part)[axis];
+      add_draft(part, homes_[index(concat)], strides, start * strides[axis]);
+    }
+  }
+
+  Tensor tensor_of(NodeId id) const {
+    Placement where = survey_.placement(id);
+    const auto shape = graph_.shape(id);
+    return {homes_[index(where.base)], where.offset, Shape(shape.begin(), shape.end()),
+            std::move(where.strides)};
+  }
+
+  void add_steps(const Unit& unit) {
+    if (unit.draft) {
+      for (Kernel& kernel : lower(*unit.draft, survey_, homes_)) {
+        program_.steps.push_back({.kernel = std::move(kernel)});
+      }
+    } else if (unit.product) {
+      const NodeId id = *unit.product;
+      ProductCall call{graph_.op(id), graph_.dtype(id), {}, tensor_of(id)};
+      for (const NodeId input : graph_.inputs(id)) call.operands.push_back(tensor_of(input));
+      if (call.op == Op::Attention) call.attention = graph_.attention_options(id);
+      if (call.op == Op::Conv) call.conv = graph_.conv_options(id);
+      program_.steps.push_back({.product = std::move(call)});
+    } else {
+      const BufferId flag = homes_[index(survey_.dense_source(*prepared_.passed))];
+      program_.steps.push_back({.checkpoint = Checkpoint{flag}});
+    }
+  }
+
+  const Prepared& prepared_;
+  const graph::Graph& graph_;
+  const Survey survey_;
+  Program program_;
+  std::vector<Unit> units_;
+
+  // These four are by node.
+  Readers readers_;
+  std::vector<BufferId> homes_;                      // Where loads find it.
+  std::vector<std::vector<BufferId>> destinations_;  // Where it has to be written.
+  std::vector<int> loaded_by_;  // The position of the earliest unit that needs it in memory, or -1.
+
+  std::unordered_map<NodeId, std::vector<Draft*>> siblings_;  // By region.
+};
+
+}  // namespace
+
+Program partition(const Prepared& prepared) { return Partition(prepared).run(); }
+
+}  // namespace dy2st::kernels::fusion

@@ -1,0 +1,24 @@
+// Rewrites a graph into the few forms that the partition handles.
+#pragma once
+
+#include <optional>
+#include <unordered_set>
+
+#include "graph/graph.h"
+
+namespace dy2st::kernels::fusion {
+
+// It has no Pad and no Check, and none of the source's dead nodes.
+struct Prepared {
+  graph::Graph graph;
+
+  // An Int32 that is zero if any check fails. What it does not need comes after it.
+  std::optional<graph::NodeId> passed;
+
+  // The first stages of long reductions, which must be stored so that threads can share them.
+  std::unordered_set<graph::NodeId> partial_results;
+};
+
+Prepared prepare(const graph::Graph& source);
+
+}  // namespace dy2st::kernels::fusion

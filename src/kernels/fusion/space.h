@@ -1,0 +1,71 @@
+// The axes of a kernel that is being drafted. Refining them keeps every index affine: a Reshape
+// may split an axis in two, a Concat may cut one into ranges, and a short reduction unrolls one.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "kernels/fusion/affine.h"
+
+namespace dy2st::kernels::fusion {
+
+struct Interval {
+  Size low, high;  // Both are included.
+};
+
+// A box of unrefined axes, and an index in terms of them.
+struct Piece {
+  AxisSet axes;
+  Index index;
+};
+
+class Space {
+ public:
+  // The index of a tensor of this shape, with a new axis for each size above 1.
+  Index add_axes(std::span<const Size> shape);
+
+  // An axis to loop over within `taken`, to which its parts are added. It is an old one if
+  // possible, so that two passes over a row find the same values.
+  int claim(Size extent, AxisSet& taken);
+
+  // A number that only the run knows, in [0, extent), and that varies along `axes`. It appears in
+  // an Affine as an axis from kMaxAxes on.
+  int add_lookup(Size extent, AxisSet axes);
+  void clear_lookups() { lookups_.clear(); }
+
+  const Shape& extents() const { return extents_; }
+  Size volume(AxisSet axes) const { return fusion::volume(axes, extents_); }
+  Size extent(int axis) const;
+  AxisSet axes_of(const Index& index) const;  // With those of its lookups.
+  AxisSet leaves(AxisSet axes) const;         // The unrefined axes that these now consist of.
+  Interval interval(const Affine& affine) const;
+  bool is_crowded() const;  // Further refinement might run out of axes.
+
+  // The boxes that together cover `axes`.
+  std::vector<Piece> pieces(AxisSet axes, Index index) const;
+
+  // The index into `shape` of a row-major position, if it is affine.
+  std::optional<Index> unflatten(const Affine& position, std::span<const Size> shape) const;
+
+  // Each refines one axis outside `locked`, or returns false if that would not help.
+  bool split_to_unflatten(const Affine& position, std::span<const Size> shape, AxisSet locked);
+  bool cut_at(const Affine& position, std::span<const Size> boundaries, AxisSet locked);
+
+  void unroll(int axis);
+
+ private:
+  struct Lookup {
+    Size extent;
+    AxisSet axes;
+  };
+
+  int add_axis(Size extent);
+  AxisSet family(int axis) const;
+  void cut(int axis, std::span<const Size> points);
+
+  Shape extents_;
+  std::vector<std::vector<Affine>> refinements_;  // Each axis's ranges in terms of newer axes.
+  std::vector<Lookup> lookups_;
+};
+
+}  // namespace dy2st::kernels::fusion

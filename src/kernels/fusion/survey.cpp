@@ -1,0 +1,190 @@
+#include "kernels/fusion/survey.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+namespace dy2st::kernels::fusion {
+namespace {
+
+using graph::Kind;
+
+constexpr int kCostCeiling = 1000;
+constexpr int kGatherCost = 4;
+
+// The strides that give a strided tensor another shape without moving it, if any do.
+std::optional<Shape> reshaped_strides(std::span<const Size> from, const Shape& strides,
+                                      std::span<const Size> to) {
+  Shape result(to.size());
+  size_t source = from.size();
+  Size run = 1, stride = 1;  // Evenly spaced elements that no axis of `to` has taken yet.
+  for (size_t axis = to.size(); axis-- > 0;) {
+    while (run % to[axis] != 0) {
+      --source;
+      if (from[source] == 1) continue;
+      if (run == 1) stride = strides[source];
+      if (strides[source] != stride * run) return std::nullopt;
+      run *= from[source];
+    }
+    result[axis] = stride;
+    stride *= to[axis];
+    run /= to[axis];
+  }
+  return result;
+}
+
+// The strides of the source that make a view row-major, if it only permutes axes.
+std::optional<Shape> strides_for_view(const graph::IndexMap& map, std::span<const Size> source,
+                                      std::span<const Size> view) {
+  if (graph::element_count(source) != graph::element_count(view)) return std::nullopt;
+  Shape unclaimed = graph::row_major_strides(view), strides(source.size(), 1);
+  for (size_t s = 0; s < source.size(); ++s) {
+    if (source[s] == 1) continue;
+    size_t v = 0;
+    while (v < view.size() && (map.step(s, v) != 1 || view[v] != source[s])) ++v;
+    if (v == view.size() || unclaimed[v] == 0) return std::nullopt;
+    strides[s] = std::exchange(unclaimed[v], 0);
+  }
+  return strides;
+}
+
+}  // namespace
+
+bool is_elementwise(Op op) {
+  const Kind kind = graph::info(op).kind;
+  return kind == Kind::Pointwise || kind == Kind::Compare;
+}
+
+Op combining_op(Op reduction) {
+  switch (reduction) {
+    case Op::Sum: return Op::Add;
+    case Op::Prod: return Op::Mul;
+    case Op::Amin: return Op::Min;
+    default: return Op::Max;
+  }
+}
+
+Placement through(const Placement& from, const graph::IndexMap& map) {
+  Placement to{from.base, from.offset, Shape(map.view_rank)};
+  for (size_t s = 0; s < from.strides.size(); ++s) {
+    to.offset += map.offset[s] * from.strides[s];
+    for (size_t v = 0; v < map.view_rank; ++v) to.strides[v] += map.step(s, v) * from.strides[s];
+  }
+  return to;
+}
+
+Survey::Survey(const graph::Graph& graph) : graph_(graph) {
+  choose_attention_layouts();
+  facts_.reserve(graph.size());
+  for (size_t n = 0; n < graph.size(); ++n) {
+    place(static_cast<NodeId>(n));
+    facts_.push_back(derive(static_cast<NodeId>(n)));
+  }
+  find_regions();
+}
+
+Placement Survey::placement(NodeId id) const {
+  const auto found = placements_.find(id);
+  if (found != placements_.end()) return found->second;
+  return {id, 0, graph::row_major_strides(graph_.shape(id))};
+}
+
+bool Survey::is_always_stored(NodeId id) const {
+  const Op op = graph_.op(id);
+  return op == Op::Input || op == Op::Literal || op == Op::Update || op == Op::CumSum ||
+         graph::info(op).kind == Kind::Product;
+}
+
+NodeId Survey::dense_source(NodeId id) const {
+  while (graph_.op(id) == Op::Reshape) id = graph_.inputs(id)[0];
+  if (graph_.op(id) != Op::View) return id;
+  const Placement& where = placements_.at(id);
+  const auto shape = graph_.shape(id);
+  const Shape dense = graph::row_major_strides(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] > 1 && where.strides[axis] != dense[axis]) return id;
+  }
+  return count(where.base) == count(id) ? where.base : id;
+}
+
+// Attention whose only use is to be permuted writes its result already permuted.
+void Survey::choose_attention_layouts() {
+  std::vector<int> uses(graph_.size());
+  for (const graph::Output& output : graph_.outputs) ++uses[index(output.node)];
+  for (size_t n = 0; n < graph_.size(); ++n) {
+    for (const NodeId input : graph_.inputs(static_cast<NodeId>(n))) ++uses[index(input)];
+  }
+  for (size_t n = 0; n < graph_.size(); ++n) {
+    const auto view = static_cast<NodeId>(n);
+    if (graph_.op(view) != Op::View) continue;
+    const NodeId source = graph_.inputs(view)[0];
+    if (graph_.op(source) != Op::Attention || uses[index(source)] != 1) continue;
+    const auto strides =
+        strides_for_view(graph_.index_map(view), graph_.shape(source), graph_.shape(view));
+    if (strides && strides->back() == 1) placements_[source] = {source, 0, *strides};
+  }
+}
+
+void Survey::place(NodeId id) {
+  const Op op = graph_.op(id);
+  if (op != Op::View && op != Op::Reshape) return;
+  const NodeId input = graph_.inputs(id)[0];
+  const auto shape = graph_.shape(id);
+  const Placement from = placement(input);
+  if (op == Op::Reshape) {
+    const auto strides = reshaped_strides(graph_.shape(input), from.strides, shape);
+    placements_[id] = strides ? Placement{from.base, from.offset, *strides}
+                              : Placement{dense_source(id), 0, graph::row_major_strides(shape)};
+    return;
+  }
+  placements_[id] = through(from, graph_.index_map(id));
+}
+
+Facts Survey::derive(NodeId id) const {
+  const Op op = graph_.op(id);
+  const Kind kind = graph::info(op).kind;
+  const auto inputs = graph_.inputs(id);
+  Facts result{.cost = op == Op::Constant ? 0 : 1,
+               .from_reduce = kind == Kind::Reduce,
+               .from_product = kind == Kind::Product,
+               .update_root = op == Op::Update ? facts(dense_source(inputs[0])).update_root : id,
+               .region = id};
+  if (kind == Kind::Leaf || kind == Kind::Reduce || is_always_stored(id)) return result;
+
+  if (op == Op::Concat) {
+    for (const NodeId input : inputs) result.cost = std::max(result.cost, facts(input).cost);
+    return result;
+  }
+  // What is broadcast will be hoisted or stored, and then costs one load at most.
+  if (op == Op::View && count(id) > count(inputs[0])) {
+    result.cost = std::min(facts(inputs[0]).cost, 1);
+    return result;
+  }
+  result.cost = op == Op::Gather ? kGatherCost : is_elementwise(op) ? cost_of(op) : 0;
+  for (const NodeId input : inputs) {
+    result.cost = std::min(result.cost + facts(input).cost, kCostCeiling);
+    if (op == Op::Gather) continue;
+    result.from_reduce |= facts(input).from_reduce;
+    result.from_product |= facts(input).from_product;
+  }
+  return result;
+}
+
+void Survey::find_regions() {
+  const auto root = [&](NodeId id) {
+    while (facts(id).region != id) id = facts_[index(id)].region = facts(facts(id).region).region;
+    return id;
+  };
+  for (size_t n = 0; n < graph_.size(); ++n) {
+    const auto id = static_cast<NodeId>(n);
+    if (is_always_stored(id)) continue;
+    for (const NodeId input : graph_.inputs(id)) {
+      const bool is_small = graph_.op(input) == Op::Constant || count(input) < count(id) ||
+                            count(placement(input).base) < count(input);
+      if (!is_small) facts_[index(root(id))].region = root(input);
+    }
+  }
+  for (size_t n = 0; n < graph_.size(); ++n) facts_[n].region = root(static_cast<NodeId>(n));
+}
+
+}  // namespace dy2st::kernels::fusion

@@ -1,0 +1,65 @@
+// What each node's ancestors say about it, for a partition that meets the node before them.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "graph/graph.h"
+#include "kernels/fusion/kernel.h"
+
+namespace dy2st::kernels::fusion {
+
+using graph::NodeId;
+
+// Work on this many elements is worth sharing among threads, which takes this many rows.
+constexpr Size kThreadedElements = 1 << 16;
+constexpr Size kEnoughRows = 16;
+
+bool is_elementwise(Op op);
+Op combining_op(Op reduction);  // Add for Sum, and so on.
+
+// Where a node's elements lie among those of `base`, once that is stored.
+struct Placement {
+  NodeId base;
+  Size offset;
+  Shape strides;
+};
+
+// The placement of a view.
+Placement through(const Placement& from, const graph::IndexMap& map);
+
+struct Facts {
+  int cost = 0;               // Of computing one element again, in instructions.
+  bool from_reduce = false;   // It is a reduction, or elementwise work on one.
+  bool from_product = false;  // The same for a product.
+  NodeId update_root;         // What it updates, through any number of Updates; or itself.
+  NodeId region;              // The same for nodes that might share loads or work.
+};
+
+class Survey {
+ public:
+  explicit Survey(const graph::Graph& graph);
+
+  const graph::Graph& graph() const { return graph_; }
+  const Facts& facts(NodeId id) const { return facts_[index(id)]; }
+  Size count(NodeId id) const { return graph::element_count(graph_.shape(id)); }
+  Placement placement(NodeId id) const;
+
+  // Whether no kernel can compute the node as a part of something else.
+  bool is_always_stored(NodeId id) const;
+
+  // The earliest node whose buffer holds just this node's elements, row-major.
+  NodeId dense_source(NodeId id) const;
+
+ private:
+  void choose_attention_layouts();
+  void place(NodeId id);
+  Facts derive(NodeId id) const;
+  void find_regions();
+
+  const graph::Graph& graph_;
+  std::vector<Facts> facts_;
+  std::unordered_map<NodeId, Placement> placements_;  // Other nodes are their own base, row-major.
+};
+
+}  // namespace dy2st::kernels::fusion
