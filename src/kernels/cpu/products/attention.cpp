@@ -1,0 +1,184 @@
+// Attention, a block of queries against a block of keys at a time. softmax.h has the method.
+#include <bit>
+
+#include "kernels/cpu/product.h"
+#include "kernels/cpu/products/batch.h"
+#include "kernels/cpu/products/pack.h"
+#include "kernels/cpu/products/softmax.h"
+
+namespace dy2st::kernels::cpu {
+namespace {
+
+constexpr int64_t kQueryBlock = 48;
+constexpr int64_t kKeyBlock = 256;  // A multiple of every tile of columns.
+
+// Rows of v are copied together when there are this many queries to read them.
+constexpr int64_t kQueriesWorthPacking = 64;
+
+// One of the two products. Its right operand is read in place, or packed once for each head.
+class HeadProduct {
+ public:
+  HeadProduct(Multiply spec, const Matrices& right, bool packs)
+      : format_(spec.format), right_(right), column_tile_(spec.columns.tile) {
+    if (packs) {
+      spec.read_panels(right.rows);
+      pack_ = Kernel(Pack(spec, right.strides));
+      pitch_ = spec.b.row;
+      panel_stride_ = spec.panel_stride;
+    }
+    multiply = Kernel(spec);
+  }
+
+  int64_t panel_bytes() const {
+    return format_.bytes(panel_stride_ * ceil_div(right_.columns, column_tile_));
+  }
+  int64_t column_tile() const { return column_tile_; }
+
+  // Returns the matrix that at() takes.
+  const std::byte* prepare(const void* operand, int64_t head, std::byte* panels) const {
+    const std::byte* const matrix =
+        static_cast<const std::byte*>(operand) + format_.bytes(right_.offset(head, 0, 0));
+    if (!pack_) return matrix;
+    pack_({matrix, panels, right_.rows, right_.columns});
+    return panels;
+  }
+
+  const std::byte* at(const std::byte* matrix, int64_t row, int64_t column) const {
+    return matrix + format_.bytes(pack_ ? column / column_tile_ * panel_stride_ + row * pitch_
+                                        : right_.offset(0, row, column));
+  }
+
+  Kernel<Multiply> multiply;
+
+ private:
+  Format format_;
+  Matrices right_;
+  Kernel<Pack> pack_;
+  int64_t column_tile_, pitch_ = 0, panel_stride_ = 0;
+};
+
+// Both kernels are tiled so that they can take any block of queries, and the last one.
+Multiply for_query_blocks(Multiply spec, int64_t queries) {
+  while (queries > kQueryBlock && kQueryBlock % spec.rows.tile != 0) {
+    spec.rows = {queries, spec.rows.tile + 1};
+  }
+  return spec;
+}
+
+HeadProduct scoring(Format format, const Matrices& q, const Matrices& keys) {
+  const Form form = choose_form(format, q.rows, keys.columns, q.columns, q.strides, keys.strides);
+  const Multiply spec(format, form, q.rows, keys.columns, q.columns, q.strides, keys.strides);
+  return {for_query_blocks(spec, q.rows), keys, form == Form::Outer};
+}
+
+HeadProduct weighting(Format format, int64_t queries, int64_t scores_stride, const Matrices& v) {
+  const Multiply spec(format, Form::Outer, queries, v.columns, v.rows, {scores_stride, 1},
+                      v.strides);
+  const bool scattered = v.strides.row != v.columns && queries >= kQueriesWorthPacking;
+  return {for_query_blocks(spec, queries), v, scattered || v.strides.column != 1};
+}
+
+class Attention final : public Product {
+ public:
+  Attention(Format format, const std::vector<Strided>& operands, const Strided& result,
+            graph::AttentionOptions options)
+      : format_(format),
+        causal_(options.causal),
+        has_bias_(operands.size() == 4),
+        q_(operands[0]),
+        bias_(has_bias_ ? Matrices(operands[3]) : Matrices()),
+        result_(result),
+        heads_(graph::element_count(q_.batch.shape)),
+        keys_(operands[1].shape.end()[-2]),
+        // The extra vector keeps the rows of a tile out of each other's cache sets.
+        scores_stride_(round_up(std::min(keys_, kKeyBlock), format.lanes()) + format.lanes()),
+        sums_stride_(round_up(result_.columns, format.lanes())),
+        score_(scoring(format, q_, Matrices(operands[1]).transposed())),
+        weigh_(weighting(format, q_.rows, scores_stride_, Matrices(operands[2]))),
+        softmax_({format, std::bit_cast<int64_t>(options.scale), causal_, has_bias_, bias_.strides,
+                  scores_stride_, sums_stride_}),
+        normalize_({format, result_.columns, sums_stride_, result_.strides.row}) {}
+
+  void run(const void* const* operands, void* result, const Epilogue& /*unused*/,
+           const Worker& worker) const override {
+    const int64_t blocks = ceil_div(q_.rows, kQueryBlock);
+    const Range mine = share(heads_ * blocks, worker);
+    Head head{.index = -1};
+    for (int64_t task = mine.begin; task < mine.end; ++task) {
+      if (task / blocks != head.index) head = prepare(operands, result, task / blocks, worker.own);
+      // Causal blocks grow dearer, so taking them from both ends in turn evens out the shares.
+      const int64_t turn = task % blocks, block = turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2;
+      attend(head, Range{0, q_.rows}.piece(block * kQueryBlock, kQueryBlock));
+    }
+  }
+
+  size_t shared_bytes() const override { return 0; }
+  size_t own_bytes() const override {
+    return score_.panel_bytes() + weigh_.panel_bytes() +
+           block_bytes(scores_stride_ + sums_stride_ + Softmax::kStateSize);
+  }
+
+ private:
+  struct Head {
+    int64_t index;
+    const std::byte *q, *keys, *values, *bias;
+    std::byte *result, *scores;
+  };
+
+  int64_t block_bytes(int64_t stride) const {
+    return format_.bytes(std::min(q_.rows, kQueryBlock) * stride);
+  }
+
+  Head prepare(const void* const* operands, void* result, int64_t index, std::byte* scratch) const {
+    const auto start = [&](const void* operand, const Matrices& matrices) {
+      return static_cast<const std::byte*>(operand) + format_.bytes(matrices.offset(index, 0, 0));
+    };
+    std::byte* const value_panels = scratch + score_.panel_bytes();
+    return {index,
+            start(operands[0], q_),
+            score_.prepare(operands[1], index, scratch),
+            weigh_.prepare(operands[2], index, value_panels),
+            has_bias_ ? start(operands[3], bias_) : nullptr,
+            static_cast<std::byte*>(result) + format_.bytes(result_.offset(index, 0, 0)),
+            value_panels + weigh_.panel_bytes()};
+  }
+
+  void attend(const Head& head, Range queries) const {
+    std::byte* const sums = head.scores + block_bytes(scores_stride_);
+    std::byte* const state = sums + block_bytes(sums_stride_);
+    const std::byte* const q = head.q + format_.bytes(q_.offset(0, queries.begin, 0));
+    const Range visible{0, causal_ ? std::min(keys_, queries.end) : keys_};
+    for (int64_t key = 0; key < visible.end; key += kKeyBlock) {
+      const int64_t keys = visible.piece(key, kKeyBlock).size();
+      const int64_t tiled_keys = std::min(round_up(keys, score_.column_tile()), keys_ - key);
+      const std::byte* const bias =
+          has_bias_ ? head.bias + format_.bytes(bias_.offset(0, queries.begin, key)) : nullptr;
+      score_.multiply({q, score_.at(head.keys, 0, key), head.scores, scores_stride_, queries.size(),
+                       tiled_keys, q_.columns});
+      softmax_({head.scores, bias, state, sums, queries.size(), keys, queries.begin + 1 - key,
+                key == 0});
+      weigh_.multiply({head.scores, weigh_.at(head.values, key, 0), sums, sums_stride_,
+                       queries.size(), result_.columns, keys, key > 0});
+    }
+    normalize_({state, sums, head.result + format_.bytes(result_.offset(0, queries.begin, 0)),
+                queries.size()});
+  }
+
+  Format format_;
+  bool causal_, has_bias_;
+  Matrices q_, bias_, result_;
+  int64_t heads_, keys_, scores_stride_, sums_stride_;
+  HeadProduct score_, weigh_;
+  Kernel<Softmax> softmax_;
+  Kernel<Normalize> normalize_;
+};
+
+}  // namespace
+
+std::unique_ptr<Product> make_attention(Isa isa, graph::DType dtype,
+                                        const std::vector<Strided>& operands, const Strided& result,
+                                        graph::AttentionOptions options) {
+  return std::make_unique<Attention>(Format{isa, dtype}, operands, result, options);
+}
+
+}  // namespace dy2st::kernels::cpu

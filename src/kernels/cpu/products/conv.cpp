@@ -1,0 +1,130 @@
+// Convolution as a matrix product: the filters, read where they lie, times the image's patches.
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "kernels/cpu/product.h"
+#include "kernels/cpu/products/direct_conv.h"
+#include "kernels/cpu/products/gemm.h"
+#include "kernels/cpu/products/patches.h"
+
+namespace dy2st::kernels::cpu {
+namespace {
+
+// The place in a Window of an axis of the input or the weight, past the first.
+size_t window_axis(size_t axis, size_t rank) { return axis == 1 ? 0 : axis + 4 - rank; }
+
+Window window_of(const Strided& input, const Strided& weight, const graph::ConvOptions& options) {
+  Window window;
+  window[kChannels] = {weight.shape[1], input.strides[1], weight.shape[1]};
+  for (size_t a = 2; a < input.shape.size(); ++a) {
+    window[window_axis(a, input.shape.size())] = {input.shape[a],         input.strides[a],
+                                                  weight.shape[a],        options.stride[a - 2],
+                                                  options.padding[a - 2], options.dilation[a - 2]};
+  }
+  for (size_t a = 1; a < weight.shape.size(); ++a) {
+    window[window_axis(a, weight.shape.size())].tap_step = weight.strides[a];
+  }
+  return window;
+}
+
+// Numbers the taps in the order that a filter lies in memory, be it channels first or last.
+// Returns the stride between them, if they are evenly spaced.
+std::optional<int64_t> order_taps(Window& window, const Strided& weight) {
+  std::vector<size_t> axes(weight.shape.size() - 1);
+  std::iota(axes.begin(), axes.end(), 1);
+  std::ranges::sort(axes, {}, [&](size_t a) { return std::abs(weight.strides[a]); });
+  int64_t taps = 1, stride = 1;
+  for (const size_t a : axes) {
+    window[window_axis(a, weight.shape.size())].tap_step = taps;
+    if (weight.shape[a] == 1) continue;
+    if (taps == 1) stride = weight.strides[a];
+    if (weight.strides[a] != stride * taps) return std::nullopt;
+    taps *= weight.shape[a];
+  }
+  return stride;
+}
+
+// The stride between positions, when the patches are the image itself.
+std::optional<int64_t> pointwise_stride(const Window& window) {
+  int64_t positions = 1, stride = 1;
+  for (size_t a = window.size() - 1; a > 0; --a) {
+    const WindowAxis& axis = window[a];
+    if (axis.taps != 1 || axis.stride != 1 || axis.padding != 0) return std::nullopt;
+    if (axis.size == 1) continue;
+    if (positions == 1) stride = axis.memory_stride;
+    if (axis.memory_stride != stride * positions) return std::nullopt;
+    positions *= axis.size;
+  }
+  return stride;
+}
+
+// For filters whose taps are not evenly spaced, as after slicing or flipping one axis.
+class WithDenseWeight final : public Product {
+ public:
+  WithDenseWeight(Isa isa, const Strided& input, const Strided& weight,
+                  const graph::ConvOptions& options)
+      : weight_(weight),
+        count_(graph::element_count(weight.shape)),
+        dense_(make_conv(isa, input, {weight.shape, graph::row_major_strides(weight.shape)},
+                         options)) {}
+
+  void run(const void* const* operands, void* result, const Epilogue& epilogue,
+           const Worker& worker) const override {
+    auto* const copy = reinterpret_cast<float*>(worker.shared + dense_bytes());
+    const Range mine = share(count_, worker);
+    for (int64_t i = mine.begin; i < mine.end; ++i) {
+      copy[i] = static_cast<const float*>(operands[1])[offset_of(weight_, i)];
+    }
+    worker.barrier();
+    const void* const dense_operands[] = {operands[0], copy};
+    dense_->run(dense_operands, result, epilogue, worker);
+  }
+
+  size_t shared_bytes() const override { return dense_bytes() + count_ * sizeof(float); }
+  size_t own_bytes() const override { return dense_->own_bytes(); }
+  bool starts_threads() const override { return dense_->starts_threads(); }
+
+ private:
+  size_t dense_bytes() const { return round_up(dense_->shared_bytes(), kCacheLine); }
+
+  Strided weight_;
+  int64_t count_;
+  std::unique_ptr<Product> dense_;
+};
+
+}  // namespace
+
+std::unique_ptr<Product> make_conv(Isa isa, const Strided& input, const Strided& weight,
+                                   const graph::ConvOptions& options) {
+  Window window = window_of(input, weight, options);
+  const int64_t images = input.shape[0], groups = options.groups;
+  const int64_t filters = weight.shape[0] / groups, channel_stride = input.strides[1];
+  const std::optional<int64_t> position_stride = pointwise_stride(window);
+  if (filters <= kMostDirectFilters && !position_stride) {
+    return make_direct_conv(
+        {{isa, graph::DType::Float32}, window, static_cast<int>(filters), weight.strides[0]},
+        images, input.strides[0], groups);
+  }
+  const std::optional<int64_t> tap_stride = order_taps(window, weight);
+  if (!tap_stride) return std::make_unique<WithDenseWeight>(isa, input, weight, options);
+
+  int64_t taps = 1, positions = 1;
+  for (const WindowAxis& axis : window) {
+    taps *= axis.taps;
+    positions *= axis.outputs();
+  }
+  const Gemm gemm{{isa, graph::DType::Float32},
+                  Matrices({{images, groups, filters, taps},
+                            {0, filters * weight.strides[0], weight.strides[0], *tap_stride}}),
+                  Matrices({{images, groups, taps, positions},
+                            {input.strides[0], weight.shape[1] * channel_stride, channel_stride,
+                             position_stride.value_or(0)}}),
+                  weight.shape[0],
+                  1};
+  if (position_stride) return make_gemm(gemm);
+  const ImplicitMatrix implicit = patches(window);
+  return make_gemm(gemm, &implicit);
+}
+
+}  // namespace dy2st::kernels::cpu

@@ -1,0 +1,36 @@
+// Copies a block of a matrix into panels, the layout that Multiply's Outer form reads fastest.
+//
+// A panel holds one tile of columns. Its rows are whole vectors, padded with zeros, and follow each
+// other. It has room for a multiple of the lane count of rows.
+#pragma once
+
+#include "kernels/cpu/products/multiply.h"
+
+namespace dy2st::kernels::cpu {
+
+struct Pack {
+  struct Call {
+    const std::byte* from;
+    std::byte* panels;
+    int64_t depth, columns;
+  };
+
+  // For a kernel on which read_panels() was called.
+  Pack(const Multiply& reader, Strides source)
+      : format(reader.format),
+        columns(reader.columns),
+        source(source),
+        pitch(reader.b.row),
+        panel_stride(reader.panel_stride) {}
+
+  static constexpr const char* kName = "pack";
+  void emit(loop::Builder& b) const;
+  auto operator<=>(const Pack&) const = default;
+
+  Format format;
+  Tiling columns;
+  Strides source;
+  int64_t pitch, panel_stride;
+};
+
+}  // namespace dy2st::kernels::cpu

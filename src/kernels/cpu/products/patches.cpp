@@ -1,0 +1,136 @@
+#include "kernels/cpu/products/patches.h"
+
+#include <vector>
+
+namespace dy2st::kernels::cpu {
+namespace {
+
+using loop::Value;
+
+// The axis whose taps are furthest apart in rows, so that a block of rows is a run of its taps.
+int outermost(const Window& window) {
+  const auto spread = [](const WindowAxis& axis) { return axis.taps > 1 ? axis.tap_step : 0; };
+  return std::ranges::max_element(window, {}, spread) - window.begin();
+}
+
+// Fills some lanes of one column of vectors in a panel, from one row of output positions.
+struct PackRun {
+  struct Call {
+    const std::byte* image;
+    std::byte* to;                 // Where row 0 would be.
+    int64_t first_tap, end_tap;    // Of the outermost axis.
+    int64_t first_lane, end_lane;  // Earlier lanes are kept, and later ones zeroed.
+    int64_t z, y, x;               // The input position of the first tap of lane 0.
+  };
+
+  static constexpr const char* kName = "patches";
+  void emit(loop::Builder& b) const;
+  auto operator<=>(const PackRun&) const = default;
+
+  Format format;
+  Window window;
+  int64_t pitch;
+};
+
+void PackRun::emit(loop::Builder& b) const {
+  const int lanes = format.lanes(), blocked = outermost(window);
+  const auto for_taps = [&](int axis, int step, const std::function<void(Value)>& body) {
+    if (axis != blocked) return b.for_range(0, window[axis].taps, step, body);
+    b.for_range(argument(b, offsetof(Call, first_tap)), argument(b, offsetof(Call, end_tap)), step,
+                body);
+  };
+  const WindowAxis& width = window[kWidth];
+  const int unrolled = blocked != kWidth && width.taps <= kMostUnrolledTaps ? width.taps : 1;
+  const Value kept = b.first_lanes(argument(b, offsetof(Call, first_lane)), lanes);
+  const Value filled = b.first_lanes(argument(b, offsetof(Call, end_lane)), lanes) & ~kept;
+
+  for_taps(kDepth, 1, [&](Value kz) {
+    for_taps(kHeight, 1, [&](Value ky) {
+      for_taps(kWidth, unrolled, [&](Value kx) {
+        const Value z = argument(b, offsetof(Call, z)) + kz * window[kDepth].dilation;
+        const Value y = argument(b, offsetof(Call, y)) + ky * window[kHeight].dilation;
+        const Value x = argument(b, offsetof(Call, x)) + kx * width.dilation;
+        std::vector<Value> masks(unrolled);
+        for (int i = 0; i < unrolled; ++i) {
+          masks[i] = filled & width.lanes_inside(x + i * width.dilation, lanes) &
+                     (window[kDepth].contains(z) & window[kHeight].contains(y));
+        }
+        const Value position = z * window[kDepth].memory_stride +
+                               y * window[kHeight].memory_stride + x * width.memory_stride;
+        const Value row =
+            kz * window[kDepth].tap_step + ky * window[kHeight].tap_step + kx * width.tap_step;
+        const Value image =
+            loop::pointer_to(format.dtype, {argument(b, offsetof(Call, image)), position});
+        const Value panel =
+            loop::pointer_to(format.dtype, {argument(b, offsetof(Call, to)), row * pitch});
+        const auto copy_channels = [&](bool merges) {
+          for_taps(kChannels, 1, [&](Value c) {
+            for (int i = 0; i < unrolled; ++i) {
+              const loop::Address from{image, c * window[kChannels].memory_stride +
+                                                  i * width.dilation * width.memory_stride};
+              const loop::Address to{panel,
+                                     (c * window[kChannels].tap_step + i * width.tap_step) * pitch};
+              const Value value = b.load_strided(format.vector(), from,
+                                                 width.stride * width.memory_stride, masks[i]);
+              b.store(to, merges ? value | b.load(format.vector(), to) : value);
+            }
+          });
+        };
+        b.if_then(
+            argument(b, offsetof(Call, first_lane)) > 0, [&] { copy_channels(true); },
+            [&] { copy_channels(false); });
+      });
+    });
+  });
+}
+
+class PatchPacker {
+ public:
+  PatchPacker(const Window& window, const Multiply& reader)
+      : window_(window), reader_(reader), kernel_({reader.format, window, reader.b.row}) {}
+
+  void operator()(const std::byte* image, Range depth, Range columns, std::byte* panels) const {
+    const Format format = reader_.format;
+    const int64_t lanes = format.lanes(), unit = window_[outermost(window_)].tap_step;
+    const int64_t width = window_[kWidth].outputs(), height = window_[kHeight].outputs();
+    PackRun::Call call{image, nullptr, depth.begin / unit, depth.end / unit};
+    int64_t x = columns.begin % width, y = columns.begin / width % height;
+    int64_t z = columns.begin / width / height;
+    int64_t panel = -depth.begin * reader_.b.row, in_panel = 0;
+    for (int64_t left = columns.size(); left > 0;) {
+      call.first_lane = in_panel & (lanes - 1);
+      const int64_t count = std::min({lanes - call.first_lane, width - x, left});
+      call.end_lane = call.first_lane + count;
+      call.to = panels + format.bytes(panel + in_panel - call.first_lane);
+      call.z = window_[kDepth].start(z);
+      call.y = window_[kHeight].start(y);
+      call.x = window_[kWidth].start(x - call.first_lane);
+      kernel_(call);
+
+      left -= count;
+      if ((in_panel += count) == reader_.columns.tile) {
+        in_panel = 0;
+        panel += reader_.panel_stride;
+      }
+      if ((x += count) < width) continue;
+      x = 0;
+      if (++y < height) continue;
+      y = 0;
+      ++z;
+    }
+  }
+
+ private:
+  Window window_;
+  Multiply reader_;
+  Kernel<PackRun> kernel_;
+};
+
+}  // namespace
+
+ImplicitMatrix patches(const Window& window) {
+  return {window[outermost(window)].tap_step,
+          [window](const Multiply& reader) { return PatchPacker(window, reader); }};
+}
+
+}  // namespace dy2st::kernels::cpu
