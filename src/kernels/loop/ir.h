@@ -33,8 +33,10 @@ struct Type {
 struct Machine {
   int vector_bytes = 0;  // Of one register; 0 if there are only scalars.
   int vector_registers = 0;
-  bool exponent_ops = false;  // Scale and Exponent.
-  bool int64_ops = false;     // Mul, Lesser, Greater, ShiftSigned, Convert on Int64 vectors.
+  bool has_scale = false;
+  bool has_int64_ops = false;  // Mul, Lesser, Greater, ShiftSigned, Convert on Int64 vectors.
+  bool has_scatter = false;
+  bool has_masked_bytes = false;  // A mask on the Load or Store of a Bool vector.
 
   // How many fill one register. A Bool vector is as long as a Float32 one.
   constexpr int lanes(DType dtype) const {
@@ -61,11 +63,18 @@ constexpr Role role(Opcode op) {
   return kRoles[static_cast<size_t>(op)];
 }
 
+constexpr bool commutes(Opcode op) {
+  return op == Opcode::Add || op == Opcode::Mul || op == Opcode::MulLow || op == Opcode::And ||
+         op == Opcode::Or || op == Opcode::Xor;
+}
+
 using Id = int32_t;  // A node's position.
 constexpr Id kNone = -1;
 
 struct Node {
   bool operator==(const Node&) const = default;
+  bool is_constant() const { return op == Opcode::Constant || op == Opcode::Literal; }
+  bool opens_body() const { return op == Opcode::For || op == Opcode::Loop || op == Opcode::If; }
 
   Opcode op;
   Type type;
@@ -77,12 +86,30 @@ struct Node {
 struct Function {
   std::span<const int64_t> list(const Node& node) const { return lists[node.imm]; }
 
+  // Of a Constant or a Literal. An Int32 or a Float32 is sign-extended, and true is 1.
+  int64_t lane_bits(const Node& node, int lane) const {
+    return node.op == Opcode::Constant ? node.imm : list(node)[lane];
+  }
+
   std::string name;
   Machine machine;
   std::vector<Node> nodes;  // In program order, none of them dead.
   std::vector<std::vector<int64_t>> lists;
   int64_t stack_bytes = 0;
 };
+
+// Between a float and its bits as lane_bits() has them. Narrowing rounds to nearest.
+int64_t float_to_bits(DType dtype, double number);
+double bits_to_float(DType dtype, int64_t bits);
+
+// The integer dtype of the same size.
+constexpr DType bits_dtype(DType t) { return item_size(t) == 8 ? DType::Int64 : DType::Int32; }
+
+// Keeps only these nodes, in this order, in which each comes after its operands.
+void reorder(Function& function, std::span<const Id> order);
+
+// Drops the nodes, and whole loops and branches, that no effect and no result depends on.
+void remove_dead_code(Function& function);
 
 // One node on each line, indented by nesting, with no addresses.
 std::string print(const Function& function);

@@ -1,0 +1,121 @@
+// Arithmetic that a machine may lack, written with what every machine has.
+#include <bit>
+#include <functional>
+
+#include "kernels/loop/emitter.h"
+#include "kernels/loop/lanes.h"
+
+namespace dy2st::kernels::loop {
+namespace {
+
+// Applies scalar code to each lane of one register's worth, through the stack.
+Value map_lanes(DType result, Value a, Value b, const std::function<Value(Value, Value)>& scalar) {
+  Builder& builder = a.builder();
+  const Value first = a.emitter().scratch(0), second = a.emitter().scratch(1),
+              out = a.emitter().scratch(2);
+  builder.store({first}, a);
+  if (b) builder.store({second}, b);
+  builder.for_range(0, a.lanes(), 1, [&](Value i) {
+    const Value x = builder.load(a.dtype(), {first, i});
+    builder.store({out, i}, scalar(x, b ? builder.load(b.dtype(), {second, i}) : Value()));
+  });
+  return builder.load(a.type().with(result), {out});
+}
+
+Value multiply_int64(Value a, Value b) {
+  const auto low_product = [](Value x, Value y) { return emit(Opcode::MulLow, x.type(), {x, y}); };
+  const Value high_a = low_product(shift_right(a, 32), b);
+  const Value high_b = low_product(a, shift_right(b, 32));
+  return low_product(a, b) + shift_left(high_a + high_b, 32);
+}
+
+// Each half is placed in the mantissa of a double, so that only their sum rounds.
+Value int64_to_float64(Value x) {
+  const auto bits = [](double number) { return float_to_bits(DType::Float64, number); };
+  const Value low = bitcast((x & 0xFFFFFFFF) | bits(0x1p52), DType::Float64);
+  const Value high = bitcast(shift_right(x, 32) ^ bits(0x1p84 + 0x1p63), DType::Float64);
+  return (high - (0x1p84 + 0x1p63 + 0x1p52)) + low;
+}
+
+// Bits that a double would round away are gathered into one, or the result would round twice.
+Value int64_to_float32(Value x) {
+  constexpr int64_t kLost = 0x7FF;
+  const Value sticky = (x | ((x & kLost) + kLost)) & ~kLost;
+  const Value is_exact = shift_right(x + (int64_t{1} << 53), 54) == 0;
+  return cast(int64_to_float64(select(is_exact, x, sticky)), DType::Float32);
+}
+
+// Takes the way through Int32, unless a lane is out of its range.
+Value float_to_int64(Value x) {
+  Builder& builder = x.builder();
+  const Value narrow = cast(x, DType::Int32);
+  const Variable result = builder.variable(cast(narrow, DType::Int64));
+  builder.if_rarely(any(narrow == INT32_MIN), [&] {
+    result.set(map_lanes(DType::Int64, x, {}, [](Value a, Value) { return cast(a, DType::Int64); }));
+  });
+  return result.get();
+}
+
+Value expand_conversion(Value x, DType to) {
+  if (to == DType::Int64) return is_float(x.dtype()) ? float_to_int64(x) : Value();
+  if (x.dtype() != DType::Int64 || !is_float(to)) return {};
+  return to == DType::Float64 ? int64_to_float64(x) : int64_to_float32(x);
+}
+
+// A quotient of Int32s is never near enough to the next integer for a double to round up to it.
+Value divide_int32_vectors(Value a, Value b) {
+  const Value quotient = cast(cast(a, DType::Float64) / cast(b, DType::Float64), DType::Int32);
+  return select(b == 0, 0, quotient);
+}
+
+Value divide_int64_vectors(Value a, Value b) {
+  if (!a.emitter().fits(a.type())) {
+    const Value low = divide_int64_vectors(half(a, 0), half(b, 0));
+    return concat(low, divide_int64_vectors(half(a, 1), half(b, 1)));
+  }
+  Builder& builder = a.builder();
+  const Value narrow = divide_int32_vectors(cast(a, DType::Int32), cast(b, DType::Int32));
+  const Variable result = builder.variable(cast(narrow, DType::Int64));
+  constexpr int64_t kSmall = int64_t{1} << 30;
+  builder.if_rarely(any(shift_right((a + kSmall) | (b + kSmall), 31) != 0),
+                    [&] { result.set(map_lanes(DType::Int64, a, b, divide_integers)); });
+  return result.get();
+}
+
+}  // namespace
+
+Value expand(Emitter& emitter, const Node& node) {
+  if (!node.type.is_vector() || emitter.machine().has_int64_ops) return {};
+  const Value a = emitter.value(node.in[0]), b = emitter.value(node.in[1]);
+  if (node.op == Opcode::Convert) return expand_conversion(a, node.type.dtype);
+  if (node.type.dtype != DType::Int64) return {};
+  switch (node.op) {
+    case Opcode::Mul: return multiply_int64(a, b);
+    case Opcode::Lesser: return select(a < b, a, b);
+    case Opcode::Greater: return select(a > b, a, b);
+    case Opcode::ShiftSigned: {
+      const Value sign = shift_right(INT64_MIN, b);
+      return (shift_right(a, b) ^ sign) - sign;
+    }
+    default: return {};
+  }
+}
+
+Value divide_integers(Value a, Value b) {
+  const std::optional<int64_t> divisor = b.as_int();
+  if (divisor == 0) return b;
+  if (divisor == 1) return a;
+  if (divisor > 0 && std::has_single_bit<uint64_t>(*divisor)) {
+    const int width = 8 * static_cast<int>(item_size(a.dtype()));
+    const int shift = std::countr_zero<uint64_t>(*divisor);
+    return shift_signed(a + shift_right(shift_signed(a, width - 1), width - shift), shift);
+  }
+  if (a.type().is_vector()) {
+    return a.dtype() == DType::Int32 ? divide_int32_vectors(a, b) : divide_int64_vectors(a, b);
+  }
+  // The instruction may trap for these two divisors, and for both the quotient is the product.
+  const Value may_trap = (b == 0) | (b == -1);
+  return select(may_trap, a * b, emit(Opcode::Div, a.type(), {a, select(may_trap, 1, b)}));
+}
+
+}  // namespace dy2st::kernels::loop
