@@ -6,6 +6,7 @@ Run it as `./dev python tools/fit_coefficients.py`. It prints each fit's worst r
 from pathlib import Path
 
 import mpmath as mp
+import numpy as np
 
 mp.mp.prec = 200
 HEADER = Path(__file__).parent.parent / "src/kernels/loop/coefficients.h"
@@ -18,42 +19,38 @@ def rounded(number, bits):
         return +number
 
 
-def remez(points, powers):
-    """Minimise the largest weight * (polynomial - value) over (x, value, weight) points."""
-    count = len(powers) + 1
-    nodes = [(2 * i + 1) * len(points) // (2 * count) for i in range(count)]
-    for _ in range(40):
-        rows = [points[node] for node in nodes]
-        matrix = [[x**p for p in powers] + [(-1) ** i / w] for i, (x, _, w) in enumerate(rows)]
-        *fit, level = mp.lu_solve(matrix, [value for _, value, _ in rows])
-        errors = [w * (mp.polyval(fit[::-1], x) * x ** powers[0] - v) for x, v, w in points]
-        if max(map(abs, errors)) < 1.02 * abs(level):
-            break
-        peaks = [0]
-        for i, error in enumerate(errors):
-            if error * errors[peaks[-1]] < 0:
-                peaks.append(i)
-            elif abs(error) > abs(errors[peaks[-1]]):
-                peaks[-1] = i
-        while len(peaks) > count:
-            peaks.pop(0 if abs(errors[peaks[0]]) < abs(errors[peaks[-1]]) else -1)
-        if len(peaks) < count:
-            break
-        nodes = peaks
-    return fit
+def minimax(matrix, target):
+    """The x with the least max |matrix @ x - target|, by Lawson's reweighted least squares."""
+    basis, triangle = np.linalg.qr(matrix)
+    emphasis = np.ones(len(target))
+    for _ in range(100):
+        root = np.sqrt(emphasis)
+        solution = np.linalg.lstsq(basis * root[:, None], target * root)[0]
+        emphasis *= np.abs(basis @ solution - target)
+        emphasis = emphasis / emphasis.max() + 1e-12
+    return np.linalg.solve(triangle, solution)
 
 
 def fit(name, bits, degree, low, high, value, weight):
     """Coefficients, lowest first. Each is rounded in turn, and the later ones make up for it."""
     grid = [low + (high - low) * mp.sinpi(mp.mpf(i + 0.5) / GRID / 2) ** 2 for i in range(GRID)]
     points = [(x, value(x), abs(weight(x))) for x in grid]
-    coefficients = []
+    matrix = np.array([[float(w * x**p) for p in range(degree + 1)] for x, _, w in points])
+    coefficients = [mp.mpf(0)] * (degree + 1)
+
+    def errors():
+        return np.array([float(w * (v - mp.polyval(coefficients[::-1], x))) for x, v, w in points])
+
+    def refine(first):
+        # Only the error is held in float64, so each round gains up to 53 more bits.
+        for power, change in enumerate(minimax(matrix[:, first:], errors()), first):
+            coefficients[power] += change
+
+    refine(0)
     for power in range(degree + 1):
-        # With x**power factored out, the rest is again a plain polynomial fit.
-        scaled = [(x, v / x**power, w * abs(x) ** power) for x, v, w in points]
-        coefficients.append(rounded(remez(scaled, range(degree + 1 - power))[0], bits))
-        points = [(x, v - coefficients[-1] * x**power, w) for x, v, w in points]
-    print(f"{name}: 2^{float(mp.log(max(abs(v * w) for _, v, w in points), 2)):.1f}")
+        refine(power)
+        coefficients[power] = rounded(coefficients[power], bits)
+    print(f"{name}: 2^{np.log2(np.abs(errors()).max()):.1f}")
     return coefficients
 
 
