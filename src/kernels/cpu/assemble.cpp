@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "graph/log.h"
+#include "kernels/cpu/adapt.h"
 #include "kernels/cpu/arena.h"
 #include "kernels/cpu/cpu_plan.h"
 #include "kernels/cpu/emit.h"
 #include "kernels/cpu/schedule.h"
-#include "kernels/fusion/copies.h"
 
 namespace dy2st::kernels::cpu {
 namespace {
@@ -94,7 +94,7 @@ class Assembler {
       : program_(std::move(program)), isa_(isa), machine_(x86::machine(isa)) {}
 
   std::unique_ptr<Plan> run() && {
-    repack_strided_loads();
+    adapt_to_vectors(program_, machine_);
     if (graph::is_logged("loops")) graph::log("loops", print(program_));
     find_last_uses();
     for (size_t s = 0; s < program_.steps.size(); ++s) add_step(s);
@@ -113,27 +113,6 @@ class Assembler {
     Shape task_counts;
     double cycles;
   };
-
-  void repack_strided_loads() {
-    std::vector<Step> steps;
-    for (Step& step : program_.steps) {
-      if (step.kernel) {
-        Kernel& kernel = *step.kernel;
-        for (const auto [t, axis] : schedule(kernel, machine_).repacks) {
-          Term& load = kernel.terms[t];
-          std::vector<int> order = members(load.axes & ~only(axis));
-          order.push_back(axis);
-          Copy copy =
-              copy_out(program_, kernel.buffers[load.slot], load.address, order, kernel.extents);
-          redirect(kernel, load, copy);
-          steps.push_back({.kernel = std::move(copy.kernel)});
-        }
-        tidy_slots(kernel);
-      }
-      steps.push_back(std::move(step));
-    }
-    program_.steps = std::move(steps);
-  }
 
   static std::vector<BufferId> buffers_used(const Step& step) {
     std::vector<BufferId> buffers = buffers_read(step);

@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <limits>
+#include <set>
 #include <utility>
 
 #include "kernels/cpu/arena.h"
@@ -98,6 +99,31 @@ class KernelWriter {
     b_.store_strided(address, step, value, mask());
   }
 
+  Value active_lanes() { return vector_.active ? vector_.active : b_.int64(vector_.lanes); }
+
+  // Reads whole vectors and picks out the term's elements. Its neighbours, such as the other columns
+  // of an [n, 4] array, ask for the same vectors, so that they are read once.
+  Value load_interleaved(const Term& term, Size step) {
+    std::set<Size> offsets;
+    for (const Term& other : kernel_.terms) {
+      const bool is_alike = other.slot == term.slot && other.address.parts == term.address.parts;
+      if (is_alike && other.operands.empty()) offsets.insert(other.address.offset);
+    }
+    Size first = *offsets.begin();
+    while (first + step <= term.address.offset) first = *offsets.lower_bound(first + step);
+    const Size last = *std::prev(offsets.lower_bound(first + step));
+
+    const Value start = position({first, term.address.parts});
+    const Value needed = (active_lanes() - 1) * step + (last - first + 1);
+    std::vector<Value> packed;
+    for (Size done = 0; done < step * vector_.lanes; done += vector_.lanes) {
+      const loop::Address address{pointers_[term.slot], start + done, !kernel_.writes(term.slot)};
+      packed.push_back(
+          b_.load({term.dtype, vector_.lanes}, address, b_.first_lanes(needed - done, vector_.lanes)));
+    }
+    return loop::deinterleave(packed)[term.address.offset - first];
+  }
+
   Value load(const Term& term) {
     const Value base = pointers_[term.slot];
     const Size step = term.address.step(vector_.axis);
@@ -106,6 +132,7 @@ class KernelWriter {
     }
     const bool read_only = !kernel_.writes(term.slot);
     if (term.operands.empty()) {
+      if (step > 1 && step <= kShuffledStride) return load_interleaved(term, step);
       return read(term.dtype, {base, position(term.address), read_only}, step);
     }
     const Value moved = value_of(term.operands[0]);
@@ -167,7 +194,7 @@ class KernelWriter {
       for (const int s : group) {
         columns.push_back(loop::broadcast(values_[kernel_.stores[s].term], vector_.lanes));
       }
-      const Value total = (vector_.active ? vector_.active : b_.int64(vector_.lanes)) * group.size();
+      const Value total = active_lanes() * group.size();
       Size done = 0;
       for (const Value packed : loop::interleave(columns)) {
         b_.store({base, start + done}, packed, b_.first_lanes(total - done, vector_.lanes));

@@ -14,9 +14,8 @@ using namespace fusion;
 constexpr int kScalar = -1;          // In place of a vector axis.
 constexpr Size kEnoughTasks = 512;   // To keep many threads about equally busy.
 constexpr Size kWorthRepacking = 8;  // Reads of each element.
-constexpr Size kShuffledStride = 4;  // Up to this, strided accesses are whole vectors, shuffled.
-constexpr Size kMostInterleaved = 8;
 constexpr double kFoldCost = 12;  // Of reducing the lanes of a vector.
+constexpr double kGatherCost = 3;  // Of each lane.
 constexpr double kLoopCost = 2;   // Of entering one.
 constexpr double kInstructionsPerCycle = 2;
 constexpr double kBytesPerCycle = 24;
@@ -76,8 +75,8 @@ class Scheduler {
 
   double access_cost(Size step, int axis) const {
     if (step == 0 || step == 1) return 1;
-    if (std::abs(step) <= kShuffledStride) return 2.0 * static_cast<double>(std::abs(step));
-    return 1.5 * static_cast<double>(std::min<Size>(width_, kernel_.extents[axis]));
+    if (step >= -1 && step <= kShuffledStride) return 1 + static_cast<double>(std::abs(step));
+    return kGatherCost * static_cast<double>(std::min<Size>(width_, kernel_.extents[axis]));
   }
 
   double term_cost(const Term& term, AxisSet loops, int axis) const {
@@ -97,7 +96,7 @@ class Scheduler {
     for (const std::vector<int>& group : group_stores(kernel_, nest, axis)) {
       const Size step = kernel_.stores[group[0]].address.step(axis);
       if (step == 1) continue;
-      cost += group.size() > 1 ? static_cast<double>(step * step) : 2 * access_cost(step, axis);
+      cost += group.size() > 1 ? static_cast<double>(step * step) : 2 * access_cost(step == -1 ? step : INT32_MAX, axis);
     }
     return cost;
   }
@@ -210,7 +209,7 @@ std::vector<std::vector<int>> group_stores(const Kernel& kernel, const Nest& nes
     const Size step = store.address.step(axis);
     Affine next = store.address;
     auto end = first;
-    while (end != order.end() && end - first < std::min(step, kMostInterleaved) &&
+    while (end != order.end() && end - first < std::min(step, kShuffledStride) &&
            kernel.stores[*end].slot == store.slot && kernel.stores[*end].address == next) {
       ++end;
       ++next.offset;

@@ -11,6 +11,9 @@ namespace dy2st::kernels::cpu {
 // A kernel of fewer cycles than this is not worth giving to one more thread.
 constexpr double kCyclesPerThread = 4000;
 
+// Up to this stride, elements are moved as whole vectors and shuffled, not gathered or scattered.
+constexpr graph::Size kShuffledStride = 8;
+
 struct Schedule {
   // A load that is read many times with a stride, and had better be copied first with `axis` last.
   struct Repack {

@@ -116,4 +116,30 @@ void split_axis(Kernel& kernel, int axis, Size inner_extent) {
   for (AxisSet* set : mentions.sets) *set |= has(*set, axis) ? only(inner) : 0;
 }
 
+void unroll_axis(Kernel& kernel, int axis) {
+  const std::vector<Term> terms = std::exchange(kernel.terms, {});
+  const std::vector<Store> stores = std::exchange(kernel.stores, {});
+  std::vector<int> copies(terms.size());
+  for (Size point = 0; point < kernel.extents[axis]; ++point) {
+    const auto fix = [&](auto item) {
+      item.axes &= ~only(axis);
+      item.address.substitute(axis, {point});
+      return item;
+    };
+    for (size_t t = 0; t < terms.size(); ++t) {
+      if (point > 0 && !has(terms[t].axes, axis)) continue;
+      copies[t] = static_cast<int>(kernel.terms.size());
+      for (int& operand : kernel.terms.emplace_back(fix(terms[t])).operands) {
+        operand = copies[operand];
+      }
+    }
+    for (const Store& store : stores) {
+      if (point > 0 && !has(store.axes, axis)) continue;
+      kernel.stores.emplace_back(fix(store)).term = copies[store.term];
+    }
+  }
+  if (kernel.row) *kernel.row &= ~only(axis);
+  arrange_axes(kernel);
+}
+
 }  // namespace dy2st::kernels::fusion
