@@ -334,7 +334,7 @@ class KernelWriter {
       if (kernel_.terms[t].form != Form::Scan) continue;
       // Eager keeps a running sum of floats in double precision.
       const DType dtype = is_float(kernel_.terms[t].dtype) ? DType::Float64 : kernel_.terms[t].dtype;
-      scans_[t] = b_.variable(b_.constant({dtype, vector_.lanes}, 0));
+      scans_[t] = b_.variable(b_.constant(identity(Op::Add, dtype), vector_.lanes));
     }
     const Accumulators totals = start_totals(nest);
     write_loops(nest, 0, totals);

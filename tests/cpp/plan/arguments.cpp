@@ -1,0 +1,119 @@
+#include "plan/arguments.h"
+
+#include <sys/mman.h>
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "kernels/reference/evaluate.h"
+
+namespace dy2st::testing {
+namespace {
+
+using graph::DType;
+using graph::Size;
+
+constexpr size_t kPage = 4096;
+
+template <typename Action>
+void with_type(DType dtype, void* data, Action action) {
+  switch (dtype) {
+    case DType::Bool: return action(static_cast<uint8_t*>(data));
+    case DType::Int32: return action(static_cast<int32_t*>(data));
+    case DType::Int64: return action(static_cast<int64_t*>(data));
+    case DType::Float32: return action(static_cast<float*>(data));
+    case DType::Float64: return action(static_cast<double*>(data));
+  }
+}
+
+double random_element(DType dtype, std::minstd_rand& random, bool specials) {
+  if (dtype == DType::Bool) return static_cast<double>(random() / 8 % 2);
+  const double number = static_cast<double>(random() % 33) - 16;
+  if (!is_float(dtype)) return number;
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const double special[] = {std::nan(""), kInfinity, -kInfinity, -0.0};
+  return specials && random() % 50 == 0 ? special[random() % 4] : number / 4;
+}
+
+template <typename T>
+bool agree(T actual, T expected, double tolerance) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (std::isnan(expected)) return std::isnan(actual);
+    if (tolerance == 0) return actual == expected && std::signbit(actual) == std::signbit(expected);
+    if (std::abs(actual - expected) <= tolerance * (1 + std::abs(expected))) return true;
+  }
+  return actual == expected;
+}
+
+}  // namespace
+
+std::vector<kernels::Isa> plan_isas() {
+  std::vector<kernels::Isa> isas;
+  for (const kernels::Isa isa : {kernels::Isa::Avx2, kernels::Isa::Avx512}) {
+    if (isa <= kernels::widest_isa()) isas.push_back(isa);
+  }
+  return isas;
+}
+
+Arguments::Arguments(const graph::Graph& graph, unsigned seed, bool specials) {
+  std::minstd_rand random(seed + 1);
+  for (const graph::NodeId id : graph.parameters) {
+    const Size count = graph::element_count(graph.shape(id));
+    add(graph.dtype(id), count);
+    with_type(graph.dtype(id), pointers_.back(), [&]<typename T>(T* data) {
+      for (Size i = 0; i < count; ++i) {
+        data[i] = static_cast<T>(random_element(graph.dtype(id), random, specials));
+      }
+    });
+  }
+  for (const auto& [id, overwrites] : graph.outputs) {
+    if (overwrites < 0) add(graph.dtype(id), graph::element_count(graph.shape(id)));
+  }
+}
+
+void Arguments::add(DType dtype, Size count) {
+  const size_t bytes = count * item_size(dtype), usable = (bytes + kPage - 1) / kPage * kPage;
+  auto* const start = static_cast<std::byte*>(
+      mmap(nullptr, usable + kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  mprotect(start + usable, kPage, PROT_NONE);
+  std::memset(start, 0x5a, usable);
+  buffers_.push_back({dtype, count, {start, [=](void* pages) { munmap(pages, usable + kPage); }}});
+  pointers_.push_back(start + usable - bytes);
+}
+
+std::string Arguments::difference(const Arguments& expected, size_t count, double tolerance) const {
+  std::string text;
+  for (size_t b = 0; b < count && text.empty(); ++b) {
+    with_type(buffers_[b].dtype, pointers_[b], [&]<typename T>(T* actual) {
+      const T* const wanted = expected.data<T>(b);
+      for (Size i = 0; i < buffers_[b].count && text.empty(); ++i) {
+        if (agree(actual[i], wanted[i], tolerance)) continue;
+        text = "buffer " + std::to_string(b) + "[" + std::to_string(i) + "] is " +
+               std::to_string(actual[i]) + ", not " + std::to_string(wanted[i]);
+      }
+    });
+  }
+  return text;
+}
+
+std::string disagreement(const graph::Graph& graph, const Trial& trial) {
+  const Arguments expected(graph, trial.seed, trial.specials);
+  const bool passes = kernels::reference::evaluate(graph, expected.buffers());
+  const size_t defined = passes ? expected.size() : graph.parameters.size();
+  for (const kernels::Isa isa : plan_isas()) {
+    const auto plan = kernels::compile(graph, isa);
+    for (const int threads : trial.threads) {
+      const Arguments actual(graph, trial.seed, trial.specials);
+      const std::string text = plan->run(actual.buffers(), threads) == passes
+                                   ? actual.difference(expected, defined, trial.tolerance)
+                                   : "the checks have the wrong outcome";
+      if (text.empty()) continue;
+      return text + " with " + std::string(name(isa)) + " and " + std::to_string(threads) +
+             " threads, in\n" + print(graph);
+    }
+  }
+  return "";
+}
+
+}  // namespace dy2st::testing

@@ -1,0 +1,58 @@
+// Buffers for running a graph, and comparisons of a plan with the reference evaluator.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "kernels/plan.h"
+
+namespace dy2st::testing {
+
+// Every instruction set that this machine runs.
+std::vector<kernels::Isa> plan_isas();
+
+// Each buffer ends where a page that faults begins, so that an access past its end crashes.
+class Arguments {
+ public:
+  // Floats are multiples of 1/4 in [-4, 4], but for a few special values if `specials` is set.
+  Arguments(const graph::Graph& graph, unsigned seed, bool specials = false);
+
+  void* const* buffers() const { return pointers_.data(); }
+
+  template <typename T>
+  T* data(size_t buffer) const {
+    return static_cast<T*>(pointers_[buffer]);
+  }
+
+  // Empty if the first `count` buffers agree. With no tolerance, zeros must agree in sign.
+  std::string difference(const Arguments& expected, size_t count, double tolerance) const;
+  size_t size() const { return pointers_.size(); }
+
+ private:
+  struct Buffer {
+    graph::DType dtype;
+    graph::Size count;
+    std::shared_ptr<void> pages;
+  };
+
+  void add(graph::DType dtype, graph::Size count);
+
+  std::vector<Buffer> buffers_;
+  std::vector<void*> pointers_;
+};
+
+struct Trial {
+  unsigned seed = 0;
+  bool specials = false;
+  double tolerance = 0;  // Both absolute and relative.
+  std::vector<int> threads = {1, 3};
+};
+
+// Empty if the graph's plans do what the reference evaluator does, at each width and thread count.
+std::string disagreement(const graph::Graph& graph, const Trial& trial = {});
+
+}  // namespace dy2st::testing

@@ -1,0 +1,146 @@
+// What fuses with what. Each graph's plan is also checked against the reference evaluator.
+#include <gtest/gtest.h>
+
+#include "graph/builder.h"
+#include "plan/arguments.h"
+
+namespace dy2st::testing {
+namespace {
+
+using namespace graph;
+using Lines = std::vector<std::string>;
+
+class Fusion : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (plan_isas().empty()) GTEST_SKIP() << "no vector instructions";
+  }
+
+  Value floats(const Shape& shape) { return input(graph_, DType::Float32, shape); }
+  static Value reduce_last(Op op, Value x) { return reduce(op, x, std::array{x.rank() - 1}); }
+  static Value mean(Value x) { return reduce_last(Op::Sum, x) / double(x.shape().back()); }
+  static Value relu(Value x) { return apply(Op::Max, x, constant_like(x, 0)); }
+
+  static Value softmax(Value x) {
+    const Value e = apply(Op::Exp, x - reduce_last(Op::Amax, x));
+    return e / reduce_last(Op::Sum, e);
+  }
+
+  Value layer_norm(Value x) {
+    const Value centred = x - mean(x);
+    const Shape width = {x.shape().back()};
+    const Value scaled = centred / apply(Op::Sqrt, mean(centred * centred) + 1e-5) * floats(width);
+    return scaled + floats(width);
+  }
+
+  Value linear(Value x, Size outputs) {
+    const Value weight = floats({outputs, x.shape().back()});
+    return matmul(x, permute(weight, std::array<size_t, 2>{1, 0})) + floats({outputs});
+  }
+
+  Lines kernels(const std::vector<Value>& results) {
+    for (const Value result : results) graph_.outputs.push_back({result.id});
+    EXPECT_EQ(disagreement(graph_, {.tolerance = 2e-3}), "");
+    return kernels::compile(graph_, plan_isas().back())->describe();
+  }
+
+  Graph graph_;
+};
+
+TEST_F(Fusion, PointwiseWorkIsOneFlatLoop) {
+  const Value x = floats({6, 5, 4});
+  apply(Op::Exp, x);  // Dead.
+  EXPECT_EQ(kernels({apply(Op::Tanh, x * 2.0 + x)}), Lines{"f32[120] mul add tanh"});
+}
+
+TEST_F(Fusion, SiblingsShareAKernel) {
+  const Value e = apply(Op::Exp, floats({100}));
+  EXPECT_EQ(kernels({e + 1.0, e * 3.0}), Lines{"f32[100] exp mul add"});
+}
+
+TEST_F(Fusion, ExpensiveWorkIsNotRepeatedUnderABroadcast) {
+  const Value row = apply(Op::Exp, floats({50}));
+  EXPECT_EQ(kernels({floats({40, 50}) * row}), (Lines{"f32[50] exp", "f32[40,50] mul"}));
+}
+
+TEST_F(Fusion, SoftmaxIsOneKernel) {
+  EXPECT_EQ(kernels({softmax(floats({4, 8, 100}))}),
+            Lines{"f32[32,100] reduce-max sub exp reduce-add div"});
+}
+
+TEST_F(Fusion, LayerNormStoresItsInputAndItsStatisticsToo) {
+  const Value x = floats({20, 96}) + floats({20, 96});
+  EXPECT_EQ(kernels({x, mean(x), layer_norm(x)}).size(), 1);
+}
+
+TEST_F(Fusion, ArgmaxIsOneKernel) {
+  const Value x = floats({30, 77}), at = iota(graph_, {30, 77}, 1);
+  const Value is_best = apply(Op::Eq, x, reduce_last(Op::Amax, x));
+  EXPECT_EQ(kernels({reduce_last(Op::Amin, where(is_best, at, constant_like(at, 77)))}).size(), 1);
+}
+
+TEST_F(Fusion, AConcatAfterANormStaysInItsKernel) {
+  const Value x = layer_norm(floats({20, 128}));
+  const Value turned = concat(std::array{-slice(x, 1, 64, 64), slice(x, 1, 0, 64)}, 1);
+  EXPECT_EQ(kernels({x + turned}).size(), 1);
+}
+
+TEST_F(Fusion, AnEmbeddingJoinsTheNormAfterIt) {
+  const Value tokens = input(graph_, DType::Int64, {9, 1});
+  const Value rows = gather(floats({12, 64}), std::array{tokens, iota(graph_, {9, 64}, 1)});
+  EXPECT_EQ(kernels({layer_norm(rows)}).size(), 1);
+}
+
+TEST_F(Fusion, PoolingStoresNoPaddedCopy) {
+  const Value x = pad(floats({20, 12, 40}), {0, 1, 1}, {0, 1, 1}, {DType::Float32, 0});
+  IndexMap windows(3, 5);
+  windows.step(0, 0) = windows.step(1, 3) = windows.step(2, 4) = 1;
+  windows.step(1, 1) = windows.step(2, 2) = 2;
+  const Value pooled = reduce(Op::Amax, view(x, {20, 6, 20, 3, 3}, windows), std::array<size_t, 2>{3, 4});
+  EXPECT_EQ(kernels({pooled}).size(), 1);
+}
+
+TEST_F(Fusion, AFullReductionHasAStageThatThreadsShare) {
+  const Value total = reduce(Op::Sum, floats({512, 512}), std::array<size_t, 2>{0, 1});
+  EXPECT_EQ(kernels({total}), (Lines{"f32[64,4096] reduce-add", "f32[64] reduce-add"}));
+}
+
+TEST_F(Fusion, WorkAfterAProductIsItsEpilogue) {
+  const Value x = floats({9, 32});
+  EXPECT_EQ(kernels({linear(relu(linear(x, 100)), 32) + x}),
+            (Lines{"matmul f32[9,100] + add max", "matmul f32[9,32] + add"}));
+}
+
+TEST_F(Fusion, BatchNormAfterAConvIsItsEpilogue) {
+  const Value x = floats({2, 8, 10, 10});
+  const Value y = conv(x, floats({8, 8, 3, 3}), {{1, 1}, {1, 1}, {1, 1}, 1});
+  const Value scale = apply(Op::Exp, floats({8, 1, 1}));
+  EXPECT_EQ(kernels({relu(y * scale + x)}), (Lines{"f32[8] exp", "conv f32[2,8,10,10] + mul add max"}));
+}
+
+TEST_F(Fusion, AttentionNeedsNoCopyBeforeOrAfter) {
+  const Value x = floats({2, 9, 32}) * 0.125;
+  constexpr std::array<size_t, 4> kHeadsFirst = {0, 2, 1, 3};
+  const auto heads = [&] { return permute(reshape(linear(x, 32), {2, 9, 4, 8}), kHeadsFirst); };
+  const Value q = heads(), k = heads(), v = heads();
+  const Value mixed = attention(q, k, v, std::nullopt, {0.1, false});
+  const Lines lines = kernels({linear(reshape(permute(mixed, kHeadsFirst), {2, 9, 32}), 16)});
+  ASSERT_EQ(lines.size(), 6);
+  EXPECT_EQ(lines[4], "attention f32[2,4,9,8]");
+}
+
+TEST_F(Fusion, RepeatedStencilsDoNotMultiplyTheWork) {
+  Value x = floats({300});
+  for (Size size = 299; size > 240; --size) x = (slice(x, 0, 0, size) + slice(x, 0, 1, size)) * 0.5;
+  EXPECT_LE(kernels({x}).size(), 60);
+}
+
+TEST_F(Fusion, ALongChainCompilesToRepeatsOfOneKernel) {
+  const Value step = floats({10});
+  Value x = floats({10});
+  for (int i = 0; i < 25000; ++i) x = x * 0.5 + step;
+  EXPECT_LE(kernels({x}).size(), 200);
+}
+
+}  // namespace
+}  // namespace dy2st::testing

@@ -1,0 +1,33 @@
+// DY2ST_SEEDS=first,count runs other seeds than the usual few.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <sstream>
+
+#include "plan/arguments.h"
+#include "plan/random_graph.h"
+
+namespace dy2st::testing {
+namespace {
+
+void try_seeds(unsigned count, graph::Size elements, const std::vector<int>& threads) {
+  unsigned first = 0;
+  char comma = 0;
+  if (const char* const setting = std::getenv("DY2ST_SEEDS")) {
+    std::istringstream(setting) >> first >> comma >> count;
+  }
+  for (unsigned seed = first; seed < first + count; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    std::string text;
+    ASSERT_NO_THROW(text = disagreement(random_graph(seed, elements),
+                                        {seed, seed % 3 == 0, 0, threads}));
+    ASSERT_EQ(text, "");
+  }
+}
+
+TEST(RandomPlans, Small) { try_seeds(1000, 60, {1}); }
+TEST(RandomPlans, Medium) { try_seeds(500, 3000, {2}); }
+TEST(RandomPlans, LargeEnoughForThreads) { try_seeds(40, 100000, {1, 2, 3}); }
+
+}  // namespace
+}  // namespace dy2st::testing
