@@ -1,0 +1,74 @@
+#include <gtest/gtest.h>
+
+#include <cfloat>
+#include <cmath>
+
+#include "products/harness.h"
+
+namespace dy2st::kernels::cpu {
+namespace {
+
+struct Sizes {
+  Size heads, queries, keys, depth, width;
+};
+
+// The result is laid out as transformers wants it, with the heads inside the queries.
+Case attention_case(Random& random, DType dtype, Sizes n, bool has_bias, bool causal) {
+  std::vector<Strided> layouts = {random.layout({n.heads, n.queries, n.depth}),
+                                  random.layout({n.heads, n.keys, n.depth}),
+                                  random.layout({n.heads, n.keys, n.width})};
+  if (has_bias) layouts.push_back(random.layout({n.heads, n.queries, n.keys}));
+  const Strided result{{n.heads, n.queries, n.width}, {n.width, n.heads * n.width, 1}};
+  const graph::AttentionOptions options{1 / std::sqrt(n.depth), causal};
+  Case test{{},
+            [=](auto inputs) {
+              const auto bias = has_bias ? std::optional(inputs[3]) : std::nullopt;
+              return attention(inputs[0], inputs[1], inputs[2], bias, options);
+            },
+            [=](Isa isa) { return make_attention(isa, dtype, layouts, result, options); },
+            200,
+            {},
+            result.strides};
+  for (const Strided& layout : layouts) test.operands.push_back(random.normal(dtype, layout));
+  return test;
+}
+
+TEST(Attention, RandomShapesAndStrides) {
+  for (unsigned seed = 0; seed < 150 && !HasFailure(); ++seed) {
+    Random random(seed);
+    Sizes n{};
+    do {
+      n = {random.between(1, 3), random.size_up_to(400), random.size_up_to(900),
+           random.size_up_to(140), random.size_up_to(140)};
+    } while (n.heads * n.queries * n.keys * (n.depth + n.width + 20) > 2'000'000);
+    const DType dtype = random.one_in(3) ? DType::Float64 : DType::Float32;
+    const bool has_bias = random.one_in(2), causal = random.one_in(3);
+    expect_matches_reference(attention_case(random, dtype, n, has_bias, causal));
+  }
+}
+
+TEST(Attention, CausalOverSeveralBlocksOfKeys) {
+  Random random(1);
+  expect_matches_reference(attention_case(random, DType::Float32, {1, 600, 570, 8, 5}, true, true));
+}
+
+TEST(Attention, HiddenAndSpoiledRows) {
+  constexpr Size kKeys = 700;
+  for (unsigned seed = 0; seed < 4; ++seed) {
+    Random random(seed);
+    Case test = attention_case(random, DType::Float32, {1, 6, kKeys, 32, 32}, true, false);
+    Array& bias = test.operands[3];
+    for (Size key = 0; key < kKeys; ++key) {
+      bias.set(key, -INFINITY);
+      bias.set(kKeys + key, -FLT_MAX);
+      if (key < kKeys - 1) bias.set(2 * kKeys + key, -INFINITY);
+      if (key > 0) bias.set(3 * kKeys + key, -INFINITY);
+    }
+    bias.set(4 * kKeys + 3, NAN);
+    bias.set(5 * kKeys + 600, INFINITY);
+    expect_matches_reference(test);
+  }
+}
+
+}  // namespace
+}  // namespace dy2st::kernels::cpu

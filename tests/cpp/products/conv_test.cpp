@@ -1,0 +1,76 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "products/harness.h"
+
+namespace dy2st::kernels::cpu {
+namespace {
+
+using graph::ConvOptions;
+using graph::element_count;
+
+Size positions(const Shape& input, const Shape& weight, const ConvOptions& options) {
+  graph::Graph graph;
+  const auto x = graph::input(graph, DType::Float32, input);
+  return element_count(conv(x, graph::input(graph, x.dtype(), weight), options).shape().subspan(2));
+}
+
+Case conv_case(Random& random, const Strided& input, const Strided& weight,
+               const ConvOptions& options) {
+  const Size depth = element_count(weight.shape) / weight.shape[0];
+  return {{random.normal(DType::Float32, input), random.normal(DType::Float32, weight)},
+          [=](auto inputs) { return conv(inputs[0], inputs[1], options); },
+          [=](Isa isa) { return make_conv(isa, input, weight, options); },
+          8.0 * depth,
+          {input.shape[0], weight.shape[0], positions(input.shape, weight.shape, options)}};
+}
+
+Strided channels_last(const Shape& s) { return {s, {s[1] * s[2] * s[3], 1, s[1] * s[3], s[1]}}; }
+
+TEST(Conv, RandomShapesOptionsAndStrides) {
+  for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    Random random(seed);
+    const Size rank = random.between(1, 3);
+    const bool pointwise = random.one_in(6), depthwise = random.one_in(4);
+    Shape input, weight;
+    ConvOptions options;
+    do {
+      options = {{}, {}, {}, depthwise || random.one_in(4) ? random.between(2, 9) : 1};
+      const Size channels = depthwise ? 1 : random.size_up_to(80);
+      input = {random.size_up_to(5), channels * options.groups};
+      weight = {random.size_up_to(depthwise ? 2 : 40) * options.groups, channels};
+      for (Size a = 0; a < rank; ++a) {
+        const Size taps = pointwise ? 1 : random.size_up_to(7);
+        const Size padding = pointwise ? 0 : random.between(0, taps);
+        const Size dilation = random.one_in(4) ? random.between(2, 3) : 1;
+        input.push_back(std::max(random.size_up_to(90), dilation * (taps - 1) + 1 - 2 * padding));
+        weight.push_back(taps);
+        options.stride.push_back(!pointwise && random.one_in(3) ? random.between(2, 4) : 1);
+        options.padding.push_back(padding);
+        options.dilation.push_back(dilation);
+      }
+    } while (input[0] * element_count(weight) * positions(input, weight, options) > 400'000);
+    const auto layout = [&](const Shape& s) {
+      return random.one_in(3) ? random.layout(s) : dense(s);
+    };
+    const Strided input_layout = layout(input);
+    expect_matches_reference(conv_case(random, input_layout, layout(weight), options));
+  }
+}
+
+TEST(Conv, SeveralBlocksOfTapsAndPositions) {
+  Random random(1);
+  const ConvOptions same{{1, 1}, {1, 1}, {1, 1}, 1};
+  for (const auto layout : {dense, channels_last}) {
+    expect_matches_reference(
+        conv_case(random, layout({2, 130, 14, 14}), layout({7, 130, 3, 3}), same));
+  }
+  expect_matches_reference(
+      conv_case(random, dense({1, 3, 64, 70}), dense({8, 3, 7, 7}), {{2, 2}, {3, 3}, {1, 1}, 1}));
+  expect_matches_reference(
+      conv_case(random, dense({1, 1, 900}), dense({3, 1, 700}), {{2}, {5}, {1}, 1}));
+}
+
+}  // namespace
+}  // namespace dy2st::kernels::cpu

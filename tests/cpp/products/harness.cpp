@@ -1,0 +1,200 @@
+#include "products/harness.h"
+
+#include <gtest/gtest.h>
+#include <omp.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cfloat>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "kernels/cpu/products/batch.h"
+#include "kernels/reference/evaluate.h"
+
+namespace dy2st::kernels::cpu {
+namespace {
+
+constexpr size_t kPage = 4096;
+
+// The lowest and the highest offset of an element.
+std::pair<Size, Size> reach(const Strided& layout) {
+  Size lowest = 0, highest = 0;
+  for (size_t a = 0; a < layout.shape.size(); ++a) {
+    (layout.strides[a] < 0 ? lowest : highest) += layout.strides[a] * (layout.shape[a] - 1);
+  }
+  return {lowest, highest};
+}
+
+// An epilogue that copies each block to its place and counts the elements.
+struct Collector {
+  static void collect(void* const* buffers, const Block* block) {
+    auto& self = *static_cast<Collector*>(buffers[0]);
+    ASSERT_LT(block->batch, self.shape[0]);
+    ASSERT_LE(block->first_row + block->rows, self.shape[1]);
+    ASSERT_LE(block->first_column + block->columns, self.shape[2]);
+    const size_t size = item_size(self.result.dtype());
+    for (Size r = 0; r < block->rows; ++r) {
+      const Size row = block->batch * self.shape[1] + block->first_row + r;
+      std::memcpy(static_cast<std::byte*>(self.result.first()) +
+                      (row * self.shape[2] + block->first_column) * size,
+                  static_cast<const std::byte*>(block->values) + r * block->row_stride * size,
+                  block->columns * size);
+    }
+    self.count += block->rows * block->columns;
+  }
+
+  const Array& result;
+  const Shape& shape;
+  std::atomic<Size> count = 0;
+};
+
+void run(const Product& product, const std::vector<Array>& arrays, void* result,
+         const Epilogue& epilogue, int workers) {
+  std::vector<const void*> operands(arrays.size());
+  std::ranges::transform(arrays, operands.begin(), &Array::first);
+  const GuardedBuffer shared(product.shared_bytes(), 64);
+  const auto work = [&](int index) {
+    const GuardedBuffer own(product.own_bytes(), 64);
+    product.run(operands.data(), result, epilogue, {index, workers, shared.data(), own.data()});
+  };
+  if (product.starts_threads()) return work(0);
+  if (workers == 1 || product.shared_bytes() == 0) {
+    // Workers that share nothing never wait for each other, and a region is slow on a busy machine.
+    for (int index = workers; index-- > 0;) work(index);
+    return;
+  }
+#pragma omp parallel num_threads(workers)
+  work(omp_get_thread_num());
+}
+
+Array reference_result(const Case& test) {
+  graph::Graph graph;
+  std::vector<graph::Value> inputs;
+  std::vector<void*> buffers;
+  for (const Array& array : test.operands) {
+    inputs.push_back(array.as_input(graph));
+    buffers.push_back(array.memory());
+  }
+  const graph::Value value = test.meaning(inputs);
+  graph.outputs = {{value.id}};
+  Array result(value.dtype(), dense({value.shape().begin(), value.shape().end()}));
+  buffers.push_back(result.first());
+  EXPECT_TRUE(reference::evaluate(graph, buffers.data()));
+  return result;
+}
+
+void expect_near(const Array& actual, const Array& expected, double tolerance) {
+  tolerance *= expected.dtype() == DType::Float32 ? FLT_EPSILON : DBL_EPSILON;
+  for (Size i = 0; i < expected.count(); ++i) {
+    const double x = actual.get(i), y = expected.get(i);
+    if (x == y || (std::isnan(x) && std::isnan(y)) || std::abs(x - y) <= tolerance) continue;
+    FAIL() << "element " << i << " is " << x << ", not " << y << " within " << tolerance;
+  }
+}
+
+}  // namespace
+
+std::vector<Isa> isas() {
+  const std::optional<Isa> widest = widest_isa();
+  if (widest == Isa::Avx512) return {Isa::Avx2, Isa::Avx512};
+  return widest ? std::vector{*widest} : std::vector<Isa>{};
+}
+
+GuardedBuffer::GuardedBuffer(size_t bytes, size_t alignment) {
+  const size_t usable = round_up(bytes, kPage);
+  auto* const start = static_cast<std::byte*>(
+      mmap(nullptr, usable + kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  pages_ = {start, [usable](void* pages) { munmap(pages, usable + kPage); }};
+  mprotect(start + usable, kPage, PROT_NONE);
+  std::memset(start, 0xff, usable);
+  data_ = start + usable - round_up(bytes, alignment);
+}
+
+Array::Array(DType dtype, const Strided& layout)
+    : dtype_(dtype),
+      layout_(layout),
+      start_(-reach(layout).first),
+      span_(start_ + reach(layout).second + 1),
+      memory_(span_ * item_size(dtype)) {}
+
+double Array::get(Size i) const {
+  const Size at = offset_of(layout_, i);
+  if (dtype_ == DType::Float32) return static_cast<const float*>(first())[at];
+  return static_cast<const double*>(first())[at];
+}
+
+void Array::set(Size i, double value) {
+  const Size at = offset_of(layout_, i);
+  if (dtype_ == DType::Float32) {
+    static_cast<float*>(first())[at] = value;
+  } else {
+    static_cast<double*>(first())[at] = value;
+  }
+}
+
+graph::Value Array::as_input(graph::Graph& graph) const {
+  return read_strided(input(graph, dtype_, {span_}), {layout_.shape, layout_.strides, start_});
+}
+
+Size Random::size_up_to(Size limit) {
+  return std::exp(std::uniform_real_distribution(0.0, std::log(limit + 1.0))(engine_));
+}
+
+Strided Random::layout(const Shape& shape) {
+  std::vector<size_t> inner_first(shape.size());
+  std::iota(inner_first.rbegin(), inner_first.rend(), 0);
+  if (one_in(2)) std::swap(inner_first[0], inner_first[1]);
+  const bool odd = one_in(3);
+  if (odd && one_in(2)) std::ranges::shuffle(inner_first, engine_);
+  Strided result{shape, Shape(shape.size())};
+  Size stride = 1;
+  for (const size_t a : inner_first) {
+    if (odd && one_in(8)) continue;
+    if (odd && one_in(3)) stride += between(1, 3);
+    result.strides[a] = odd && one_in(6) ? -stride : stride;
+    stride *= shape[a];
+  }
+  return result;
+}
+
+Array Random::normal(DType dtype, const Strided& layout) {
+  Array array(dtype, layout);
+  std::normal_distribution<double> normal;
+  for (Size i = 0; i < array.count(); ++i) array.set(i, normal(engine_));
+  return array;
+}
+
+Strided dense(const Shape& shape) { return {shape, graph::row_major_strides(shape)}; }
+
+void expect_matches_reference(const Case& test) {
+  std::string operands;
+  for (const Array& array : test.operands) {
+    operands += graph::print_type(array.dtype(), array.layout().shape) + " strides " +
+                testing::PrintToString(array.layout().strides) + " ";
+  }
+  const Array expected = reference_result(test);
+  Strided layout = expected.layout();
+  if (!test.result_strides.empty()) layout.strides = test.result_strides;
+  for (const Isa isa : isas()) {
+    const std::unique_ptr<Product> product = test.make(isa);
+    for (int workers = 1; workers <= 3; ++workers) {
+      SCOPED_TRACE(operands + std::string(name(isa)) + " workers " + std::to_string(workers));
+      const Array stored(expected.dtype(), layout);
+      run(*product, test.operands, stored.first(), {}, workers);
+      expect_near(stored, expected, test.tolerance);
+      if (test.epilogue_shape.empty()) continue;
+
+      const Array collected(expected.dtype(), layout);
+      Collector collector{collected, test.epilogue_shape};
+      void* const buffers[] = {&collector};
+      run(*product, test.operands, nullptr, {Collector::collect, buffers}, workers);
+      EXPECT_EQ(collector.count, expected.count());
+      expect_near(collected, expected, test.tolerance);
+    }
+  }
+}
+
+}  // namespace dy2st::kernels::cpu
