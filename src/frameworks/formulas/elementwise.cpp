@@ -1,0 +1,121 @@
+#include "frameworks/formulas/elementwise.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace dy2st::frameworks::formulas {
+namespace {
+
+bool is_bool(Value x) { return x.dtype() == DType::Bool; }
+
+// Whether truncation rounded the quotient up, given the remainder that it left.
+Value was_rounded_up(Value remainder, Value divisor) {
+  return truth(remainder) & not_equal(remainder < 0, divisor < 0);
+}
+
+Value float32_remainder(Value x, Value y) {
+  // Below this the quotient, its product with y and the difference are all exact in float64.
+  constexpr double kLargestQuotient = 1 << 28;
+  const Value wide_x = cast(x, DType::Float64), wide_y = cast(y, DType::Float64);
+  const Value quotient = rounded(Op::Trunc, wide_x / wide_y);
+  check((abs(quotient) < kLargestQuotient) | ~is_finite(quotient));
+  const Value remainder = cast(wide_x - quotient * wide_y, DType::Float32);
+  // An infinite y leaves x, and a zero has the sign of x.
+  return where(equal(quotient, 0), x, where(equal(remainder, 0), x * 0, remainder));
+}
+
+}  // namespace
+
+Value add(Value x, Value y) { return is_bool(x) ? x | y : x + y; }
+Value multiply(Value x, Value y) { return is_bool(x) ? x & y : x * y; }
+Value less(Value x, Value y) { return is_bool(x) ? ~x & y : x < y; }
+Value less_equal(Value x, Value y) { return is_bool(x) ? ~x | y : x <= y; }
+Value minimum(Value x, Value y) { return apply(is_bool(x) ? Op::And : Op::Min, x, y); }
+Value maximum(Value x, Value y) { return apply(is_bool(x) ? Op::Or : Op::Max, x, y); }
+
+Value is_nan(Value x) { return not_equal(x, x); }
+Value is_infinite(Value x) { return is_float(x.dtype()) ? equal(abs(x), kInfinity) : is_nan(x); }
+Value is_finite(Value x) { return is_float(x.dtype()) ? abs(x) < kInfinity : equal(x, x); }
+Value sign(Value x) { return is_bool(x) ? x : cast(x > 0, x.dtype()) - cast(x < 0, x.dtype()); }
+Value rounded(Op op, Value x) { return is_float(x.dtype()) ? apply(op, x) : x; }
+
+Value truncating_divide(Value x, Value y) {
+  if (is_integer(x.dtype())) check(truth(y));
+  return rounded(Op::Trunc, x / y);
+}
+
+Value truncating_remainder(Value x, Value y) {
+  return is_float(x.dtype()) ? float32_remainder(x, y) : x - truncating_divide(x, y) * y;
+}
+
+Value floor_remainder(Value x, Value y) {
+  const Value remainder = truncating_remainder(x, y);
+  return where(was_rounded_up(remainder, y), remainder + y, remainder);
+}
+
+Value floor_divide(Value x, Value y) {
+  const Value remainder = truncating_remainder(x, y);
+  const Value excess = cast(was_rounded_up(remainder, y), x.dtype());
+  if (is_integer(x.dtype())) return x / y - excess;
+  // As Python does it, since floor(x / y) is one too large where the division rounds up.
+  const Value quotient = (x - remainder) / y - excess;
+  const Value whole = rounded(Op::Floor, quotient);
+  const Value nearest = where(quotient - whole > 0.5, whole + 1, whole);
+  return where(equal(y, 0), x / y, where(equal(quotient, 0), x / y * 0, nearest));
+}
+
+Value integer_power(Value x, int64_t exponent) {
+  if (exponent == 0) return broadcast_to(constant_like(x, 1), shape_of(x));
+  if (exponent == 1) return x;
+  const Value half = integer_power(x, exponent / 2);
+  return exponent % 2 == 0 ? half * half : half * half * x;
+}
+
+Value power(Value x, double exponent) {
+  if (exponent == 0.5) return sqrt(x);
+  if (exponent == -0.5) return rsqrt(x);
+  // Each product rounds, so longer chains would lose more than pow does.
+  if (exponent == std::floor(exponent) && exponent >= -2 && exponent <= 4) {
+    const Value product = integer_power(x, static_cast<int64_t>(std::abs(exponent)));
+    return exponent < 0 ? 1 / product : product;
+  }
+  return apply(Op::Pow, x, constant_like(x, exponent));
+}
+
+Value log_in_base(Value x, double base) {
+  return cast(log(cast(x, DType::Float64)) * (1 / std::log(base)), x.dtype());
+}
+
+Value log_add_exp(Value x, Value y) {
+  return where(is_infinite(x) & equal(x, y), x, maximum(x, y) + log1p(exp(-abs(x - y))));
+}
+
+Value lerp(Value start, Value end, Value weight) {
+  // Starting from the nearer end makes both ends exact.
+  const Value is_near_start = abs(weight) < 0.5;
+  return where(is_near_start, weight, weight - 1) * (end - start) +
+         where(is_near_start, start, end);
+}
+
+Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
+Value log_sigmoid(Value x) { return at_most(x, 0) - log1p(exp(-abs(x))); }
+Value silu(Value x) { return x / (1 + exp(-x)); }
+Value gelu(Value x) { return x * 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2))); }
+
+Value gelu_by_tanh(Value x) {
+  constexpr double kSqrtTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return 0.5 * x * (1 + tanh(kSqrtTwoOverPi * (x + 0.044715 * (x * x * x))));
+}
+
+Value softplus(Value x, double beta, double threshold) {
+  return where(x * beta > threshold, x, log1p(exp(x * beta)) / beta);
+}
+
+Value elu(Value x, double alpha, double scale) {
+  return where(x < 0, expm1(x) * (alpha * scale), x * scale);
+}
+
+Value hard_sigmoid(Value x) { return at_most(at_least(x + 3, 0), 6) / 6; }
+Value hard_swish(Value x) { return x * at_most(at_least(x + 3, 0), 6) / 6; }
+
+}  // namespace dy2st::frameworks::formulas

@@ -1,0 +1,75 @@
+// Functions of each element. Operands have one dtype, and broadcast.
+#pragma once
+
+#include <limits>
+
+#include "frameworks/layout.h"
+
+namespace dy2st::frameworks::formulas {
+
+using graph::Op;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+inline Value abs(Value x) { return apply(Op::Abs, x); }
+inline Value sqrt(Value x) { return apply(Op::Sqrt, x); }
+inline Value rsqrt(Value x) { return 1 / sqrt(x); }
+inline Value exp(Value x) { return apply(Op::Exp, x); }
+inline Value expm1(Value x) { return apply(Op::Expm1, x); }
+inline Value log(Value x) { return apply(Op::Log, x); }
+inline Value log1p(Value x) { return apply(Op::Log1p, x); }
+inline Value tanh(Value x) { return apply(Op::Tanh, x); }
+inline Value erf(Value x) { return apply(Op::Erf, x); }
+inline Value sin(Value x) { return apply(Op::Sin, x); }
+inline Value cos(Value x) { return apply(Op::Cos, x); }
+inline Value equal(Value x, Value y) { return apply(Op::Eq, x, y); }
+inline Value equal(Value x, double y) { return equal(x, constant_like(x, y)); }
+inline Value not_equal(Value x, Value y) { return apply(Op::Ne, x, y); }
+inline Value truth(Value x) { return cast(x, DType::Bool); }
+inline Value select(Value condition, double x, Value y) {
+  return where(condition, constant_like(y, x), y);
+}
+
+// These take Bool as well, ordered false before true.
+Value add(Value x, Value y);
+Value multiply(Value x, Value y);
+Value less(Value x, Value y);
+Value less_equal(Value x, Value y);
+Value minimum(Value x, Value y);
+Value maximum(Value x, Value y);
+
+// Of equals, these keep x, and so the sign of its zero.
+inline Value at_least(Value x, double low) { return maximum(constant_like(x, low), x); }
+inline Value at_most(Value x, double high) { return minimum(constant_like(x, high), x); }
+
+Value is_nan(Value x);
+Value is_infinite(Value x);
+Value is_finite(Value x);
+Value sign(Value x);
+// Floor, Ceil, Round or Trunc, which leave integers as they are.
+Value rounded(Op op, Value x);
+
+// A zero integer divisor fails a check. Of floats, the last three take only Float32, and a
+// quotient too large for an exact remainder fails a check.
+Value truncating_divide(Value x, Value y);
+Value floor_divide(Value x, Value y);
+Value truncating_remainder(Value x, Value y);
+Value floor_remainder(Value x, Value y);
+
+Value power(Value x, double exponent);           // For floats.
+Value integer_power(Value x, int64_t exponent);  // The exponent is not negative.
+Value log_in_base(Value x, double base);         // For Float32. Exact at the powers of the base.
+Value log_add_exp(Value x, Value y);
+Value lerp(Value start, Value end, Value weight);
+
+Value sigmoid(Value x);
+Value log_sigmoid(Value x);
+Value silu(Value x);
+Value gelu(Value x);
+Value gelu_by_tanh(Value x);
+Value softplus(Value x, double beta, double threshold);
+Value elu(Value x, double alpha, double scale);
+Value hard_sigmoid(Value x);
+Value hard_swish(Value x);
+
+}  // namespace dy2st::frameworks::formulas

@@ -1,0 +1,114 @@
+#include "frameworks/formulas/indexing.h"
+
+#include <array>
+
+#include "frameworks/formulas/elementwise.h"
+
+namespace dy2st::frameworks::formulas {
+namespace {
+
+// Repeats each run of elements that starts at `axis`, and multiplies axis `grown` by the count.
+Value repeat_runs(Value x, size_t axis, size_t grown, Size count) {
+  if (count == 1) return x;
+  Shape split = shape_of(x), merged = split;
+  split.insert(split.begin() + axis, 1);
+  const Value single = reshape(x, split);
+  split[axis] = count;
+  merged[grown] *= count;
+  return reshape(broadcast_to(single, split), merged);
+}
+
+}  // namespace
+
+Value checked_index(Value index, Size size) {
+  const Value wide = cast(index, DType::Int64);
+  check((wide >= 0) & (wide < static_cast<double>(size)));
+  return wide;
+}
+
+Value wrapped_index(Value index, Size size) {
+  const Value wide = cast(index, DType::Int64);
+  return checked_index(where(wide < 0, wide + static_cast<double>(size), wide), size);
+}
+
+Value with_unit_axes(Value x, size_t before, size_t after) {
+  Shape shape = shape_of(x);
+  shape.insert(shape.begin(), before, 1);
+  shape.insert(shape.end(), after, 1);
+  return reshape(x, shape);
+}
+
+Value take(Value x, size_t first, std::span<const Value> indices) {
+  Shape chosen;
+  for (Value index : indices) chosen = graph::broadcast_shapes(chosen, index.shape()).value();
+  const size_t trailing = x.rank() - first - indices.size();
+  Shape shape = shape_of(x);
+  shape.erase(shape.begin() + first, shape.end() - trailing);
+  shape.insert(shape.begin() + first, chosen.begin(), chosen.end());
+  if (graph::element_count(shape) == 0) return broadcast_to(constant_like(x, 0), shape);
+
+  std::vector<Value> all;
+  all.reserve(x.rank());
+  for (size_t axis = 0; axis < first; ++axis) all.push_back(iota(*x.graph, shape, axis));
+  for (Value index : indices) all.push_back(with_unit_axes(index, 0, trailing));
+  for (size_t axis : axis_range(shape.size() - trailing, shape.size())) {
+    all.push_back(iota(*x.graph, shape, axis));
+  }
+  return gather(x, all);
+}
+
+Value take_along(Value x, size_t axis, Value index) {
+  std::vector<Value> all;
+  all.reserve(x.rank());
+  for (size_t a = 0; a < x.rank(); ++a) {
+    all.push_back(a == axis ? index : iota(*x.graph, shape_of(index), a));
+  }
+  return gather(x, all);
+}
+
+Value flip(Value x, const Axes& axes) {
+  if (graph::element_count(x.shape()) == 0) return x;
+  graph::IndexMap map(x.rank(), x.rank());
+  for (size_t axis = 0; axis < x.rank(); ++axis) map.step(axis, axis) = 1;
+  for (size_t axis : axes) {
+    map.step(axis, axis) = -1;
+    map.offset[axis] = x.shape()[axis] - 1;
+  }
+  return view(x, shape_of(x), map);
+}
+
+Value roll(Value x, size_t axis, Size shift) {
+  const Size size = x.shape()[axis];
+  if (size == 0 || shift % size == 0) return x;
+  const Size moved = (shift % size + size) % size;
+  return concat(std::array{slice(x, axis, size - moved, moved), slice(x, axis, 0, size - moved)},
+                axis);
+}
+
+Value tile(Value x, const Shape& counts) {
+  for (size_t axis = 0; axis < counts.size(); ++axis) x = repeat_runs(x, axis, axis, counts[axis]);
+  return x;
+}
+
+Value repeat_each(Value x, size_t axis, Size count) {
+  return repeat_runs(x, axis + 1, axis, count);
+}
+
+Value diagonal_number(graph::Graph& graph, Size rows, Size columns) {
+  return iota(graph, {rows, columns}, 1) - iota(graph, {rows, columns}, 0);
+}
+
+Value pad_reflecting(Value x, size_t axis, Size low, Size high) {
+  const Size last = x.shape()[axis] - 1;
+  const std::array parts{flip(slice(x, axis, std::min<Size>(1, last), low), {axis}), x,
+                         flip(slice(x, axis, last - high, high), {axis})};
+  return concat(parts, axis);
+}
+
+Value pad_replicating(Value x, size_t axis, Size low, Size high) {
+  const std::array parts{repeat_each(slice(x, axis, 0, 1), axis, low), x,
+                         repeat_each(slice(x, axis, x.shape()[axis] - 1, 1), axis, high)};
+  return concat(parts, axis);
+}
+
+}  // namespace dy2st::frameworks::formulas

@@ -1,0 +1,94 @@
+#include "frameworks/formulas/reductions.h"
+
+#include <cmath>
+
+#include "frameworks/formulas/elementwise.h"
+
+namespace dy2st::frameworks::formulas {
+namespace {
+
+// The largest element becomes 0, so that no exponential overflows.
+Value below_maximum(Value x, const Axes& axes) {
+  return count_along(x, axes) == 0 ? x : x - reduced(Op::Amax, x, axes);
+}
+
+}  // namespace
+
+Size count_along(Value x, const Axes& axes) {
+  Size count = 1;
+  for (size_t axis : axes) count *= x.shape()[axis];
+  return count;
+}
+
+Value reduced(Op op, Value x, const Axes& axes) {
+  if (axes.empty()) return x;
+  if (x.dtype() == DType::Bool) return truth(reduce(op, cast(x, DType::Int32), axes));
+  return reduce(op, x, axes);
+}
+
+Value mean(Value x, const Axes& axes) {
+  return sum(x, axes) / static_cast<double>(count_along(x, axes));
+}
+
+Value all(Value x, const Axes& axes) { return ~any(~truth(x), axes); }
+
+Value any(Value x, const Axes& axes) {
+  return reduced(count_along(x, axes) == 0 ? Op::Sum : Op::Amax, truth(x), axes);
+}
+
+Value position_of(Op extreme, Value x, const Axes& axes) {
+  const Size count = count_along(x, axes);
+  // Narrow positions fill as many vector lanes as 32-bit elements do.
+  const bool is_narrow = item_size(x.dtype()) <= 4 && count < std::numeric_limits<int32_t>::max();
+  const DType dtype = is_narrow ? DType::Int32 : DType::Int64;
+  Value position = constant(*x.graph, {DType::Int64, 0});
+  for (size_t axis : axes) {
+    position = position * static_cast<double>(x.shape()[axis]) + iota(*x.graph, shape_of(x), axis);
+  }
+  Value is_extreme = equal(x, reduced(extreme, x, axes));
+  if (is_float(x.dtype())) is_extreme = is_extreme | is_nan(x);
+  const Value candidates =
+      where(is_extreme, cast(position, dtype), constant(*x.graph, {dtype, count}));
+  return cast(reduced(Op::Amin, candidates, axes), DType::Int64);
+}
+
+Value variance(Value x, const Axes& axes, double correction) {
+  const Value wide = cast(x, DType::Float64);
+  const Value deviation = wide - mean(wide, axes);
+  return sum(deviation * deviation, axes) /
+         (static_cast<double>(count_along(x, axes)) - correction);
+}
+
+Value norm(Value x, const Axes& axes, double order) {
+  if (order == 0) return sum(cast(truth(x), x.dtype()), axes);
+  if (count_along(x, axes) == 1) return abs(x);
+  if (std::isinf(order)) return reduced(order > 0 ? Op::Amax : Op::Amin, abs(x), axes);
+  return power(sum(power(order == 2 ? x : abs(x), order), axes), 1 / order);
+}
+
+Value log_sum_exp(Value x, const Axes& axes) {
+  if (count_along(x, axes) == 0) return log(sum(x, axes));
+  const Value largest = reduced(Op::Amax, x, axes);
+  const Value shift = select(is_infinite(largest), 0, largest);
+  return log(sum(exp(x - shift), axes)) + shift;
+}
+
+Value softmax(Value x, const Axes& axes) {
+  const Value weight = exp(below_maximum(x, axes));
+  return weight * (1 / sum(weight, axes));
+}
+
+Value log_softmax(Value x, const Axes& axes) {
+  const Value shifted = below_maximum(x, axes);
+  return shifted - log(sum(exp(shifted), axes));
+}
+
+Value standardize(Value x, const Axes& axes, double epsilon) {
+  return divide_by_rms(x - mean(x, axes), axes, epsilon);
+}
+
+Value divide_by_rms(Value x, const Axes& axes, double epsilon) {
+  return x * rsqrt(mean(x * x, axes) + epsilon);
+}
+
+}  // namespace dy2st::frameworks::formulas

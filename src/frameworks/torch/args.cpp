@@ -1,0 +1,168 @@
+#include "frameworks/torch/args.h"
+
+#include <algorithm>
+
+#include "frameworks/torch/promotion.h"
+
+namespace dy2st::frameworks::torch {
+
+size_t wrap_axis(int64_t axis, size_t rank) {
+  const auto count = std::max<int64_t>(static_cast<int64_t>(rank), 1);
+  require(axis >= -count && axis < count, "a dimension is out of range");
+  return axis < 0 ? axis + count : axis;
+}
+
+Axes wrap_axes(const Shape& axes, size_t rank) {
+  Axes wrapped;
+  for (int64_t given : axes) {
+    const size_t axis = wrap_axis(given, rank);
+    require(std::ranges::count(wrapped, axis) == 0, "a dimension is repeated");
+    wrapped.push_back(axis);
+  }
+  return rank == 0 ? Axes() : wrapped;
+}
+
+Shape broadcast(std::span<const Size> a, std::span<const Size> b) {
+  const std::optional<Shape> shape = graph::broadcast_shapes(a, b);
+  require(shape.has_value(), "the shapes do not broadcast");
+  check_shape(*shape);
+  return *shape;
+}
+
+Args::Args(Recording& recording, PyObject* callable, const Signature& signature,
+           std::vector<Operand> operands, bool is_in_place)
+    : recording(recording),
+      callable(callable),
+      signature_(signature),
+      operands_(std::move(operands)),
+      is_in_place_(is_in_place) {}
+
+bool Args::has(Name name) const {
+  const std::optional<size_t> position = signature_.position(name);
+  return position && !is_none(operands_[*position]);
+}
+
+const Operand& Args::operator[](Name name) const {
+  const std::optional<size_t> position = signature_.position(name);
+  if (!position) throw graph::InternalError("no parameter " + std::string(name));
+  return operands_[*position];
+}
+
+std::vector<const Operand*> Args::array_operands() const {
+  std::vector<const Operand*> found;
+  for (size_t i = 0; i < operands_.size(); ++i) {
+    const Signature::Parameter& parameter = signature_.parameters()[i];
+    const bool is_array =
+        parameter.type == Signature::Type::Tensor || parameter.type == Signature::Type::Operand;
+    if (is_array && parameter.name != "out" && !is_none(operands_[i]))
+      found.push_back(&operands_[i]);
+  }
+  return found;
+}
+
+std::vector<const Tensor*> Args::tensors(Name name) const {
+  std::vector<const Tensor*> found;
+  for (const Operand& item : (*this)[name].items) found.push_back(&recording.tensor(item.tensor));
+  return found;
+}
+
+Value Args::value_as(const Operand& operand, DType dtype) const {
+  if (const auto number = as_number(operand)) {
+    return constant(recording.graph(), converted(*number, dtype));
+  }
+  return cast(recording.read(recording.tensor(operand.tensor)), dtype);
+}
+
+Value Args::value_of(Name name, DType dtype) const {
+  cover(tensor(name).dtype == dtype, "the operands' dtypes differ");
+  return value(name);
+}
+
+Value Args::floats(Name name) const {
+  cover(is_float(tensor(name).dtype), "an operand is not floating point");
+  return value(name);
+}
+
+Shape Args::ints(Name name) const {
+  const Operand& operand = (*this)[name];
+  if (const auto single = as_int(operand)) return {*single};
+  Shape values;
+  for (const Operand& item : operand.items) values.push_back(as_int(item).value());
+  return values;
+}
+
+Shape Args::per_axis(Name name, size_t count, Size least) const {
+  Shape values = ints(name);
+  if (values.size() == 1) values.assign(count, Size{values[0]});
+  require(values.size() == count, "an argument has the wrong length");
+  for (Size value : values)
+    cover(value >= least && value <= INT16_MAX, "an argument is out of range");
+  return values;
+}
+
+std::optional<DType> Args::dtype() const {
+  if (!has("dtype")) return std::nullopt;
+  const std::optional<DType> dtype =
+      recording.library.dtype_named_by((*this)["dtype"].object.get());
+  cover(dtype.has_value(), "the dtype is not bool, int32, int64, float32 or float64");
+  return dtype;
+}
+
+Format Args::memory_format(Format otherwise) const {
+  if (!has("memory_format")) return otherwise;
+  constexpr std::pair<const char*, Format> kFormats[] = {
+      {"contiguous_format", Format::Contiguous},
+      {"channels_last", Format::ChannelsLast},
+      {"channels_last_3d", Format::ChannelsLast3d},
+      {"preserve_format", Format::Preserve}};
+  for (const auto& [name, format] : kFormats) {
+    if (is_object((*this)["memory_format"], recording.library.module.attr(name).get()))
+      return format;
+  }
+  refuse(Reason::Raises, "memory_format is not one");
+}
+
+Operand Args::result(Value value, const Shape& strides) const {
+  return deliver(value, strides, false);
+}
+
+Operand Args::elementwise_result(Value value, const Shape& strides) const {
+  return deliver(value, strides, true);
+}
+
+void Args::forbid_overlap(const Tensor& target, const Array& source, bool is_elementwise) const {
+  if (source.storage != target.storage) return;
+  const Layout footprint = source.footprint();
+  if (is_elementwise && source.shifts.empty() && has_same_elements(target.layout, footprint))
+    return;
+  cover(!may_overlap(target.layout, footprint), "an operand overlaps the target");
+}
+
+Operand Args::deliver(Value value, const Shape& strides, bool is_elementwise) const {
+  const Operand* destination = is_in_place_ ? &operands_[0]
+                               : has("out") ? &(*this)["out"]
+                                            : nullptr;
+  require(!(is_in_place_ && has("out")), "an in-place operator has no out");
+  const Tensor* target = destination ? &recording.tensor(destination->tensor) : nullptr;
+
+  const auto check_source = [&](const Operand& operand) {
+    if (operand.kind != Kind::Tensor || &operand == destination) return;
+    const Tensor& source = recording.tensor(operand.tensor);
+    if (target || is_float(value.dtype())) recording.forbid_autograd(source);
+    if (target) forbid_overlap(*target, source, is_elementwise);
+  };
+  for (const Operand& operand : operands_) {
+    check_source(operand);
+    std::ranges::for_each(operand.items, check_source);
+  }
+  if (!target) return tensor_operand(recording.allocate(value, strides));
+
+  cover(std::ranges::equal(value.shape(), target->shape()), "the target has another shape");
+  // Operators differ in the casts that they make to `out`.
+  cover(is_in_place_ ? can_cast(value.dtype(), target->dtype) : value.dtype() == target->dtype,
+        "the target has another dtype");
+  recording.write(*target, value);
+  return *destination;
+}
+
+}  // namespace dy2st::frameworks::torch

@@ -1,0 +1,79 @@
+// What a table row sees of a call: its arguments by name, and the ways to deliver a result.
+#pragma once
+
+#include <string_view>
+
+#include "frameworks/torch/signature.h"
+#include "frameworks/torch/strides.h"
+
+namespace dy2st::frameworks::torch {
+
+// Counts a negative axis from the end. Like eager, it lets a tensor of rank 0 have axes 0 and -1.
+size_t wrap_axis(int64_t axis, size_t rank);
+// The same for several, none of which may repeat. Rank 0 gives none.
+Axes wrap_axes(const Shape& axes, size_t rank);
+
+// Refuses shapes that do not broadcast.
+Shape broadcast(std::span<const Size> a, std::span<const Size> b);
+
+class Args {
+ public:
+  using Name = std::string_view;
+
+  Args(Recording& recording, PyObject* callable, const Signature& signature,
+       std::vector<Operand> operands, bool is_in_place);
+
+  // False for None, and for a parameter that this overload lacks.
+  bool has(Name name) const;
+  const Operand& operator[](Name name) const;
+  // The given parameters of type Tensor or Operand, in order, but for `out`.
+  std::vector<const Operand*> array_operands() const;
+
+  const Tensor& tensor(Name name) const { return recording.tensor((*this)[name].tensor); }
+  const Tensor& input() const { return tensor("input"); }
+  std::vector<const Tensor*> tensors(Name name) const;
+  Value value(Name name) const { return recording.read(tensor(name)); }
+  // A tensor or a number, cast to `dtype`.
+  Value value_as(const Operand& operand, DType dtype) const;
+  // A tensor that must already have `dtype`.
+  Value value_of(Name name, DType dtype) const;
+  // A tensor that must be floating point.
+  Value floats(Name name) const;
+
+  graph::Scalar number(Name name) const { return as_number((*this)[name]).value(); }
+  double real(Name name) const { return number(name).as_float(); }
+  int64_t integer(Name name) const { return as_int((*this)[name]).value(); }
+  bool flag(Name name) const { return has(name) && is_object((*this)[name], Py_True); }
+  std::string_view text(Name name) const { return as_text((*this)[name]).value(); }
+  Shape ints(Name name) const;
+  // One int for each of `count` axes, or one for them all. None is less than `least`.
+  Shape per_axis(Name name, size_t count, Size least) const;
+  size_t axis(Name name, size_t rank) const { return wrap_axis(integer(name), rank); }
+  std::optional<DType> dtype() const;
+  Format memory_format(Format otherwise) const;
+
+  // Each returns a new tensor, or writes to the receiver of an in-place call or to `out`.
+  Operand result(Value value) const { return result(value, contiguous_strides(shape_of(value))); }
+  Operand result(Value value, const Shape& strides) const;
+  // For a result in which each element depends only on the operands' elements in the same place.
+  Operand elementwise_result(Value value, const Shape& strides) const;
+
+  Operand view(Layout layout) const {
+    return tensor_operand(recording.view(input(), std::move(layout)));
+  }
+
+  // Refuses to write where another operand lies, since eager raises or depends on its loop order.
+  void forbid_overlap(const Tensor& target, const Array& source, bool is_elementwise) const;
+
+  Recording& recording;
+  PyObject* const callable;
+
+ private:
+  Operand deliver(Value value, const Shape& strides, bool is_elementwise) const;
+
+  const Signature& signature_;
+  std::vector<Operand> operands_;
+  bool is_in_place_;
+};
+
+}  // namespace dy2st::frameworks::torch

@@ -1,0 +1,42 @@
+// Making and reading the recorder's operands.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "frameworks/torch/recording.h"
+
+namespace dy2st::frameworks::torch {
+
+using Kind = Operand::Kind;
+
+inline Operand constant_operand(Ref object) { return {Kind::Constant, std::move(object)}; }
+inline Operand constant_operand(PyObject* object) { return constant_operand(Ref::borrow(object)); }
+inline Operand bool_operand(bool value) { return constant_operand(value ? Py_True : Py_False); }
+inline Operand int_operand(int64_t value) { return constant_operand(make_int(value)); }
+inline Operand tensor_operand(const Tensor& tensor) { return {Kind::Tensor, {}, tensor.id}; }
+inline Operand tuple_operand(std::vector<Operand> items, Ref type = {}) {
+  return {Kind::Tuple, std::move(type), {}, std::move(items)};
+}
+
+inline bool is_object(const Operand& operand, PyObject* object) {
+  return operand.kind == Kind::Constant && operand.object.get() == object;
+}
+inline bool is_none(const Operand& operand) { return is_object(operand, Py_None); }
+inline bool is_sequence(const Operand& operand) {
+  return operand.kind == Kind::Tuple || operand.kind == Kind::List;
+}
+
+// A bool, an int that fits, or a float, as a Bool, an Int64 or a Float64.
+std::optional<graph::Scalar> as_number(const Operand& operand);
+std::optional<int64_t> as_int(const Operand& operand);  // Not a bool.
+std::optional<std::string_view> as_text(const Operand& operand);
+
+// The same operand, with each constant tuple or slice in it taken apart into items.
+Operand unpacked(const Operand& operand);
+
+// Whether torch would pass a call with this argument to its __torch_function__.
+bool may_override(const Recording& recording, const Operand& operand);
+
+}  // namespace dy2st::frameworks::torch

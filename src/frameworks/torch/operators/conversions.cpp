@@ -1,0 +1,103 @@
+#include "frameworks/torch/operators/conversions.h"
+
+#include "frameworks/torch/table.h"
+
+namespace dy2st::frameworks::torch {
+
+void require_cpu(const Args& args, const Operand& device) {
+  const Ref& cpu = args.recording.library.cpu;
+  const bool is_cpu_object = device.kind == Kind::Constant &&
+                             Py_IS_TYPE(device.object.get(), Py_TYPE(cpu.get())) &&
+                             PyObject_RichCompareBool(device.object.get(), cpu.get(), Py_EQ) == 1;
+  cover(is_none(device) || is_cpu_object || as_text(device) == "cpu", "the device is not the CPU");
+}
+
+Shape strides_like_input(const Args& args) {
+  const Tensor& input = args.input();
+  const Format format = args.memory_format(Format::Preserve);
+  require(fits(format, input.rank()), "the format is for another rank");
+  return format == Format::Preserve ? preserved_strides(input.layout)
+                                    : strides_in(format, input.shape());
+}
+
+Operand convert_input(const Args& args, DType dtype) {
+  const Tensor& input = args.input();
+  const Format format = args.memory_format(Format::Preserve);
+  const bool keeps_format = format == Format::Preserve || format == suggested_format(input.layout);
+  if (dtype == input.dtype && keeps_format && !args.flag("copy")) return args["input"];
+  return args.result(args.value_as(args["input"], dtype), strides_like_input(args));
+}
+
+namespace {
+
+Operand record_to(const Args& args) {
+  if (args.has("device")) require_cpu(args, args["device"]);
+  if (args.has("other")) return convert_input(args, args.tensor("other").dtype);
+  return convert_input(args, args.dtype().value_or(args.input().dtype));
+}
+
+Recorder cast_to(DType dtype) {
+  return [=](const Args& args) { return convert_input(args, dtype); };
+}
+
+Operand record_clone(const Args& args) {
+  return args.result(args.value("input"), strides_like_input(args));
+}
+
+Operand record_contiguous(const Args& args) {
+  const Format format = args.memory_format(Format::Contiguous);
+  cover(format != Format::Preserve, "the format is preserve_format");
+  if (is_contiguous(args.input().layout, format)) return args["input"];
+  require(fits(format, args.input().rank()), "the format is for another rank");
+  return args.result(args.value("input"), strides_in(format, args.input().shape()));
+}
+
+Operand record_copy(const Args& args) {
+  const Tensor& target = args.input();
+  require(broadcast(args.tensor("other").shape(), target.shape()) == target.shape(),
+          "the source does not fit");
+  return args.elementwise_result(
+      broadcast_to(args.value_as(args["other"], target.dtype), target.shape()), {});
+}
+
+Operand record_dropout(const Args& args) {
+  const double p = args.real("p");
+  require(p >= 0 && p <= 1, "p is not a probability");
+  cover(!args.flag("train") || p == 0, "it draws random numbers");
+  args.input();
+  return args["input"];
+}
+
+Operand record_positive(const Args& args) {
+  require(args.input().dtype != DType::Bool, "the input is bool");
+  return args["input"];
+}
+
+}  // namespace
+
+Rows conversion_rows() {
+  const std::string formatted = "Tensor input, *, Any memory_format=None";
+  const std::string how = ", bool non_blocking=False, bool copy=False, *, Any memory_format=None";
+  // clang-format off
+  return {
+      {"to", "Tensor input, dtype dtype" + how, record_to},
+      {"to", "Tensor input, Tensor other" + how, record_to},
+      {"to", "Tensor input, Any device=None, dtype dtype=None" + how, record_to},
+      {"type", "Tensor input, dtype dtype, bool non_blocking=False", record_to},
+      {"type_as", "Tensor input, Tensor other", record_to},
+      {"cpu", formatted, record_to},
+      {".bool", formatted, cast_to(DType::Bool)},
+      {".int", formatted, cast_to(DType::Int32)},
+      {".long", formatted, cast_to(DType::Int64)},
+      {".float", formatted, cast_to(DType::Float32)},
+      {".double", formatted, cast_to(DType::Float64)},
+      {"clone", formatted, record_clone},
+      {"contiguous", formatted, record_contiguous},
+      {"copy_", "Tensor input, Tensor other, bool non_blocking=False", record_copy},
+      {"positive", "Tensor input", record_positive},
+      {"dropout dropout_ feature_dropout feature_dropout_ alpha_dropout alpha_dropout_", "Tensor input, Scalar p, bool train", record_dropout},
+  };
+  // clang-format on
+}
+
+}  // namespace dy2st::frameworks::torch

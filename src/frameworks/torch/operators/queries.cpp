@@ -1,0 +1,178 @@
+// Questions about tensors and about torch's state, and the values that stand for its settings.
+#include <algorithm>
+
+#include "frameworks/torch/table.h"
+
+namespace dy2st::frameworks::torch {
+namespace {
+
+Recorder fact(int64_t (*of)(const Tensor&)) {
+  return [=](const Args& args) { return int_operand(of(args.input())); };
+}
+
+Recorder property(bool (*of)(const Tensor&)) {
+  return [=](const Args& args) { return bool_operand(of(args.input())); };
+}
+
+// For what is the same for every tensor that compiles.
+Recorder always(bool answer) {
+  return [=](const Args& args) {
+    args.input();
+    return bool_operand(answer);
+  };
+}
+
+Recorder always(Ref Library::* answer) {
+  return [=](const Args& args) {
+    args.input();
+    return constant_operand(args.recording.library.*answer);
+  };
+}
+
+// The entry for `dim`, or all of them in a tuple of the given type.
+Operand per_dimension(const Args& args, const Shape& values, const Ref& type) {
+  if (!args.has("dim")) return constant_operand(invoke(type, make_int_tuple(values)));
+  require(!values.empty(), "the tensor has no dimensions");
+  return int_operand(values[args.axis("dim", values.size())]);
+}
+
+Operand record_size(const Args& args) {
+  return per_dimension(args, args.input().shape(), args.recording.library.size_type);
+}
+
+Operand record_stride(const Args& args) {
+  return per_dimension(args, args.input().layout.strides,
+                       Ref::borrow(reinterpret_cast<PyObject*>(&PyTuple_Type)));
+}
+
+Operand record_is_contiguous(const Args& args) {
+  const Format format = args.memory_format(Format::Contiguous);
+  cover(format != Format::Preserve, "the format is preserve_format");
+  return bool_operand(is_contiguous(args.input().layout, format));
+}
+
+Operand record_truth(const Args& args) {
+  require(args.input().element_count() == 1, "the tensor does not have exactly one element");
+  refuse(Reason::ValueExit, "a tensor's value decides a branch");
+}
+
+Operand record_extraction(const Args& /*args*/) {
+  refuse(Reason::Break, "a tensor's value becomes a Python object");
+}
+
+Operand record_has_override(const Args& args) {
+  for (const Operand& operand : args["arguments"].items) {
+    cover(!may_override(args.recording, operand), "an argument may have a __torch_function__");
+  }
+  return bool_operand(false);
+}
+
+Operand record_has_override_unary(const Args& args) {
+  cover(!may_override(args.recording, args["argument"]),
+        "the argument may have a __torch_function__");
+  return bool_operand(false);
+}
+
+Operand record_has_override_in_sequence(const Args& args) {
+  cover(is_sequence(args["arguments"]), "the argument is not a tuple or a list");
+  return record_has_override(args);
+}
+
+// Makes the real call, whose answer follows from its constant arguments and from guarded state.
+Operand evaluate(const Args& args) {
+  std::vector<Ref> objects;
+  for (const Operand& operand : args["arguments"].items) {
+    if (!is_sequence(operand)) {
+      cover(operand.kind == Kind::Constant, "an argument is not a constant");
+      objects.push_back(operand.object);
+      continue;
+    }
+    Shape values;
+    for (const Operand& item : operand.items) {
+      cover(as_int(item).has_value(), "an item is not an int");
+      values.push_back(*as_int(item));
+    }
+    objects.push_back(make_int_tuple(values));
+  }
+  std::vector<PyObject*> borrowed(objects.size());
+  std::ranges::transform(objects, borrowed.begin(), &Ref::get);
+  Ref result =
+      Ref::steal(PyObject_Vectorcall(args.callable, borrowed.data(), borrowed.size(), nullptr));
+  if (!result) PyErr_Clear();
+  require(static_cast<bool>(result), "the arguments are wrong");
+  return constant_operand(std::move(result));
+}
+
+Operand record_device(const Args& args) {
+  const auto& given = args["arguments"].items;
+  cover(given.empty() || !as_int(given[0]), "a bare index means the current accelerator");
+  return evaluate(args);
+}
+
+Operand record_finfo(const Args& args) {
+  const auto& given = args["arguments"].items;
+  if (given.empty()) args.recording.pin("get_default_dtype");
+  return evaluate(args);
+}
+
+Operand record_setting(const Args& args) {
+  return constant_operand(args.recording.guards.pin_call(args.callable));
+}
+
+// Where CUDA has no driver this raises, and goes on doing so for the life of the process.
+Operand record_is_capturing(const Args& args) {
+  Ref::checked(PyObject_CallNoArgs(args.callable));
+  return record_setting(args);
+}
+
+Operand record_set_grad_enabled(const Args& args) {
+  args.recording.set_grad_enabled(args.flag("enabled"));
+  return constant_operand(Py_None);
+}
+
+}  // namespace
+
+Rows query_rows() {
+  const std::string bare = "Tensor input", any = "Rest arguments";
+  // clang-format off
+  return {
+      {".shape", bare, record_size},
+      {".size", "Tensor input, int dim=None", record_size},
+      {".stride", "Tensor input, int dim=None", record_stride},
+      {".dim .ndim .ndimension", bare, fact([](const Tensor& x) { return std::ssize(x.shape()); })},
+      {"numel .nelement", bare, fact([](const Tensor& x) { return x.element_count(); })},
+      {".element_size .itemsize", bare, fact([](const Tensor& x) { return static_cast<int64_t>(item_size(x.dtype)); })},
+      {"__len__", bare, fact([](const Tensor& x) { return x.rank() == 0 ? 0 : x.shape()[0]; })},
+      {".dtype", bare, [](const Args& a) { return constant_operand(a.recording.library.object_for(a.input().dtype)); }},
+      {".device", bare, always(&Library::cpu)},
+      {".layout", bare, always(&Library::strided)},
+      {".requires_grad", bare, property([](const Tensor& x) { return x.requires_grad; })},
+      {"is_inference", bare, property([](const Tensor& x) { return x.is_inference; })},
+      {"is_floating_point", bare, property([](const Tensor& x) { return is_float(x.dtype); })},
+      {".is_contiguous", "Tensor input, *, Any memory_format=None", record_is_contiguous},
+      {".is_cpu", bare, always(true)},
+      {"is_complex is_conj is_neg .is_cuda .is_xpu .is_mps .is_xla .is_meta .is_nested .is_sparse .is_sparse_csr .is_mkldnn .is_quantized", bare, always(false)},
+      {"__bool__ is_nonzero", bare, record_truth},
+      {".item .tolist __int__ __float__ __index__ __complex__", bare, record_extraction},
+
+      {"_C._has_torch_function", "Any arguments", record_has_override_in_sequence},
+      {"_C._has_torch_function_unary", "Any argument", record_has_override_unary},
+      {"_C._has_torch_function_variadic", any, record_has_override},
+      {"_C.is_grad_enabled", "", [](const Args& a) { return bool_operand(a.recording.is_grad_enabled()); }},
+      {"_C._set_grad_enabled", "bool enabled", record_set_grad_enabled},
+      // The state probe holds the answers to these.
+      {"_C._get_tracing_state _C._is_tracing _C.is_inference_mode_enabled _C.is_autocast_enabled _C._is_any_autocast_enabled _C._are_functorch_transforms_active _C._is_torch_function_mode_enabled _C._len_torch_dispatch_stack", any, evaluate},
+      {"_C.get_default_dtype _C._get_cudnn_enabled _C._get_mkldnn_enabled _C._get_deterministic_algorithms _C._get_privateuse1_backend_name _C.get_num_threads", "", record_setting},
+      {"_C._cuda_isCurrentStreamCapturing", "", record_is_capturing},
+      // Only its first call with each name has an effect, so making it now does no harm.
+      {"_C._log_api_usage_once", any, evaluate},
+
+      {"_C.Size _C.iinfo", any, evaluate},
+      {"_C.finfo", any, record_finfo},
+      {"_C.device", any, record_device},
+      {"device.__enter__ device.__exit__", "Any device, Rest arguments", [](const Args&) -> Operand { refuse(Reason::HandBack, "it switches a torch function mode"); }},
+  };
+  // clang-format on
+}
+
+}  // namespace dy2st::frameworks::torch

@@ -1,0 +1,213 @@
+// Operators that copy their inputs' elements into a new arrangement.
+#include <algorithm>
+
+#include "frameworks/formulas/elementwise.h"
+#include "frameworks/formulas/indexing.h"
+#include "frameworks/torch/promotion.h"
+#include "frameworks/torch/table.h"
+
+namespace dy2st::frameworks::torch {
+namespace {
+
+using namespace formulas;
+
+struct Joined {
+  Value value;
+  Format format;
+};
+
+Joined join(const Args& args, const std::vector<Array>& parts, int64_t dim) {
+  require(!parts.empty(), "there is nothing to join");
+  DType dtype = DType::Bool;
+  Format format = suggested_format(parts[0].layout);
+  for (const Array& part : parts) {
+    dtype = promoted(dtype, part.dtype);
+    if (suggested_format(part.layout) != format) format = Format::Contiguous;
+  }
+  std::vector<Value> values;
+  for (const Array& part : parts) {
+    require(part.rank() > 0, "a tensor has no dimensions");
+    // Eager lets a tensor of shape (0,) stand for an empty one of any shape.
+    if (part.shape() != Shape{0}) values.push_back(cast(args.recording.read(part), dtype));
+  }
+  cover(!values.empty(), "every tensor is empty");
+  const size_t axis = wrap_axis(dim, values[0].rank());
+  for (Value value : values) {
+    Shape shape = shape_of(value);
+    if (axis < shape.size()) shape[axis] = values[0].shape()[axis];
+    require(shape == shape_of(values[0]), "the shapes do not match");
+  }
+  return {concat(values, axis), format};
+}
+
+std::vector<Array> listed_arrays(const Args& args) {
+  std::vector<Array> arrays;
+  for (const Tensor* tensor : args.tensors("tensors")) arrays.push_back(*tensor);
+  return arrays;
+}
+
+Operand record_cat(const Args& args) {
+  const auto [value, format] = join(args, listed_arrays(args), args.integer("dim"));
+  return args.result(value, strides_in(format, shape_of(value)));
+}
+
+Operand record_stack(const Args& args) {
+  std::vector<Array> parts = listed_arrays(args);
+  require(!parts.empty(), "there is nothing to join");
+  const Layout first = parts[0].layout;
+  const size_t axis = args.axis("dim", first.shape.size() + 1);
+  Format shared = suggested_format(first);
+  for (Array& part : parts) {
+    require(part.shape() == first.shape, "the shapes differ");
+    if (suggested_format(part.layout) != shared) shared = Format::Contiguous;
+    part.layout = unsqueezed(part.layout, axis);
+  }
+  const auto [value, format] = join(args, parts, static_cast<int64_t>(axis));
+  if (axis == first.shape.size()) return args.result(value, strides_in(format, shape_of(value)));
+  // Along any other axis, eager concatenates the tensors as they are and then splits that axis.
+  Shape joined = first.shape;
+  joined[axis] *= std::ssize(parts);
+  return args.result(value,
+                     reshaped({joined, strides_in(shared, joined)}, shape_of(value))->strides);
+}
+
+Operand record_diff(const Args& args) {
+  const Tensor& input = args.input();
+  require(input.rank() > 0, "the input has no dimensions");
+  const size_t axis = args.axis("dim", input.rank());
+  std::vector<Array> parts;
+  for (const char* name : {"prepend", "input", "append"}) {
+    if (!args.has(name)) continue;
+    parts.push_back(args.tensor(name));
+    require(parts.back().rank() == input.rank(), "the ranks differ");
+  }
+  const auto [x, format] = join(args, parts, static_cast<int64_t>(axis));
+  const Size length = x.shape()[axis] - 1;
+  cover(args.integer("n") == 1 && length > 0, "n is not 1, or there are no differences");
+  const Layout whole =
+      parts.size() == 1 ? input.layout : Layout{shape_of(x), strides_in(format, shape_of(x))};
+  const Layout part = sliced(whole, axis, 0, length);
+  const Value later = slice(x, axis, 1, length), earlier = slice(x, axis, 0, length);
+  return args.result(x.dtype() == DType::Bool ? not_equal(later, earlier) : later - earlier,
+                     elementwise_strides(part.shape, {&part, 1}));
+}
+
+Operand record_flip(const Args& args) {
+  const Tensor& input = args.input();
+  return args.result(flip(args.value("input"), wrap_axes(args.ints("dims"), input.rank())),
+                     preserved_strides(input.layout));
+}
+
+Operand record_roll(const Args& args) {
+  const Tensor& input = args.input();
+  const Shape shifts = args.ints("shifts"), dims = args.ints("dims");
+  cover(!dims.empty() && input.rank() > 0 && input.element_count() > 0, "there is no axis to roll");
+  require(shifts.size() == dims.size(), "the lengths differ");
+  cover(suggested_format(input.layout) == Format::Contiguous, "the input is channels-last");
+  Value x = args.value("input");
+  for (size_t i = 0; i < dims.size(); ++i) x = roll(x, wrap_axis(dims[i], x.rank()), shifts[i]);
+  return args.result(x);
+}
+
+Operand record_repeat(const Args& args) {
+  const Shape counts = args.ints("repeats");
+  const Tensor& input = args.input();
+  require(counts.size() >= input.rank(), "there are too few repeats");
+  Shape total = counts;
+  total.push_back(input.element_count());
+  check_shape(total);
+  return args.result(
+      tile(with_unit_axes(args.value("input"), counts.size() - input.rank(), 0), counts));
+}
+
+Operand record_repeat_interleave(const Args& args) {
+  const Tensor& input = args.input();
+  check_shape({args.integer("repeats"), input.element_count()});
+  cover(!args.has("dim") || input.rank() > 0, "the input has no dimensions");
+  const Value x = args.value("input");
+  return args.result(
+      args.has("dim")
+          ? repeat_each(x, args.axis("dim", x.rank()), args.integer("repeats"))
+          : repeat_each(reshape(x, {input.element_count()}), 0, args.integer("repeats")));
+}
+
+template <bool keeps_upper>
+Operand record_triangle(const Args& args) {
+  const Value x = args.value("input");
+  require(x.rank() >= 2, "the input has no matrices");
+  const Value number = diagonal_number(*x.graph, x.shape()[x.rank() - 2], x.shape().back());
+  const Value edge = args.value_as(args["diagonal"], DType::Int64);
+  return args.result(select(keeps_upper ? number < edge : number > edge, 0, x));
+}
+
+// The amounts come in pairs, from the last axis backwards. A negative one crops.
+Operand pad_with_constant(const Args& args, const Shape& amounts) {
+  const Tensor& input = args.input();
+  Array cropped = input;
+  Shape low(input.rank()), high(input.rank());
+  for (size_t pair = 0; pair < amounts.size() / 2; ++pair) {
+    const size_t axis = input.rank() - 1 - pair;
+    const Size before = amounts[2 * pair], after = amounts[2 * pair + 1];
+    const Size kept = input.shape()[axis] + std::min<Size>(before, 0) + std::min<Size>(after, 0);
+    cover(kept > 0, "a dimension is empty");
+    cropped.layout = sliced(cropped.layout, axis, std::max<Size>(-before, 0), kept);
+    low[axis] = std::max<Size>(before, 0);
+    high[axis] = std::max<Size>(after, 0);
+  }
+  const Value x = args.recording.read(cropped);
+  if (std::ranges::all_of(amounts, [](Size amount) { return amount <= 0; })) {
+    return args.result(x, preserved_strides(cropped.layout));
+  }
+  const double fill = args.has("value") ? args.real("value") : 0;
+  const Value padded =
+      pad(x, low, high, converted(graph::Scalar::of_float(DType::Float64, fill), input.dtype));
+  return args.result(padded, strides_in(suggested_format(input.layout), shape_of(padded)));
+}
+
+Operand record_pad(const Args& args) {
+  const Tensor& input = args.input();
+  const Shape amounts = args.ints("pad");
+  const size_t pairs = amounts.size() / 2;
+  require(amounts.size() % 2 == 0 && pairs <= input.rank(), "the padding has the wrong length");
+  for (Size amount : amounts)
+    cover(amount > -INT16_MAX && amount < INT16_MAX, "the padding is large");
+  const std::string_view mode = args.text("mode");
+  if (mode == "constant") return pad_with_constant(args, amounts);
+
+  cover(mode == "reflect" || mode == "replicate", "the mode is not covered");
+  cover(!args.has("value") && pairs >= 1 && pairs <= 3 && input.element_count() > 0 &&
+            (input.rank() == pairs + 1 || input.rank() == pairs + 2) &&
+            suggested_format(input.layout) == Format::Contiguous,
+        "the input is not covered in this mode");
+  Value x = args.floats("input");
+  for (size_t pair = 0; pair < pairs; ++pair) {
+    const size_t axis = x.rank() - 1 - pair;
+    const Size low = amounts[2 * pair], high = amounts[2 * pair + 1];
+    cover(low >= 0 && high >= 0, "the padding is negative");
+    require(mode != "reflect" || std::max(low, high) < x.shape()[axis], "the padding is too wide");
+    x = (mode == "reflect" ? pad_reflecting : pad_replicating)(x, axis, low, high);
+  }
+  return args.result(x);
+}
+
+}  // namespace
+
+Rows rearranging_rows() {
+  const std::string list = "Tensors tensors, int dim=0, *, out";
+  // clang-format off
+  return {
+      {"cat concat concatenate", list, record_cat},
+      {"stack", list, record_stack},
+      {"diff", "Tensor input, int n=1, int dim=-1, Tensor prepend=None, Tensor append=None", record_diff},
+      {"flip", "Tensor input, Ints dims", record_flip},
+      {"roll", "Tensor input, Dims shifts, Dims dims", record_roll},
+      {"repeat", "Tensor input, Ints repeats", record_repeat},
+      {"repeat_interleave", "Tensor input, int repeats, int dim=None", record_repeat_interleave},
+      {"tril tril_", "Tensor input, int diagonal=0", record_triangle<false>},
+      {"triu triu_", "Tensor input, int diagonal=0", record_triangle<true>},
+      {"_nn.pad", "Tensor input, Ints pad, str mode='constant', Scalar value=None", record_pad},
+  };
+  // clang-format on
+}
+
+}  // namespace dy2st::frameworks::torch

@@ -1,0 +1,311 @@
+// Operators whose results share their input's memory.
+#include "frameworks/torch/operators/views.h"
+
+#include <algorithm>
+
+#include "frameworks/torch/table.h"
+
+namespace dy2st::frameworks::torch {
+
+Layout select_index(const Layout& layout, size_t axis, int64_t index) {
+  require(axis < layout.shape.size(), "there are too many indices");
+  const Size size = layout.shape[axis];
+  require(index >= -size && index < size, "an index is out of range");
+  return selected(layout, axis, index < 0 ? index + size : index);
+}
+
+Layout slice_range(const Layout& layout, size_t axis, int64_t start, int64_t stop, int64_t step) {
+  require(axis < layout.shape.size(), "there are too many indices");
+  require(step > 0, "a step is not positive");
+  cover(step <= INT32_MAX && layout.strides[axis] <= INT64_MAX / step, "a step is too large");
+  const Size size = layout.shape[axis];
+  const auto bounded = [&](int64_t i) { return std::clamp<Size>(i < 0 ? i + size : i, 0, size); };
+  const Size span = std::max<Size>(bounded(stop) - bounded(start), 0);
+  return sliced(layout, axis, bounded(start), (span + step - 1) / step, step);
+}
+
+namespace {
+
+using ViewFormula = Layout (*)(const Layout&, const Args&);
+
+Recorder view_by(ViewFormula formula) {
+  return [=](const Args& args) { return args.view(formula(args.input().layout, args)); };
+}
+
+// An axis that really exists, which a tensor of rank 0 lacks.
+size_t existing_axis(const Args& args, Args::Name name) {
+  require(args.input().rank() > 0, "the input has no dimensions");
+  return args.axis(name, args.input().rank());
+}
+
+// Fills in the size given as -1, if any.
+Shape inferred_shape(Shape shape, Size count) {
+  const auto unknown = std::ranges::find(shape, -1);
+  if (unknown != shape.end()) *unknown = 1;
+  check_shape(shape);
+  if (unknown != shape.end()) {
+    const Size known = graph::element_count(shape);
+    require(known > 0, "the unspecified size is ambiguous");
+    *unknown = count / known;
+  }
+  require(graph::element_count(shape) == count, "the shape has another number of elements");
+  return shape;
+}
+
+// From the parameter `name`, or from the tensor `other` in the "_as" spellings.
+Shape requested_shape(const Args& args, Args::Name name) {
+  return args.has("other") ? args.tensor("other").shape() : args.ints(name);
+}
+
+Layout viewed_as(const Layout& layout, const Shape& shape) {
+  const std::optional<Layout> result = reshaped(layout, shape);
+  require(result.has_value(), "the strides do not allow this view");
+  return *result;
+}
+
+Layout view_with_size(const Layout& layout, const Args& args) {
+  return viewed_as(layout,
+                   inferred_shape(requested_shape(args, "size"), args.input().element_count()));
+}
+
+Operand view_or_copy(const Args& args, const Shape& shape) {
+  if (const auto layout = reshaped(args.input().layout, shape)) return args.view(*layout);
+  return args.result(reshape(args.value("input"), shape));
+}
+
+Operand record_reshape(const Args& args) {
+  return view_or_copy(args,
+                      inferred_shape(requested_shape(args, "shape"), args.input().element_count()));
+}
+
+Operand record_flatten(const Args& args) {
+  Shape shape = args.input().shape();
+  const size_t first = args.axis("start_dim", shape.size()),
+               last = args.axis("end_dim", shape.size());
+  require(first <= last, "start_dim comes after end_dim");
+  if (shape.empty()) return view_or_copy(args, {1});
+  if (first == last) return args["input"];
+  shape[first] = graph::element_count(std::span(shape).subspan(first, last - first + 1));
+  shape.erase(shape.begin() + first + 1, shape.begin() + last + 1);
+  return view_or_copy(args, shape);
+}
+
+Layout unflatten(const Layout& layout, const Args& args) {
+  const size_t axis = existing_axis(args, "dim");
+  require(!args.ints("sizes").empty(), "sizes is empty");
+  const Shape parts = inferred_shape(args.ints("sizes"), layout.shape[axis]);
+  Shape shape = layout.shape;
+  shape.insert(shape.erase(shape.begin() + axis), parts.begin(), parts.end());
+  return viewed_as(layout, shape);
+}
+
+Layout expand(const Layout& layout, const Args& args) {
+  Shape shape = requested_shape(args, "size");
+  require(shape.size() >= layout.shape.size(), "there are too few sizes");
+  const size_t added = shape.size() - layout.shape.size();
+  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    Size& size = shape[added + axis];
+    if (size == -1) size = layout.shape[axis];
+    require(size == layout.shape[axis] || layout.shape[axis] == 1, "a size other than 1 changes");
+  }
+  check_shape(shape);
+  return expanded(layout, shape);
+}
+
+Layout squeeze(const Layout& layout, const Args& args) {
+  const size_t rank = layout.shape.size();
+  const Axes chosen = args.has("dim") ? wrap_axes(args.ints("dim"), rank) : axis_range(0, rank);
+  Axes kept = axis_range(0, rank);
+  std::erase_if(kept,
+                [&](size_t a) { return layout.shape[a] == 1 && std::ranges::count(chosen, a); });
+  return permuted(layout, kept);
+}
+
+Layout unsqueeze(const Layout& layout, const Args& args) {
+  return unsqueezed(layout, args.axis("dim", layout.shape.size() + 1));
+}
+
+Layout swapped(const Layout& layout, int64_t a, int64_t b) {
+  Axes order = axis_range(0, layout.shape.size());
+  const size_t first = wrap_axis(a, order.size()), second = wrap_axis(b, order.size());
+  if (first != second) std::swap(order[first], order[second]);
+  return permuted(layout, order);
+}
+
+Layout transpose(const Layout& layout, const Args& args) {
+  return swapped(layout, args.integer("dim0"), args.integer("dim1"));
+}
+
+Layout transpose_up_to_matrix(const Layout& layout, const Args& /*args*/) {
+  require(layout.shape.size() <= 2, "the input has more than two dimensions");
+  return swapped(layout, 0, -1);
+}
+
+Layout reverse_axes(const Layout& layout, const Args& /*args*/) {
+  cover(layout.shape.size() == 2, "the input is not a matrix, and eager may warn");
+  return swapped(layout, 0, 1);
+}
+
+Layout transpose_matrices(const Layout& layout, const Args& /*args*/) {
+  cover(layout.shape.size() >= 2, "the input has no matrices");
+  return swapped(layout, -2, -1);
+}
+
+Layout permute_axes(const Layout& layout, const Args& args) {
+  require(args.ints("dims").size() == layout.shape.size(), "dims has the wrong length");
+  return permuted(layout, wrap_axes(args.ints("dims"), layout.shape.size()));
+}
+
+Layout move_axes(const Layout& layout, const Args& args) {
+  const size_t rank = layout.shape.size();
+  require(args["source"].kind == Kind::Constant ? args["destination"].kind == Kind::Constant
+                                                : is_sequence(args["destination"]),
+          "one argument is a sequence and the other is not");
+  require(args.ints("source").size() == args.ints("destination").size(), "the lengths differ");
+  const Axes from = wrap_axes(args.ints("source"), rank),
+             to = wrap_axes(args.ints("destination"), rank);
+  Axes order = axis_range(0, rank);
+  std::erase_if(order, [&](size_t axis) { return std::ranges::count(from, axis) > 0; });
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const auto moved = std::ranges::find(to, axis);
+    if (moved != to.end()) order.insert(order.begin() + axis, from[moved - to.begin()]);
+  }
+  return permuted(layout, order);
+}
+
+Layout select(const Layout& layout, const Args& args) {
+  return select_index(layout, existing_axis(args, "dim"), args.integer("index"));
+}
+
+Layout narrow(const Layout& layout, const Args& args) {
+  const size_t axis = existing_axis(args, "dim");
+  const Size size = layout.shape[axis], given = args.integer("start"),
+             length = args.integer("length");
+  const Size start = given < 0 ? given + size : given;
+  require(start >= 0 && length >= 0 && start <= size - length, "the range is out of bounds");
+  return sliced(layout, axis, start, length);
+}
+
+Layout diagonal(const Layout& layout, const Args& args) {
+  const size_t rows = existing_axis(args, "dim1"), columns = existing_axis(args, "dim2");
+  require(rows != columns, "the dimensions are the same");
+  const Size offset =
+      std::clamp<Size>(args.integer("offset"), -layout.shape[rows], layout.shape[columns]);
+  const Size row = std::max<Size>(-offset, 0), column = std::max<Size>(offset, 0);
+  const Size length = std::min(layout.shape[rows] - row, layout.shape[columns] - column);
+  Axes others = axis_range(0, layout.shape.size());
+  std::erase_if(others, [&](size_t axis) { return axis == rows || axis == columns; });
+  Layout result = permuted(layout, others);
+  if (length > 0) result.offset += row * layout.strides[rows] + column * layout.strides[columns];
+  return with_axis(result, others.size(), length, layout.strides[rows] + layout.strides[columns]);
+}
+
+Layout unfold(const Layout& layout, const Args& args) {
+  const size_t axis = existing_axis(args, "dimension");
+  const Size size = args.integer("size");
+  require(size >= 0 && size <= layout.shape[axis], "the window does not fit");
+  Layout starts = layout;
+  starts.shape[axis] -= size - 1;
+  starts = slice_range(starts, axis, 0, INT64_MAX, args.integer("step"));
+  return with_axis(starts, layout.shape.size(), size, layout.strides[axis]);
+}
+
+// More pieces than this cost more to record than to make eagerly.
+constexpr Size kMostPieces = 10000;
+
+Operand pieces(const Args& args, const Shape& lengths) {
+  const size_t axis = existing_axis(args, "dim");
+  const Layout& layout = args.input().layout;
+  std::vector<Operand> views;
+  Size start = 0;
+  for (Size length : lengths) {
+    require(length >= 0 && length <= layout.shape[axis] - start, "the sizes do not add up");
+    views.push_back(args.view(sliced(layout, axis, start, length)));
+    start += length;
+  }
+  require(start == layout.shape[axis], "the sizes do not add up");
+  return tuple_operand(std::move(views));
+}
+
+Size size_along_dim(const Args& args) { return args.input().shape()[existing_axis(args, "dim")]; }
+
+Operand equal_pieces(const Args& args, Size length) {
+  const Size size = size_along_dim(args);
+  cover(length > 0 && size > 0 && size / length <= kMostPieces, "there are too few or many pieces");
+  Shape lengths(size / length, length);
+  if (size % length > 0) lengths.push_back(size % length);
+  return pieces(args, lengths);
+}
+
+Operand record_chunk(const Args& args) {
+  require(args.integer("chunks") > 0, "chunks is not positive");
+  return equal_pieces(args, (size_along_dim(args) - 1) / args.integer("chunks") + 1);
+}
+
+Operand record_unbind(const Args& args) {
+  const Size size = size_along_dim(args);
+  cover(size <= kMostPieces, "there are too many pieces");
+  std::vector<Operand> views;
+  views.reserve(size);
+  for (Size i = 0; i < size; ++i) {
+    views.push_back(args.view(selected(args.input().layout, existing_axis(args, "dim"), i)));
+  }
+  return tuple_operand(std::move(views));
+}
+
+Operand record_broadcast_tensors(const Args& args) {
+  Shape shape;
+  for (const Tensor* tensor : args.tensors("tensors")) shape = broadcast(shape, tensor->shape());
+  std::vector<Operand> results;
+  for (const Tensor* tensor : args.tensors("tensors")) {
+    results.push_back(tensor_operand(
+        tensor->shape() == shape ? *tensor
+                                 : args.recording.view(*tensor, expanded(tensor->layout, shape))));
+  }
+  return tuple_operand(std::move(results));
+}
+
+template <Origin how>
+Operand record_detach(const Args& args) {
+  return tensor_operand(args.recording.detach(args.input(), how));
+}
+
+}  // namespace
+
+Rows view_rows() {
+  const std::string bare = "Tensor input", like = "Tensor input, Tensor other";
+  // clang-format off
+  return {
+      {"view", "Tensor input, Ints size", view_by(view_with_size)},
+      {"view_as", like, view_by(view_with_size)},
+      {"reshape", "Tensor input, Ints shape", record_reshape},
+      {"reshape_as", like, record_reshape},
+      {"flatten", "Tensor input, int start_dim=0, int end_dim=-1", record_flatten},
+      {"unflatten", "Tensor input, int dim, Ints sizes", view_by(unflatten)},
+      {"expand broadcast_to", "Tensor input, Ints size", view_by(expand)},
+      {"expand_as", like, view_by(expand)},
+      {"broadcast_tensors", "Tensors tensors", record_broadcast_tensors},
+      {"squeeze", bare, view_by(squeeze)},
+      {"squeeze", "Tensor input, Dims dim", view_by(squeeze)},
+      {"unsqueeze", "Tensor input, int dim", view_by(unsqueeze)},
+      {"transpose swapdims swapaxes", "Tensor input, int dim0, int dim1", view_by(transpose)},
+      {"t", bare, view_by(transpose_up_to_matrix)},
+      {".T", bare, view_by(reverse_axes)},
+      {".mT", bare, view_by(transpose_matrices)},
+      {"permute", "Tensor input, Ints dims", view_by(permute_axes)},
+      {"movedim moveaxis", "Tensor input, Dims source, Dims destination", view_by(move_axes)},
+      {"select", "Tensor input, int dim, int index", view_by(select)},
+      {"narrow", "Tensor input, int dim, int start, int length", view_by(narrow)},
+      {"diagonal", "Tensor input, int offset=0, int dim1=0, int dim2=1", view_by(diagonal)},
+      {"unfold", "Tensor input, int dimension, int size, int step", view_by(unfold)},
+      {"split", "Tensor input, int split_size, int dim=0", [](const Args& a) { return equal_pieces(a, a.integer("split_size")); }},
+      {"split_with_sizes", "Tensor input, Ints split_sizes, int dim=0", [](const Args& a) { return pieces(a, a.ints("split_sizes")); }},
+      {"chunk", "Tensor input, int chunks, int dim=0", record_chunk},
+      {"unbind", "Tensor input, int dim=0", record_unbind},
+      {"detach", bare, record_detach<Origin::Detached>},
+      {".data", bare, record_detach<Origin::Data>},
+  };
+  // clang-format on
+}
+
+}  // namespace dy2st::frameworks::torch

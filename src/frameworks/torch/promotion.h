@@ -1,0 +1,26 @@
+// torch's rules for the dtype of a result.
+#pragma once
+
+#include <span>
+
+#include "frameworks/torch/operand.h"
+
+namespace dy2st::frameworks::torch {
+
+// Among the dtypes that are compiled, each later one absorbs the earlier ones.
+inline DType promoted(DType a, DType b) { return std::max(a, b); }
+
+// Whether a result may be written to a tensor of another dtype.
+bool can_cast(DType from, DType to);
+
+// Operands are tensors or numbers. Tensors with axes outrank those without, which outrank
+// numbers, and a lower rank counts only if it is of a higher kind: bool, integer, then float.
+DType result_type(Recording& recording, std::span<const Operand* const> operands);
+
+// The dtype of a tensor made from this number.
+DType dtype_for(Recording& recording, graph::Scalar number);
+
+// Refuses a number out of the dtype's range, at which some operators raise and others wrap.
+graph::Scalar converted(graph::Scalar number, DType dtype);
+
+}  // namespace dy2st::frameworks::torch

@@ -1,0 +1,55 @@
+// Matching a call's arguments to parameters, as torch's argument parser does.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "frameworks/torch/operand.h"
+
+namespace dy2st::frameworks::torch {
+
+// Written as "Tensor input, Dims? dim, bool keepdim=False, *, out". Parameters after `*` are
+// keyword-only. `?` or a default of None admits None. `out` is short for the optional tensor that
+// functions take and methods do not. A parameter that is left out makes its use an eager op.
+class Signature {
+ public:
+  enum class Type {
+    Tensor,
+    Tensors,
+    Operand,  // A tensor or a number.
+    Scalar,   // A bool, an int or a float.
+    Int,
+    Ints,  // A sequence; or, as the only positional parameter, all the positional arguments.
+    Dims,  // A sequence of ints, or one.
+    Bool,
+    Text,
+    DType,
+    Any,
+    Rest,  // All the positional arguments.
+  };
+
+  struct Parameter {
+    std::string name;
+    Type type;
+    bool admits_none;
+    std::optional<Operand> default_value;
+  };
+
+  explicit Signature(std::string_view text);
+
+  // One operand for each parameter, if the call fits. `args` are unpacked.
+  std::optional<std::vector<Operand>> bind(std::span<const Operand> args,
+                                           std::span<PyObject* const> keywords,
+                                           bool is_method) const;
+
+  std::optional<size_t> position(std::string_view name) const;
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+
+ private:
+  std::vector<Parameter> parameters_;
+  size_t positional_count_ = 0;
+};
+
+}  // namespace dy2st::frameworks::torch

@@ -1,0 +1,69 @@
+// The table of torch's C callables that can be recorded.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "frameworks/torch/args.h"
+
+namespace dy2st::frameworks::torch {
+
+using Recorder = std::function<Operand(const Args&)>;
+
+struct Row {
+  // Separated by spaces. "name" is both the function and the method or attribute, as far as they
+  // exist. ".name" is only the method, and "torch.name" only the function. Any other prefix is a
+  // path from torch._C, as in "_nn.gelu", or is that module itself, as "_C." is.
+  // "name_" and augmented assignments such as "__iadd__" write their result to the first argument.
+  std::string_view names;
+  std::string signature;  // See signature.h. Rows that share a name are tried in order.
+  Recorder record;
+};
+using Rows = std::vector<Row>;
+
+// One for each file in operators/.
+Rows elementwise_rows();
+Rows reduction_rows();
+Rows view_rows();
+Rows indexing_rows();
+Rows rearranging_rows();
+Rows factory_rows();
+Rows conversion_rows();
+Rows product_rows();
+Rows layer_rows();
+Rows query_rows();
+
+// Whether it is a method, slot or attribute of a type written in C.
+bool is_descriptor(PyObject* object);
+
+class Table {
+ public:
+  explicit Table(const Library& library);
+
+  bool knows(PyObject* callable) const { return spellings_.contains(callable); }
+  Operand record(Recording& recording, const bytecode::Call& call) const;
+
+ private:
+  struct Overload {
+    Signature signature;
+    Recorder record;
+  };
+  struct Spelling {
+    Ref callable;  // Keeps the key alive.
+    std::string name;
+    bool is_method;
+    std::vector<const Overload*> overloads;
+  };
+
+  void add(const Library& library, std::string_view name, const Overload& overload);
+  void add_from(const Ref& owner, std::string_view name, const Overload& overload);
+
+  std::deque<Overload> overloads_;
+  // Keyed by the objects that torch defined, so a name that is rebound later finds no row.
+  std::unordered_map<PyObject*, Spelling> spellings_;
+};
+
+}  // namespace dy2st::frameworks::torch
