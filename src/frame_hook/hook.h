@@ -1,0 +1,27 @@
+// The PEP 523 hook.
+#pragma once
+
+#include <Python.h>
+
+#include <optional>
+#include <span>
+
+#include "frame_hook/ref.h"
+
+namespace dy2st::frame_hook {
+
+// A plain function's frame that is about to run its first instruction.
+struct StartingFrame {
+  PyObject* function;
+  PyCodeObject* code;
+  std::span<PyObject* const> locals;  // The arguments, then nulls.
+};
+
+// Returns the call's result (null with an error set), or nothing to let CPython run the frame.
+using Handler = std::optional<Ref> (*)(const StartingFrame& frame);
+
+// Starts or, given null, stops intercepting frames. Returns false if another tool's hook is in
+// the way, since chaining to torch.compile's crashes.
+bool set_handler(Handler handler);
+
+}  // namespace dy2st::frame_hook

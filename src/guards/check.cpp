@@ -1,0 +1,129 @@
+#include <bit>
+
+#include "frame_hook/internals.h"
+#include "guards/guards.h"
+
+namespace dy2st::guards {
+namespace {
+
+using frame_hook::dict_version;
+using frame_hook::type_version;
+
+bool same_bits(double a, double b) {
+  return std::bit_cast<uint64_t>(a) == std::bit_cast<uint64_t>(b);
+}
+
+bool same_attribute(PyObject* a, PyObject* b, const char* name) {
+  return same_constant(Ref::borrow(a).attr(name).get(), Ref::borrow(b).attr(name).get());
+}
+
+PyObject* look_up(const Guard& guard, PyObject* dict) {
+  if (guard.version != dict_version(dict)) [[unlikely]] {
+    guard.found = PyDict_GetItem(dict, reinterpret_cast<PyObject*>(guard.operand));
+    guard.version = dict_version(dict);
+  }
+  return guard.found;
+}
+
+bool has_keys(const Guard& guard, PyObject* dict) {
+  if (guard.version == dict_version(dict)) return true;
+  auto* const keys = reinterpret_cast<PyObject*>(guard.operand);
+  if (PyDict_GET_SIZE(dict) != PyTuple_GET_SIZE(keys)) return false;
+  PyObject* key = nullptr;
+  for (Py_ssize_t position = 0, i = 0; PyDict_Next(dict, &position, &key, nullptr) != 0; ++i) {
+    if (!same_constant(key, PyTuple_GET_ITEM(keys, i))) return false;
+  }
+  guard.version = dict_version(dict);
+  return true;
+}
+
+bool returns(PyObject* getter, PyObject* expected) {
+  const Ref result = Ref::steal(PyObject_CallNoArgs(getter));
+  if (!result) PyErr_Clear();
+  return result && same_constant(result.get(), expected);
+}
+
+PyObject* field(PyObject* object, uintptr_t offset) {
+  return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + offset);
+}
+
+}  // namespace
+
+bool same_constant(PyObject* a, PyObject* b) {
+  if (a == b) return true;
+  if (Py_TYPE(a) != Py_TYPE(b)) return false;
+  if (PyFloat_Check(a)) return same_bits(PyFloat_AS_DOUBLE(a), PyFloat_AS_DOUBLE(b));
+  if (PyUnicode_Check(a)) return PyUnicode_Compare(a, b) == 0;
+  if (PyTuple_Check(a)) {
+    if (PyTuple_GET_SIZE(a) != PyTuple_GET_SIZE(b)) return false;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(a); ++i) {
+      if (!same_constant(PyTuple_GET_ITEM(a, i), PyTuple_GET_ITEM(b, i))) return false;
+    }
+    return true;
+  }
+  if (PyComplex_Check(a)) return same_attribute(a, b, "real") && same_attribute(a, b, "imag");
+  if (PyRange_Check(a)) {
+    return same_attribute(a, b, "start") && same_attribute(a, b, "stop") &&
+           same_attribute(a, b, "step");
+  }
+  // A subclass of int, such as an enum, is compared as an int: its own __eq__ could be anything.
+  const richcmpfunc compare = (PyLong_Check(a) ? &PyLong_Type : Py_TYPE(a))->tp_richcompare;
+  return compare != nullptr && Ref::checked(compare(a, b, Py_EQ)).get() == Py_True;
+}
+
+const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
+  const auto at = [slots](Source source) { return static_cast<PyObject*>(slots[index(source)]); };
+  for (const Guard& guard : program_) {
+    const auto load = [&](PyObject* value) {
+      return (slots[index(guard.slot)] = value) != nullptr;
+    };
+    const auto read = [&] {
+      return reinterpret_cast<Reader>(guard.operand)(at(guard.a), at(guard.b));
+    };
+    auto* const object = reinterpret_cast<PyObject*>(guard.operand);
+    bool holds = false;
+    switch (guard.op) {
+      case Op::Fixed: holds = load(object); break;
+      case Op::Field: holds = load(field(at(guard.a), guard.operand)); break;
+      case Op::ListItem: holds = load(PyList_GET_ITEM(at(guard.a), guard.operand)); break;
+      case Op::DictItem: holds = load(look_up(guard, at(guard.a))); break;
+      case Op::InstanceDict: holds = load(frame_hook::existing_instance_dict(at(guard.a))); break;
+      case Op::Read: holds = load(temporaries.emplace_back(read()).get()); break;
+      case Op::Probe:
+        holds =
+            reinterpret_cast<const Probe*>(guard.operand)
+                ->check(guard.a == Source::None ? nullptr : at(guard.a), slots[index(guard.slot)]);
+        break;
+      case Op::NoField: holds = field(at(guard.a), guard.operand) == nullptr; break;
+      case Op::NoDictItem: holds = look_up(guard, at(guard.a)) == nullptr; break;
+      case Op::NoInstanceDict:
+        holds = frame_hook::existing_instance_dict(at(guard.a)) == nullptr;
+        break;
+      case Op::NoRead: holds = !read(); break;
+      case Op::HasType: holds = type_version(Py_TYPE(at(guard.a))) == guard.operand; break;
+      case Op::IsType:
+        holds = PyType_Check(at(guard.a)) &&
+                type_version(reinterpret_cast<PyTypeObject*>(at(guard.a))) == guard.operand;
+        break;
+      case Op::HasAddress: holds = at(guard.a) == object; break;
+      case Op::IsReferent:
+        holds = PyWeakref_GET_OBJECT(object) == at(guard.a) && at(guard.a) != Py_None;
+        break;
+      case Op::Equals: holds = at(guard.a) == object || same_constant(at(guard.a), object); break;
+      case Op::Returns: holds = returns(at(guard.a), object); break;
+      case Op::Same: holds = at(guard.a) == at(guard.b); break;
+      case Op::Distinct: holds = at(guard.a) != at(guard.b); break;
+      case Op::Length: holds = static_cast<uintptr_t>(Py_SIZE(at(guard.a))) == guard.operand; break;
+      case Op::DictLength:
+        holds = static_cast<uintptr_t>(PyDict_GET_SIZE(at(guard.a))) == guard.operand;
+        break;
+      case Op::DictKeys: holds = has_keys(guard, at(guard.a)); break;
+    }
+    if (!holds) [[unlikely]] {
+      return &guard;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace dy2st::guards

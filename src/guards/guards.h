@@ -1,0 +1,78 @@
+// What a segment assumed of Python's state, as a straight-line program that loads and checks.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "frame_hook/ref.h"
+#include "guards/source.h"
+
+namespace dy2st::guards {
+
+// Reads something of one or two objects with no effect. Returns null, with no error set, when
+// there is nothing to read.
+using Reader = Ref (*)(PyObject* first, PyObject* second);
+
+// Whether two constants can stand for each other: one type, and equal to the last bit.
+bool same_constant(PyObject* a, PyObject* b);
+
+enum class Op : uint8_t {
+  // Loads fill `slot`, and fail if the value is missing.
+  Fixed,         // `operand` itself.
+  Field,         // The pointer `operand` bytes into a.
+  ListItem,      // a[operand]
+  DictItem,      // a[operand], where the operand is a constant.
+  InstanceDict,  // a.__dict__
+  Read,          // A Reader, of a and b.
+  Probe,
+  // The same loads, which here must find nothing.
+  NoField,
+  NoDictItem,
+  NoInstanceDict,
+  NoRead,
+  // Checks.
+  HasType,     // a's type has version `operand`.
+  IsType,      // a is the type with that version.
+  HasAddress,  // id(a)
+  IsReferent,  // `operand` is a weak reference to a.
+  Equals,      // same_constant(a, operand)
+  Returns,     // same_constant(a(), operand)
+  Same,        // a is b
+  Distinct,
+  Length,  // Of a list or tuple.
+  DictLength,
+  DictKeys,  // `operand` is a tuple of constants.
+};
+
+struct Guard {
+  Op op;
+  Source slot, a, b;
+  uintptr_t operand;
+  // What the last lookup found, and the version of the dict that it was made in.
+  mutable uint64_t version = 0;
+  mutable PyObject* found = nullptr;
+};
+
+class Guards {
+ public:
+  size_t slot_count() const { return slot_count_; }
+
+  // `slots` starts with the roots. Fills in the rest with borrowed references, which last until
+  // Python code runs or `temporaries` goes. Returns the guard that failed, or null.
+  const Guard* check(void** slots, std::vector<Ref>& temporaries) const;
+
+  std::string describe(const Guard& guard) const;
+  std::string describe() const;
+
+ private:
+  friend class Builder;
+
+  std::vector<Guard> program_;
+  size_t slot_count_ = 0;
+  std::vector<Ref> constants_;
+  std::vector<std::unique_ptr<Probe>> probes_;
+};
+
+}  // namespace dy2st::guards
