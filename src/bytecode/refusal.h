@@ -10,10 +10,12 @@ enum class Reason {
   ValueExit,  // A tensor's value decides a branch, or a loop is taken one trip at a time.
   EagerOp,    // A tensor operation, or arguments to one, that no table row covers.
   Break,      // Any other operation that cannot be modelled.
-  Raises,     // The operation will raise, and the error has to be eager's own.
   // CPython runs the rest of the call.
+  Raises,    // The operation will raise, and the error has to be eager's own.
   HandBack,  // A state in which nothing further could compile, or a spent budget.
 };
+
+constexpr bool ends_compilation(Reason reason) { return reason >= Reason::Raises; }
 
 // Thrown while recording. `cause` completes "cannot compile: ...".
 struct Refusal {

@@ -1,0 +1,83 @@
+#include "bytecode/actions.h"
+
+namespace dy2st::bytecode::actions {
+namespace {
+
+void check(int status) {
+  if (status < 0) throw PythonError();
+}
+
+}  // namespace
+
+Ref call(Operands operands, size_t) {
+  return Ref::checked(
+      PyObject_Vectorcall(operands[0], operands.data() + 1, operands.size() - 1, nullptr));
+}
+
+Ref bind(Operands operands, size_t) {
+  PyObject *descriptor = operands[0], *receiver = operands[1];
+  const descrgetfunc get = Py_TYPE(descriptor)->tp_descr_get;
+  if (Py_IS_TYPE(descriptor, &PyClassMethodDescr_Type)) {
+    return Ref::checked(get(descriptor, nullptr, receiver));
+  }
+  return Ref::checked(get(descriptor, receiver, reinterpret_cast<PyObject*>(Py_TYPE(receiver))));
+}
+
+Ref allocate(Operands operands, size_t) {
+  const newfunc create = reinterpret_cast<PyTypeObject*>(operands[0])->tp_new;
+  return Ref::checked(create(reinterpret_cast<PyTypeObject*>(operands[1]),
+                             make_tuple(operands.subspan(2), 0).get(), nullptr));
+}
+
+Ref make_tuple(Operands operands, size_t) {
+  Ref tuple = Ref::checked(PyTuple_New(operands.size()));
+  for (size_t i = 0; i < operands.size(); ++i) {
+    PyTuple_SET_ITEM(tuple.get(), i, Ref::borrow(operands[i]).release());
+  }
+  return tuple;
+}
+
+Ref make_function(Operands operands, size_t) {
+  return Ref::checked(PyFunction_New(operands[0], operands[1]));
+}
+
+Ref set_field(Operands operands, size_t offset) {
+  auto*& place = *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(operands[0]) + offset);
+  return Ref::steal(std::exchange(place, Ref::borrow(operands[1]).release()));
+}
+
+Ref set_instance_dict(Operands operands, size_t) {
+  check(PyObject_GenericSetDict(operands[0], operands[1], nullptr));
+  return {};
+}
+
+Ref append(Operands operands, size_t) {
+  for (PyObject* item : operands.subspan(1)) check(PyList_Append(operands[0], item));
+  return {};
+}
+
+Ref splice(Operands operands, size_t) {
+  check(PyList_SetSlice(operands[0], PyLong_AsSsize_t(operands[1]), PyLong_AsSsize_t(operands[2]),
+                        make_tuple(operands.subspan(3), 0).get()));
+  return {};
+}
+
+Ref set_items(Operands operands, size_t) {
+  const auto set = PyODict_Check(operands[0]) ? PyODict_SetItem : PyDict_SetItem;
+  for (size_t i = 1; i < operands.size(); i += 2) {
+    check(set(operands[0], operands[i], operands[i + 1]));
+  }
+  return {};
+}
+
+Ref delete_item(Operands operands, size_t) {
+  check((PyODict_Check(operands[0]) ? PyODict_DelItem : PyDict_DelItem)(operands[0], operands[1]));
+  return {};
+}
+
+Ref add_all(Operands operands, size_t) {
+  for (PyObject* item : operands.subspan(1)) check(PySet_Add(operands[0], item));
+  return {};
+}
+
+}  // namespace dy2st::bytecode::actions

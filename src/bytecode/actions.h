@@ -1,0 +1,23 @@
+// The Actions that recipes are made of. Each comment lists the operands.
+#pragma once
+
+#include "bytecode/recipe.h"
+
+namespace dy2st::bytecode::actions {
+
+using Operands = std::span<PyObject* const>;
+
+Ref call(Operands operands, size_t);               // callable, arguments...
+Ref bind(Operands operands, size_t);               // descriptor, receiver
+Ref allocate(Operands operands, size_t);           // built-in base, class, arguments of __new__...
+Ref make_tuple(Operands operands, size_t);         // items...
+Ref make_function(Operands operands, size_t);      // code, globals
+Ref set_field(Operands operands, size_t offset);   // object, value or null
+Ref set_instance_dict(Operands operands, size_t);  // object, dict
+Ref append(Operands operands, size_t);             // list, items...
+Ref splice(Operands operands, size_t);             // list, begin, end, items...
+Ref set_items(Operands operands, size_t);          // dict, then keys and values in turn
+Ref delete_item(Operands operands, size_t);        // dict, key
+Ref add_all(Operands operands, size_t);            // set, items...
+
+}  // namespace dy2st::bytecode::actions

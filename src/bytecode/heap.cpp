@@ -1,0 +1,246 @@
+// The heap's values, types, identities and fields.
+#include "bytecode/heap.h"
+
+#include <algorithm>
+
+#include "bytecode/actions.h"
+#include "bytecode/limits.h"
+#include "frame_hook/internals.h"
+
+namespace dy2st::bytecode {
+namespace {
+
+using guards::Source;
+
+bool is_immutable(PyTypeObject* type) { return (type->tp_flags & Py_TPFLAGS_IMMUTABLETYPE) != 0; }
+
+Sym* find_field(Sym object, size_t offset) {
+  const auto found = std::ranges::find(object->fields, offset, &std::pair<size_t, Sym>::first);
+  return found == object->fields.end() ? nullptr : &found->second;
+}
+
+}  // namespace
+
+Sym Heap::from(Source source) {
+  if (source == Source::None || guards_.value(source) == nullptr) return nullptr;
+  if (by_source_.size() <= index(source)) by_source_.resize(index(source) + 1);
+  Sym& object = by_source_[index(source)];
+  if (object == nullptr) {
+    object = &objects_.emplace_back();
+    object->real = Ref::borrow(guards_.value(source));
+    object->source = source;
+  }
+  return object;
+}
+
+Sym Heap::known(PyObject* real) {
+  Sym& object = known_[real];
+  if (object == nullptr) {
+    object = &objects_.emplace_back();
+    object->real = Ref::borrow(real);
+    object->is_fixed = true;
+  }
+  return object;
+}
+
+Sym Heap::constant(PyObject* immutable) {
+  const Sym object = known(immutable);
+  object->is_constant = true;
+  return object;
+}
+
+Sym Heap::fixed(PyObject* object) { return object == nullptr ? nullptr : known(object); }
+
+Sym Heap::make(PyTypeObject* type, Action action, Syms parts) {
+  const Sym object = &objects_.emplace_back();
+  object->type = type;
+  object->action = action;
+  object->parts = std::move(parts);
+  object->born = checkpoint;
+  return object;
+}
+
+Source Heap::source_of(Sym real) {
+  if (real->source == Source::None)
+    real->source = guards_.fixed(real->real.get(), real->is_constant);
+  return real->source;
+}
+
+PyTypeObject* Heap::type_of(Sym object) {
+  if (object->type != nullptr) return object->type;
+  PyTypeObject* const type = Py_TYPE(object->real.get());
+  // A module's __class__ can be assigned although its type is immutable.
+  if (!object->is_fixed || !is_immutable(type) || type == &PyModule_Type) {
+    if (!guards_.pin_type_of(source_of(object))) refuse("a class that has changed too often");
+    pinned_types_.insert(type);
+    met_tensor |= framework.is_tensor_type(type);
+  }
+  return object->type = type;
+}
+
+void Heap::pin_type(PyTypeObject* type) {
+  if (is_immutable(type) || !pinned_types_.insert(type).second) return;
+  if (!guards_.pin_type(source_of(fixed(type)))) refuse("a class that has changed too often");
+}
+
+PyTypeObject* Heap::as_class(Sym object) {
+  if (!object->real || !PyType_Check(object->real.get())) {
+    type_of(object);
+    return nullptr;
+  }
+  auto* const type = reinterpret_cast<PyTypeObject*>(object->real.get());
+  if (!object->is_fixed) {
+    if (!guards_.pin_type(object->source)) refuse("a class that has changed too often");
+    pinned_types_.insert(type);
+    object->is_fixed = true;
+  }
+  pin_type(type);
+  return type;
+}
+
+Sym Heap::lookup(PyTypeObject* type, PyObject* name) {
+  pin_type(type);
+  return fixed(frame_hook::find_in_mro(type, name));
+}
+
+Sym Heap::lookup_after(PyTypeObject* type, PyTypeObject* last_skipped, PyObject* name) {
+  pin_type(type);
+  bool searching = false;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(type->tp_mro); ++i) {
+    auto* const base = reinterpret_cast<PyTypeObject*>(PyTuple_GET_ITEM(type->tp_mro, i));
+    if (PyObject* found = searching ? PyDict_GetItem(base->tp_dict, name) : nullptr) {
+      return fixed(found);
+    }
+    searching |= base == last_skipped;
+  }
+  return nullptr;
+}
+
+bool Heap::same(Sym a, Sym b) {
+  if (a == b) return true;
+  if (!a->real || !b->real) return false;
+  if (a->is_fixed && b->is_fixed) return a->real.get() == b->real.get();
+  if (a->type != nullptr && Py_TYPE(b->real.get()) != a->type && (b->is_fixed || b->type)) {
+    return false;
+  }
+  return guards_.pin_sameness(source_of(a), source_of(b));
+}
+
+PyObject* Heap::identity_of(Sym real) {
+  if (!real->is_fixed) guards_.pin_identity(real->source);
+  real->is_fixed = true;
+  return real->real.get();
+}
+
+PyObject* Heap::address_of(Sym real) {
+  if (!real->is_fixed) guards_.pin_address(real->source);
+  return real->real.get();
+}
+
+bool Heap::is_constant_type(PyTypeObject* type) const {
+  return type == &PyUnicode_Type || type == &PyLong_Type || type == &PyBool_Type ||
+         type == &PyFloat_Type || type == Py_TYPE(Py_None) || type == &PyRange_Type ||
+         type == &PyBytes_Type || type == &PyComplex_Type || type == &PyCode_Type ||
+         type == &PyEllipsis_Type || type == Py_TYPE(Py_NotImplemented) ||
+         framework.is_constant_type(type);
+}
+
+bool Heap::is_deeply_constant(PyObject* object, int depth) const {
+  if (!PyTuple_CheckExact(object)) return is_constant_type(Py_TYPE(object));
+  const std::span items(&PyTuple_GET_ITEM(object, 0), PyTuple_GET_SIZE(object));
+  return depth < kMaxNesting &&
+         std::ranges::all_of(
+             items, [&](PyObject* item) { return is_deeply_constant(item, depth + 1); });
+}
+
+PyObject* Heap::constant_of(Sym object) {
+  PyObject* const real = object->real.get();
+  if (real == nullptr) return nullptr;
+  if (!is_deeply_constant(real)) {
+    type_of(object);
+    return nullptr;
+  }
+  if (PyCode_Check(real)) return identity_of(object);
+  if (!object->is_constant && !object->is_fixed) guards_.pin_constant(object->source);
+  object->is_constant = true;
+  object->type = Py_TYPE(real);
+  return real;
+}
+
+PyObject* Heap::number_or_text_of(Sym object) {
+  if (PyObject* exact = constant_of(object)) return exact;
+  PyObject* const real = object->real.get();
+  if (real == nullptr || !(PyLong_Check(real) || PyFloat_Check(real) || PyUnicode_Check(real))) {
+    return nullptr;
+  }
+  if (!object->is_fixed) guards_.pin_constant(object->source);
+  return real;
+}
+
+Sym Heap::read(guards::Reader reader, Sym real, Sym other) {
+  return from(guards_.read(reader, source_of(real), source_of(other != nullptr ? other : real)));
+}
+
+Sym Heap::canonical(Sym object) {
+  if (!object->real) return object;
+  if (object->canonical == nullptr) {
+    type_of(object);
+    const auto [place, is_new] = canonical_.try_emplace(object->real.get(), object);
+    if (is_new) stateful_.push_back(object);
+    same(object, place->second);
+    object->canonical = place->second;
+  }
+  return object->canonical;
+}
+
+Sym Heap::for_writing(Sym object) {
+  object = canonical(object);
+  object->is_written = true;
+  return object;
+}
+
+void Heap::pin_distinctness() {
+  size_t pairs = 0;
+  for (const Sym written : stateful_) {
+    if (!written->is_written) continue;
+    pairs += stateful_.size();
+    if (pairs > kMaxAliasChecks) refuse("it writes to too many objects", Reason::HandBack);
+    for (const Sym other : stateful_) same(written, other);
+  }
+}
+
+Sym Heap::field(Sym object, size_t offset, Writer writer) {
+  type_of(object);
+  if (writer == Writer::Anyone) object = canonical(object);
+  if (const Sym* known_value = find_field(object, offset)) return *known_value;
+  if (!object->real) return nullptr;
+  if (writer == Writer::Nobody && object->is_fixed) {
+    return fixed(
+        *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object->real.get()) + offset));
+  }
+  return from(guards_.field(source_of(object), offset));
+}
+
+void Heap::set_field(Sym object, size_t offset, Sym value) {
+  object = for_writing(object);
+  if (Sym* known_value = find_field(object, offset)) {
+    *known_value = value;
+  } else {
+    object->fields.emplace_back(offset, value);
+  }
+  if (object->real) effects.push_back({actions::set_field, {object, value}, offset});
+}
+
+Sym Heap::instance_dict(Sym object, bool create) {
+  if (object->dict != nullptr || !frame_hook::has_instance_dicts(type_of(object))) {
+    return object->dict;
+  }
+  if (!object->real) return object->dict = create ? make_dict() : nullptr;
+  object->dict = from(guards_.instance_dict(source_of(object)));
+  if (object->dict == nullptr && create) {
+    refuse(std::string("the first attribute of a ") + object->type->tp_name);
+  }
+  return object->dict;
+}
+
+}  // namespace dy2st::bytecode

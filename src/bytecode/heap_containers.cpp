@@ -1,0 +1,252 @@
+// The heap's lists, tuples and dicts.
+#include <algorithm>
+#include <cmath>
+
+#include "bytecode/actions.h"
+#include "bytecode/heap.h"
+#include "frame_hook/names.h"
+
+namespace dy2st::bytecode {
+namespace {
+
+Ref read_keys(PyObject* dict, PyObject*) {
+  // An OrderedDict keeps its own order. Neither iterator can be overridden from here.
+  const getiterfunc iterate = (PyODict_Check(dict) ? PyODict_Type : PyDict_Type).tp_iter;
+  return Ref::checked(PySequence_Tuple(Ref::checked(iterate(dict)).get()));
+}
+
+Ref read_value(PyObject* dict, PyObject* key) { return Ref::borrow(PyDict_GetItem(dict, key)); }
+
+bool hashes_as(PyTypeObject* type, PyTypeObject* base) {
+  return type->tp_hash == base->tp_hash && type->tp_richcompare == base->tp_richcompare;
+}
+
+Key key_for(Ref token, bool is_constant) {
+  const Py_hash_t hash = PyObject_Hash(token.get());
+  if (hash == -1) throw PythonError();
+  return {std::move(token), hash, is_constant};
+}
+
+}  // namespace
+
+Table::Entry* Table::find(const Key& key) {
+  for (auto [place, end] = positions.equal_range(key.hash); place != end; ++place) {
+    Entry& entry = entries[place->second];
+    const bool is_deleted = is_complete && entry.value == nullptr;
+    if (!is_deleted &&
+        PyObject_RichCompareBool(entry.key.token.get(), key.token.get(), Py_EQ) > 0) {
+      return &entry;
+    }
+  }
+  return nullptr;
+}
+
+void Table::put(const Entry& entry) {
+  if (Entry* const old = find(entry.key)) {
+    old->value = entry.value;
+    size -= entry.value == nullptr;
+    return;
+  }
+  positions.emplace(entry.key.hash, entries.size());
+  entries.push_back(entry);
+  ++size;
+}
+
+Sym Heap::make_tuple(Syms items) {
+  if (items.empty()) return constant(Ref::checked(PyTuple_New(0)).get());
+  const Sym tuple = make(&PyTuple_Type, actions::make_tuple, items);
+  tuple->items = std::move(items);
+  tuple->is_sealed = true;
+  return tuple;
+}
+
+Sym Heap::make_list(Syms items) {
+  const Sym list = make(&PyList_Type, actions::call, {fixed(&PyList_Type)});
+  list->items = std::move(items);
+  return list;
+}
+
+Sym Heap::make_dict() { return make(&PyDict_Type, actions::call, {fixed(&PyDict_Type)}); }
+
+Sym Heap::original_item(Sym sequence, size_t position) {
+  PyObject* const real = sequence->real.get();
+  if (PyList_Check(real)) return from(guards_.list_item(source_of(sequence), position));
+  if (sequence->is_constant) return constant(PyTuple_GET_ITEM(real, position));
+  return field(sequence, offsetof(PyTupleObject, ob_item) + position * sizeof(PyObject*),
+               Writer::Nobody);
+}
+
+// Until a real list has all its items, `items` holds those that the trace appended.
+size_t Heap::length(Sym sequence) {
+  if (is_a(sequence, &PyList_Type)) sequence = canonical(sequence);
+  if (!sequence->real || sequence->has_all_items) return sequence->items.size();
+  if (PyTuple_Check(sequence->real.get()) && (sequence->is_fixed || sequence->is_constant)) {
+    return PyTuple_GET_SIZE(sequence->real.get());
+  }
+  return guards_.pin_length(source_of(sequence)) + sequence->items.size();
+}
+
+Sym Heap::item(Sym sequence, size_t position) {
+  if (is_a(sequence, &PyList_Type)) sequence = canonical(sequence);
+  const size_t unread = length(sequence) - sequence->items.size();
+  return position < unread ? original_item(sequence, position) : sequence->items[position - unread];
+}
+
+Syms Heap::items(Sym sequence) {
+  Syms all(length(sequence));
+  for (size_t i = 0; i < all.size(); ++i) all[i] = item(sequence, i);
+  return all;
+}
+
+void Heap::append(Sym list, Sym item) {
+  list = for_writing(list);
+  list->items.push_back(item);
+  if (list->real) effects.push_back({actions::append, {list, item}});
+}
+
+void Heap::splice(Sym list, size_t begin, size_t end, const Syms& added) {
+  list = for_writing(list);
+  if (list->real) {
+    if (!list->has_all_items) list->items = items(list);
+    list->has_all_items = true;
+    Syms operands{list, integer(begin), integer(end)};
+    operands.insert(operands.end(), added.begin(), added.end());
+    effects.push_back({actions::splice, std::move(operands)});
+  }
+  Syms& all = list->items;
+  if (added.size() == end - begin) {
+    std::ranges::copy(added, all.begin() + begin);
+  } else {
+    all.insert(all.erase(all.begin() + begin, all.begin() + end), added.begin(), added.end());
+  }
+}
+
+Key Heap::key_of(Sym object) {
+  if (PyObject* value = constant_of(object)) {
+    if (Py_TYPE(value)->tp_hash == PyObject_HashNotImplemented) refuse("an unhashable key");
+    // NaN is found by identity alone.
+    if (PyFloat_Check(value) && std::isnan(PyFloat_AS_DOUBLE(value))) refuse("NaN as a key");
+    return key_for(Ref::borrow(value), true);
+  }
+  PyTypeObject* const type = type_of(object);
+  if (hashes_as(type, &PyLong_Type) || hashes_as(type, &PyUnicode_Type)) {
+    return key_for(Ref::borrow(number_or_text_of(object)), true);
+  }
+  if (type == &PyTuple_Type) {
+    const Nesting nested(*this);
+    const Syms all = items(object);
+    Ref token = Ref::checked(PyTuple_New(all.size()));
+    bool is_constant = true;
+    for (size_t i = 0; i < all.size(); ++i) {
+      Key part = key_of(all[i]);
+      is_constant &= part.is_constant;
+      PyTuple_SET_ITEM(token.get(), i, part.token.release());
+    }
+    return key_for(std::move(token), is_constant);
+  }
+  // Tensors hash by address, so their == is never asked about two of them.
+  // A made object is put in its dict before it is filled in, so its hash may read nothing of it.
+  const bool by_identity = framework.is_tensor_type(type) ||
+                           (lookup(type, "__eq__"_s) == lookup(&PyBaseObject_Type, "__eq__"_s) &&
+                            (object->real || type->tp_hash == PyBaseObject_Type.tp_hash));
+  if (!by_identity || type->tp_hash == PyObject_HashNotImplemented) {
+    refuse(std::string("a ") + type->tp_name + " as a key");
+  }
+  if (object->real && as_class(object) == nullptr) address_of(object);
+  object = canonical(object);
+  if (!object->token) {
+    object->token = Ref::checked(PyObject_CallNoArgs(as_object(&PyBaseObject_Type)));
+    token_owners_[object->token.get()] = object;
+  }
+  return key_for(object->token, false);
+}
+
+Sym Heap::owner_of(PyObject* token) const {
+  const auto found = token_owners_.find(token);
+  return found == token_owners_.end() ? nullptr : found->second;
+}
+
+Table& Heap::table_of(Sym dict) {
+  if (!dict->table) {
+    dict->table = std::make_unique<Table>();
+    dict->table->is_complete = !dict->real;
+  }
+  return *dict->table;
+}
+
+Sym Heap::original_value(Sym dict, const Key& key, Sym key_object) {
+  if (key.is_constant) return from(guards_.dict_item(source_of(dict), key.token.get()));
+  if (key_object->real) return read(read_value, dict, key_object);
+  if (PyTuple_Check(key.token.get())) refuse("a new tuple of objects as a key");
+  return nullptr;  // No older dict can hold an object that the trace made.
+}
+
+Sym Heap::dict_get(Sym dict, Sym key_object) {
+  dict = canonical(dict);
+  Table& table = table_of(dict);
+  const Key key = key_of(key_object);
+  if (const Table::Entry* entry = table.find(key)) return entry->value;
+  if (table.is_complete) return nullptr;
+  const Sym value = original_value(dict, key, key_object);
+  table.put({key, key_object, value});
+  return value;
+}
+
+void Heap::write(Sym dict, const Table::Entry& entry) {
+  Table& table = table_of(dict);
+  table.put(entry);
+  if (!table.is_complete) table.early_writes.push_back(entry);
+}
+
+void Heap::dict_set(Sym dict, Sym key, Sym value) {
+  dict = for_writing(dict);
+  write(dict, {key_of(key), key, value});
+  if (dict->real) effects.push_back({actions::set_items, {dict, key, value}});
+}
+
+Sym Heap::dict_pop(Sym dict, Sym key) {
+  const Sym value = dict_get(dict, key);
+  if (value == nullptr) return nullptr;
+  dict = for_writing(dict);
+  write(dict, {key_of(key), key, nullptr});
+  if (dict->real) effects.push_back({actions::delete_item, {dict, key}});
+  return value;
+}
+
+size_t Heap::dict_length(Sym dict) {
+  dict = canonical(dict);
+  const Table& table = table_of(dict);
+  if (table.is_complete || !table.early_writes.empty()) return whole_table(dict).size;
+  return guards_.pin_dict_length(source_of(dict));
+}
+
+Syms Heap::original_keys(Sym dict) {
+  PyObject* const real = dict->real.get();
+  if (PyDict_GET_SIZE(real) == 0) {
+    guards_.pin_dict_length(source_of(dict));
+    return {};
+  }
+  const Ref keys = read_keys(real, nullptr);
+  if (PyODict_Check(real) || !is_deeply_constant(keys.get())) {
+    const Sym tuple = read(read_keys, dict);
+    constant_of(tuple);
+    return items(tuple);
+  }
+  guards_.pin_dict_keys(source_of(dict), keys.get());
+  return items(constant(keys.get()));
+}
+
+const Table& Heap::whole_table(Sym dict) {
+  dict = canonical(dict);
+  Table& table = table_of(dict);
+  if (table.is_complete) return table;
+  Table whole{.is_complete = true};
+  for (const Sym key_object : original_keys(dict)) {
+    const Key key = key_of(key_object);
+    whole.put({key, key_object, original_value(dict, key, key_object)});
+  }
+  for (const Table::Entry& entry : table.early_writes) whole.put(entry);
+  return table = std::move(whole);
+}
+
+}  // namespace dy2st::bytecode

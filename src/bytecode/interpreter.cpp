@@ -1,0 +1,509 @@
+// Executes a frame's instructions on symbolic values.
+#include "bytecode/actions.h"
+#include "bytecode/protocol.h"
+
+namespace dy2st::bytecode {
+namespace {
+
+constexpr size_t kCellContents = offsetof(PyCellObject, ob_ref);
+
+class Interpreter {
+ public:
+  explicit Interpreter(Trace& trace) : t(trace), frame(trace.frames.back()) {}
+
+  // Runs until the frame returns or yields. Raised leaves it only if no handler takes it.
+  Sym run(const std::function<Sym()>& pending_result);
+
+  bool has_yielded = false;
+
+ private:
+  Sym execute(const Instruction& instruction);  // Null until the frame returns or yields.
+  bool enter_handler(Sym exception);
+
+  void push(Sym value) { frame.stack.push_back(value); }
+  Sym& peek(size_t depth = 1) { return frame.stack[frame.stack.size() - depth]; }
+  Sym pop() {
+    const Sym top = peek();
+    frame.stack.pop_back();
+    return top;
+  }
+  Syms pop(size_t count) {
+    Syms values(frame.stack.end() - count, frame.stack.end());
+    frame.stack.resize(frame.stack.size() - count);
+    return values;
+  }
+
+  Sym function_field(size_t offset) { return t.field(frame.function, offset, Writer::Nobody); }
+  Sym globals() { return function_field(offsetof(PyFunctionObject, func_globals)); }
+  Sym builtins() { return function_field(offsetof(PyFunctionObject, func_builtins)); }
+  Sym bound(Sym value, PyObject* error) {
+    if (value == nullptr) raise_error(t, error);
+    return value;
+  }
+
+  Sym load_global(PyObject* name);
+  Sym load_cell(int slot);
+  void call_with(const Instruction& instruction);
+  void call_unpacked(bool has_keywords);
+  Sym make_function(int flags);
+  Sym make_generator();
+  Sym make_dict(const Syms& keys_and_values);
+  void merge_into(Sym dict, Sym mapping, bool allow_repeats);
+  void unpack(size_t before, std::optional<size_t> after);
+  Sym format_value(int flags);
+  void send(int target);
+  void before_with();
+  [[noreturn]] void raise(int count);
+
+  Trace& t;
+  Frame& frame;
+};
+
+Sym Interpreter::run(const std::function<Sym()>& pending_result) {
+  for (bool is_pending = static_cast<bool>(pending_result);;) {
+    try {
+      if (std::exchange(is_pending, false)) push(pending_result());
+      for (;;) {
+        frame.current = frame.next++;
+        const Instruction& instruction = frame.decoded->instructions[frame.current];
+        t.count_step(frame.is_resumable && frame.handling == nullptr &&
+                     instruction.opcode != Opcode::PushExcInfo);
+        if (const Sym result = execute(instruction)) return result;
+      }
+    } catch (const Raised& raised) {
+      if (!enter_handler(raised.exception)) throw;
+    }
+  }
+}
+
+bool Interpreter::enter_handler(Sym exception) {
+  const Instruction& instruction = frame.decoded->instructions[frame.current];
+  const Handler& handler = instruction.handler;
+  if (handler.target < 0) return false;
+  frame.stack.resize(handler.depth);
+  if (handler.pushes_offset) push(t.integer(instruction.offset));
+  push(exception);
+  frame.next = handler.target;
+  return true;
+}
+
+Sym Interpreter::load_global(PyObject* name) {
+  for (const auto scope : {&Interpreter::globals, &Interpreter::builtins}) {
+    const Sym dict = (this->*scope)();
+    if (t.type_of(dict) != &PyDict_Type) refuse("globals that are no plain dict");
+    if (const Sym value = t.dict_get(dict, name)) return value;
+  }
+  raise_error(t, PyExc_NameError);
+}
+
+Sym Interpreter::load_cell(int slot) {
+  const bool is_free = slot >= frame.code->co_nlocalsplus - frame.code->co_nfreevars;
+  return bound(t.field(frame.locals[slot], kCellContents, Writer::Anyone),
+               is_free ? PyExc_NameError : PyExc_UnboundLocalError);
+}
+
+void Interpreter::call_with(const Instruction& instruction) {
+  // Under the arguments lie a null and the callable, or the callable and its first argument.
+  Args args{pop(instruction.arg + (peek(instruction.arg + 2) != nullptr ? 1 : 0)), {}, true};
+  const Sym callable = pop();
+  if (args.values.size() == static_cast<size_t>(instruction.arg)) pop();
+  if (PyObject* names = instruction.object) {
+    args.keywords.assign(&PyTuple_GET_ITEM(names, 0),
+                         &PyTuple_GET_ITEM(names, 0) + PyTuple_GET_SIZE(names));
+  }
+  push(call(t, callable, std::move(args)));
+}
+
+void Interpreter::call_unpacked(bool has_keywords) {
+  const Sym keywords = has_keywords ? pop() : nullptr;
+  Args args{collect(t, pop()), {}, true};
+  if (keywords != nullptr) add_keywords(t, args, keywords);
+  push(call(t, pop(2)[1], std::move(args)));
+}
+
+Sym Interpreter::make_function(int flags) {
+  const Sym code_object = pop();
+  const auto* code = reinterpret_cast<PyCodeObject*>(t.identity_of(code_object));
+  const Sym function = t.make(&PyFunction_Type, actions::make_function, {code_object, globals()});
+  function->fields = {{offsetof(PyFunctionObject, func_code), code_object},
+                      {offsetof(PyFunctionObject, func_globals), globals()},
+                      {offsetof(PyFunctionObject, func_builtins), builtins()},
+                      {offsetof(PyFunctionObject, func_name), t.constant(code->co_name)},
+                      {offsetof(PyFunctionObject, func_qualname), t.constant(code->co_qualname)}};
+  for (const auto& [flag, offset] : {std::pair{8, offsetof(PyFunctionObject, func_closure)},
+                                     {4, offsetof(PyFunctionObject, func_annotations)},
+                                     {2, offsetof(PyFunctionObject, func_kwdefaults)},
+                                     {1, offsetof(PyFunctionObject, func_defaults)}}) {
+    if ((flags & flag) != 0) t.set_field(function, offset, pop());
+  }
+  return function;
+}
+
+Sym Interpreter::make_generator() {
+  const Sym generator = t.make(&PyGen_Type);
+  generator->frame = std::make_unique<Frame>(frame);
+  generator->next = [&trace = t, generator] {
+    return resume_generator(trace, generator, trace.none(), nullptr);
+  };
+  return generator;
+}
+
+Sym Interpreter::make_dict(const Syms& keys_and_values) {
+  const Sym dict = t.make_dict();
+  for (size_t i = 0; i < keys_and_values.size(); i += 2) {
+    t.dict_set(dict, keys_and_values[i], keys_and_values[i + 1]);
+  }
+  return dict;
+}
+
+void Interpreter::merge_into(Sym dict, Sym mapping, bool allow_repeats) {
+  for_each_entry(t, mapping, [&](Sym key, Sym value) {
+    if (!allow_repeats && t.dict_get(dict, key) != nullptr) raise_error(t, PyExc_TypeError);
+    t.dict_set(dict, key, value);
+  });
+}
+
+// `after` counts the targets that follow a starred one.
+void Interpreter::unpack(size_t before, std::optional<size_t> after) {
+  const Sym iterator = get_iter(t, pop());
+  Syms values;
+  while (after || values.size() <= before) {
+    const Sym value = next_item(t, iterator);
+    if (value == nullptr) break;
+    values.push_back(value);
+  }
+  if (after ? values.size() < before + *after : values.size() != before) {
+    raise_error(t, PyExc_ValueError);
+  }
+  if (after) {
+    const auto first = values.begin() + before, last = values.end() - *after;
+    const Sym rest = t.make_list({first, last});
+    values.insert(values.erase(first, last), rest);
+  }
+  frame.stack.insert(frame.stack.end(), values.rbegin(), values.rend());
+}
+
+Sym Interpreter::format_value(int flags) {
+  const Sym specification = (flags & FVS_MASK) != 0 ? pop() : t.constant(""_s);
+  Sym value = pop();
+  switch (flags & FVC_MASK) {
+    case FVC_STR: value = to_text(t, value, "__str__"_s); break;
+    case FVC_REPR: value = to_text(t, value, "__repr__"_s); break;
+    case FVC_ASCII: refuse("the !a conversion");
+    default: break;
+  }
+  return format(t, value, specification);
+}
+
+// One step of `yield from`.
+void Interpreter::send(int target) {
+  const Sym sent = pop(), receiver = peek();
+  const bool is_generator = !receiver->real && receiver->type == &PyGen_Type;
+  if (!is_generator && (!receiver->next || !t.is_none(sent))) refuse("yield from such an iterator");
+  if (const Sym value =
+          is_generator ? resume_generator(t, receiver, sent, nullptr) : next_item(t, receiver)) {
+    return push(value);
+  }
+  peek() = is_generator ? returned_by(t, receiver) : t.none();
+  frame.next = target;
+}
+
+void Interpreter::before_with() {
+  const Sym manager = pop();
+  const Sym exit = t.lookup(t.type_of(manager), "__exit__"_s);
+  if (exit == nullptr || t.lookup(manager->type, "__enter__"_s) == nullptr) {
+    raise_error(t, PyExc_TypeError);
+  }
+  push(bound(bind(t, exit, manager, manager->type), PyExc_AttributeError));
+  push(call_special(t, manager, "__enter__"_s));
+}
+
+void Interpreter::raise(int count) {
+  if (count == 0) {
+    for (auto caller = t.frames.rbegin(); caller != t.frames.rend(); ++caller) {
+      if (caller->handling != nullptr) throw Raised{caller->handling};
+    }
+    refuse("raising the caller's exception again", Reason::Raises);
+  }
+  // The cause is only checked, since reading __cause__ is refused.
+  const Sym cause = count == 2 ? pop() : t.none();
+  const Sym exception = to_exception(t, pop());
+  if (!t.is_none(cause)) to_exception(t, cause);
+  throw Raised{exception};
+}
+
+Sym Interpreter::execute(const Instruction& instruction) {
+  const int arg = instruction.arg;
+  PyObject* const name = instruction.object;
+  const auto jump_if = [&](bool condition) {
+    if (condition) frame.next = arg;
+  };
+  switch (instruction.opcode) {
+    using enum Opcode;
+    case Unknown: refuse("a statement that dy2st does not record", Reason::HandBack);
+    case Nop: break;
+    case Pop: pop(); break;
+    case PushNull: push(nullptr); break;
+    case Copy: push(peek(arg)); break;
+    case Swap: std::swap(peek(), peek(arg)); break;
+
+    case LoadConst: push(t.constant(instruction.object)); break;
+    case LoadFast: push(bound(frame.locals[arg], PyExc_UnboundLocalError)); break;
+    case StoreFast: frame.locals[arg] = pop(); break;
+    case DeleteFast:
+      bound(std::exchange(frame.locals[arg], nullptr), PyExc_UnboundLocalError);
+      break;
+    case LoadGlobal:
+      if (arg != 0) push(nullptr);
+      push(load_global(name));
+      break;
+    case StoreGlobal: t.dict_set(globals(), t.constant(name), pop()); break;
+    case DeleteGlobal: bound(t.dict_pop(globals(), t.constant(name)), PyExc_NameError); break;
+    case MakeCell: {
+      const Sym cell = t.make(&PyCell_Type, actions::call, {t.fixed(&PyCell_Type)});
+      t.set_field(cell, kCellContents, std::exchange(frame.locals[arg], cell));
+      break;
+    }
+    case CopyFreeVars: {
+      const Syms cells = t.items(function_field(offsetof(PyFunctionObject, func_closure)));
+      std::copy_n(cells.begin(), arg, frame.locals.end() - arg);
+      break;
+    }
+    case LoadDeref: push(load_cell(arg)); break;
+    case StoreDeref: t.set_field(frame.locals[arg], kCellContents, pop()); break;
+    case DeleteDeref:
+      load_cell(arg);
+      t.set_field(frame.locals[arg], kCellContents, nullptr);
+      break;
+
+    case LoadAttr: peek() = get_attr(t, peek(), name); break;
+    case LoadMethod: push(get_attr(t, std::exchange(peek(), nullptr), name)); break;
+    case StoreAttr: {
+      const Syms operands = pop(2);
+      set_attr(t, operands[1], name, operands[0]);
+      break;
+    }
+    case DeleteAttr: set_attr(t, pop(), name, nullptr); break;
+    case SetItem: {
+      const Syms operands = pop(3);
+      set_item(t, operands[1], operands[2], operands[0]);
+      break;
+    }
+    case DeleteItem: {
+      const Syms operands = pop(2);
+      set_item(t, operands[0], operands[1], nullptr);
+      break;
+    }
+
+    case Positive:
+    case Negative:
+    case Invert: push(unary(t, instruction.opcode, pop())); break;
+    case Not: push(t.boolean(!truth(t, pop()))); break;
+    case GetItem: {
+      const Sym key = pop();
+      push(get_item(t, pop(), key));
+      break;
+    }
+    case Binary: {
+      const Sym right = pop();
+      push(binary(t, arg, pop(), right));
+      break;
+    }
+    case Compare: {
+      const Sym right = pop();
+      push(compare(t, arg, pop(), right));
+      break;
+    }
+    case Is: {
+      const Sym right = pop();
+      push(t.boolean(t.same(pop(), right) != (arg != 0)));
+      break;
+    }
+    case Contains: {
+      const Sym container = pop();
+      push(t.boolean(contains(t, container, pop()) != (arg != 0)));
+      break;
+    }
+
+    case BuildTuple: push(t.make_tuple(pop(arg))); break;
+    case BuildList: push(t.make_list(pop(arg))); break;
+    case BuildSet: push(call(t, t.fixed(&PySet_Type), {{t.make_list(pop(arg))}})); break;
+    case BuildMap: push(make_dict(pop(2 * arg))); break;
+    case BuildConstKeyMap: {
+      const Syms keys = t.items(pop()), values = pop(arg);
+      push(t.make_dict());
+      for (int i = 0; i < arg; ++i) t.dict_set(peek(), keys[i], values[i]);
+      break;
+    }
+    case BuildSlice: push(make_slice(t, pop(arg))); break;
+    case BuildString:
+      push(call_special(t, t.constant(""_s), "join"_s, {{t.make_list(pop(arg))}}));
+      break;
+    case Format: push(format_value(arg)); break;
+    case ListAppend: {
+      const Sym item = pop();
+      t.append(peek(arg), item);
+      break;
+    }
+    case ListExtend:
+      for (const Sym item : collect(t, pop())) t.append(peek(arg), item);
+      break;
+    case ListToTuple: push(t.make_tuple(t.items(pop()))); break;
+    case SetAdd:
+    case SetUpdate: {
+      const Sym operand = pop();
+      call_special(t, peek(arg), instruction.opcode == SetAdd ? "add"_s : "update"_s, {{operand}});
+      break;
+    }
+    case MapAdd: {
+      const Syms entry = pop(2);
+      t.dict_set(peek(arg), entry[0], entry[1]);
+      break;
+    }
+    case DictUpdate:
+    case DictMerge: {
+      const Sym mapping = pop();
+      merge_into(peek(arg), mapping, instruction.opcode == DictUpdate);
+      break;
+    }
+
+    case Unpack: unpack(arg, std::nullopt); break;
+    case UnpackStar: unpack(arg & 0xff, arg >> 8); break;
+    case GetIter:
+    case GetYieldFromIter: push(get_iter(t, pop())); break;
+    case ForIter:
+      if (const Sym item = next_item(t, peek())) {
+        push(item);
+      } else {
+        pop();
+        frame.next = arg;
+      }
+      break;
+
+    case Jump: frame.next = arg; break;
+    case JumpIfTrue: jump_if(truth(t, pop())); break;
+    case JumpIfFalse: jump_if(!truth(t, pop())); break;
+    case JumpIfNone: jump_if(t.is_none(pop())); break;
+    case JumpIfNotNone: jump_if(!t.is_none(pop())); break;
+    case JumpIfTrueOrPop:
+    case JumpIfFalseOrPop:
+      if (truth(t, peek()) == (instruction.opcode == JumpIfTrueOrPop)) {
+        frame.next = arg;
+      } else {
+        pop();
+      }
+      break;
+
+    case Call: call_with(instruction); break;
+    case CallUnpacked: call_unpacked((arg & 1) != 0); break;
+    case MakeFunction: push(make_function(arg)); break;
+    case Return: return pop();
+    case ReturnGenerator: return make_generator();
+    case Yield: has_yielded = true; return pop();
+    case Send: send(arg); break;
+
+    case BeforeWith: before_with(); break;
+    case WithExceptStart: {
+      const Sym exception = peek();
+      push(call(t, peek(4),
+                {{t.fixed(t.type_of(exception)), exception, t.make(&PyTraceBack_Type)}}));
+      break;
+    }
+    case PushExcInfo: {
+      const Sym exception = pop();
+      push(std::exchange(frame.handling, exception));
+      push(exception);
+      break;
+    }
+    case PopExcept: frame.handling = pop(); break;
+    case CheckExcMatch: {
+      const Sym classes = pop();
+      push(t.boolean(matches(t, peek(), classes)));
+      break;
+    }
+    case Raise: raise(arg);
+    case Reraise: throw Raised{pop()};
+    case LoadAssertionError: push(t.fixed(PyExc_AssertionError)); break;
+
+    case ImportName: {
+      static PyObject* const standard = import_module("builtins").attr("__import__").release();
+      const Sym importer = t.dict_get(builtins(), "__import__"_s);
+      if (importer == nullptr || !t.same(importer, t.fixed(standard)) ||
+          !PyCFunction_Check(standard)) {
+        refuse("an import through a replaced __import__", Reason::HandBack);
+      }
+      const Syms operands = pop(2);
+      push(import_name(t, globals(), name, operands[1], operands[0]));
+      break;
+    }
+    case ImportFrom: {
+      const Sym value = find_attr(t, peek(), name);
+      if (value == nullptr) refuse("importing " + text_of(name));
+      push(value);
+      break;
+    }
+  }
+  return nullptr;
+}
+
+// Runs the top frame and pops it. Any exception but Raised leaves the frames for the recorder.
+Sym run_and_pop(Trace& t, const std::function<Sym()>& pending_result, Sym generator) {
+  Interpreter interpreter(t);
+  try {
+    const Sym result = interpreter.run(pending_result);
+    if (interpreter.has_yielded) {
+      generator->frame = std::make_unique<Frame>(std::move(t.frames.back()));
+    }
+    t.frames.pop_back();
+    return result;
+  } catch (const Raised&) {
+    t.frames.pop_back();
+    throw;
+  }
+}
+
+}  // namespace
+
+Sym run_top_frame(Trace& t, const std::function<Sym()>& pending_result) {
+  return run_and_pop(t, pending_result, nullptr);
+}
+
+// A finished generator has no frame, and `items` holds its return value until the next resumption.
+Sym resume_generator(Trace& t, Sym generator, Sym sent, Sym thrown) {
+  const Nesting nesting(t);
+  if (generator->is_running) raise_error(t, PyExc_ValueError);
+  if (!generator->frame) {
+    if (thrown != nullptr) throw Raised{thrown};
+    generator->items.clear();
+    return nullptr;
+  }
+  const Frame& frame = *generator->frame;
+  const Instruction* const last = &frame.decoded->instructions[frame.current];
+  if (last->opcode == Opcode::ReturnGenerator) {
+    if (thrown == nullptr && !t.is_none(sent)) raise_error(t, PyExc_TypeError);
+  } else if (thrown != nullptr && last[-1].opcode == Opcode::Send) {
+    refuse("throwing into `yield from`");
+  }
+
+  t.frames.push_back(std::move(*std::exchange(generator->frame, nullptr)));
+  generator->is_running = true;
+  Sym result = nullptr;
+  try {
+    result =
+        run_and_pop(t, [&] { return thrown != nullptr ? throw Raised{thrown} : sent; }, generator);
+  } catch (const Raised& raised) {
+    generator->is_running = false;
+    if (!t.is_a(raised.exception, reinterpret_cast<PyTypeObject*>(PyExc_StopIteration))) throw;
+    raise_error(t, PyExc_RuntimeError);
+  }
+  generator->is_running = false;
+  if (generator->frame) return result;
+  generator->items = {result};
+  return nullptr;
+}
+
+Sym returned_by(Trace& t, Sym generator) {
+  return generator->items.empty() ? t.none() : generator->items[0];
+}
+
+}  // namespace dy2st::bytecode

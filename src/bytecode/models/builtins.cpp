@@ -1,0 +1,221 @@
+// Built-in functions on any object, numbers and text, and the operator and functools modules.
+#include <Python.h>
+#include <opcode.h>
+
+#include "bytecode/actions.h"
+#include "bytecode/models/model.h"
+
+namespace dy2st::bytecode {
+namespace {
+
+Sym pure(Trace& t, Args& args) { return evaluate_call(t, args.callee, args); }
+
+// For a pure function whose argument at `position` may be any iterable.
+template <size_t position>
+Sym pure_on_items(Trace& t, Args& args) {
+  args.values[position] = t.make_list(collect(t, args[position]));
+  return pure(t, args);
+}
+
+// Such as float(x), which is x.__float__() unless x is a constant.
+template <Spelling method>
+Sym pure_or_special(Trace& t, Args& args) {
+  if (args.values.size() != 1 || args.count() != 1 || t.is_constant_type(t.type_of(args[0]))) {
+    return pure(t, args);
+  }
+  const Sym result = call_special(t, args[0], operator""_s < method>());
+  if (result == nullptr) refuse(std::string("converting a ") + args[0]->type->tp_name);
+  if (PyType_Check(args.callee) && as_object(t.type_of(result)) != args.callee) {
+    refuse("a conversion that gives another type");
+  }
+  return result;
+}
+
+template <int operation>
+Sym apply_binary(Trace& t, Args& args) {
+  return binary(t, operation, args[0], args[1]);
+}
+
+template <int operation>
+Sym apply_comparison(Trace& t, Args& args) {
+  return compare(t, operation, args[0], args[1]);
+}
+
+template <int operation>
+Sym extreme(Trace& t, Args& args) {
+  accept_keywords(args, {"key"_s, "default"_s});
+  const Sym key = args.keyword("key"_s), fallback = args.keyword("default"_s);
+  if (fallback != nullptr && args.count() > 1) raise_error(t, PyExc_TypeError);
+  const Sym iterator =
+      get_iter(t, args.count() == 1
+                      ? args[0]
+                      : t.make_tuple({args.values.begin(), args.values.begin() + args.count()}));
+  Sym best = fallback, best_rank = nullptr;
+  while (const Sym item = next_item(t, iterator)) {
+    const Sym rank = key == nullptr || t.is_none(key) ? item : call(t, key, {{item}});
+    if (best_rank == nullptr || truth(t, compare(t, operation, rank, best_rank))) {
+      best = item;
+      best_rank = rank;
+    }
+  }
+  if (best == nullptr) raise_error(t, PyExc_ValueError);
+  return best;
+}
+
+template <bool wanted>
+Sym find_truth(Trace& t, Args& args) {
+  const Sym iterator = get_iter(t, args[0]);
+  while (const Sym item = next_item(t, iterator)) {
+    if (truth(t, item) == wanted) return t.boolean(wanted);
+  }
+  return t.boolean(!wanted);
+}
+
+Sym sum(Trace& t, Args& args) {
+  accept_keywords(args, {"start"_s});
+  if (args.values.size() > 2) raise_error(t, PyExc_TypeError);
+  const Sym iterator = get_iter(t, args[0]);
+  Sym total = args.values.size() == 2 ? args[1] : t.integer(0);
+  if (t.is_a(total, &PyUnicode_Type) || t.is_a(total, &PyBytes_Type))
+    raise_error(t, PyExc_TypeError);
+  while (const Sym item = next_item(t, iterator)) total = binary(t, NB_ADD, total, item);
+  return total;
+}
+
+Sym reduce(Trace& t, Args& args) {
+  const Sym iterator = get_iter(t, args[1]);
+  Sym total = args.count() == 3 ? args[2] : next_item(t, iterator);
+  if (total == nullptr) raise_error(t, PyExc_TypeError);
+  while (const Sym item = next_item(t, iterator)) total = call(t, args[0], {{total, item}});
+  return total;
+}
+
+Sym make_partial(Trace& t, Args& args) {
+  auto* const type = reinterpret_cast<PyTypeObject*>(args.callee);
+  if (t.type_of(args[0])->tp_call == nullptr) raise_error(t, PyExc_TypeError);
+  if (t.is_a(args[0], type)) refuse("a partial of a partial");
+  const Sym partial = t.make(type, actions::call, {t.fixed(type), args[0]});
+  t.set_field(partial, member_offset(type, "func"_s), args[0]);
+  t.set_field(partial, member_offset(type, "args"_s),
+              t.make_tuple({args.values.begin() + 1, args.values.begin() + args.count()}));
+  t.set_field(partial, member_offset(type, "keywords"_s), keywords_as_dict(t, args));
+  return partial;
+}
+
+Sym call_partial(Trace& t, Args& args) {
+  Args all{t.items(member(t, args[0], "args"_s)), {}, args.is_plain_call};
+  all.values.insert(all.values.end(), args.values.begin() + 1, args.values.begin() + args.count());
+  const Sym keywords = t.make_dict();
+  for (const Sym given : {member(t, args[0], "keywords"_s), keywords_as_dict(t, args)}) {
+    for_each_entry(t, given, [&](Sym name, Sym value) { t.dict_set(keywords, name, value); });
+  }
+  add_keywords(t, all, keywords);
+  return call(t, member(t, args[0], "func"_s), std::move(all));
+}
+
+Sym identity_number(Trace& t, Args& args) {
+  if (!args[0]->real) refuse("id() of a new object");
+  return evaluate(t, [&] { return PyLong_FromVoidPtr(t.address_of(args[0])); });
+}
+
+Sym get_attribute(Trace& t, Args& args) {
+  if (args.count() == 2) return get_attr(t, args[0], name_of(t, args[1]));
+  const Sym found = find_attr(t, args[0], name_of(t, args[1]));
+  return found != nullptr ? found : args[2];
+}
+
+Sym set_attribute(Trace& t, Args& args) {
+  set_attr(t, args[0], name_of(t, args[1]), args.get(2));
+  return t.none();
+}
+
+Ref read_referent(PyObject* reference, PyObject*) {
+  return Ref::borrow(PyWeakref_GET_OBJECT(reference));
+}
+
+constexpr Model kModels[] = {
+    {"range complex bytes divmod ord chr bin hex oct hash", 0, kAny, pure},
+    {"math:acos math:acosh math:asin math:asinh math:atan math:atan2 math:atanh math:ceil "
+     "math:comb math:copysign math:cos math:cosh math:degrees math:erf math:erfc math:exp "
+     "math:exp2 math:expm1 math:fabs math:factorial math:floor math:fmod math:frexp math:gamma "
+     "math:gcd math:hypot math:isclose math:isfinite math:isinf math:isnan math:isqrt math:lcm "
+     "math:ldexp math:lgamma math:log math:log10 math:log1p math:log2 math:modf math:pow "
+     "math:radians math:sin math:sinh math:sqrt math:tan math:tanh math:trunc",
+     0, kAny, pure, kKeywords},
+    {"math:prod math:fsum", 1, 1, pure_on_items<0>},
+    {"str.join", 2, 2, pure_on_items<1>},
+    {"abs _operator:abs", 1, 1, pure_or_special<"__abs__">},
+    {"round", 1, 2, pure_or_special<"__round__">, kKeywords},
+    {"int", 0, 2, pure_or_special<"__int__">, kKeywords},
+    {"float", 0, 1, pure_or_special<"__float__">},
+    {"bool _operator:truth", 0, 1,
+     [](Trace& t, Args& a) { return t.boolean(a.count() == 1 && truth(t, a[0])); }},
+    {"str", 0, 1,
+     [](Trace& t, Args& a) { return a.count() == 0 ? pure(t, a) : to_text(t, a[0], "__str__"_s); }},
+    {"repr object.__str__", 1, 1, [](Trace& t, Args& a) { return to_text(t, a[0], "__repr__"_s); }},
+    {"format", 1, 2,
+     [](Trace& t, Args& a) { return format(t, a[0], a.count() == 2 ? a[1] : t.constant(""_s)); }},
+    {"object.__format__", 2, 2,
+     [](Trace& t, Args& a) {
+       if (PyUnicode_GET_LENGTH(name_of(t, a[1])) != 0) raise_error(t, PyExc_TypeError);
+       return to_text(t, a[0], "__str__"_s);
+     }},
+    {"slice", 1, 3,
+     [](Trace& t, Args& a) {
+       return make_slice(t, a.count() == 1 ? Syms{t.none(), a[0]} : a.values);
+     }},
+    {"slice.indices", 2, 2, pure},
+
+    {"len", 1, 1, [](Trace& t, Args& a) { return t.integer(length_of(t, a[0])); }},
+    {"id", 1, 1, identity_number},
+    {"callable", 1, 1, [](Trace& t, Args& a) { return t.boolean(t.type_of(a[0])->tp_call); }},
+    {"getattr", 2, 3, get_attribute},
+    {"hasattr", 2, 2,
+     [](Trace& t, Args& a) { return t.boolean(find_attr(t, a[0], name_of(t, a[1]))); }},
+    {"setattr", 3, 3, set_attribute},
+    {"delattr", 2, 2, set_attribute},
+    {"vars", 1, 1,
+     [](Trace& t, Args& a) {
+       const Sym dict = find_attr(t, a[0], "__dict__"_s);
+       if (dict == nullptr) raise_error(t, PyExc_TypeError);
+       return dict;
+     }},
+    {"any", 1, 1, find_truth<true>},
+    {"all", 1, 1, find_truth<false>},
+    {"min", 1, kAny, extreme<Py_LT>, kKeywords},
+    {"max", 1, kAny, extreme<Py_GT>, kKeywords},
+    {"sum", 1, 2, sum, kKeywords},
+
+    {"_operator:add", 2, 2, apply_binary<NB_ADD>},
+    {"_operator:sub", 2, 2, apply_binary<NB_SUBTRACT>},
+    {"_operator:mul", 2, 2, apply_binary<NB_MULTIPLY>},
+    {"_operator:truediv", 2, 2, apply_binary<NB_TRUE_DIVIDE>},
+    {"_operator:floordiv", 2, 2, apply_binary<NB_FLOOR_DIVIDE>},
+    {"_operator:mod", 2, 2, apply_binary<NB_REMAINDER>},
+    {"_operator:matmul", 2, 2, apply_binary<NB_MATRIX_MULTIPLY>},
+    {"_operator:and_", 2, 2, apply_binary<NB_AND>},
+    {"_operator:or_", 2, 2, apply_binary<NB_OR>},
+    {"_operator:xor", 2, 2, apply_binary<NB_XOR>},
+    {"pow _operator:pow", 2, 2, apply_binary<NB_POWER>},
+    {"_operator:lt", 2, 2, apply_comparison<Py_LT>},
+    {"_operator:le", 2, 2, apply_comparison<Py_LE>},
+    {"_operator:eq", 2, 2, apply_comparison<Py_EQ>},
+    {"_operator:ne", 2, 2, apply_comparison<Py_NE>},
+    {"_operator:gt", 2, 2, apply_comparison<Py_GT>},
+    {"_operator:ge", 2, 2, apply_comparison<Py_GE>},
+    {"_operator:neg", 1, 1, [](Trace& t, Args& a) { return unary(t, Opcode::Negative, a[0]); }},
+    {"_operator:index", 1, 1, [](Trace& t, Args& a) { return t.integer(index_of(t, a[0])); }},
+    {"_operator:getitem", 2, 2, [](Trace& t, Args& a) { return get_item(t, a[0], a[1]); }},
+
+    {"_functools:reduce", 2, 3, reduce},
+    {"_functools:partial", 1, kAny, make_partial, kKeywords},
+    {"_functools:partial.__call__", 1, kAny, call_partial, kKeywords},
+    {"_weakref:ref.__call__", 1, 1, [](Trace& t, Args& a) { return t.read(read_referent, a[0]); }},
+    {"sys:getrecursionlimit", 0, 0, [](Trace& t, Args& a) { return t.result_of(a.callee); }},
+};
+
+}  // namespace
+
+std::span<const Model> builtin_models() { return kModels; }
+
+}  // namespace dy2st::bytecode

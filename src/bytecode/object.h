@@ -1,0 +1,97 @@
+// The recorder's symbolic values.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "bytecode/code.h"
+#include "bytecode/framework.h"
+#include "bytecode/recipe.h"
+
+namespace dy2st::bytecode {
+
+struct Object;
+using Sym = Object*;  // Null stands for an unbound variable, an empty cell or a missing value.
+using Syms = std::vector<Sym>;
+
+// Counts the instructions that a recording has executed. Zero is before the first.
+using Step = uint32_t;
+
+// Stands for a dict key or a set member: a constant stands for itself, and an object that is
+// compared by identity has a token of its own.
+struct Key {
+  Ref token;
+  Py_hash_t hash;
+  bool is_constant;
+};
+
+// What is known of a dict.
+struct Table {
+  struct Entry {
+    Key key;
+    Sym key_object;
+    Sym value;  // Null if the key is missing.
+  };
+
+  Entry* find(const Key& key);
+  void put(const Entry& entry);
+
+  std::vector<Entry> entries;
+  std::unordered_multimap<Py_hash_t, size_t> positions;
+  // A complete table has every key, in order. Any other has only those that were asked for.
+  bool is_complete = false;
+  size_t size = 0;                  // Once complete.
+  std::vector<Entry> early_writes;  // Made before it was complete.
+};
+
+struct Frame {
+  Sym function;
+  Sym code_object;
+  PyCodeObject* code;
+  const Code* decoded;
+  Syms locals, stack;
+  size_t next = 0;         // The index of the next instruction.
+  size_t current = 0;      // And of the one in progress.
+  Sym handling = nullptr;  // The exception of the `except` block that it is in.
+  // Whether real frames can take over here: every frame below it made a plain call, and only
+  // waits to push the result.
+  bool is_resumable = false;
+};
+
+// A real object is one that existed before the segment. Any other was made in the trace. Only
+// Heap reads or changes the state of a real one, so that no guard and no write is missed.
+struct Object {
+  PyTypeObject* type = nullptr;  // Null until it is guarded.
+
+  Ref real;
+  guards::Source source = guards::Source::None;
+  bool is_fixed = false;     // It is this very object on every run.
+  bool is_constant = false;  // It is immutable, and has this value on every run.
+  Sym canonical = nullptr;   // Which holds the state, when one object is reached by two paths.
+  bool is_written = false;
+
+  // How to build a made object: the action and its operands, and then the state below, unless it
+  // is sealed. With no action it cannot outlive the segment, which must end before it was born.
+  Action action = nullptr;
+  Syms parts;
+  bool is_sealed = false;
+  Step born = 0;
+
+  Syms items;  // Of a list or a tuple; an exception's arguments.
+  bool has_all_items = false;
+  std::unique_ptr<Table> table;
+  Ref members;                                 // Of a set: a real set of key tokens.
+  std::vector<std::pair<size_t, Sym>> fields;  // Pointers in its C struct, by offset.
+  Sym dict = nullptr;
+  Ref token;
+  std::optional<TensorId> tensor;
+  std::function<Sym()> next;     // Of a made iterator. Returns null at the end.
+  std::unique_ptr<Frame> frame;  // Of a suspended generator.
+  bool is_running = false;
+};
+
+}  // namespace dy2st::bytecode

@@ -1,0 +1,180 @@
+// Operators, truth, subscripts and formatting.
+#include <cmath>
+
+#include "bytecode/actions.h"
+#include "bytecode/operator_table.h"
+#include "bytecode/protocol.h"
+
+namespace dy2st::bytecode {
+namespace {
+
+// The operator's result if both operands are constants, else null.
+Sym on_constants(Trace& t, const Operator& op, Sym left, Sym right) {
+  const auto is_candidate = [&](Sym x) {
+    return t.is_constant_type(t.type_of(x)) || x->type == &PyTuple_Type;
+  };
+  // Tuples of other things need no guard on their items to be joined.
+  if (!is_candidate(left) || !is_candidate(right)) return nullptr;
+  PyObject *const a = t.constant_of(left), *const b = t.constant_of(right);
+  if (a == nullptr || b == nullptr) return nullptr;
+  return evaluate(t, [&] { return op.apply(a, b); });
+}
+
+// self.name(other), with null for NotImplemented or no such method.
+Sym attempt(Trace& t, Sym self, PyObject* name, Sym other) {
+  const Sym method = t.lookup(t.type_of(self), name);
+  if (method == nullptr) return nullptr;
+  // A built-in number's slots take only numbers, whatever the value of either side.
+  if (t.type_of(method) == &PyWrapperDescr_Type) {
+    PyTypeObject* const owner = PyDescr_TYPE(method->real.get());
+    const bool is_number = owner == &PyLong_Type || owner == &PyFloat_Type || owner == &PyBool_Type;
+    if (is_number && !t.is_a(other, &PyLong_Type) && !t.is_a(other, &PyFloat_Type)) return nullptr;
+    const bool is_comparison =
+        reinterpret_cast<PyWrapperDescrObject*>(method->real.get())->d_wrapped ==
+        reinterpret_cast<void*>(owner->tp_richcompare);
+    if (owner == &PyUnicode_Type && is_comparison && !t.is_a(other, owner)) return nullptr;
+  }
+  const Sym result = call_special(t, self, name, {{other}});
+  return t.same(result, t.not_implemented()) ? nullptr : result;
+}
+
+// Tries both operands, the right one first if `right_first`.
+Sym dispatch(Trace& t, const Operator& op, Sym left, Sym right, bool right_first, bool right_too) {
+  Sym result = right_first ? attempt(t, right, op.reflected, left) : nullptr;
+  if (result == nullptr) result = attempt(t, left, op.method, right);
+  if (result == nullptr && right_too && !right_first)
+    result = attempt(t, right, op.reflected, left);
+  return result;
+}
+
+Sym checked_text(Trace& t, Sym result) {
+  if (t.type_of(result) != &PyUnicode_Type) refuse("a conversion that gives no plain str");
+  return result;
+}
+
+}  // namespace
+
+bool truth(Trace& t, Sym object) {
+  if (t.is_constant_type(t.type_of(object))) return PyObject_IsTrue(t.constant_of(object)) > 0;
+  if (const Sym result = call_special(t, object, "__bool__"_s)) {
+    if (t.type_of(result) != &PyBool_Type) raise_error(t, PyExc_TypeError);
+    return truth(t, result);
+  }
+  return t.lookup(object->type, "__len__"_s) == nullptr || length_of(t, object) != 0;
+}
+
+Sym unary(Trace& t, Opcode opcode, Sym operand) {
+  const Sym result = call_special(t, operand, unary_operator(opcode).method);
+  if (result == nullptr) raise_error(t, PyExc_TypeError);
+  return result;
+}
+
+Sym binary(Trace& t, int operation, Sym left, Sym right) {
+  const Operator& op = binary_operator(operation);
+  if (const Sym result = on_constants(t, op, left, right)) return result;
+  if (op.in_place != nullptr) {
+    if (const Sym result = attempt(t, left, op.in_place, right)) return result;
+  }
+  PyTypeObject *const a = t.type_of(left), *const b = t.type_of(right);
+  const bool overrides = a != b && PyType_IsSubtype(b, a) != 0 &&
+                         t.lookup(b, op.reflected) != t.lookup(a, op.reflected);
+  const Sym result = dispatch(t, op, left, right, overrides, a != b);
+  if (result == nullptr) refuse("an operator that neither operand takes");
+  return result;
+}
+
+Sym compare(Trace& t, int operation, Sym left, Sym right) {
+  const Operator& op = comparison(operation);
+  if (const Sym result = on_constants(t, op, left, right)) return result;
+  PyTypeObject *const a = t.type_of(left), *const b = t.type_of(right);
+  const bool is_subclass = a != b && PyType_IsSubtype(b, a) != 0;
+  if (const Sym result = dispatch(t, op, left, right, is_subclass, true)) return result;
+  if (operation != Py_EQ && operation != Py_NE) raise_error(t, PyExc_TypeError);
+  return t.boolean(t.same(left, right) == (operation == Py_EQ));
+}
+
+bool equals(Trace& t, Sym a, Sym b) {
+  // Equal constants need not be one object on a later run, so only NaN is asked for its identity.
+  const bool by_value =
+      t.is_constant_type(t.type_of(a)) &&
+      !(a->type == &PyFloat_Type && std::isnan(PyFloat_AS_DOUBLE(t.constant_of(a))));
+  return (!by_value && t.same(a, b)) || truth(t, compare(t, Py_EQ, a, b));
+}
+
+bool contains(Trace& t, Sym container, Sym item) {
+  if (const Sym result = call_special(t, container, "__contains__"_s, {{item}})) {
+    return truth(t, result);
+  }
+  const Sym iterator = get_iter(t, container);
+  while (const Sym candidate = next_item(t, iterator)) {
+    if (equals(t, candidate, item)) return true;
+  }
+  return false;
+}
+
+size_t length_of(Trace& t, Sym object) {
+  const Sym result = call_special(t, object, "__len__"_s);
+  if (result == nullptr) raise_error(t, PyExc_TypeError);
+  const Py_ssize_t length = index_of(t, result);
+  if (length < 0) raise_error(t, PyExc_ValueError);
+  return length;
+}
+
+Py_ssize_t index_of(Trace& t, Sym object) {
+  if (!t.is_a(object, &PyLong_Type)) object = call_special(t, object, "__index__"_s);
+  if (object == nullptr || !t.is_a(object, &PyLong_Type)) raise_error(t, PyExc_TypeError);
+  int overflow = 0;
+  const Py_ssize_t value = PyLong_AsLongAndOverflow(t.number_or_text_of(object), &overflow);
+  if (overflow != 0) refuse("an index beyond 64 bits");
+  return value;
+}
+
+Sym get_item(Trace& t, Sym container, Sym key) {
+  if (const Sym result = call_special(t, container, "__getitem__"_s, {{key}})) return result;
+  if (t.as_class(container) != nullptr) refuse("subscripting a class");
+  raise_error(t, PyExc_TypeError);
+}
+
+void set_item(Trace& t, Sym container, Sym key, Sym value) {
+  const Sym done = value != nullptr ? call_special(t, container, "__setitem__"_s, {{key, value}})
+                                    : call_special(t, container, "__delitem__"_s, {{key}});
+  if (done == nullptr) refuse("changing an item of an object that has none", Reason::Raises);
+}
+
+constexpr size_t kSliceFields[] = {offsetof(PySliceObject, start), offsetof(PySliceObject, stop),
+                                   offsetof(PySliceObject, step)};
+
+Sym make_slice(Trace& t, Syms parts) {
+  parts.resize(3, t.none());
+  const Sym slice =
+      t.make(&PySlice_Type, actions::call, {t.fixed(&PySlice_Type), parts[0], parts[1], parts[2]});
+  for (size_t i = 0; i < 3; ++i) t.set_field(slice, kSliceFields[i], parts[i]);
+  slice->is_sealed = true;
+  return slice;
+}
+
+Syms slice_parts(Trace& t, Sym slice) {
+  Syms parts;
+  for (const size_t offset : kSliceFields) parts.push_back(t.field(slice, offset, Writer::Nobody));
+  return parts;
+}
+
+Sym to_text(Trace& t, Sym object, PyObject* method) {
+  if (const Ref frozen = freeze(t, object)) {
+    return evaluate(
+        t, [&] { return (method == "__str__"_s ? PyObject_Str : PyObject_Repr)(frozen.get()); });
+  }
+  if (t.is_tensor(object)) refuse("a tensor's text");
+  return checked_text(t, call_special(t, object, method));
+}
+
+Sym format(Trace& t, Sym object, Sym specification) {
+  if (const Ref frozen = freeze(t, object)) {
+    PyObject* const text = name_of(t, specification);
+    return evaluate(t, [&] { return PyObject_Format(frozen.get(), text); });
+  }
+  if (t.is_tensor(object)) refuse("a tensor's text");
+  return checked_text(t, call_special(t, object, "__format__"_s, {{specification}}));
+}
+
+}  // namespace dy2st::bytecode

@@ -1,0 +1,87 @@
+// CPython's object protocol, on symbolic values. Any of these may inline Python code, throw
+// Raised for a Python exception, or throw Refusal.
+#pragma once
+
+#include <functional>
+
+#include "bytecode/trace.h"
+#include "frame_hook/names.h"
+
+namespace dy2st::bytecode {
+
+// attributes.cpp
+Sym find_attr(Trace& t, Sym object, PyObject* name);  // Null in place of AttributeError.
+Sym get_attr(Trace& t, Sym object, PyObject* name);
+void set_attr(Trace& t, Sym object, PyObject* name, Sym value);  // A null value deletes.
+// What object's, type's and the module type's own slots do. The first three give null if missing.
+Sym generic_get_attr(Trace& t, Sym object, PyObject* name);
+Sym class_get_attr(Trace& t, Sym cls, PyObject* name);
+Sym module_get_attr(Trace& t, Sym module, PyObject* name);
+void generic_set_attr(Trace& t, Sym object, PyObject* name, Sym value);
+// attribute.__get__(instance, owner), for any class attribute. Null if a slot is empty.
+Sym bind(Trace& t, Sym attribute, Sym instance, PyTypeObject* owner);
+size_t member_offset(PyTypeObject* type, PyObject* name);
+Sym member(Trace& t, Sym object, PyObject* name);  // Of a built-in type's C struct.
+
+// calls.cpp
+Sym call(Trace& t, Sym callable, Args args);
+Sym call_builtin(Trace& t, PyObject* callable, Args args);
+Sym call_special(Trace& t, Sym object, PyObject* name, Args args = {});  // Null if it has none.
+Sym make_method(Trace& t, Sym function, Sym self);
+void add_keywords(Trace& t, Args& args, Sym dict);
+Sym keywords_as_dict(Trace& t, const Args& args);
+
+// interpreter.cpp
+Sym run_top_frame(Trace& t, const std::function<Sym()>& pending_result = {});
+Sym resume_generator(Trace& t, Sym generator, Sym sent, Sym thrown);  // Null once it has returned.
+Sym returned_by(Trace& t, Sym generator);
+
+// operators.cpp
+bool truth(Trace& t, Sym object);
+Sym unary(Trace& t, Opcode opcode, Sym operand);
+Sym binary(Trace& t, int operation, Sym left, Sym right);   // As numbered by BINARY_OP.
+Sym compare(Trace& t, int operation, Sym left, Sym right);  // Py_LT and the rest.
+bool equals(Trace& t, Sym a, Sym b);                        // Identity first, as containers do.
+bool contains(Trace& t, Sym container, Sym item);
+size_t length_of(Trace& t, Sym object);
+Py_ssize_t index_of(Trace& t, Sym object);
+Sym get_item(Trace& t, Sym container, Sym key);
+void set_item(Trace& t, Sym container, Sym key, Sym value);  // A null value deletes.
+Sym make_slice(Trace& t, Syms parts);
+Syms slice_parts(Trace& t, Sym slice);
+Sym to_text(Trace& t, Sym object, PyObject* method);  // "__str__" or "__repr__".
+Sym format(Trace& t, Sym object, Sym specification);
+
+// iteration.cpp
+Sym make_iterator(Trace& t, PyTypeObject* type, std::function<Sym()> next);
+Sym iterate_over(Trace& t, PyTypeObject* type, Syms items);
+Sym get_iter(Trace& t, Sym iterable);
+Sym next_item(Trace& t, Sym iterator);  // Null at the end.
+Syms collect(Trace& t, Sym iterable);
+// Why a loop over such an iterator cannot be one segment, once the iterator is real.
+Reason reason_to_step(PyTypeObject* iterator_type);
+
+// exceptions.cpp
+// With no arguments, the exception's message is unknown, and reading it is refused.
+[[noreturn]] void raise_error(Trace& t, PyObject* type, std::optional<Syms> args = std::nullopt);
+[[noreturn]] void raise_pending_error(Trace& t);  // The one that is set in the thread state.
+Sym to_exception(Trace& t, Sym class_or_instance);
+bool matches(Trace& t, Sym exception, Sym classes);
+Sym unless_raises(Trace& t, PyObject* type, const std::function<Sym()>& body);  // Else null.
+
+// constants.cpp
+Ref freeze(Trace& t, Sym object);  // A real, equal value made of constants, or null.
+Sym lift(Trace& t, PyObject* computed);
+Sym evaluate(Trace& t, const std::function<PyObject*()>& c_api_call);
+Sym evaluate_call(Trace& t, PyObject* pure_callable, const Args& args);
+PyObject* name_of(Trace& t, Sym string);
+
+// imports.cpp
+Sym import_name(Trace& t, Sym globals, PyObject* name, Sym from_list, Sym level);
+
+// models/: mappings.cpp and sets.cpp
+void for_each_entry(Trace& t, Sym mapping, const std::function<void(Sym, Sym)>& visit);
+Sym make_set(Trace& t, Ref tokens);
+Syms members_of(Trace& t, Sym set);  // In the order of iteration.
+
+}  // namespace dy2st::bytecode

@@ -1,0 +1,59 @@
+// Records one segment. This is all that runtime/ uses of the recorder.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "bytecode/code.h"
+#include "bytecode/framework.h"
+#include "bytecode/recipe.h"
+#include "frame_hook/frames.h"
+#include "guards/guards.h"
+
+namespace dy2st::bytecode {
+
+struct Options {
+  Framework& framework;
+  // The type of what dy2st.compile returns, which is traced as the callable at `target_offset`.
+  PyTypeObject* wrapper_type;
+  size_t target_offset;
+  bool needs_tensors;  // Give up early on code that meets none.
+};
+
+// Where a segment starts: at a call, or in suspended frames.
+struct Start {
+  // A callable and its arguments, or the slots of the frames. These are the guards' roots.
+  std::span<PyObject* const> slots;
+  std::span<const frame_hook::FrameShape> frames;  // Empty for a call.
+  PyObject* keywords = nullptr;                    // A call's tuple of keyword names, or null.
+};
+
+struct Location {
+  std::string file, function;
+  int line;
+};
+
+// Why a segment ended before the call returned.
+struct Exit {
+  Refusal refusal;
+  std::vector<Location> stack;  // Of the refusal, outermost first.
+  // The innermost is about to run `instruction`. With no frames, nothing at all was recorded.
+  std::vector<frame_hook::FrameShape> frames;
+  Instruction instruction{};
+};
+
+struct Segment {
+  guards::Guards guards;
+  std::unique_ptr<Program> program;  // May be null.
+  Recipe recipe;
+  std::optional<Exit> exit;
+  bool met_tensor = false;
+};
+
+// Has no effect on the program's state. Throws PythonError only for the likes of MemoryError.
+Segment record(const Start& start, const Options& options);
+
+}  // namespace dy2st::bytecode
