@@ -1,0 +1,67 @@
+"""dy2st.compile, for callables and for modules."""
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar, cast, overload
+
+from dy2st import _core
+
+Target = TypeVar("Target", bound=Callable[..., Any])
+
+
+@overload
+def compile(target: Target, *, fullgraph: bool = False) -> Target: ...
+@overload
+def compile(*, fullgraph: bool = False) -> Callable[[Target], Target]: ...
+def compile(target: Any = ..., *, fullgraph: bool = False) -> Any:
+    """Compile a function, a method, an nn.Module or any other callable when it is called.
+
+    With `fullgraph=True`, anything that would run eagerly raises CaptureError instead.
+    """
+    if not isinstance(fullgraph, bool):
+        raise TypeError(f"fullgraph must be True or False, not {fullgraph!r}")
+    if target is ...:
+        return functools.partial(compile, fullgraph=fullgraph)
+    if isinstance(target, (staticmethod, classmethod)):
+        return type(target)(compile(target.__func__, fullgraph=fullgraph))
+    if not callable(target):
+        raise TypeError(f"target must be callable, not {type(target).__name__}")
+    if (earlier := compiled_part(target)) is not None:
+        target = earlier._dy2st_target
+    compiled = _core.compile(target, fullgraph)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(target, torch.nn.Module):
+        return _twin(target, compiled, fullgraph)
+    # Only a function's attributes are copied: any other object's are its state.
+    is_function = isinstance(target, types.FunctionType)
+    return functools.update_wrapper(compiled, target, updated=("__dict__",) if is_function else ())
+
+
+def compiled_part(target: object) -> _core.Compiled | None:
+    """What runs when `target` is called, if it came from compile()."""
+    if isinstance(target, _core.Compiled):
+        return target
+    return vars(type(target)).get("_dy2st_compiled")
+
+
+def _twin(module: Target, compiled: _core.Compiled, fullgraph: bool) -> Target:
+    """An instance of a subclass that shares the module's attributes, and whose calls compile."""
+    base = type(module)
+    namespace = {
+        "__module__": base.__module__,
+        "__qualname__": base.__qualname__,
+        "__doc__": base.__doc__,
+        "__call__": compiled,
+        "_dy2st_compiled": compiled,
+        # A copy must call its own module, not this one.
+        "__reduce_ex__": lambda self, protocol: (_compile_again, (module, fullgraph)),
+    }
+    twin: Any = object.__new__(type(base)(base.__name__, (base,), namespace))
+    object.__setattr__(twin, "__dict__", vars(module))
+    return cast(Target, twin)
+
+
+def _compile_again(module: Target, fullgraph: bool) -> Target:
+    return compile(module, fullgraph=fullgraph)

@@ -1,0 +1,67 @@
+// Recorded segments, kept by the point at which they start.
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "bytecode/recorder.h"
+
+namespace dy2st::runtime {
+
+constexpr size_t kMaxSegmentsPerPoint = 128;
+constexpr size_t kMaxCallShapes = 128;  // Counts of arguments and names of keywords, per callable.
+
+struct ResumePoint;
+
+struct Segment : bytecode::Segment {
+  bool runs_kernels = false;
+  // Where its exit leads, once taken: on to the next instruction, or to the jump's target.
+  std::array<ResumePoint*, 2> successors{};
+};
+
+struct ResumePoint {
+  std::vector<frame_hook::FrameShape> frames;  // Empty for a call.
+  Ref keywords;                                // Of a call.
+  size_t slot_count = 0;
+
+  // Most recently used first. A running segment is shared, since another thread may drop it.
+  std::vector<std::shared_ptr<Segment>> segments;
+  size_t recordings = 0;
+  size_t surplus_misses = 0;  // Misses less hits, once no more may be recorded.
+};
+
+// The segments of one compiled callable or, under enable(), of one code object.
+class Cache {
+ public:
+  enum class Mode {
+    Lenient,
+    FullGraph,
+    Global,  // Nobody asked for this code in particular, so it must show that it is worth it.
+  };
+
+  explicit Cache(Mode mode);
+  Cache(const Cache&) = delete;
+  Cache& operator=(const Cache&) = delete;
+  ~Cache();
+
+  const Mode mode;
+
+  // Points last as long as the cache. The first gives null past kMaxCallShapes.
+  ResumePoint* call_point(size_t slot_count, PyObject* keywords);
+  ResumePoint& frame_point(std::span<const frame_hook::FrameShape> frames,
+                           std::span<PyObject* const> slots);
+
+  static void drop_all_segments();
+
+ private:
+  // The frames' code and shapes, and which slots are null. Guards rely on all but the code.
+  using Key = std::pair<std::vector<frame_hook::FrameShape>, std::vector<uintptr_t>>;
+
+  std::vector<std::unique_ptr<ResumePoint>> calls_;
+  std::map<Key, ResumePoint> points_;
+};
+
+}  // namespace dy2st::runtime

@@ -1,0 +1,184 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+
+#include "frame_hook/internals.h"
+#include "runtime/journal.h"
+#include "runtime/perform.h"
+#include "runtime/segments.h"
+
+namespace dy2st::runtime {
+namespace {
+
+using bytecode::Exit;
+using bytecode::Reason;
+using frame_hook::FrameShape;
+using frame_hook::RealFrames;
+
+// The interpreter serves signals and other threads at backward jumps. Here it is every few exits.
+constexpr int kExitsPerPause = 32;
+
+// Notes why CPython takes over, then lets `hand_back` do that, unless fullgraph=True forbids it.
+template <class HandBack>
+Ref leave(const Cache& cache, const Exit& exit, const HandBack& hand_back) {
+  const bool is_strict = cache.mode == Cache::Mode::FullGraph;
+  if (!is_strict || exit.refusal.reason == Reason::Raises) {
+    note_exit(exit);
+    Ref result = hand_back();
+    // If a handler caught the error, the rest of the call has run eagerly.
+    if (!is_strict || !result) return result;
+  }
+  raise_capture_error(exit);
+  return {};
+}
+
+// The same, for a segment that did not run.
+template <class HandBack>
+Ref decline(const Cache& cache, const Outcome& outcome, const HandBack& hand_back) {
+  if (outcome.attempt == Attempt::Declined) return leave(cache, *outcome.segment->exit, hand_back);
+  if (outcome.attempt == Attempt::OverBudget) {
+    return leave(cache, {{Reason::HandBack, "it has been compiled for too many different inputs"}},
+                 hand_back);
+  }
+  note_exit({{Reason::HandBack, "a kernel met a bad value, or tensors that overlap"}});
+  return hand_back();
+}
+
+Ref finish_in_cpython(std::span<const FrameShape> frames, std::span<Ref> slots) {
+  return RealFrames(frames, slots).finish({}, frames.back().next);
+}
+
+// A call that is suspended at an exit.
+class Suspended {
+ public:
+  explicit Suspended(Cache& cache) : cache_(cache) {}
+
+  // Goes on from an outcome that is Exited, to the end of the call.
+  Ref run(Outcome outcome) {
+    for (;;) {
+      slots_ = std::move(outcome.slots);
+      if (std::optional<Ref> result = cross(*outcome.segment)) return std::move(*result);
+      outcome = next_segment();
+      if (outcome.attempt == Attempt::Returned) return std::move(outcome.result);
+      if (outcome.attempt != Attempt::Exited) {
+        return decline(cache_, outcome, [&] { return finish_in_cpython(point_->frames, slots_); });
+      }
+    }
+  }
+
+ private:
+  std::vector<PyObject*> borrowed_slots() const {
+    std::vector<PyObject*> slots(slots_.size());
+    std::ranges::transform(slots_, slots.begin(), &Ref::get);
+    return slots;
+  }
+
+  Outcome next_segment() { return run_segment(cache_, *point_, borrowed_slots(), false); }
+
+  void pause() {
+    if (++exits_ % kExitsPerPause != 0) return;
+    PyEval_RestoreThread(PyEval_SaveThread());
+    Py_MakePendingCalls();
+  }
+
+  // Performs the exit's instruction and moves to the point after it. Returns the call's result
+  // instead if CPython had to take over.
+  std::optional<Ref> cross(Segment& segment) {
+    const Exit& exit = *segment.exit;
+    const bytecode::Instruction& instruction = exit.instruction;
+    const std::optional<size_t> count =
+        ends_compilation(exit.refusal.reason) ? std::nullopt : operand_count(instruction, slots_);
+    if (!count) return leave(cache_, exit, [&] { return finish_in_cpython(exit.frames, slots_); });
+    note_exit(exit);
+
+    std::vector<FrameShape> frames = exit.frames;
+    auto* const code = reinterpret_cast<PyCodeObject*>(
+        slots_[slots_.size() - frames.back().slots + frame_hook::kCodeSlot].get());
+    std::vector<Ref> operands(std::make_move_iterator(slots_.end() - *count),
+                              std::make_move_iterator(slots_.end()));
+    slots_.resize(slots_.size() - *count);
+    frames.back().slots -= *count;
+
+    RealFrames real(frames, slots_);
+    pause();
+    Performed performed =
+        PyErr_Occurred() == nullptr ? perform(instruction, operands) : Performed();
+    operands.clear();
+    const int next = performed.jumps ? bytecode::Code::of(code).instructions[instruction.arg].start
+                                     : instruction.end;
+    if (PyErr_Occurred() != nullptr || real.are_watched())
+      return real.finish(performed.pushed, next);
+    real.take_back(slots_);
+
+    std::ranges::move(performed.pushed, std::back_inserter(slots_));
+    frames.back() = {next, next, frames.back().slots + performed.pushed.size()};
+    ResumePoint*& successor = segment.successors[performed.jumps];
+    if (successor == nullptr) successor = &cache_.frame_point(frames, borrowed_slots());
+    point_ = successor;
+    return std::nullopt;
+  }
+
+  Cache& cache_;
+  ResumePoint* point_ = nullptr;
+  std::vector<Ref> slots_;
+  unsigned exits_ = 0;
+};
+
+Ref complete(Cache& cache, Outcome outcome) {
+  if (outcome.attempt == Attempt::Returned) return std::move(outcome.result);
+  // Stood-up frames do not count towards the recursion limit, so the call counts as one.
+  if (Py_EnterRecursiveCall("") != 0) return {};
+  struct Leave {
+    ~Leave() { Py_LeaveRecursiveCall(); }
+  } const leave_call;
+  return Suspended(cache).run(std::move(outcome));
+}
+
+bool has_run(const Outcome& outcome) {
+  return outcome.attempt == Attempt::Returned || outcome.attempt == Attempt::Exited;
+}
+
+// No C++ exception may pass into CPython, but for the unwinding that ends a daemon thread.
+template <class Body>
+auto guarded(const Body& body) -> decltype(body()) {
+  try {
+    return body();
+  } catch (const PythonError&) {  // NOLINT(bugprone-empty-catch): the error is set already.
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_Format(PyExc_SystemError, "an error in dy2st: %s", error.what());
+  }
+  return Ref();
+}
+
+}  // namespace
+
+Ref run_call(Cache& cache, std::span<PyObject* const> slots, PyObject* keywords) {
+  const auto eagerly = [&] {
+    const size_t named = keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0;
+    return Ref::steal(
+        PyObject_Vectorcall(slots[0], slots.data() + 1, slots.size() - 1 - named, keywords));
+  };
+  return guarded([&] {
+    if (is_recording || frame_hook::is_traced(PyThreadState_Get())) return eagerly();
+    ResumePoint* const entry = cache.call_point(slots.size(), keywords);
+    Outcome outcome =
+        entry != nullptr ? run_segment(cache, *entry, slots, true) : Outcome{Attempt::OverBudget};
+    return has_run(outcome) ? complete(cache, std::move(outcome))
+                            : decline(cache, outcome, eagerly);
+  });
+}
+
+std::optional<Ref> run_frame(Cache& cache, ResumePoint& entry, std::span<PyObject* const> slots,
+                             bool& is_worthless) {
+  return guarded([&]() -> std::optional<Ref> {
+    Outcome outcome = run_segment(cache, entry, slots, true);
+    if (has_run(outcome)) return complete(cache, std::move(outcome));
+    is_worthless = outcome.attempt == Attempt::Worthless;
+    if (!is_worthless) decline(cache, outcome, [] { return Ref(); });
+    return std::nullopt;
+  });
+}
+
+}  // namespace dy2st::runtime

@@ -1,0 +1,81 @@
+// dy2st._core: what the Python package is built on. No call of compiled code passes through here.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "bytecode/models/model.h"
+#include "kernels/target.h"
+#include "runtime/compiled.h"
+#include "runtime/global_mode.h"
+#include "runtime/journal.h"
+
+namespace dy2st::runtime {
+namespace {
+
+namespace py = pybind11;
+using namespace py::literals;
+
+py::object to_pybind(Ref reference) {
+  return py::reinterpret_steal<py::object>(reference.release());
+}
+
+const char* kind_of(bytecode::Reason reason) {
+  return reason == bytecode::Reason::ValueExit ? "exits"
+         : reason == bytecode::Reason::EagerOp ? "eager_ops"
+                                               : "breaks";
+}
+
+// Runs the call, and gives (result, [(graph, kernels)], [(kind, cause, stack)]).
+py::tuple observe(const py::function& call) {
+  Journal seen;
+  struct Observing {
+    Journal* outer;
+    ~Observing() { journal = outer; }
+  } const observing{std::exchange(journal, &seen)};
+  const py::object result = call();
+  py::list runs, exits;
+  for (const std::shared_ptr<Segment>& segment : seen.runs) {
+    runs.append(py::make_tuple(segment->program->graph_text(), segment->program->kernels()));
+  }
+  for (const bytecode::Exit& exit : seen.exits) {
+    exits.append(py::make_tuple(kind_of(exit.refusal.reason), exit.refusal.cause,
+                                to_pybind(stack_of(exit))));
+  }
+  return py::make_tuple(result, runs, exits);
+}
+
+py::dict current_totals() {
+  return py::dict("compiles"_a = totals.compiles, "runs"_a = totals.runs,
+                  "breaks"_a = totals.breaks, "exits"_a = totals.exits,
+                  "eager_ops"_a = totals.eager_ops, "compile_seconds"_a = totals.compile_seconds);
+}
+
+void reset() {
+  Cache::drop_all_segments();
+  forget_hotness();
+  totals = {};
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_core, module) {
+  kernels::widest_isa();          // Rejects a bad DY2ST_ISA.
+  bytecode::find_model(Py_None);  // Indexes the builtins before the program can replace any.
+  py::register_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(std::move(thrown));
+    } catch (const PythonError&) {  // NOLINT(bugprone-empty-catch): the error is set already.
+    }
+  });
+
+  module.attr("Compiled") = py::handle(reinterpret_cast<PyObject*>(compiled_type()));
+  module.def("compile", [](const py::object& target, bool fullgraph) {
+    return to_pybind(make_compiled(target.ptr(), fullgraph));
+  });
+  module.def("set_threshold", set_threshold);
+  module.def("threshold", threshold);
+  module.def("observe", observe);
+  module.def("totals", current_totals);
+  module.def("reset", reset);
+}
+
+}  // namespace dy2st::runtime

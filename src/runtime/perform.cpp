@@ -1,0 +1,155 @@
+#include "runtime/perform.h"
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+#include "bytecode/actions.h"
+#include "bytecode/operator_table.h"
+#include "frame_hook/internals.h"
+#include "frame_hook/names.h"
+#include "runtime/scratch.h"
+
+namespace dy2st::runtime {
+namespace {
+
+using bytecode::Instruction;
+using bytecode::Opcode;
+
+bool checked(int status) {
+  if (status < 0) throw PythonError();
+  return status != 0;
+}
+
+Performed pushing(PyObject* new_reference) { return {{Ref::checked(new_reference)}}; }
+
+PyObject* call(const Instruction& instruction, std::span<const Ref> operands) {
+  if (!operands[0]) operands = operands.subspan(1);
+  Scratch<PyObject*, 16> values(operands.size());
+  std::ranges::transform(operands, values.begin(), &Ref::get);
+  PyObject* const keywords = instruction.object;
+  const size_t positional =
+      values.size() - 1 - (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0);
+  return PyObject_Vectorcall(values[0], values.data() + 1,
+                             positional | PY_VECTORCALL_ARGUMENTS_OFFSET, keywords);
+}
+
+PyObject* format(int flags, std::span<const Ref> operands) {
+  constexpr std::array<unaryfunc, 4> kConversions{nullptr, PyObject_Str, PyObject_Repr,
+                                                  PyObject_ASCII};
+  const unaryfunc convert = kConversions[flags & FVC_MASK];
+  const Ref value = convert != nullptr ? Ref::checked(convert(operands[0].get())) : operands[0];
+  return PyObject_Format(value.get(), operands.size() == 2 ? operands[1].get() : nullptr);
+}
+
+Ref special_method(PyObject* object, PyObject* name) {
+  const Ref found = Ref::borrow(frame_hook::find_in_mro(Py_TYPE(object), name));
+  if (!found) return Ref::borrow(object).attr(PyUnicode_AsUTF8(name));
+  if (Py_TYPE(found.get())->tp_descr_get == nullptr) return found;
+  return bytecode::actions::bind(std::array{found.get(), object}, 0);
+}
+
+Performed apply(const Instruction& instruction, std::span<const Ref> operands) {
+  PyObject *const a = operands[0].get(), *const name = instruction.object;
+  PyObject* const b = operands.size() > 1 ? operands[1].get() : nullptr;
+  const int arg = instruction.arg;
+  switch (instruction.opcode) {
+    using enum Opcode;
+    case Call: return pushing(call(instruction, operands));
+    case CallUnpacked:
+      return pushing(PyObject_Call(b, Ref::checked(PySequence_Tuple(operands[2].get())).get(),
+                                   operands.size() == 4 ? operands[3].get() : nullptr));
+    case LoadAttr: return pushing(PyObject_GetAttr(a, name));
+    case LoadMethod: return {{Ref(), Ref::checked(PyObject_GetAttr(a, name))}};
+    case StoreAttr: checked(PyObject_SetAttr(b, name, a)); return {};
+    case DeleteAttr: checked(PyObject_SetAttr(a, name, nullptr)); return {};
+    case GetItem: return pushing(PyObject_GetItem(a, b));
+    case SetItem: checked(PyObject_SetItem(b, operands[2].get(), a)); return {};
+    case DeleteItem: checked(PyObject_DelItem(a, b)); return {};
+    case Positive:
+    case Negative:
+    case Invert: return pushing(bytecode::unary_operator(instruction.opcode).apply(a, nullptr));
+    case Not: return pushing(PyBool_FromLong(checked(PyObject_Not(a))));
+    case Binary: return pushing(bytecode::binary_operator(arg).apply(a, b));
+    case Compare: return pushing(bytecode::comparison(arg).apply(a, b));
+    case Contains:
+      return pushing(PyBool_FromLong(checked(PySequence_Contains(b, a)) != (arg != 0)));
+    case Format: return pushing(format(arg, operands));
+    case GetIter: return pushing(PyObject_GetIter(a));
+    case ForIter: {
+      Ref item = Ref::steal(PyIter_Next(a));
+      if (item) return {{operands[0], std::move(item)}};
+      return {{}, true};
+    }
+    case JumpIfTrue:
+    case JumpIfFalse:
+      return {{}, checked(PyObject_IsTrue(a)) == (instruction.opcode == JumpIfTrue)};
+    case JumpIfTrueOrPop:
+    case JumpIfFalseOrPop:
+      if (checked(PyObject_IsTrue(a)) != (instruction.opcode == JumpIfTrueOrPop)) return {};
+      return {{operands[0]}, true};
+    case BeforeWith: {
+      const Ref enter = special_method(a, "__enter__"_s), exit = special_method(a, "__exit__"_s);
+      return {{exit, Ref::checked(PyObject_CallNoArgs(enter.get()))}};
+    }
+    case ImportName:
+      return pushing(PyImport_ImportModuleLevelObject(name, PyEval_GetGlobals(), Py_None, b,
+                                                      PyLong_AsLong(a)));
+    default: throw std::logic_error("an instruction that has an operand count cannot be performed");
+  }
+}
+
+}  // namespace
+
+std::optional<size_t> operand_count(const Instruction& instruction, std::span<const Ref> stack) {
+  switch (instruction.opcode) {
+    using enum Opcode;
+    case LoadAttr:
+    case LoadMethod:
+    case DeleteAttr:
+    case Positive:
+    case Negative:
+    case Invert:
+    case Not:
+    case GetIter:
+    case ForIter:
+    case JumpIfTrue:
+    case JumpIfFalse:
+    case JumpIfTrueOrPop:
+    case JumpIfFalseOrPop: return 1;
+    case StoreAttr:
+    case GetItem:
+    case DeleteItem:
+    case Binary:
+    case Compare:
+    case Contains:
+    case ImportName: return 2;
+    case SetItem: return 3;
+    case Format: return (instruction.arg & FVS_MASK) != 0 ? 2 : 1;
+    case Call: return instruction.arg + 2;
+    case CallUnpacked: {
+      const bool has_keywords = (instruction.arg & 1) != 0;
+      PyObject* const positional = stack[stack.size() - 1 - has_keywords].get();
+      if (has_keywords && !PyDict_CheckExact(stack.back().get())) return std::nullopt;
+      if (Py_TYPE(positional)->tp_iter == nullptr) return std::nullopt;
+      return 3 + has_keywords;
+    }
+    case BeforeWith:
+      for (PyObject* method : {"__enter__"_s, "__exit__"_s}) {
+        if (frame_hook::find_in_mro(Py_TYPE(stack.back().get()), method) == nullptr)
+          return std::nullopt;
+      }
+      return 1;
+    default: return std::nullopt;
+  }
+}
+
+Performed perform(const Instruction& instruction, std::span<const Ref> operands) {
+  try {
+    return apply(instruction, operands);
+  } catch (const PythonError&) {
+    return {};
+  }
+}
+
+}  // namespace dy2st::runtime

@@ -1,0 +1,31 @@
+// Finds or records the segment for a resume point, and runs it.
+#pragma once
+
+#include "runtime/cache.h"
+
+namespace dy2st::runtime {
+
+// Set while this thread records, which may run a little Python code that must not be hooked.
+inline thread_local bool is_recording = false;
+
+enum class Attempt {
+  Returned,    // With `result`.
+  Exited,      // With `slots`, at the segment's exit.
+  Declined,    // Nothing ran. If there is a segment, its exit says why.
+  Worthless,   // Nothing ran, since in global mode the code showed no tensor work.
+  Failed,      // Nothing ran: a kernel met a bad value, or new guards did not hold.
+  OverBudget,  // Nothing ran, and no more segments may be recorded here.
+};
+
+struct Outcome {
+  Attempt attempt;
+  std::shared_ptr<Segment> segment;
+  Ref result;
+  std::vector<Ref> slots;
+};
+
+// Only `is_entry` points can be Worthless. Throws PythonError.
+Outcome run_segment(Cache& cache, ResumePoint& point, std::span<PyObject* const> slots,
+                    bool is_entry);
+
+}  // namespace dy2st::runtime
