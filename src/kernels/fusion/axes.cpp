@@ -138,7 +138,6 @@ void unroll_axis(Kernel& kernel, int axis) {
       kernel.stores.emplace_back(fix(store)).term = copies[store.term];
     }
   }
-  if (kernel.row) *kernel.row &= ~only(axis);
   arrange_axes(kernel);
 }
 

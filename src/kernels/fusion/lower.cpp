@@ -16,11 +16,11 @@ class Lowering {
 
   Kernel run(std::span<const Draft::Write> writes) && {
     kernel_.extents = draft_.space().extents();
-    kernel_.row = draft_.row();
     for (const Draft::Write& write : writes) {
       const int term = value_of(write.demand);
       kernel_.stores.push_back({term, kernel_.slot_of(write.buffer), write.axes, write.address});
     }
+    if (kernel_.reduces()) kernel_.row = draft_.row();
     arrange_axes(kernel_);
     return std::move(kernel_);
   }
