@@ -76,10 +76,14 @@ Node locate(Opcode op, Type type, const Address& address) {
   }
   if (node.imm != static_cast<int32_t>(node.imm)) base = base + std::exchange(node.imm, 0);
   node.scale = static_cast<uint8_t>(size);
+  // A read-only load goes no deeper than its address does.
+  int innermost = emitter.loop_depth();
+  if (address.read_only && !sum.terms.empty()) innermost = std::min(innermost, depth(sum.terms.back()));
+  const bool can_hoist = emitter.depth(base.id()) < innermost;
   for (const LinearSum::Term& term : sum.terms) {
     const uint64_t bytes = term.factor * size;
     if (bytes == 0) continue;
-    if (depth(term) < emitter.loop_depth()) {
+    if (can_hoist && depth(term) < innermost) {
       base = base + term.value * bytes;
     } else if (!index && &term == &sum.terms.back() && (bytes == 2 || bytes == 4 || bytes == 8)) {
       index = term.value;

@@ -52,7 +52,11 @@ void Generator::emit_integer_arithmetic(const Node& node) {
     const Xbyak::RegExp sum = number ? first + *number : first + Xbyak::Reg64(registers_.use(y));
     return a_.lea(general_result(), a_.ptr[sum]);
   }
-  if (node.op == Opcode::Mul && number > 0 && std::has_single_bit<uint32_t>(*number)) {
+  if (node.op == Opcode::Mul && (number == 2 || number == 4 || number == 8)) {
+    const Xbyak::Reg64 factor(registers_.use(x));
+    return a_.lea(general_result(), a_.ptr[factor * *number]);
+  }
+  if (node.op == Opcode::Mul && number > 0 && std::has_single_bit<uint32_t>(*number) && registers_.dies_in_register(x)) {
     const Xbyak::Reg result = registers_.general(registers_.define_as_copy(x), x);
     return a_.shl(result, std::countr_zero<uint32_t>(*number));
   }
