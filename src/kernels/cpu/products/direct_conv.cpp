@@ -1,5 +1,6 @@
 #include "kernels/cpu/products/direct_conv.h"
 
+#include <map>
 #include <vector>
 
 #include "kernels/cpu/products/batch.h"
@@ -12,6 +13,7 @@ using loop::Value;
 using loop::Variable;
 
 constexpr int64_t kBlockElements = 2048;  // Of output, so that it and its input stay in L1.
+constexpr int64_t kLongestRow = 8192;     // Longer ones are cut into blocks.
 
 // Computes, for several groups, either whole rows of outputs or a part of one row.
 struct Convolve {
@@ -27,48 +29,91 @@ struct Convolve {
 
   Format format;
   FilterGroup group;
+  Tiling rows;
   int64_t sums_stride;
 };
 
-// One vector of outputs for each filter. z, y and x are the input position of lane 0's first tap.
-std::vector<Variable> filter_vector(const FilterGroup& group, Value image, Value weights, Value z,
-                                    Value y, Value x) {
-  loop::Builder& b = image.builder();
-  const loop::Type vector = group.format.vector();
-  const WindowAxis& width = group.window[kWidth];
-  std::vector<Variable> sums(group.filters);
-  for (Variable& sum : sums) sum = b.variable(b.constant(vector, 0));
+// One vector of outputs from each of some neighbouring rows, for each filter. A row of the input is
+// loaded once for all of them.
+class OutputTile {
+ public:
+  OutputTile(const FilterGroup& group, int rows, Value image, Value weights)
+      : b_(image.builder()), group_(group), rows_(rows), image_(image), weights_(weights) {
+    for (int i = 0; i < rows * group.filters; ++i) {
+      sums_.push_back(b_.variable(b_.constant(group.format.vector(), 0)));
+    }
+  }
 
-  const int unrolled = width.taps <= kMostUnrolledTaps ? width.taps : 1;
-  const auto add_row = [&](Value pixels, Value taps) {
-    b.for_range(0, width.taps, unrolled, [&](Value first) {
-      for (int i = 0; i < unrolled; ++i) {
-        const Value at = x + (first + i) * width.dilation;
-        const Value value = b.load_strided(vector, {image, pixels + at * width.memory_stride},
-                                           width.stride * width.memory_stride,
-                                           width.lanes_inside(at, vector.lanes));
-        for (int f = 0; f < group.filters; ++f) {
-          const Value tap = taps + (first + i) * width.tap_step + f * group.filter_stride;
-          sums[f].set(fma(value, b.load(vector.dtype, {weights, tap}), sums[f].get()));
-        }
+  const Variable& sum(int row, int filter) const { return sums_[row * group_.filters + filter]; }
+
+  // z, y and x are the input position of the first tap, in the first row's first lane.
+  void add_window(Value z, Value y, Value x) const {
+    const auto& [channels, depth, height, width] = group_.window;
+    const Value every_lane = b_.constant(group_.format.vector().with(graph::DType::Bool), 1);
+    b_.for_range(0, width.taps, width.unrolled_taps(), [&](Value kx) {
+      const Value at_x = x + kx * width.dilation;
+      const RowReader reader(width, width.unrolled_taps(), at_x, every_lane);
+      b_.for_range(0, channels.taps, 1, [&](Value c) {
+        b_.for_range(0, depth.taps, 1, [&](Value kz) {
+          const Value at_z = z + kz * depth.dilation;
+          const Value pixel =
+              c * channels.memory_stride + at_z * depth.memory_stride + at_x * width.memory_stride;
+          const Value tap = c * channels.tap_step + kz * depth.tap_step + kx * width.tap_step;
+          if_inside(depth, at_z, [&] { add_plane(reader, pixel, tap, y); });
+        });
+      });
+    });
+  }
+
+ private:
+  void if_inside(const WindowAxis& axis, Value position, const loop::Builder::Body& body) const {
+    axis.padding == 0 ? body() : b_.if_then(axis.contains(position), body);
+  }
+
+  void add_plane(const RowReader& reader, Value pixel, Value tap, Value y) const {
+    const WindowAxis& height = group_.window[kHeight];
+    std::map<int64_t, std::vector<std::pair<int, int>>> users;  // Rows and taps, by input row.
+    for (int row = 0; row < rows_; ++row) {
+      for (int ky = 0; ky < height.unrolled_taps(); ++ky) {
+        users[row * height.stride + ky * height.dilation].emplace_back(row, ky);
+      }
+    }
+    b_.for_range(0, height.taps, height.unrolled_taps(), [&](Value first_ky) {
+      const Value top = y + first_ky * height.dilation;
+      const Value pixels = at(image_, pixel + top * height.memory_stride);
+      const Value taps = at(weights_, tap + first_ky * height.tap_step);
+      for (const auto& [below, uses] : users) {
+        if_inside(height, top + below, [&] {
+          const std::vector<Value> values =
+              reader.read(pixels, b_.int64(below * height.memory_stride));
+          for (int kx = 0; kx < std::ssize(values); ++kx) {
+            for (const auto& [row, ky] : uses) {
+              add(row, values[kx], taps,
+                  ky * height.tap_step + kx * group_.window[kWidth].tap_step);
+            }
+          }
+        });
       }
     });
-  };
-  const std::array<Value, kWidth> starts = {b.int64(0), z, y};
-  const std::function<void(int, Value, Value)> add_axis = [&](int a, Value pixels, Value taps) {
-    if (a == kWidth) return add_row(pixels, taps);
-    const WindowAxis& axis = group.window[a];
-    b.for_range(0, axis.taps, 1, [&](Value tap) {
-      const Value at = starts[a] + tap * axis.dilation;
-      const auto add = [&] {
-        add_axis(a + 1, pixels + at * axis.memory_stride, taps + tap * axis.tap_step);
-      };
-      axis.padding == 0 ? add() : b.if_then(axis.contains(at), add);
-    });
-  };
-  add_axis(kChannels, b.int64(0), b.int64(0));
-  return sums;
-}
+  }
+
+  void add(int row, Value pixels, Value taps, int64_t tap) const {
+    for (int f = 0; f < group_.filters; ++f) {
+      const Value weight = b_.load(pixels.dtype(), {taps, tap + f * group_.filter_stride});
+      sum(row, f).set(fma(pixels, weight, sum(row, f).get()));
+    }
+  }
+
+  Value at(Value base, Value index) const {
+    return loop::pointer_to(group_.format.dtype, {base, index});
+  }
+
+  loop::Builder& b_;
+  const FilterGroup& group_;
+  int rows_;
+  Value image_, weights_;
+  std::vector<Variable> sums_;
+};
 
 // Columns of vectors are the outer loop, so that their masks are made once. They go from right to
 // left, so that the last one can be stored whole: what it spills is overwritten afterwards.
@@ -89,11 +134,13 @@ void Convolve::emit(loop::Builder& b) const {
       const Value weights =
           advanced(offsetof(Call, weights), g * (group.filters * group.filter_stride));
       const Value out = advanced(offsetof(Call, sums), g * (group.filters * sums_stride) + column);
-      b.for_range(0, argument(b, offsetof(Call, rows)), 1, [&](Value row) {
-        const Value y = window[kHeight].start(argument(b, offsetof(Call, first_y)) + row);
-        const std::vector<Variable> sums = filter_vector(group, image, weights, z, y, x);
-        for (int f = 0; f < group.filters; ++f) {
-          b.store({out, row * window[kWidth].outputs() + f * sums_stride}, sums[f].get());
+      for_tiles(argument(b, offsetof(Call, rows)), rows, [&](Value first, int count) {
+        const OutputTile tile(group, count, image, weights);
+        tile.add_window(z, window[kHeight].start(argument(b, offsetof(Call, first_y)) + first), x);
+        for (int i = 0; i < count * group.filters; ++i) {
+          const int row = i / group.filters, f = i % group.filters;
+          b.store({out, (first + row) * window[kWidth].outputs() + f * sums_stride},
+                  tile.sum(row, f).get());
         }
       });
     });
@@ -107,14 +154,15 @@ class DirectConv final : public Product {
         image_stride_(image_stride),
         sizes_{images, groups, group.window[kDepth].outputs(), group.window[kHeight].outputs(),
                group.window[kWidth].outputs()} {
-    int64_t room = kBlockElements / group.filters;
-    for (const int axis : {kX, kY, kGroup}) {
-      const int64_t unit = axis == kX && sizes_[kX] > room ? group.format.lanes() : 1;
-      block_[axis] = even_piece(sizes_[axis], room, unit);
-      room = block_[axis] < sizes_[axis] ? 1 : room / block_[axis];
-    }
+    // Eight sums in flight hide the latency of FMA.
+    const int64_t most_rows = sizes_[kX] > kLongestRow ? 1 : kMostDirectFilters / group.filters;
+    const Tiling rows(sizes_[kY], even_piece(sizes_[kY], most_rows));
+    const int64_t room = kBlockElements / group.filters;
+    block_[kX] = sizes_[kX] > kLongestRow ? room : sizes_[kX];
+    block_[kY] = std::min(even_piece(sizes_[kY], room / block_[kX], rows.tile), sizes_[kY]);
+    block_[kGroup] = even_piece(groups, room / (block_[kX] * block_[kY]));
     sums_stride_ = round_up(block_[kY] * block_[kX], group.format.lanes()) + group.format.lanes();
-    convolve_ = Kernel<Convolve>({group.format, group, sums_stride_});
+    convolve_ = Kernel<Convolve>({group.format, group, rows, sums_stride_});
   }
 
   void run(const void* const* operands, void* result, const Epilogue& epilogue,

@@ -4,8 +4,10 @@
 
 #include <cstdlib>
 #include <limits>
+#include <optional>
 
 #include "kernels/cpu/products/pack.h"
+#include "kernels/cpu/products/stray_columns.h"
 
 namespace dy2st::kernels::cpu {
 namespace {
@@ -82,7 +84,7 @@ class BlockedGemm final : public Product {
 
   size_t shared_bytes() const override { return 0; }
   size_t own_bytes() const override {
-    return panel_bytes_ + bytes((depth_block_ < depth_ ? row_block_ : strip_) * sums_stride());
+    return sums_offset_ + bytes((depth_block_ < depth_ ? row_block_ : strip_) * sums_stride());
   }
 
  private:
@@ -90,7 +92,7 @@ class BlockedGemm final : public Product {
     const std::byte *a, *b;
     std::byte* result;
     const Epilogue& epilogue;
-    std::byte* scratch;  // The panels, then the sums that the epilogue will read.
+    std::byte* scratch;
   };
 
   int64_t bytes(int64_t count) const { return gemm_.format.bytes(count); }
@@ -114,14 +116,22 @@ class BlockedGemm final : public Product {
   void block_for_panels(const ImplicitMatrix* implicit_b) {
     const int64_t unit = implicit_b != nullptr ? implicit_b->depth_unit : gemm_.format.lanes();
     depth_block_ = std::min(even_piece(depth_, kPackedDepth, unit), depth_);
-    block_columns_and_rows(std::min<int64_t>(quarter_of_l2() / bytes(depth_block_), 512));
+    stray_count_ = StrayColumns::count(gemm_.format, columns_, depth_block_, gemm_.a.strides);
+    spec_ = {gemm_.format, Form::Outer, rows_, columns_ - stray_count_, depth_, spec_.a, spec_.b};
     spec_.read_panels(depth_block_);
+    block_columns_and_rows(std::min<int64_t>(quarter_of_l2() / bytes(depth_block_), 512));
     panel_bytes_ = bytes(spec_.panel_stride * ceil_div(column_block_, spec_.columns.tile));
+    sums_offset_ = panel_bytes_;
+    if (stray_count_ > 0) {
+      sums_offset_ += strays_.emplace(spec_, stray_count_, depth_block_).scratch_bytes();
+    }
+    Multiply with_strays = spec_;
+    with_strays.columns = {columns_, spec_.columns.tile};
     if (implicit_b != nullptr) {
-      pack_ = implicit_b->make_packer(spec_);
+      pack_ = implicit_b->make_packer(with_strays);
       return;
     }
-    pack_ = [kernel = Kernel(Pack(spec_, gemm_.b.strides)), strides = gemm_.b.strides,
+    pack_ = [kernel = Kernel(Pack(with_strays, gemm_.b.strides)), strides = gemm_.b.strides,
              format = gemm_.format](const std::byte* b, Range depth, Range columns, std::byte* to) {
       const int64_t offset = depth.begin * strides.row + columns.begin * strides.column;
       kernel({b + format.bytes(offset), to, depth.size(), columns.size()});
@@ -218,7 +228,7 @@ class BlockedGemm final : public Product {
                         columns_,
                         depth_};
     multiply_(call);
-    if (!direct) finish(job.epilogue, call, 0, 0);
+    if (!direct) finish(job.epilogue, call, 0, {0, columns_});
   }
 
   void run_blocks(const Job& job, int64_t item, Range rows, Range all_columns) const {
@@ -228,23 +238,26 @@ class BlockedGemm final : public Product {
     Multiply::Call call{.c_stride = direct ? columns_ : sums_stride()};
     for (int64_t column = all_columns.begin; column < all_columns.end; column += column_block_) {
       const Range columns = all_columns.piece(column, column_block_);
+      const bool has_strays = strays_ && columns.end == columns_;
       for (int64_t k = 0; k < depth_; k += depth_block_) {
         const Range depth = Range{0, depth_}.piece(k, depth_block_);
         if (pack_) pack_(b, depth, columns, job.scratch);
         if (spec_.lookahead.lines > 0) aim_lookahead(call, b, rows, depth, columns);
         call.b = pack_ ? job.scratch : b + bytes(gemm_.b.offset(0, k, column));
-        call.columns = columns.size();
+        call.columns = columns.size() - (has_strays ? stray_count_ : 0);
         call.depth = depth.size();
         call.accumulate = k > 0;
+        if (has_strays) strays_->turn(call, job.scratch + panel_bytes_);
         for (int64_t row = rows.begin; row < rows.end; row += strip_) {
           const int64_t kept_rows = depth_block_ < depth_ ? row - rows.begin : 0;
           call.a = a + bytes(gemm_.a.offset(0, row, k));
           call.c = direct ? job.result + bytes((item * rows_ + row) * columns_ + column)
-                          : job.scratch + panel_bytes_ + bytes(kept_rows * call.c_stride);
+                          : job.scratch + sums_offset_ + bytes(kept_rows * call.c_stride);
           call.rows = rows.piece(row, strip_).size();
           multiply_(call);
+          if (has_strays) strays_->multiply(call, job.scratch + panel_bytes_);
           if (!direct && depth.end == depth_)
-            finish(job.epilogue, call, item * rows_ + row, column);
+            finish(job.epilogue, call, item * rows_ + row, columns);
         }
       }
     }
@@ -252,12 +265,12 @@ class BlockedGemm final : public Product {
 
   // Gives the epilogue what `call` computed, in one block for each of its items.
   void finish(const Epilogue& epilogue, const Multiply::Call& call, int64_t row,
-              int64_t column) const {
-    Block block{call.c, call.c_stride, 0, row, 0, column, call.columns};
+              Range columns) const {
+    Block block{call.c, call.c_stride, 0, row, 0, columns.begin, columns.size()};
     int64_t left = call.rows;
     if (gemm_.is_transposed) {
-      block = {call.c, 1, 0, row * columns_ + column, 0, 0, 1};
-      left = call.columns;
+      block = {call.c, 1, 0, row * columns_ + columns.begin, 0, 0, 1};
+      left = columns.size();
     }
     if (block.first_row >= gemm_.epilogue_rows) {
       block.batch = block.first_row / gemm_.epilogue_rows;
@@ -276,10 +289,14 @@ class BlockedGemm final : public Product {
   Multiply spec_;
   Kernel<Multiply> multiply_;
   Packer pack_;
+  int stray_count_ = 0;
+  std::optional<StrayColumns> strays_;
 
   // The loops, from the outside in. One call of the kernel takes a strip of rows.
   int64_t row_block_ = 0, column_block_ = 0, depth_block_ = 0, strip_ = 0;
-  int64_t panel_bytes_ = 0;
+
+  // A worker's scratch holds the panels, the stray columns, and sums that the epilogue will read.
+  int64_t panel_bytes_ = 0, sums_offset_ = 0;
   bool is_one_call_ = false;
 };
 

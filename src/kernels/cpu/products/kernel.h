@@ -24,7 +24,8 @@ struct Format {
 
   auto operator<=>(const Format&) const = default;
   int lanes() const { return x86::machine(isa).lanes(dtype); }
-  int registers() const { return x86::machine(isa).vector_registers; }
+  // A quarter of the registers is left for the operands.
+  int accumulators() const { return x86::machine(isa).vector_registers * 3 / 4; }
   loop::Type vector() const { return {dtype, lanes()}; }
   int64_t bytes(int64_t count) const { return count * static_cast<int64_t>(item_size(dtype)); }
 };

@@ -23,9 +23,6 @@ constexpr int kMostRows = 12;
 constexpr int64_t kDotBytesReused = 3072;
 constexpr int64_t kDotBytesOnce = 16384;
 
-// A quarter of the registers is left for the operands.
-int accumulators(Format format) { return format.registers() * 3 / 4; }
-
 // The narrowest vector that can be stored without a mask.
 int dot_columns(Format format) { return x86::machine(format.isa).lanes(DType::Float64); }
 
@@ -175,14 +172,13 @@ class Generator {
   }
 
   void emit_dot() {
-    const int64_t bytes = spec_.reuses_b ? kDotBytesReused : kDotBytesOnce;
-    const int64_t block = even_piece(spec_.dot_depth, bytes / spec_.format.bytes(1), lanes_);
     for_column_tiles([&](Value column, int columns) {
-      b_.for_range(0, spec_.dot_depth, block, [&](Value k) {
+      const Value total = argument(b_, offsetof(Call, depth));
+      b_.for_range(0, total, spec_.dot_block, [&](Value k) {
         for_row_tiles([&](Value row, int rows) {
           const Value a = pointer(offsetof(Call, a), row * spec_.a.row + k * spec_.a.column);
           const Value b = pointer(offsetof(Call, b), column * spec_.b.column + k * spec_.b.row);
-          const Value depth = min(spec_.dot_depth - k, block);
+          const Value depth = min(total - k, spec_.dot_block);
           write(dot_tile(a, b, rows, columns, depth), row, column, accumulates() | (k > 0));
         });
       });
@@ -191,8 +187,7 @@ class Generator {
 
   std::vector<Piece> dot_tile(Value a, Value b, int rows, int columns, Value depth) {
     const Tile tile(b_, vector_, rows, columns);
-    const auto step = [&](Value k, int count) {
-      const Value mask = b_.first_lanes(count, lanes_);
+    const auto step = [&](Value k, Value mask) {
       const auto along = [&](Value base, int64_t across, int64_t stride) {
         const Value start = loop::pointer_to(vector_.dtype, {base, k * stride});
         return [=, this](int i) {
@@ -204,11 +199,10 @@ class Generator {
     };
     b_.for_range(0, depth - (lanes_ - 1), lanes_, [&](Value k) {
       look_ahead();
-      step(k, lanes_);
+      step(k, {});
     });
-    if (const int rest = spec_.dot_depth % lanes_; rest != 0) {
-      b_.if_then((depth & (lanes_ - 1)) != 0, [&] { step(depth - rest, rest); });
-    }
+    const Value rest = depth & (lanes_ - 1);
+    b_.if_then(rest != 0, [&] { step(depth - rest, b_.first_lanes(rest, lanes_)); });
     return sum_lanes(tile, rows, columns);
   }
 
@@ -244,12 +238,11 @@ class Generator {
 Multiply::Multiply(Format format, Form form, int64_t row_count, int64_t column_count, int64_t depth,
                    Strides a, Strides b)
     : format(format), form(form), a(a), b(b) {
-  const int sums = accumulators(format);
+  const int sums = format.accumulators();
   int across = 0;  // Accumulators for each row.
   if (form == Form::Dot) {
     columns = {column_count, dot_columns(format)};
     across = columns.tile;
-    dot_depth = depth;
   } else {
     // Six rows, or with fewer a wider tile, since eight sums in flight hide the latency of FMA.
     const int widest = std::max<int>(sums / 6, row_count <= 2 ? 8 / row_count : 0);
@@ -257,7 +250,10 @@ Multiply::Multiply(Format format, Form form, int64_t row_count, int64_t column_c
     across = ceil_div(columns.tile, format.lanes());
   }
   rows = {row_count, even_piece(row_count, std::min(sums / across, kMostRows))};
-  reuses_b = form == Form::Dot && row_count > rows.tile;
+  if (form == Form::Dot) {
+    const int64_t bytes = row_count > rows.tile ? kDotBytesReused : kDotBytesOnce;
+    dot_block = even_piece(depth, bytes / format.bytes(1), format.lanes());
+  }
 }
 
 void Multiply::read_panels(int64_t depth) {

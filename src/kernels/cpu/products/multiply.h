@@ -57,8 +57,7 @@ struct Multiply {
   Format format;
   Form form;
   Tiling rows, columns;
-  int64_t dot_depth = 0;  // The Dot form is made for one depth.
-  bool reuses_b = false;  // Whether it has several tiles of rows.
+  int64_t dot_block = 0;  // The depth after which the Dot form sums its lanes.
   Strides a, b;
   int64_t panel_stride = 0;  // From one tile of columns to the next, if b is packed.
   Lookahead lookahead;

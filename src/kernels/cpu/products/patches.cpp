@@ -40,7 +40,7 @@ void PackRun::emit(loop::Builder& b) const {
                 body);
   };
   const WindowAxis& width = window[kWidth];
-  const int unrolled = blocked != kWidth && width.taps <= kMostUnrolledTaps ? width.taps : 1;
+  const int unrolled = blocked == kWidth ? 1 : width.unrolled_taps();
   const Value kept = b.first_lanes(argument(b, offsetof(Call, first_lane)), lanes);
   const Value filled = b.first_lanes(argument(b, offsetof(Call, end_lane)), lanes) & ~kept;
 
@@ -50,11 +50,9 @@ void PackRun::emit(loop::Builder& b) const {
         const Value z = argument(b, offsetof(Call, z)) + kz * window[kDepth].dilation;
         const Value y = argument(b, offsetof(Call, y)) + ky * window[kHeight].dilation;
         const Value x = argument(b, offsetof(Call, x)) + kx * width.dilation;
-        std::vector<Value> masks(unrolled);
-        for (int i = 0; i < unrolled; ++i) {
-          masks[i] = filled & width.lanes_inside(x + i * width.dilation, lanes) &
-                     (window[kDepth].contains(z) & window[kHeight].contains(y));
-        }
+        const Value row_exists = window[kDepth].contains(z) & window[kHeight].contains(y);
+        // A row of padding reads as if it lay wholly past the end.
+        const RowReader reader(width, unrolled, select(row_exists, x, width.size), filled);
         const Value position = z * window[kDepth].memory_stride +
                                y * window[kHeight].memory_stride + x * width.memory_stride;
         const Value row =
@@ -65,14 +63,12 @@ void PackRun::emit(loop::Builder& b) const {
             loop::pointer_to(format.dtype, {argument(b, offsetof(Call, to)), row * pitch});
         const auto copy_channels = [&](bool merges) {
           for_taps(kChannels, 1, [&](Value c) {
+            const std::vector<Value> values =
+                reader.read(image, c * window[kChannels].memory_stride);
             for (int i = 0; i < unrolled; ++i) {
-              const loop::Address from{image, c * window[kChannels].memory_stride +
-                                                  i * width.dilation * width.memory_stride};
               const loop::Address to{panel,
                                      (c * window[kChannels].tap_step + i * width.tap_step) * pitch};
-              const Value value = b.load_strided(format.vector(), from,
-                                                 width.stride * width.memory_stride, masks[i]);
-              b.store(to, merges ? value | b.load(format.vector(), to) : value);
+              b.store(to, merges ? values[i] | b.load(format.vector(), to) : values[i]);
             }
           });
         };

@@ -4,6 +4,8 @@
 #include <array>
 #include <compare>
 #include <cstdint>
+#include <map>
+#include <vector>
 
 #include "kernels/loop/builder.h"
 
@@ -26,19 +28,34 @@ struct WindowAxis {
 
   loop::Value contains(loop::Value position) const { return (position >= 0) & (position < size); }
 
-  // Which of a vector of neighbouring outputs read the input and not its padding, when the first
-  // of them reads `position`.
-  loop::Value lanes_inside(loop::Value position, int lanes) const {
-    const loop::Value offsets = position.builder().iota({graph::DType::Int32, lanes}) * stride;
-    return contains(offsets + cast(position, graph::DType::Int32));
-  }
+  // How many taps have their code written out, and not looped over.
+  int unrolled_taps() const { return taps <= 7 ? taps : 1; }
 };
 
 // The channels are those of one group.
 enum WindowAxisName { kChannels, kDepth, kHeight, kWidth };
 using Window = std::array<WindowAxis, 4>;
 
-// A row of taps is unrolled up to this length. Each tap then holds its mask in a register.
-constexpr int kMostUnrolledTaps = 7;
+// Emits the loads of what neighbouring taps see of one row of the image, for a vector of
+// neighbouring outputs. The masks are made once, by the constructor, and serve every row.
+class RowReader {
+ public:
+  // `x` is the position that the first tap reads in lane 0. Lanes outside `wanted` read as zero.
+  RowReader(const WindowAxis& width, int taps, loop::Value x, loop::Value wanted);
+
+  // A vector for each tap, with zeros for padding. `index` is that of the element at `x`.
+  std::vector<loop::Value> read(loop::Value image, loop::Value index) const;
+
+ private:
+  // Whole vectors are loaded and taken apart, which beats a gather for a small stride.
+  bool deinterleaves() const {
+    return width_.memory_stride == 1 && width_.stride > 1 && width_.stride <= 4;
+  }
+
+  WindowAxis width_;
+  int taps_;
+  loop::Value wanted_;
+  std::map<int64_t, loop::Value> masks_;  // By the distance of each load from `x`.
+};
 
 }  // namespace dy2st::kernels::cpu
