@@ -65,7 +65,7 @@ Value floor_divide(Value x, Value y) {
 }
 
 Value integer_power(Value x, int64_t exponent) {
-  if (exponent == 0) return broadcast_to(constant_like(x, 1), shape_of(x));
+  if (exponent == 0) return broadcast_to(scalar_like(x, 1), shape_of(x));
   if (exponent == 1) return x;
   const Value half = integer_power(x, exponent / 2);
   return exponent % 2 == 0 ? half * half : half * half * x;
@@ -79,7 +79,7 @@ Value power(Value x, double exponent) {
     const Value product = integer_power(x, static_cast<int64_t>(std::abs(exponent)));
     return exponent < 0 ? 1 / product : product;
   }
-  return apply(Op::Pow, x, constant_like(x, exponent));
+  return apply(Op::Pow, x, scalar_like(x, exponent));
 }
 
 Value log_in_base(Value x, double base) {

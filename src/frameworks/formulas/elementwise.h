@@ -11,6 +11,11 @@ using graph::Op;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// A number of rank 0 with x's dtype.
+inline Value scalar_like(Value x, double number) {
+  return constant(*x.graph, graph::Scalar::of_float(x.dtype(), number));
+}
+
 inline Value abs(Value x) { return apply(Op::Abs, x); }
 inline Value sqrt(Value x) { return apply(Op::Sqrt, x); }
 inline Value rsqrt(Value x) { return 1 / sqrt(x); }
@@ -23,11 +28,11 @@ inline Value erf(Value x) { return apply(Op::Erf, x); }
 inline Value sin(Value x) { return apply(Op::Sin, x); }
 inline Value cos(Value x) { return apply(Op::Cos, x); }
 inline Value equal(Value x, Value y) { return apply(Op::Eq, x, y); }
-inline Value equal(Value x, double y) { return equal(x, constant_like(x, y)); }
+inline Value equal(Value x, double y) { return equal(x, scalar_like(x, y)); }
 inline Value not_equal(Value x, Value y) { return apply(Op::Ne, x, y); }
 inline Value truth(Value x) { return cast(x, DType::Bool); }
 inline Value select(Value condition, double x, Value y) {
-  return where(condition, constant_like(y, x), y);
+  return where(condition, scalar_like(y, x), y);
 }
 
 // These take Bool as well, ordered false before true.
@@ -39,8 +44,8 @@ Value minimum(Value x, Value y);
 Value maximum(Value x, Value y);
 
 // Of equals, these keep x, and so the sign of its zero.
-inline Value at_least(Value x, double low) { return maximum(constant_like(x, low), x); }
-inline Value at_most(Value x, double high) { return minimum(constant_like(x, high), x); }
+inline Value at_least(Value x, double low) { return maximum(scalar_like(x, low), x); }
+inline Value at_most(Value x, double high) { return minimum(scalar_like(x, high), x); }
 
 Value is_nan(Value x);
 Value is_infinite(Value x);

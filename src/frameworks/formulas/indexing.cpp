@@ -45,7 +45,7 @@ Value take(Value x, size_t first, std::span<const Value> indices) {
   Shape shape = shape_of(x);
   shape.erase(shape.begin() + first, shape.end() - trailing);
   shape.insert(shape.begin() + first, chosen.begin(), chosen.end());
-  if (graph::element_count(shape) == 0) return broadcast_to(constant_like(x, 0), shape);
+  if (graph::element_count(shape) == 0) return broadcast_to(scalar_like(x, 0), shape);
 
   std::vector<Value> all;
   all.reserve(x.rank());

@@ -58,7 +58,7 @@ Value max_pool(Value x, const std::vector<Window>& windows) {
 }
 
 Value average_pool(Value x, const std::vector<Window>& windows, bool counts_padding) {
-  Value divisor = constant_like(x, 1);
+  Value divisor = scalar_like(x, 1);
   for (size_t i = 0; i < windows.size(); ++i) {
     const Window& window = windows[i];
     const Size size = x.shape()[x.rank() - windows.size() + i];

@@ -240,7 +240,7 @@ Value nan_to_num(Value x, const Args& args) {
   const double largest = x.dtype() == DType::Float32 ? std::numeric_limits<float>::max()
                                                      : std::numeric_limits<double>::max();
   const auto replacement = [&](Args::Name name, double otherwise) {
-    return args.has(name) ? parameter(x, args, name) : constant_like(x, otherwise);
+    return args.has(name) ? parameter(x, args, name) : scalar_like(x, otherwise);
   };
   return where(is_nan(x), replacement("nan", 0),
                where(equal(x, kInfinity), replacement("posinf", largest),
@@ -338,7 +338,7 @@ Rows elementwise_rows() {
       {"sqrt sqrt_", one, unary(Reals, formulas::sqrt)},
       {"rsqrt rsqrt_", one, unary(Reals, rsqrt)},
       {"exp exp_", one, unary(Reals, formulas::exp)},
-      {"exp2 exp2_", one, unary(Reals, [](Value x) { return apply(Op::Pow, constant_like(x, 2), x); })},
+      {"exp2 exp2_", one, unary(Reals, [](Value x) { return apply(Op::Pow, scalar_like(x, 2), x); })},
       {"expm1 expm1_ _special.special_expm1", one, unary(Reals, formulas::expm1)},
       {"log log_", one, unary(Reals, formulas::log)},
       {"log2 log2_", one, unary(Reals, logarithm<2>)},

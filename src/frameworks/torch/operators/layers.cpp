@@ -86,7 +86,7 @@ Operand record_batch_norm(const Args& args) {
   // As in eager, each element takes only one multiply and one add.
   Value scale = rsqrt(per_channel("running_var") + args.real("eps"));
   if (args.has("weight")) scale = scale * per_channel("weight");
-  const Value bias = args.has("bias") ? per_channel("bias") : constant_like(x, 0);
+  const Value bias = args.has("bias") ? per_channel("bias") : scalar_like(x, 0);
   return args.result(x * scale + (bias - per_channel("running_mean") * scale),
                      strides_in(batch_norm_format(args.input().layout), shape_of(x)));
 }
@@ -182,7 +182,7 @@ Operand record_mse_loss(const Args& args) {
         "the operands are not alike and contiguous");
   const Value error = x - args.value_of("target", x.dtype());
   return loss_result(args, error * error,
-                     constant_like(x, static_cast<double>(args.input().element_count())));
+                     scalar_like(x, static_cast<double>(args.input().element_count())));
 }
 
 template <bool takes_logits>

@@ -55,7 +55,7 @@ Recorder added_product(Args::Name left, Args::Name right, size_t left_rank, size
     const Value input = args.value_of("input", x.dtype());
     const double alpha = args.real("alpha"), beta = args.real("beta");
     cover(alpha != 0 && std::isfinite(alpha), "alpha is zero or not finite");
-    const Value term = beta == 0   ? broadcast_to(constant_like(x, 0), shape_of(input))
+    const Value term = beta == 0   ? broadcast_to(scalar_like(x, 0), shape_of(input))
                        : beta == 1 ? input
                                    : input * beta;
     return args.result(plus(alpha == 1 ? x : x * alpha, term));
@@ -156,7 +156,7 @@ Value attention_bias(const Args& args, Value query, Value key) {
   cover(mask.rank() >= 2 && broadcast(mask.shape(), shape) == shape, "the mask does not fit");
   if (mask.dtype != DType::Bool)
     return broadcast_to(args.value_of("attn_mask", query.dtype()), shape);
-  return broadcast_to(select(args.value("attn_mask"), 0, constant_like(query, -kInfinity)), shape);
+  return broadcast_to(select(args.value("attn_mask"), 0, scalar_like(query, -kInfinity)), shape);
 }
 
 Operand record_attention(const Args& args) {
