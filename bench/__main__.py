@@ -1,0 +1,129 @@
+"""Time the benchmark programs under eager, torch.compile and dy2st."""
+
+import argparse
+import ast
+import dataclasses
+import json
+import os
+import platform
+import re
+import sys
+import time
+from pathlib import Path
+
+from bench import report
+from bench.contest import CONTENDERS, ScalarInductor, Settings, contest
+
+HERE = Path(__file__).parent
+SETS = ("small", "control", "fusion", "models", "pretrained", "training", "arrays")
+
+
+def all_programs():
+    """Every "set.name", found without importing the libraries that the programs use."""
+    return [
+        f"{set_name}.{node.name}"
+        for set_name in SETS
+        for node in ast.parse((HERE / "workloads" / f"{set_name}.py").read_text()).body
+        if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")
+    ]
+
+
+def positive(kind):
+    def parse(text):
+        if not (number := kind(text)) > 0:
+            raise argparse.ArgumentTypeError(f"{text} is not positive")
+        return number
+
+    parse.__name__ = kind.__name__  # argparse names it in its errors.
+    return parse
+
+
+def parse_arguments(argv):
+    parser = argparse.ArgumentParser(
+        "./dev bench",
+        description=__doc__,
+        epilog=report.LEGEND,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help=f"programs, or sets: {', '.join(SETS)}")
+    add("--skip", nargs="+", default=[], metavar="NAME", help="programs or sets to leave out")
+    add("--list", action="store_true", help="list the chosen programs, and stop")
+    add("-c", "--contenders", nargs="+", choices=CONTENDERS, metavar="CONTENDER",
+        help=f"of {', '.join(CONTENDERS)}; eager always runs")  # fmt: skip
+    add("--rounds", type=positive(int), help="default: %(default)s")
+    add("--round-seconds", type=positive(float), help="default: %(default)s")
+    add("--compile-limit", type=positive(float), help="in seconds; default: %(default)s")
+    add("--inductor-cache", type=os.path.abspath, metavar="FOLDER",
+        help="keep torch.compile's cache here; its warm-up is then not cold")  # fmt: skip
+    add("--output", type=Path, help="the JSON file; default: bench/results/TIME.json")
+    parser.set_defaults(**dataclasses.asdict(Settings()))
+    arguments = parser.parse_args(argv)
+
+    def chosen(names):
+        programs = []
+        for name in names:
+            matches = [p for p in all_programs() if name in (p, *p.split("."))]
+            programs += matches or parser.error(f"no program or set is named {name!r}; see --list")
+        return dict.fromkeys(programs)
+
+    skipped = chosen(arguments.skip)
+    arguments.programs = [p for p in chosen(arguments.names or SETS) if p not in skipped]
+    return arguments
+
+
+def show_progress(text):
+    if sys.stderr.isatty():
+        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+
+
+def processor():
+    name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return name[1] if name else platform.machine()
+
+
+def main(argv=None):
+    """The exit status is 1 if eager or dy2st failed, and 2 if there is nothing fair to report."""
+    arguments = parse_arguments(argv)
+    if arguments.list:
+        print(*arguments.programs, sep="\n")
+        return 0
+    settings = Settings(
+        **{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Settings)}
+    )
+    output = arguments.output or HERE / "results" / time.strftime("%Y%m%d-%H%M%S.json")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    programs = {}
+    record = {
+        "processor": processor(),
+        "python": platform.python_version(),
+        "isa_cap": os.environ.get("DY2ST_ISA"),
+        "settings": dataclasses.asdict(settings),
+        "programs": programs,
+    }
+
+    print(report.HEADING, flush=True)
+    for number, program in enumerate(arguments.programs, 1):
+        label = f"[{number}/{len(arguments.programs)}] {program}"
+        try:
+            programs[program] = contest(
+                program, settings, lambda stage, label=label: show_progress(f"{label}: {stage}")
+            )
+        except ScalarInductor as refusal:
+            print(f"\nRefusing to report: {refusal}", file=sys.stderr)
+            return 2
+        show_progress("")
+        print(*report.rows(program, programs[program]), sep="\n", flush=True)
+        output.write_text(json.dumps({**record, "sets": report.means(programs)}, indent=1) + "\n")
+    print("", *report.mean_rows(report.means(programs)), f"\nWritten to {output}", sep="\n")
+    return int(
+        any(
+            "error" in result and contender != "torch.compile"
+            for results in programs.values()
+            for contender, result in results.items()
+        )
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

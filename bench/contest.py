@@ -1,0 +1,99 @@
+"""Runs the contenders on one program, in interleaved rounds, and checks their results."""
+
+import contextlib
+import dataclasses
+import statistics
+import tempfile
+import time
+
+import numpy as np
+
+from bench.worker import Failure, Worker
+
+PEERS = ("eager", "torch.compile")
+CONTENDERS = (*PEERS, "dy2st.compile", "dy2st.enable")
+RTOL, ATOL = 1e-3, 1e-4
+PAUSE = 0.03  # For the last contender's idle threads to stop spinning.
+
+
+class ScalarInductor(Exception):
+    """torch.compile would be far too easy to beat."""
+
+
+@dataclasses.dataclass
+class Settings:
+    contenders: tuple[str, ...] = CONTENDERS
+    rounds: int = 9
+    round_seconds: float = 0.1
+    compile_limit: float = 120
+    inductor_cache: str | None = None  # An empty one is made for each program.
+
+
+def mismatch(actual, expected):
+    """How two lists of arrays differ, or None if they match."""
+    if len(actual) != len(expected):
+        return f"{len(actual)} results, where eager has {len(expected)}"
+    for ours, theirs in zip(actual, expected, strict=True):
+        if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+            return f"{ours.dtype}{ours.shape}, where eager has {theirs.dtype}{theirs.shape}"
+        is_float = np.issubdtype(theirs.dtype, np.floating)
+        agree = np.isclose(ours, theirs, RTOL, ATOL, equal_nan=True) if is_float else ours == theirs
+        if not agree.all():
+            return f"{np.count_nonzero(~agree)} of {agree.size} elements differ from eager's"
+    return None
+
+
+def contest(program, settings, progress):
+    """A dict of figures for each contender. One that failed has an "error" and no time."""
+    # Eager always runs, and first, since it is the oracle.
+    results = {name: {} for name in dict.fromkeys(("eager", *settings.contenders))}
+    with contextlib.ExitStack() as stack:
+        cache = settings.inductor_cache or stack.enter_context(tempfile.TemporaryDirectory())
+        environment = {"TORCHINDUCTOR_CACHE_DIR": cache, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+        workers = {name: Worker(program, name, environment) for name in results}
+        stack.callback(lambda: [worker.close() for worker in workers.values()])
+
+        def each(stage, step):
+            for name in list(workers):
+                if "error" in results["eager"]:
+                    results[name].setdefault("error", "eager failed")
+                    continue
+                progress(f"{stage} {name}")
+                try:
+                    step(name, workers[name], results[name])
+                except Failure as failure:
+                    results[name] = {"error": str(failure)}
+                    workers.pop(name).close()
+
+        expected = []
+
+        def warm_up(name, worker, result):
+            result["warm_up_seconds"], arrays = worker.call("warm_up", limit=settings.compile_limit)
+            if name == "eager":
+                expected.extend(arrays)
+            if difference := mismatch(arrays, expected):
+                raise Failure(f"wrong result: {difference}")
+            if name == "torch.compile" and not worker.call("has_vector_inductor"):
+                raise ScalarInductor(
+                    "Inductor found no vector instructions; is its C++ compiler sound?"
+                )
+
+        def time_round(name, worker, result):
+            time.sleep(PAUSE)
+            seconds = worker.call("time", settings.round_seconds, limit=settings.compile_limit)
+            result.setdefault("rounds", []).append(seconds)
+
+        def conclude(name, worker, result):
+            result.update(worker.call("facts"), seconds=statistics.median(result["rounds"]))
+
+        each("setting up", lambda name, worker, result: result.update(worker.call("environment")))
+        each("compiling", warm_up)
+        for number in range(settings.rounds):
+            each(f"round {number + 1}/{settings.rounds}", time_round)
+        each("finishing", conclude)
+
+    peers = [results[name]["seconds"] for name in PEERS if "seconds" in results.get(name, ())]
+    for result in results.values():
+        if "seconds" in result:
+            result["ratio"] = min(peers) / result["seconds"]
+    return results

@@ -1,0 +1,93 @@
+"""One program under one contender, in this process."""
+
+import contextlib
+import importlib
+import resource
+import time
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+import dy2st
+
+WARM_UPS = 3
+
+
+class Entry:
+    """`program` is "set.name", and `contender` one of `bench.contest.CONTENDERS`."""
+
+    def __init__(self, program, contender):
+        set_name, name = program.split(".")
+        module = importlib.import_module(f"bench.workloads.{set_name}")
+        torch.manual_seed(0)
+        np.random.seed(0)
+        fn, calls, *driver = getattr(module, name)()
+        if contender == "torch.compile":
+            fn = torch.compile(fn)
+        elif contender == "dy2st.compile":
+            fn = dy2st.compile(fn, fullgraph=getattr(module, "FULLGRAPH", False))
+        self._target = driver[0] if driver else fn
+        self._calls = [(fn, *args) for args in calls] if driver else calls
+        self._mode = dy2st.enable if contender == "dy2st.enable" else contextlib.nullcontext
+        self._grad = getattr(module, "GRAD", False)
+        self._contender = contender
+
+    def warm_up(self):
+        """The seconds that the first timings took, and every array that they returned."""
+        seconds, arrays = 0.0, []
+        for _ in range(WARM_UPS):
+            for args in self._calls:
+                elapsed, result = self._run([args], 1)
+                seconds += elapsed
+                arrays += _arrays(result)
+        return seconds, arrays
+
+    def time(self, duration):
+        """The seconds that one timing takes, as the mean over about `duration` seconds."""
+        # Untimed: it wakes the threads and fills the caches.
+        first, _ = self._run(self._calls, 1)
+        probes = int(min(duration / 20 / first, 100))
+        each = self._run(self._calls, probes)[0] / probes if probes else first
+        repeats = max(1, round(duration / each))
+        return self._run(self._calls, repeats)[0] / repeats
+
+    def facts(self):
+        """What there is to report besides times."""
+        facts = {"peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
+        if self._contender.startswith("dy2st"):
+            before = dy2st.stats()
+            self._run(self._calls, 1)
+            after = dy2st.stats()
+            facts["compile_seconds"] = after.compile_seconds
+            for name in ("compiles", "runs", "breaks", "exits", "eager_ops"):
+                facts[f"{name}_per_timing"] = getattr(after, name) - getattr(before, name)
+        return facts
+
+    def environment(self):
+        return {"torch": torch.__version__, "threads": torch.get_num_threads()}
+
+    def has_vector_inductor(self):
+        """Inductor silently writes scalar code if its probe for vector instructions fails."""
+        from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+        return bool(pick_vec_isa())
+
+    def _run(self, calls, repeats):
+        # The loop shares a frame with enable(), which leaves its caller eager.
+        target = self._target
+        with torch.set_grad_enabled(self._grad), self._mode():
+            start = time.perf_counter()
+            for _ in range(repeats):
+                for args in calls:
+                    result = None  # Or its memory could not be reused.
+                    result = target(*args)
+            return time.perf_counter() - start, result
+
+
+def _arrays(result):
+    if isinstance(result, Mapping):
+        result = list(result.values())
+    if isinstance(result, (list, tuple)):
+        return [array for item in result for array in _arrays(item)]
+    return [result.numpy(force=True).copy() if torch.is_tensor(result) else np.array(result)]

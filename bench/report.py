@@ -1,0 +1,71 @@
+"""Figures as text."""
+
+import statistics
+
+HEADING = (
+    f"{'program':<34}{'contender':<15}{'time':>10}{'ratio':>8}{'warm-up':>10}{'compile':>10}"
+    f"{'peak':>9}"
+)
+LEGEND = """\
+time     the median over the rounds
+ratio    the better of eager's and torch.compile's times, divided by this one
+warm-up  the first three timings together, from a cold start
+compile  dy2st.stats().compile_seconds
+peak     the most resident memory of the contender's process"""
+
+
+def duration(seconds):
+    for unit, size in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
+        if seconds >= size or unit == "us":
+            number = seconds / size
+            return f"{number:.{2 if number < 10 else 1 if number < 100 else 0}f} {unit}"
+
+
+def rows(program, results):
+    for index, (contender, result) in enumerate(results.items()):
+        label = f"{program if index == 0 else '':<34}{contender:<15}"
+        if "error" in result:
+            yield f"{label}FAILED: {result['error'].splitlines()[0]}"
+            continue
+        compiling = duration(result["compile_seconds"]) if "compile_seconds" in result else ""
+        yield (
+            f"{label}{duration(result['seconds']):>10}{result['ratio']:>7.2f}x"
+            f"{duration(result['warm_up_seconds']):>10}{compiling:>10}"
+            f"{result['peak_bytes'] / 2**20:>5.0f} MiB  {_remarks(result)}"
+        ).rstrip()
+
+
+def _remarks(result):
+    if result.get("runs_per_timing") == 0:
+        return "ran no compiled code"
+    names = ("breaks", "eager_ops", "exits", "compiles")
+    counts = {name: result.get(f"{name}_per_timing") for name in names}
+    return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+
+
+def means(programs):
+    """For each set and contender, the geometric mean ratio over the programs that it finished."""
+    ratios = {}
+    for program, results in programs.items():
+        for contender, result in results.items():
+            by_contender = ratios.setdefault(program.split(".")[0], {})
+            by_contender.setdefault(contender, []).append(result.get("ratio"))
+    return {
+        set_name: {contender: _mean(values) for contender, values in by_contender.items()}
+        for set_name, by_contender in ratios.items()
+    }
+
+
+def _mean(ratios):
+    finished = [ratio for ratio in ratios if ratio is not None]
+    mean = statistics.geometric_mean(finished) if finished else None
+    return {"ratio": mean, "finished": len(finished), "programs": len(ratios)}
+
+
+def mean_rows(sets):
+    for set_name, by_contender in sets.items():
+        for index, (contender, mean) in enumerate(by_contender.items()):
+            label = f"{set_name}, geometric mean" if index == 0 else ""
+            ratio = f"{mean['ratio']:.2f}x" if mean["finished"] else "-"
+            count = f"{mean['finished']} of {mean['programs']} programs"
+            yield f"{label:<34}{contender:<15}{ratio:>18}  {count}"

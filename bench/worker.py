@@ -1,0 +1,64 @@
+"""An Entry in a process of its own, so that it starts cold and can crash or hang alone."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import traceback
+
+
+class Failure(Exception):
+    """The entry raised, died or ran out of time."""
+
+
+class Worker:
+    def __init__(self, program, contender, environment):
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(
+            target=_serve, args=(theirs, program, contender, environment)
+        )
+        self._process.start()
+        theirs.close()
+
+    def call(self, method, *args, limit=None):
+        """Call a method of the Entry, and wait `limit` seconds at most."""
+        try:
+            self._pipe.send((method, args))
+            if not self._pipe.poll(limit):
+                raise Failure(f"not finished after {limit:g} s")
+            error, answer = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            self._process.join()
+            raise Failure(f"died with status {self._process.exitcode}") from None
+        if error:
+            raise Failure(error)
+        return answer
+
+    def close(self):
+        # The whole group, since torch.compile starts processes of its own.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+
+def _serve(pipe, program, contender, environment):
+    os.setsid()
+    # Some machines set these two, which slow NumPy.
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    os.environ.update(environment)
+    from bench.entry import Entry  # After the environment, which libraries read as they load.
+
+    entry = None
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            method, args = pipe.recv()
+            try:
+                entry = entry or Entry(program, contender)
+                reply = None, getattr(entry, method)(*args)
+            except Exception as error:
+                reply = "".join(traceback.format_exception_only(error)).strip(), None
+            pipe.send(reply)
