@@ -2,9 +2,10 @@
 
 import contextlib
 import importlib
-import resource
+import re
 import time
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -54,7 +55,9 @@ class Entry:
 
     def facts(self):
         """What there is to report besides times."""
-        facts = {"peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
+        # Unlike getrusage's figure, this one is not inherited from the parent process.
+        peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+        facts = {"peak_bytes": int(peak[1]) * 1024}
         if self._contender.startswith("dy2st"):
             before = dy2st.stats()
             self._run(self._calls, 1)

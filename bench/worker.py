@@ -6,6 +6,8 @@ import os
 import signal
 import traceback
 
+EXIT_SECONDS = 5
+
 
 class Failure(Exception):
     """The entry raised, died or ran out of time."""
@@ -36,12 +38,13 @@ class Worker:
         return answer
 
     def close(self):
+        self._pipe.close()
+        self._process.join(EXIT_SECONDS)
         # The whole group, since torch.compile starts processes of its own.
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.join()
-        self._pipe.close()
 
 
 def _serve(pipe, program, contender, environment):

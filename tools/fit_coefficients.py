@@ -137,7 +137,7 @@ def main():
     fits = [
         ("(e^r - 1 - r) / r^2, for |r| <= ln(2) / 2", exp_tail, "kExpTail32", FLOAT32, 4),
         (None, exp_tail, "kExpTail64", FLOAT64, 9),
-        ("(ln(1 + f) - f) / f^2, for 1 + f within sqrt(2) of 1", log_tail, "kLogTail32", FLOAT32, 7),
+        ("(ln(1 + f) - f) / f^2, for -0.293 <= f <= 0.414", log_tail, "kLogTail32", FLOAT32, 7),
         ("(2 atanh(s) - 2s) / s^3, in s^2", atanh_tail, "kAtanhTail64", FLOAT64, 6, 1),
         (None, atanh_tail, "kShortAtanhTail64", FLOAT64, 3, 1),
         ("(2 atanh(s) - 2s - 2s^3 / 3) / s^5, in s^2", atanh_tail, "kAtanhRest64", FLOAT64, 6, 2),

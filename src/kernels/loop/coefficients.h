@@ -17,7 +17,7 @@ constexpr double kExpTail64[] = {
     0x1.28a1d788f85c9p-22, 0x1.ae91856090bc5p-26,
 };
 
-// (ln(1 + f) - f) / f^2, for 1 + f within sqrt(2) of 1.
+// (ln(1 + f) - f) / f^2, for -0.293 <= f <= 0.414.
 constexpr double kLogTail32[] = {
     -0x1.fffffap-2, 0x1.5556f2p-2, -0x1.0004acp-2, 0x1.98d32ap-3,
     -0x1.535b18p-3, 0x1.317fa6p-3, -0x1.250e42p-3, 0x1.65f792p-4,

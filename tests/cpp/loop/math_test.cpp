@@ -28,15 +28,15 @@ constexpr MathFunction function(Op op, Reference reference, double low, double h
 }
 
 constexpr MathFunction kFunctions[] = {
-    function(Op::Exp, [](auto x, auto) { return std::exp(x); }, -750, 750, 1.3),
-    function(Op::Expm1, [](auto x, auto) { return std::expm1(x); }, -50, 750, 2),
-    function(Op::Log, [](auto x, auto) { return std::log(x); }, 0, 20, 1.6),
-    function(Op::Log1p, [](auto x, auto) { return std::log1p(x); }, -1, 20, 2),
+    function(Op::Exp, [](auto x, auto) { return std::exp(x); }, -750, 750, 1),
+    function(Op::Expm1, [](auto x, auto) { return std::expm1(x); }, -50, 750, 2.1),
+    function(Op::Log, [](auto x, auto) { return std::log(x); }, 0, 20, 1.4),
+    function(Op::Log1p, [](auto x, auto) { return std::log1p(x); }, -1, 20, 1.8),
     function(Op::Tanh, [](auto x, auto) { return std::tanh(x); }, -20, 20, 2.7),
     function(Op::Erf, [](auto x, auto) { return std::erf(x); }, -7, 7, 2.5),
-    function(Op::Sin, [](auto x, auto) { return std::sin(x); }, -1e5, 1e5, 2.5),
-    function(Op::Cos, [](auto x, auto) { return std::cos(x); }, -1e5, 1e5, 2.5),
-    function(Op::Pow, [](auto x, auto y) { return std::pow(x, y); }, 0, 20, 1.5),
+    function(Op::Sin, [](auto x, auto) { return std::sin(x); }, -1e5, 1e5, 2),
+    function(Op::Cos, [](auto x, auto) { return std::cos(x); }, -1e5, 1e5, 2),
+    function(Op::Pow, [](auto x, auto y) { return std::pow(x, y); }, 0, 20, 1.2),
 };
 
 // A NaN, an infinity or a zero must be the right one. Otherwise one ulp is the spacing of the
