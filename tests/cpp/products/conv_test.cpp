@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <cmath>
 
@@ -70,6 +71,59 @@ TEST(Conv, SeveralBlocksOfTapsAndPositions) {
       conv_case(random, dense({1, 3, 64, 70}), dense({8, 3, 7, 7}), {{2, 2}, {3, 3}, {1, 1}, 1}));
   expect_matches_reference(
       conv_case(random, dense({1, 1, 900}), dense({3, 1, 700}), {{2}, {5}, {1}, 1}));
+}
+
+TEST(Conv, FewFiltersOverLargeImages) {
+  Random random(2);
+  expect_matches_reference(
+      conv_case(random, dense({1, 2, 75, 61}), dense({2, 1, 3, 3}), {{1, 1}, {1, 1}, {1, 1}, 2}));
+  expect_matches_reference(
+      conv_case(random, dense({1, 1, 2, 9000}), dense({3, 1, 2, 3}), {{1, 1}, {1, 2}, {1, 1}, 1}));
+  expect_matches_reference(
+      conv_case(random, dense({1, 1, 30, 20}), dense({1, 1, 11, 9}), {{1, 2}, {5, 4}, {2, 1}, 1}));
+}
+
+#ifdef DY2ST_ONEDNN
+constexpr bool kHasOneDnn = true;
+#else
+constexpr bool kHasOneDnn = false;
+#endif
+
+Case small_images(Random& random, Size rank, Size groups) {
+  Shape input = {8, 16 * groups}, weight = {random.between(9, 20) * groups, 16};
+  ConvOptions options{{}, {}, {}, groups};
+  for (Size a = 0; a < rank; ++a) {
+    input.push_back(3);
+    weight.push_back(a == 0 ? 3 : 2);
+    options.stride.push_back(random.between(1, 2));
+    options.dilation.push_back(random.between(1, 2));
+    options.padding.push_back(a == 0 ? options.dilation.back() : 0);
+  }
+  Strided filters = dense(weight);
+  if (random.one_in(3)) filters.strides[2] *= -1;
+  return conv_case(random, dense(input), filters, options);
+}
+
+TEST(Conv, BatchesOfSmallImagesGoToOneDnn) {
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    Random random(seed);
+    const Case test = small_images(random, 1 + seed % 3, 1 + seed % 2);
+    for (const Isa isa : isas()) EXPECT_EQ(test.make(isa)->starts_threads(), kHasOneDnn);
+    expect_matches_reference(test);
+  }
+}
+
+// OpenMP's threads do not survive a fork, so a child that opened a region would hang.
+TEST(ConvDeathTest, OneWorkerRunsInAForkedChild) {
+  Random random(3);
+  const Case test = small_images(random, 2, 1);
+  expect_matches_reference(test);
+  const auto run_alone = [&] {
+    alarm(20);
+    expect_matches_reference(test, 1);
+    std::_Exit(HasFailure() ? 1 : 0);
+  };
+  EXPECT_EXIT(run_alone(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

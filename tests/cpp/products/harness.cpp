@@ -169,7 +169,7 @@ Array Random::normal(DType dtype, const Strided& layout) {
 
 Strided dense(const Shape& shape) { return {shape, graph::row_major_strides(shape)}; }
 
-void expect_matches_reference(const Case& test) {
+void expect_matches_reference(const Case& test, int most_workers) {
   std::string operands;
   for (const Array& array : test.operands) {
     operands += graph::print_type(array.dtype(), array.layout().shape) + " strides " +
@@ -180,7 +180,7 @@ void expect_matches_reference(const Case& test) {
   if (!test.result_strides.empty()) layout.strides = test.result_strides;
   for (const Isa isa : isas()) {
     const std::unique_ptr<Product> product = test.make(isa);
-    for (int workers = 1; workers <= 3; ++workers) {
+    for (int workers = 1; workers <= most_workers; ++workers) {
       SCOPED_TRACE(operands + std::string(name(isa)) + " workers " + std::to_string(workers));
       const Array stored(expected.dtype(), layout);
       run(*product, test.operands, stored.first(), {}, workers);

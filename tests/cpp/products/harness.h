@@ -83,7 +83,7 @@ struct Case {
   Shape result_strides;  // If not row-major.
 };
 
-// Checks it at every width, with 1 to 3 workers, and with and without an epilogue.
-void expect_matches_reference(const Case& test);
+// Checks it at every width, with each number of workers, and with and without an epilogue.
+void expect_matches_reference(const Case& test, int most_workers = 3);
 
 }  // namespace dy2st::kernels::cpu

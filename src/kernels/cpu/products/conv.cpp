@@ -1,4 +1,5 @@
-// Convolution as a matrix product: the filters, read where they lie, times the image's patches.
+// Picks the method for a convolution. The usual one is a matrix product: the filters, read where
+// they lie, times the image's patches.
 #include <algorithm>
 #include <numeric>
 #include <optional>
@@ -6,6 +7,7 @@
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/products/direct_conv.h"
 #include "kernels/cpu/products/gemm.h"
+#include "kernels/cpu/products/onednn_conv.h"
 #include "kernels/cpu/products/patches.h"
 
 namespace dy2st::kernels::cpu {
@@ -72,11 +74,12 @@ class WithDenseWeight final : public Product {
   void run(const void* const* operands, void* result, const Epilogue& epilogue,
            const Worker& worker) const override {
     auto* const copy = reinterpret_cast<float*>(worker.shared + dense_bytes());
-    const Range mine = share(count_, worker);
+    const bool is_alone = starts_threads();
+    const Range mine = is_alone ? Range{0, count_} : share(count_, worker);
     for (int64_t i = mine.begin; i < mine.end; ++i) {
       copy[i] = static_cast<const float*>(operands[1])[offset_of(weight_, i)];
     }
-    worker.barrier();
+    if (!is_alone) worker.barrier();
     const void* const dense_operands[] = {operands[0], copy};
     dense_->run(dense_operands, result, epilogue, worker);
   }
@@ -93,35 +96,55 @@ class WithDenseWeight final : public Product {
   std::unique_ptr<Product> dense_;
 };
 
+bool is_row_major(const Strided& operand) {
+  const graph::Shape dense = graph::row_major_strides(operand.shape);
+  for (size_t a = 0; a < dense.size(); ++a) {
+    if (operand.shape[a] != 1 && operand.strides[a] != dense[a]) return false;
+  }
+  return true;
+}
+
+// oneDNN wins on a batch of small images: its lanes stay full, it skips the taps that fall on
+// padding, and the batch pays for reordering the weights. docs/products.md has the timings.
+bool suits_onednn(Format format, const Strided& input, const Strided& weight, int64_t positions) {
+  const bool has_window = graph::element_count(std::span(weight.shape).subspan(2)) > 1;
+  return input.shape[0] >= 8 && positions <= 4 * format.lanes() && has_window &&
+         weight.shape[1] >= format.lanes() && is_row_major(input) && is_row_major(weight);
+}
+
 }  // namespace
 
 std::unique_ptr<Product> make_conv(Isa isa, const Strided& input, const Strided& weight,
                                    const graph::ConvOptions& options) {
+  const Format format(isa, graph::DType::Float32);
   Window window = window_of(input, weight, options);
   const int64_t images = input.shape[0], groups = options.groups;
   const int64_t filters = weight.shape[0] / groups, channel_stride = input.strides[1];
   const std::optional<int64_t> position_stride = pointwise_stride(window);
   if (filters <= kMostDirectFilters && !position_stride) {
-    return make_direct_conv(
-        {{isa, graph::DType::Float32}, window, static_cast<int>(filters), weight.strides[0]},
-        images, input.strides[0], groups);
+    const FilterGroup group{format, window, static_cast<int>(filters), weight.strides[0]};
+    return make_direct_conv(group, images, input.strides[0], groups);
   }
+
+  graph::Shape result = {images, weight.shape[0]};
+  for (size_t a = 2; a < input.shape.size(); ++a) {
+    result.push_back(window[window_axis(a, input.shape.size())].outputs());
+  }
+  const int64_t positions = graph::element_count(result) / images / weight.shape[0];
+  if (suits_onednn(format, input, weight, positions)) {
+    if (auto product = make_onednn_conv(input.shape, weight.shape, result, options)) return product;
+  }
+
   const std::optional<int64_t> tap_stride = order_taps(window, weight);
   if (!tap_stride) return std::make_unique<WithDenseWeight>(isa, input, weight, options);
-
-  int64_t taps = 1, positions = 1;
-  for (const WindowAxis& axis : window) {
-    taps *= axis.taps;
-    positions *= axis.outputs();
-  }
-  const Gemm gemm{{isa, graph::DType::Float32},
+  const int64_t taps = graph::element_count(weight.shape) / weight.shape[0];
+  const Gemm gemm{format,
                   Matrices({{images, groups, filters, taps},
                             {0, filters * weight.strides[0], weight.strides[0], *tap_stride}}),
                   Matrices({{images, groups, taps, positions},
                             {input.strides[0], weight.shape[1] * channel_stride, channel_stride,
                              position_stride.value_or(0)}}),
-                  weight.shape[0],
-                  1};
+                  weight.shape[0], 1};
   if (position_stride) return make_gemm(gemm);
   const ImplicitMatrix implicit = patches(window);
   return make_gemm(gemm, &implicit);

@@ -14,14 +14,16 @@ namespace {
 
 // A block of depth is summed from zero and then added, so this also bounds the rounding error.
 constexpr int64_t kPackedDepth = 512;
+constexpr int64_t kMostPackedColumns = 512;
 
 // A b that is too large for L1 but serves few rows is read in place, this many rows at a time.
-constexpr int64_t kStreamedDepth = 16;
+constexpr int64_t kStreamedDepth = 32;
 constexpr int64_t kMostStreamedRows = 24;
 
 constexpr int64_t kFitsL1 = 32 << 10;
-constexpr int64_t kEpilogueBytes = 4 << 10;  // Of one finished block.
+constexpr int64_t kEpilogueBytes = 8 << 10;  // Of one finished block.
 constexpr int kMostLookaheadLines = 16;
+constexpr int64_t kLeadBytes = 24 << 10;  // How far the lookahead runs before the Dot form.
 
 // L2 holds the panels, the block of b that is packed next, the partial sums and a stream of a.
 int64_t quarter_of_l2() {
@@ -119,7 +121,8 @@ class BlockedGemm final : public Product {
     stray_count_ = StrayColumns::count(gemm_.format, columns_, depth_block_, gemm_.a.strides);
     spec_ = {gemm_.format, Form::Outer, rows_, columns_ - stray_count_, depth_, spec_.a, spec_.b};
     spec_.read_panels(depth_block_);
-    block_columns_and_rows(std::min<int64_t>(quarter_of_l2() / bytes(depth_block_), 512));
+    block_columns_and_rows(
+        std::min<int64_t>(quarter_of_l2() / bytes(depth_block_), kMostPackedColumns));
     panel_bytes_ = bytes(spec_.panel_stride * ceil_div(column_block_, spec_.columns.tile));
     sums_offset_ = panel_bytes_;
     if (stray_count_ > 0) {
@@ -167,7 +170,8 @@ class BlockedGemm final : public Product {
     const Strides strides = gemm_.b.strides;
     int64_t next = depth.end * strides.row + columns.begin * strides.column;
     if (spec_.form == Form::Dot) {
-      next = (columns.begin + spec_.columns.tile) * strides.column;
+      const int64_t lead = std::max<int64_t>(spec_.columns.tile, kLeadBytes / ahead.run);
+      next = (columns.begin + lead) * strides.column;
     } else if (depth.end == depth_) {
       next = columns.end * strides.column;
     }

@@ -18,16 +18,24 @@ namespace dy2st::kernels::cpu {
 constexpr int64_t kCacheLine = 64;
 
 // The floats that a kernel works on.
-struct Format {
+class Format {
+ public:
+  Format(Isa isa, graph::DType dtype) : isa(isa), dtype(dtype), lanes_(machine().lanes(dtype)) {}
+  auto operator<=>(const Format&) const = default;
+
+  loop::Machine machine() const { return x86::machine(isa); }
+  int lanes() const { return lanes_; }
+  loop::Type vector() const { return {dtype, lanes_}; }
+  int64_t bytes(int64_t count) const { return count * static_cast<int64_t>(item_size(dtype)); }
+
+  // A quarter of the registers is left for the operands.
+  int accumulators() const { return machine().vector_registers * 3 / 4; }
+
   Isa isa;
   graph::DType dtype;
 
-  auto operator<=>(const Format&) const = default;
-  int lanes() const { return x86::machine(isa).lanes(dtype); }
-  // A quarter of the registers is left for the operands.
-  int accumulators() const { return x86::machine(isa).vector_registers * 3 / 4; }
-  loop::Type vector() const { return {dtype, lanes()}; }
-  int64_t bytes(int64_t count) const { return count * static_cast<int64_t>(item_size(dtype)); }
+ private:
+  int lanes_;
 };
 
 // A generated function of one argument, a `Spec::Call`. Equal specs share their code while it is
@@ -56,7 +64,7 @@ class Kernel {
     }
     auto& entry = known[spec];
     if (auto code = entry.lock()) return code;
-    loop::Builder builder(x86::machine(spec.format.isa), Spec::kName);
+    loop::Builder builder(spec.format.machine(), Spec::kName);
     spec.emit(builder);
     auto code = std::make_shared<const x86::Code>(x86::generate(builder.finish()));
     entry = code;

@@ -24,7 +24,7 @@ constexpr int64_t kDotBytesReused = 3072;
 constexpr int64_t kDotBytesOnce = 16384;
 
 // The narrowest vector that can be stored without a mask.
-int dot_columns(Format format) { return x86::machine(format.isa).lanes(DType::Float64); }
+int dot_columns(Format format) { return format.machine().lanes(DType::Float64); }
 
 // A tile of sums, which stay in registers.
 class Tile {
@@ -268,14 +268,13 @@ int64_t Multiply::steps(int64_t row_count, int64_t column_count, int64_t depth) 
 
 void Multiply::emit(loop::Builder& builder) const { Generator(*this, builder).emit(); }
 
-// Costs are in FMA instructions, for one element of the result.
+// Costs are fitted to timings, in FMA instructions, for one element of the result.
 Form choose_form(Format format, int64_t rows, int64_t columns, int64_t depth, Strides a,
                  Strides b) {
-  constexpr double kLaneSum = 4, kTransposedVector = 7;
+  constexpr double kDotStep = 1.12, kLaneSum = 2, kTransposedVector = 16;
   if (b.row != 1 || (a.column != 1 && rows > 1)) return Form::Outer;
   const int lanes = format.lanes();
-  const int64_t lane_sums = ceil_div(format.bytes(depth), kDotBytesReused);
-  const double dot = ceil_div(depth, lanes) + kLaneSum * lane_sums;
+  const double dot = kDotStep * ceil_div(depth, lanes) + kLaneSum;
   const double packing = b.column == 1 ? 0 : kTransposedVector / rows;
   const double outer = (1 + packing) * depth * ceil_div(columns, lanes) / columns;
   return dot < outer ? Form::Dot : Form::Outer;
