@@ -196,7 +196,9 @@ Value apply(graph::Op op, DType dtype, std::span<const Value> operands) {
     case Op::Lt: return a < b;
     case Op::Le: return a <= b;
     case Op::Where: return select(a, operands[1], b);
-    default: throw graph::InternalError("loop IR: " + std::string(graph::info(op).name) + " is not pointwise");
+    default:
+      throw graph::InternalError("loop IR: " + std::string(graph::info(op).name) +
+                                 " is not pointwise");
   }
 }
 

@@ -105,7 +105,8 @@ Value Builder::first_lanes(Operand count, int lanes) {
 }
 
 Value Builder::table(std::span<const int64_t> words) {
-  return emitter_->share({.op = Opcode::Table, .imm = emitter_->intern({words.begin(), words.end()})});
+  return emitter_->share(
+      {.op = Opcode::Table, .imm = emitter_->intern({words.begin(), words.end()})});
 }
 
 Value Builder::stack_buffer(int64_t bytes) { return emitter_->reserve_stack(bytes); }

@@ -9,7 +9,8 @@ namespace {
 std::vector<bool> find_live(const std::vector<Node>& nodes) {
   const Id count = static_cast<Id>(nodes.size());
   // A live node needs its operands, the node that opens its body, and its parts: the Sets of a
-  // Variable, or the Break, Else and End of a body. Each node's parts are a linked list.
+  // Variable, the Stores to a stack buffer, or the Break, Else and End of a body. Each node's parts
+  // are a linked list.
   std::vector<Id> opener(count), first_part(count, kNone), next_part(count, kNone), open = {kNone};
   std::vector<bool> live(count);
   std::vector<Id> work;
@@ -24,7 +25,8 @@ std::vector<bool> find_live(const std::vector<Node>& nodes) {
     opener[id] = open.back();
     if (node.opens_body()) {
       open.push_back(id);
-    } else if (node.op == Opcode::Set) {
+    } else if (node.op == Opcode::Set ||
+               (node.op == Opcode::Store && nodes[node.in[0]].op == Opcode::Stack)) {
       next_part[id] = std::exchange(first_part[node.in[0]], id);
     } else if (role(node.op) == Role::Effect || node.op == Opcode::Return) {
       mark(id);

@@ -53,8 +53,8 @@ Value Emitter::pure(Node node) {
       if (operand == kNone) continue;
       const Node source = this->node(operand);
       too_wide |= !fits(source.type);
-      all_in_halves &= source.type.dtype == DType::Bool &&
-                       (source.op == Opcode::Concat || source.is_constant());
+      all_in_halves &=
+          source.type.dtype == DType::Bool && (source.op == Opcode::Concat || source.is_constant());
     }
     // Masks that came from wide values are likely to select among them, so they stay in halves.
     if (too_wide || all_in_halves) return split(node);
@@ -164,14 +164,16 @@ Value Emitter::reserve_stack(int64_t bytes) {
   return share({.op = Opcode::Stack, .imm = offset});
 }
 
-Value Emitter::scratch(int which) {
-  if (!scratch_[which]) scratch_[which] = reserve_stack(machine().vector_bytes);
-  return scratch_[which];
+Value Emitter::scratch(int which, Type type) {
+  if (scratch_[which].second < type.bytes())
+    scratch_[which] = {reserve_stack(type.bytes()), type.bytes()};
+  return scratch_[which].first;
 }
 
 Value Emitter::get(Id variable) {
   if (notes_[variable].content == kNone) {
-    const Id content = append({Opcode::Get, node(variable).type, {variable, kNone, kNone, kNone}}).id();
+    const Id content =
+        append({Opcode::Get, node(variable).type, {variable, kNone, kNone, kNone}}).id();
     notes_[variable].content = content;
     known_variables_.push_back(variable);
   }

@@ -1,10 +1,13 @@
 // The inside of a Builder: every node passes through here on its way into the function.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kernels/loop/builder.h"
@@ -40,15 +43,15 @@ class Emitter {
   int64_t intern(std::vector<int64_t> list);
   Value reserve_stack(int64_t bytes);
 
-  // One of a few vector-sized stack buffers, for expansions that take vectors apart.
-  Value scratch(int which);
+  // One of three stack buffers that expansions share, to take vectors of this type apart in.
+  Value scratch(int which, Type type);
 
   // Between two pieces of control flow, a variable is read at most once and written only last.
   Value get(Id variable);
   void set(Id variable, Id value);
 
-  Value open(const Node& control);     // For, Loop or If.
-  void divide(const Node& control);    // Break or Else.
+  Value open(const Node& control);   // For, Loop or If.
+  void divide(const Node& control);  // Break or Else.
   void close();
   Function finish(Id result);
 
@@ -89,7 +92,7 @@ class Emitter {
   std::map<std::vector<int64_t>, int64_t> list_ids_;
   std::vector<Id> known_variables_;
   Id last_effect_ = kNone;
-  Value scratch_[3];
+  std::array<std::pair<Value, int>, 3> scratch_;  // Each with its size.
 };
 
 inline Node node_of(Value value) { return value.emitter().node(value.id()); }
@@ -108,6 +111,11 @@ Value fold(Emitter& emitter, Node& node);
 
 // The node's value from other instructions, or none if the machine has this one.
 Value expand(Emitter& emitter, const Node& node);
+
+// Applies `body` to `lanes` lanes at a time of a, and of b if there is one, in a loop over the
+// stack. The code is short whatever the width, which suits a rare path.
+Value map_in_parts(DType result, int lanes, Value a, Value b,
+                   const std::function<Value(Value, Value)>& body);
 
 // Integer division as graph::Op::Div defines it.
 Value divide_integers(Value a, Value b);

@@ -1,26 +1,11 @@
 // Arithmetic that a machine may lack, written with what every machine has.
 #include <bit>
-#include <functional>
 
 #include "kernels/loop/emitter.h"
 #include "kernels/loop/lanes.h"
 
 namespace dy2st::kernels::loop {
 namespace {
-
-// Applies scalar code to each lane of one register's worth, through the stack.
-Value map_lanes(DType result, Value a, Value b, const std::function<Value(Value, Value)>& scalar) {
-  Builder& builder = a.builder();
-  const Value first = a.emitter().scratch(0), second = a.emitter().scratch(1),
-              out = a.emitter().scratch(2);
-  builder.store({first}, a);
-  if (b) builder.store({second}, b);
-  builder.for_range(0, a.lanes(), 1, [&](Value i) {
-    const Value x = builder.load(a.dtype(), {first, i});
-    builder.store({out, i}, scalar(x, b ? builder.load(b.dtype(), {second, i}) : Value()));
-  });
-  return builder.load(a.type().with(result), {out});
-}
 
 Value multiply_int64(Value a, Value b) {
   const auto low_product = [](Value x, Value y) { return emit(Opcode::MulLow, x.type(), {x, y}); };
@@ -51,7 +36,8 @@ Value float_to_int64(Value x) {
   const Value narrow = cast(x, DType::Int32);
   const Variable result = builder.variable(cast(narrow, DType::Int64));
   builder.if_rarely(any(narrow == INT32_MIN), [&] {
-    result.set(map_lanes(DType::Int64, x, {}, [](Value a, Value) { return cast(a, DType::Int64); }));
+    result.set(
+        map_in_parts(DType::Int64, 1, x, {}, [](Value a, Value) { return cast(a, DType::Int64); }));
   });
   return result.get();
 }
@@ -69,20 +55,32 @@ Value divide_int32_vectors(Value a, Value b) {
 }
 
 Value divide_int64_vectors(Value a, Value b) {
-  if (!a.emitter().fits(a.type())) {
-    const Value low = divide_int64_vectors(half(a, 0), half(b, 0));
-    return concat(low, divide_int64_vectors(half(a, 1), half(b, 1)));
-  }
   Builder& builder = a.builder();
   const Value narrow = divide_int32_vectors(cast(a, DType::Int32), cast(b, DType::Int32));
   const Variable result = builder.variable(cast(narrow, DType::Int64));
   constexpr int64_t kSmall = int64_t{1} << 30;
   builder.if_rarely(any(shift_right((a + kSmall) | (b + kSmall), 31) != 0),
-                    [&] { result.set(map_lanes(DType::Int64, a, b, divide_integers)); });
+                    [&] { result.set(map_in_parts(DType::Int64, 1, a, b, divide_integers)); });
   return result.get();
 }
 
 }  // namespace
+
+Value map_in_parts(DType result, int lanes, Value a, Value b,
+                   const std::function<Value(Value, Value)>& body) {
+  if (a.lanes() == lanes) return body(a, b);
+  Builder& builder = a.builder();
+  const Value first = a.emitter().scratch(0, a.type()), second = a.emitter().scratch(1, a.type());
+  const Value out = a.emitter().scratch(2, a.type().with(result));
+  const Type part{a.dtype(), lanes};
+  builder.store({first}, a);
+  if (b) builder.store({second}, b);
+  builder.for_range(0, a.lanes(), lanes, [&](Value i) {
+    const Value x = builder.load(part, {first, i});
+    builder.store({out, i}, body(x, b ? builder.load(part, {second, i}) : Value()));
+  });
+  return builder.load(a.type().with(result), {out});
+}
 
 Value expand(Emitter& emitter, const Node& node) {
   if (!node.type.is_vector() || emitter.machine().has_int64_ops) return {};

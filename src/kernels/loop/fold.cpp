@@ -193,7 +193,8 @@ class Folder {
     if (!is_float(dtype()) || !bits(1)) return {};
     const double divisor = bits_to_float(dtype(), *bits(1));
     int exponent = 0;
-    const bool is_exact = std::abs(std::frexp(divisor, &exponent)) == 0.5 && std::abs(exponent) < 126;
+    const bool is_exact =
+        std::abs(std::frexp(divisor, &exponent)) == 0.5 && std::abs(exponent) < 126;
     return is_exact ? operand(0) * (1 / divisor) : Value();
   }
 

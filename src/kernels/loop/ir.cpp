@@ -1,6 +1,7 @@
 #include "kernels/loop/ir.h"
 
 #include <bit>
+#include <cmath>
 #include <sstream>
 
 namespace dy2st::kernels::loop {
@@ -16,10 +17,12 @@ std::string_view name(Opcode op) {
 }
 
 void print_bits(std::ostream& out, DType dtype, int64_t bits) {
-  if (is_float(dtype)) {
-    out << bits_to_float(dtype, bits);
-  } else {
+  if (!is_float(dtype)) {
     out << bits;
+  } else if (const double number = bits_to_float(dtype, bits); !std::isnan(number)) {
+    out << number;
+  } else {
+    out << "0x" << std::hex << bits << std::dec;  // Most likely a mask.
   }
 }
 

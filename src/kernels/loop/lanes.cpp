@@ -38,7 +38,8 @@ Value pick_from_registers(std::span<const Value> registers, std::span<const int>
   }
   std::vector<int> sources;
   for (const int pick : picks) {
-    if (pick >= 0 && std::ranges::count(sources, pick / lanes) == 0) sources.push_back(pick / lanes);
+    if (pick >= 0 && std::ranges::count(sources, pick / lanes) == 0)
+      sources.push_back(pick / lanes);
   }
   if (sources.empty()) return registers[0];
   if (sources.size() == 1) sources.push_back(sources[0]);
@@ -194,7 +195,8 @@ std::vector<Value> deinterleave(std::span<const Value> packed) {
   const int count = static_cast<int>(packed.size());
   std::vector<Value> columns(count);
   if (count % 2 != 0) {
-    for (int c = 0; c < count; ++c) columns[c] = pick_lanes(packed, [&](int i) { return i * count + c; });
+    for (int c = 0; c < count; ++c)
+      columns[c] = pick_lanes(packed, [&](int i) { return i * count + c; });
     return columns;
   }
   for (int odd = 0; odd < 2; ++odd) {

@@ -1,5 +1,6 @@
 #include "kernels/loop/math.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -19,7 +20,7 @@ constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 // All that differs between the two dtypes, but for the choice of method.
 struct Format {
   int mantissa_bits, bias;
-  double exp_underflow, exp_overflow;
+  double exp_overflow;
   double saturation;   // Past this, e^-x is lost beside 1.
   double large_angle;  // Up to this, three parts of pi reduce an angle well enough.
   Numbers exp_tail, sin_tail, ln2_parts, pi_parts;
@@ -28,8 +29,9 @@ struct Format {
   double rounder() const { return std::ldexp(1.5, mantissa_bits); }
 };
 
-constexpr Format kFloat32{23, 127, -104, 89, 20, 0x1p16, kExpTail32, kSinTail32, kLn2Parts32, kPiParts32};
-constexpr Format kFloat64{52, 1023, -746, 710, 40, 0x1p40, kExpTail64, kSinTail64, kLn2Parts64, kPiParts64};
+constexpr Format kFloat32{23, 127, 89, 20, 0x1p16, kExpTail32, kSinTail32, kLn2Parts32, kPiParts32};
+constexpr Format kFloat64{52,         1023,       710,         40,        0x1p40,
+                          kExpTail64, kSinTail64, kLn2Parts64, kPiParts64};
 
 bool is_float32(Value x) { return x.dtype() == DType::Float32; }
 
@@ -93,7 +95,10 @@ Reduced reduce_by_ln2(Value x, int offset, size_t ln2_parts) {
 // e^(x + correction), where the correction may be missing.
 Value corrected_exp(Value x, Value correction) {
   const Format& format = format_of(x);
-  auto [n, field, r] = reduce_by_ln2(clamp(x, format.exp_underflow, format.exp_overflow), 2 * format.bias, 2);
+  // Here both factors below are zero. So the -inf of a mask takes no product that underflows,
+  // which processors are slow at.
+  const double lowest = -2 * format.bias * std::numbers::ln2;
+  auto [n, field, r] = reduce_by_ln2(clamp(x, lowest, format.exp_overflow), 2 * format.bias, 2);
   if (correction) r = r + correction;
   const Value mantissa = fma(fma(polynomial(r, format.exp_tail), r, 1), r, 1);
   if (x.builder().machine().has_scale) return emit(Opcode::Scale, x.type(), {mantissa, n});
@@ -201,14 +206,14 @@ Value positive_pow(Value x, Value y) {
   return corrected_exp(product.high, select(abs(product.high) < 1000, correction, 0));
 }
 
-// An angle is n pi + r, and the sign is that of (-1)^n.
-struct Angle {
-  Value r, sign;
-};
+// x times (-1)^n, where n is the low bits of `rounded`.
+Value alternate(Value x, Value rounded) {
+  return x ^ bitcast(shift_left(bits(rounded), 8 * item_size(x.dtype()) - 1), x.dtype());
+}
 
-// Of x + phase * pi, for any Float64 that is not small. Each digit of 1 / pi is multiplied by x
-// exactly, from the first one whose product is not a multiple of two.
-Angle reduce_large_angle(Value x, double phase) {
+// The angle within pi / 2 of zero that has the sine of x + phase * pi, for a Float64 that is not
+// small. Each digit of 1 / pi is multiplied by x exactly, from the first whose product is not even.
+Value reduce_large_angle(Value x, double phase) {
   constexpr int kDigitBits = 48, kDigits = 5;
   Builder& b = x.builder();
   std::vector<int64_t> words;
@@ -218,7 +223,8 @@ Angle reduce_large_angle(Value x, double phase) {
   // The last bit of x is worth 2^(field - 1075). The product and shift divide by 48.
   const Value field = cast(shift_right(bits(abs(x)), kFloat64.mantissa_bits), DType::Int32);
   const Value first = shift_right(greater(field - (1076 - kDigitBits), 0) * 1366, 16);
-  const Value scale = with_exponent_field(cast(kFloat64.bias - first * kDigitBits, DType::Int64), x);
+  const Value scale =
+      with_exponent_field(cast(kFloat64.bias - first * kDigitBits, DType::Int64), x);
 
   const Variable factor = b.variable(x * scale), high = b.variable(b.constant(x.type(), phase));
   const Variable low = b.variable(b.constant(x.type(), 0)), turns = b.variable(low.get());
@@ -236,8 +242,7 @@ Angle reduce_large_angle(Value x, double phase) {
     factor.set(factor.get() * std::ldexp(1, -kDigitBits));
   });
   const Value small = fma(high.get(), kPiParts64[1], low.get() * kPiParts64[0]);
-  return {fma(high.get(), kPiParts64[0], small),
-          bitcast(shift_left(bits(turns.get() + kFloat64.rounder()), 63), DType::Float64)};
+  return alternate(fma(high.get(), kPiParts64[0], small), turns.get() + kFloat64.rounder());
 }
 
 // sin(x + phase * pi), for a phase of 0 or 1/2.
@@ -249,19 +254,20 @@ Value shifted_sin(Value x, double phase) {
   Value n = shifted - format.rounder(), usual = x;
   if (phase != 0) n = n - phase;
   for (const double part : format.pi_parts) usual = fma(n, -part, usual);
-  const Value usual_sign = bitcast(shift_left(bits(shifted), 8 * item_size(x.dtype()) - 1), x.dtype());
 
-  const Variable angle = b.variable(usual), sign = b.variable(usual_sign);
+  const Variable angle = b.variable(alternate(usual, shifted));
   const Value is_large = abs(x) > format.large_angle;
   b.if_rarely(any(is_large), [&] {
-    const Angle large = reduce_large_angle(cast(x, DType::Float64), phase);
-    angle.set(select(is_large, cast(large.r, x.dtype()), angle.get()));
-    sign.set(select(is_large, cast(large.sign, x.dtype()), sign.get()));
+    const int lanes = std::min(x.lanes(), b.lanes(DType::Float64));
+    const Value large = map_in_parts(x.dtype(), lanes, x, {}, [&](Value part, Value) {
+      return cast(reduce_large_angle(cast(part, DType::Float64), phase), x.dtype());
+    });
+    angle.set(select(is_large, large, angle.get()));
   });
 
   // Adding zero makes the cube of -0 positive, so that the negative tail then keeps the sum -0.
   const Value r = angle.get(), square = r * r, tail = polynomial(square, format.sin_tail);
-  return clamp(fma(fma(square, r, 0), tail, r), -1, 1) ^ sign.get();
+  return clamp(fma(fma(square, r, 0), tail, r), -1, 1);
 }
 
 // One short polynomial for each of 16 pieces, whose coefficients fill a register per power.
@@ -274,7 +280,8 @@ Value piecewise_erf(Value a) {
   for (Numbers rest = kErfPieces32; !rest.empty(); rest = rest.first(rest.size() - kPieces)) {
     std::vector<int64_t> row;
     for (const double number : rest.last(kPieces)) row.push_back(float_to_bits(a.dtype(), number));
-    const Value coefficient = emit(Opcode::Permute, a.type(), {a.emitter().literal(a.type(), row), piece});
+    const Value coefficient =
+        emit(Opcode::Permute, a.type(), {a.emitter().literal(a.type(), row), piece});
     sum = sum ? fma(sum, offset, coefficient) : coefficient;
   }
   return sum;

@@ -78,7 +78,8 @@ Node locate(Opcode op, Type type, const Address& address) {
   node.scale = static_cast<uint8_t>(size);
   // A read-only load goes no deeper than its address does.
   int innermost = emitter.loop_depth();
-  if (address.read_only && !sum.terms.empty()) innermost = std::min(innermost, depth(sum.terms.back()));
+  if (address.read_only && !sum.terms.empty())
+    innermost = std::min(innermost, depth(sum.terms.back()));
   const bool can_hoist = emitter.depth(base.id()) < innermost;
   for (const LinearSum::Term& term : sum.terms) {
     const uint64_t bytes = term.factor * size;
@@ -98,7 +99,8 @@ Node locate(Opcode op, Type type, const Address& address) {
 
 Address advanced(Address address, const Operand& elements) {
   const Operand& index = address.index;
-  const Value wide = index.value ? cast(index.value, DType::Int64) : address.base.builder().int64(index.integer);
+  const Value wide =
+      index.value ? cast(index.value, DType::Int64) : address.base.builder().int64(index.integer);
   address.index = wide + elements;
   return address;
 }
@@ -119,9 +121,10 @@ Value read(const Node& node, const Address& address) {
 }
 
 // For an access that the machine cannot make at once: runs `body` for each lane that is on.
-void for_each_lane(Builder& builder, int lanes, Value mask, const std::function<void(Value)>& body) {
-  const Value on = mask ? cast(emit(Opcode::MaskBits, DType::Int32, {mask}), DType::Int64)
-                        : builder.int64(-1);
+void for_each_lane(Builder& builder, int lanes, Value mask,
+                   const std::function<void(Value)>& body) {
+  const Value on =
+      mask ? cast(emit(Opcode::MaskBits, DType::Int32, {mask}), DType::Int64) : builder.int64(-1);
   const auto visit = [&](Value i) {
     builder.if_then((shift_right(on, i) & 1) != 0, [&] { body(i); });
   };
@@ -135,7 +138,7 @@ std::function<Value(Value)> lanes_of(Value vector, int scratch) {
     const Value bits = emit(Opcode::MaskBits, DType::Int32, {vector});
     return [bits](Value i) { return (shift_right(bits, cast(i, DType::Int32)) & 1) != 0; };
   }
-  const Value buffer = vector.emitter().scratch(scratch);
+  const Value buffer = vector.emitter().scratch(scratch, vector.type());
   vector.builder().store({buffer}, vector);
   return [=](Value i) { return vector.builder().load(vector.dtype(), {buffer, i}); };
 }
@@ -210,7 +213,8 @@ void Builder::store(const Address& address, Value value, Value mask) {
     if_then(mask, [&] { store(address, value); });
   } else if (mask && type.dtype == DType::Bool && !machine().has_masked_bytes) {
     const auto element = lanes_of(value, 0);
-    for_each_lane(*this, type.lanes, mask, [&](Value i) { store(advanced(address, i), element(i)); });
+    for_each_lane(*this, type.lanes, mask,
+                  [&](Value i) { store(advanced(address, i), element(i)); });
   } else {
     Node node = locate(Opcode::Store, type, address);
     node.in[2] = mask.id();
@@ -231,7 +235,8 @@ Value Builder::gather(DType dtype, const Address& address, Value mask) {
   }
   if (dtype != DType::Bool) return read(indexed(Opcode::Gather, type, address, mask), address);
   const auto position = lanes_of(index, 0);
-  return load_bools(*this, type.lanes, mask, [&](Value i) { return Address{address.base, position(i)}; });
+  return load_bools(*this, type.lanes, mask,
+                    [&](Value i) { return Address{address.base, position(i)}; });
 }
 
 void Builder::scatter(const Address& address, Value value, Value mask) {
@@ -264,8 +269,8 @@ Value Builder::load_strided(Type type, const Address& address, int64_t stride, V
     std::vector<int> backward(type.lanes);
     for (int i = 0; i < type.lanes; ++i) backward[i] = type.lanes - 1 - i;
     mask = normalize(mask, type.lanes);
-    const Value forward =
-        load(type, advanced(address, 1 - type.lanes), mask ? loop::shuffle(mask, mask, backward) : mask);
+    const Value forward = load(type, advanced(address, 1 - type.lanes),
+                               mask ? loop::shuffle(mask, mask, backward) : mask);
     return loop::shuffle(forward, forward, backward);
   }
   return gather(type.dtype, strided(type, address, stride), mask);

@@ -7,9 +7,9 @@
 namespace dy2st::kernels::loop {
 namespace {
 
-constexpr Op kExactOps[] = {Op::Neg, Op::Abs, Op::Not, Op::Floor, Op::Ceil, Op::Round, Op::Trunc,
-                            Op::Sqrt, Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Min, Op::Max,
-                            Op::And, Op::Or, Op::Xor, Op::Eq, Op::Ne, Op::Lt, Op::Le};
+constexpr Op kExactOps[] = {Op::Neg,  Op::Abs, Op::Not, Op::Floor, Op::Ceil, Op::Round, Op::Trunc,
+                            Op::Sqrt, Op::Add, Op::Sub, Op::Mul,   Op::Div,  Op::Min,   Op::Max,
+                            Op::And,  Op::Or,  Op::Xor, Op::Eq,    Op::Ne,   Op::Lt,    Op::Le};
 
 std::vector<Scalar> edge_values(DType dtype) {
   std::vector<Scalar> values;
@@ -23,8 +23,8 @@ std::vector<Scalar> edge_values(DType dtype) {
   }
   if (dtype == DType::Bool) return {Scalar::of_int(dtype, 0), Scalar::of_int(dtype, 1)};
   // The last is just past halfway between two Float32s, by less than a Float64 can hold.
-  for (const int64_t x : {0L, 1L, 2L, 3L, 8L, 1000L, (1L << 24) + 1, 1L << 30, 1L << 31, (1L << 32) + 5,
-                          (1L << 53) + 1, INT64_MAX, (1L << 60) + (1L << 36) + 1}) {
+  for (const int64_t x : {0L, 1L, 2L, 3L, 8L, 1000L, (1L << 24) + 1, 1L << 30, 1L << 31,
+                          (1L << 32) + 5, (1L << 53) + 1, INT64_MAX, (1L << 60) + (1L << 36) + 1}) {
     for (const int64_t y : {x, -x, ~x}) values.push_back(Scalar::of_int(dtype, y));
   }
   return values;
@@ -33,7 +33,9 @@ std::vector<Scalar> edge_values(DType dtype) {
 // Each value with each, and one more pair so that there is a tail.
 struct Pairs {
   explicit Pairs(DType dtype)
-      : values(edge_values(dtype)), x(dtype, values.size() * values.size() + 1), y(dtype, x.size()) {
+      : values(edge_values(dtype)),
+        x(dtype, values.size() * values.size() + 1),
+        y(dtype, x.size()) {
     for (int64_t i = 0; i < x.size(); ++i) {
       x.set(i, values[i % values.size()]);
       y.set(i, values[i / values.size() % values.size()]);
@@ -48,7 +50,8 @@ void for_each_op(const std::function<void(const Width&, Op, DType)>& test) {
     for (const Op op : kExactOps) {
       for (const DType dtype : kDTypes) {
         if ((graph::info(op).accepts >> static_cast<int>(dtype) & 1) == 0) continue;
-        SCOPED_TRACE(testing::Message() << graph::info(op).name << ' ' << graph::name(dtype) << ", " << width);
+        SCOPED_TRACE(testing::Message()
+                     << graph::info(op).name << ' ' << graph::name(dtype) << ", " << width);
         test(width, op, dtype);
       }
     }
@@ -59,7 +62,8 @@ Value apply_to(Op op, Value x, Value y) {
   return graph::info(op).arity == 1 ? apply(op, {x}) : apply(op, {x, y});
 }
 
-void expect_map(const Width& width, const Pairs& in, const std::function<Value(Builder&, const Load&)>& body,
+void expect_map(const Width& width, const Pairs& in,
+                const std::function<Value(Builder&, const Load&)>& body,
                 const std::function<Scalar(Scalar, Scalar)>& expected) {
   const Array out(expected(in.x[0], in.y[0]).dtype, in.x.size());
   run_map(compile_map(width, body), out, in.x, in.y);
@@ -85,10 +89,12 @@ TEST(LoopArithmetic, OpsWithAConstantOnEitherSide) {
     for (const Scalar c : in.values) {
       SCOPED_TRACE(c.as_float());
       expect_map(
-          width, in, [&](Builder& b, const Load& load) { return apply(op, {load(dtype, 0), b.constant(c)}); },
+          width, in,
+          [&](Builder& b, const Load& load) { return apply(op, {load(dtype, 0), b.constant(c)}); },
           [&](Scalar x, Scalar) { return graph::evaluate(op, x, c); });
       expect_map(
-          width, in, [&](Builder& b, const Load& load) { return apply(op, {b.constant(c), load(dtype, 0)}); },
+          width, in,
+          [&](Builder& b, const Load& load) { return apply(op, {b.constant(c), load(dtype, 0)}); },
           [&](Scalar x, Scalar) { return graph::evaluate(op, c, x); });
     }
   });
@@ -114,7 +120,8 @@ TEST(LoopArithmetic, CastsBetweenAllDtypes) {
   for (const Width& width : widths()) {
     for (const DType from : kDTypes) {
       for (const DType to : kDTypes) {
-        SCOPED_TRACE(testing::Message() << graph::name(from) << " to " << graph::name(to) << ", " << width);
+        SCOPED_TRACE(testing::Message()
+                     << graph::name(from) << " to " << graph::name(to) << ", " << width);
         expect_map(
             width, Pairs(from), [&](Builder&, const Load& load) { return cast(load(from, 0), to); },
             [&](Scalar x, Scalar) { return graph::convert(x, to); });
@@ -127,7 +134,8 @@ TEST(LoopArithmetic, AMaskOfAnyDtypeSelectsAmongAnyOther) {
   for (const Width& width : widths()) {
     for (const DType tested : kDTypes) {
       for (const DType chosen : kDTypes) {
-        SCOPED_TRACE(testing::Message() << graph::name(tested) << ", " << graph::name(chosen) << ", " << width);
+        SCOPED_TRACE(testing::Message()
+                     << graph::name(tested) << ", " << graph::name(chosen) << ", " << width);
         expect_map(
             width, Pairs(tested),
             [&](Builder&, const Load& load) {
@@ -150,10 +158,13 @@ TEST(LoopArithmetic, FmaRoundsOnceWithEverySign) {
         const auto flip = [&](auto x, int bit) { return (signs & bit) != 0 ? -x : x; };
         expect_map(
             width, Pairs(dtype),
-            [&](Builder&, const Load& load) { return fma(flip(load(dtype, 0), 1), 0.75, flip(load(dtype, 1), 2)); },
+            [&](Builder&, const Load& load) {
+              return fma(flip(load(dtype, 0), 1), 0.75, flip(load(dtype, 1), 2));
+            },
             [&](Scalar x, Scalar y) {
               const double a = flip(x.as_float(), 1), c = flip(y.as_float(), 2);
-              return Scalar::of_float(dtype, dtype == DType::Float32 ? std::fmaf(a, 0.75F, c) : std::fma(a, 0.75, c));
+              return Scalar::of_float(
+                  dtype, dtype == DType::Float32 ? std::fmaf(a, 0.75F, c) : std::fma(a, 0.75, c));
             });
       }
     }

@@ -122,7 +122,8 @@ int64_t run(Builder& b, Value result, Arguments... arguments) {
 // out[i] = body(i, load), where load(dtype, k) is element i of input k. Its parameters are out, the
 // count, and the inputs.
 using Load = std::function<Value(DType, int)>;
-inline x86::Code compile_map(const Width& width, const std::function<Value(Builder&, const Load&)>& body) {
+inline x86::Code compile_map(const Width& width,
+                             const std::function<Value(Builder&, const Load&)>& body) {
   Builder b(width.machine);
   const Value count = b.parameter(1), whole = count & -width.lanes;
   const auto step = [&](Value i, Value mask) {

@@ -9,14 +9,15 @@ using Vectors = std::vector<Value>;
 using Expected = std::function<Scalar(const Array& in, int vector, int lane)>;
 
 // Gives `body` `count` random vectors, and checks every lane of those that it returns.
-void expect_lanes(const Width& width, DType dtype, int count, const std::function<Vectors(Vectors)>& body,
-                  const Expected& expected) {
+void expect_lanes(const Width& width, DType dtype, int count,
+                  const std::function<Vectors(Vectors)>& body, const Expected& expected) {
   SCOPED_TRACE(testing::Message() << count << " of " << graph::name(dtype) << ", " << width);
   std::mt19937_64 random(count);
   const Array in(dtype, random_elements(dtype, count * width.lanes, random));
   Builder b(width.machine);
   Vectors vectors(count);
-  for (int k = 0; k < count; ++k) vectors[k] = b.load({dtype, width.lanes}, {b.parameter(0), k * width.lanes});
+  for (int k = 0; k < count; ++k)
+    vectors[k] = b.load({dtype, width.lanes}, {b.parameter(0), k * width.lanes});
   vectors = body(vectors);
   const Array out(dtype, vectors.size() * width.lanes);
   for (size_t k = 0; k < vectors.size(); ++k) {
@@ -46,14 +47,16 @@ TEST(LoopLanes, Transposes) {
       transpose(rows);
       return rows;
     };
-    expect_lanes(width, dtype, lanes, body, [&](const Array& in, int k, int i) { return in[i * lanes + k]; });
+    expect_lanes(width, dtype, lanes, body,
+                 [&](const Array& in, int k, int i) { return in[i * lanes + k]; });
   });
 }
 
 TEST(LoopLanes, InterleavesAndDeinterleaves) {
   for_each_type([](const Width& width, DType dtype, int lanes) {
     for (int n = 1; n <= 8; ++n) {
-      expect_lanes(width, dtype, n, deinterleave, [&](const Array& in, int k, int i) { return in[i * n + k]; });
+      expect_lanes(width, dtype, n, deinterleave,
+                   [&](const Array& in, int k, int i) { return in[i * n + k]; });
       expect_lanes(width, dtype, n, interleave, [&](const Array& in, int k, int i) {
         return in[(k * lanes + i) % n * lanes + (k * lanes + i) / n];
       });

@@ -28,15 +28,24 @@ constexpr MathFunction function(Op op, Reference reference, double low, double h
 }
 
 constexpr MathFunction kFunctions[] = {
-    function(Op::Exp, [](auto x, auto) { return std::exp(x); }, -750, 750, 1),
-    function(Op::Expm1, [](auto x, auto) { return std::expm1(x); }, -50, 750, 2.1),
-    function(Op::Log, [](auto x, auto) { return std::log(x); }, 0, 20, 1.4),
-    function(Op::Log1p, [](auto x, auto) { return std::log1p(x); }, -1, 20, 1.8),
-    function(Op::Tanh, [](auto x, auto) { return std::tanh(x); }, -20, 20, 2.7),
-    function(Op::Erf, [](auto x, auto) { return std::erf(x); }, -7, 7, 2.5),
-    function(Op::Sin, [](auto x, auto) { return std::sin(x); }, -1e5, 1e5, 2),
-    function(Op::Cos, [](auto x, auto) { return std::cos(x); }, -1e5, 1e5, 2),
-    function(Op::Pow, [](auto x, auto y) { return std::pow(x, y); }, 0, 20, 1.2),
+    function(
+        Op::Exp, [](auto x, auto) { return std::exp(x); }, -750, 750, 1),
+    function(
+        Op::Expm1, [](auto x, auto) { return std::expm1(x); }, -50, 750, 2.1),
+    function(
+        Op::Log, [](auto x, auto) { return std::log(x); }, 0, 20, 1.4),
+    function(
+        Op::Log1p, [](auto x, auto) { return std::log1p(x); }, -1, 20, 1.8),
+    function(
+        Op::Tanh, [](auto x, auto) { return std::tanh(x); }, -20, 20, 2.7),
+    function(
+        Op::Erf, [](auto x, auto) { return std::erf(x); }, -7, 7, 2.5),
+    function(
+        Op::Sin, [](auto x, auto) { return std::sin(x); }, -1e5, 1e5, 2),
+    function(
+        Op::Cos, [](auto x, auto) { return std::cos(x); }, -1e5, 1e5, 2),
+    function(
+        Op::Pow, [](auto x, auto y) { return std::pow(x, y); }, 0, 20, 1.2),
 };
 
 // A NaN, an infinity or a zero must be the right one. Otherwise one ulp is the spacing of the
@@ -46,11 +55,14 @@ double ulp_error(DType dtype, double actual, Wide exact) {
   const double rounded = is_narrow ? static_cast<float>(exact) : static_cast<double>(exact);
   if (!std::isfinite(rounded) || !std::isfinite(actual) || exact == 0 ||
       std::signbit(actual) != std::signbit(rounded)) {
-    const bool agrees = std::isnan(rounded) ? std::isnan(actual) : actual == rounded && std::signbit(actual) == std::signbit(rounded);
+    const bool agrees = std::isnan(rounded)
+                            ? std::isnan(actual)
+                            : actual == rounded && std::signbit(actual) == std::signbit(rounded);
     return agrees ? 0 : std::numeric_limits<double>::infinity();
   }
   const int exponent = std::max(std::ilogb(exact), is_narrow ? -126 : -1022);
-  return static_cast<double>(std::ldexp(std::abs(actual - exact), (is_narrow ? 23 : 52) - exponent));
+  return static_cast<double>(
+      std::ldexp(std::abs(actual - exact), (is_narrow ? 23 : 52) - exponent));
 }
 
 struct Sample {
@@ -60,11 +72,36 @@ struct Sample {
 std::vector<Sample> special_samples() {
   std::vector<double> values;
   // The last two are the Float32 and the Float64 that lie nearest to a multiple of pi / 2.
-  for (const double x : {0.0, 1.0, 0.5, 2.0, 3.0, 2.5, 1e-45, 1e-39, 0x1p-126, 5e-324, 1e-310, 0x1p-1022,
-                         88.7, 88.8, 103.0, 709.7, 709.8, 745.0, 0x1p24 - 1, 0x1p53 - 1, 0x1.fffffep127,
-                         std::numeric_limits<double>::max(), std::numeric_limits<double>::infinity(),
-                         std::nan(""), std::numbers::pi, std::numbers::pi / 2,
-                         std::ldexp(16367173, 72), std::ldexp(6381956970095103, 797)}) {
+  for (const double x : {0.0,
+                         1.0,
+                         0.5,
+                         2.0,
+                         3.0,
+                         2.5,
+                         1e-45,
+                         1e-39,
+                         0x1p-126,
+                         5e-324,
+                         1e-310,
+                         0x1p-1022,
+                         88.7,
+                         88.8,
+                         103.0,
+                         175.0,
+                         1417.0,
+                         709.7,
+                         709.8,
+                         745.0,
+                         0x1p24 - 1,
+                         0x1p53 - 1,
+                         0x1.fffffep127,
+                         std::numeric_limits<double>::max(),
+                         std::numeric_limits<double>::infinity(),
+                         std::nan(""),
+                         std::numbers::pi,
+                         std::numbers::pi / 2,
+                         std::ldexp(16367173, 72),
+                         std::ldexp(6381956970095103, 797)}) {
     values.insert(values.end(), {x, -x, 2 * x});
   }
   std::vector<Sample> samples;
@@ -75,16 +112,21 @@ std::vector<Sample> special_samples() {
 }
 
 // A quarter have random bits, and the rest lie in the function's range, at every scale of it.
-std::vector<Sample> random_samples(const MathFunction& f, DType dtype, int count, std::mt19937_64& random) {
-  const auto uniform = [&](double low, double high) { return std::uniform_real_distribution(low, high)(random); };
+std::vector<Sample> random_samples(const MathFunction& f, DType dtype, int count,
+                                   std::mt19937_64& random) {
+  const auto uniform = [&](double low, double high) {
+    return std::uniform_real_distribution(low, high)(random);
+  };
   std::vector<Sample> samples(count);
   for (Sample& sample : samples) {
     const int kind = static_cast<int>(random() % 4);
     sample.x = kind == 0 ? bits_to_float(dtype, static_cast<int64_t>(random()))
-                         : std::ldexp(uniform(f.low, f.high), kind == 1 ? 0 : -static_cast<int>(random() % 20));
+                         : std::ldexp(uniform(f.low, f.high),
+                                      kind == 1 ? 0 : -static_cast<int>(random() % 20));
     if (f.op != Op::Pow) continue;
     const double reach = dtype == DType::Float32 ? 100 : 745;
-    sample.y = random() % 2 == 0 ? uniform(-reach, reach) / std::log(std::abs(sample.x)) : uniform(-8, 8);
+    sample.y =
+        random() % 2 == 0 ? uniform(-reach, reach) / std::log(std::abs(sample.x)) : uniform(-8, 8);
     if (sample.x < 0) sample.y = std::round(sample.y);
   }
   return samples;
@@ -100,7 +142,8 @@ class Measurement {
     Sample at = {};
   };
 
-  Measurement(const MathFunction& f, DType dtype, const std::vector<Width>& widths) : f_(f), dtype_(dtype) {
+  Measurement(const MathFunction& f, DType dtype, const std::vector<Width>& widths)
+      : f_(f), dtype_(dtype) {
     for (const Width& width : widths) {
       entries.push_back({width, compile_map(width, [&](Builder&, const Load& load) {
                            const Value x = load(dtype, 0);
@@ -124,7 +167,8 @@ class Measurement {
       run_map(entry.code, out, x, y);
       for (int64_t i = 0; i < count; ++i) {
         const double actual = out[i].as_float();
-        const double error = is_bounded && std::abs(actual) > 1 ? HUGE_VAL : ulp_error(dtype_, actual, exact[i]);
+        const double error =
+            is_bounded && std::abs(actual) > 1 ? HUGE_VAL : ulp_error(dtype_, actual, exact[i]);
         if (error <= entry.error) continue;
         entry.error = error;
         entry.at = {x[i].as_float(), y[i].as_float()};
@@ -134,8 +178,9 @@ class Measurement {
 
   void expect_within_bound() const {
     for (const Entry& entry : entries) {
-      EXPECT_LE(entry.error, f_.bound) << graph::info(f_.op).name << ' ' << graph::name(dtype_) << " at "
-                                       << testing::PrintToString(entry.at.x) << ", " << entry.at.y << "; " << entry.width;
+      EXPECT_LE(entry.error, f_.bound)
+          << graph::info(f_.op).name << ' ' << graph::name(dtype_) << " at "
+          << testing::PrintToString(entry.at.x) << ", " << entry.at.y << "; " << entry.width;
     }
   }
 
@@ -166,8 +211,12 @@ TEST(LoopMath, PowersThatAreExactComeOutExact) {
         x.set(i, Scalar::of_int(dtype, i / 7 + 1));
         y.set(i, Scalar::of_int(dtype, i % 7));
       }
-      run_map(compile_map(width, [&](Builder&, const Load& load) { return pow(load(dtype, 0), load(dtype, 1)); }), out, x, y);
-      for (int i = 0; i < 70; ++i) EXPECT_EQ(out[i].as_float(), std::pow(i / 7 + 1, i % 7)) << width;
+      run_map(
+          compile_map(width, [&](Builder&,
+                                 const Load& load) { return pow(load(dtype, 0), load(dtype, 1)); }),
+          out, x, y);
+      for (int i = 0; i < 70; ++i)
+        EXPECT_EQ(out[i].as_float(), std::pow(i / 7 + 1, i % 7)) << width;
     }
   }
 }
@@ -176,14 +225,17 @@ TEST(LoopMath, PowersThatAreExactComeOutExact) {
 TEST(LoopMath, DISABLED_DenseMeasurement) {
   constexpr int kBatch = 1 << 16, kBatches = 256;
   std::vector<Width> full;
-  for (const Machine& machine : machines()) full.push_back({machine, machine.lanes(DType::Float32)});
+  for (const Machine& machine : machines())
+    full.push_back({machine, machine.lanes(DType::Float32)});
   std::mt19937_64 random(4);
   for (const MathFunction& f : kFunctions) {
     std::printf("| %s |", std::string(graph::info(f.op).name).c_str());
     for (const DType dtype : {DType::Float32, DType::Float64}) {
       Measurement measurement(f, dtype, full);
-      for (int batch = 0; batch < kBatches; ++batch) measurement.add(random_samples(f, dtype, kBatch, random));
-      for (const Measurement::Entry& entry : measurement.entries) std::printf(" %.2f |", entry.error);
+      for (int batch = 0; batch < kBatches; ++batch)
+        measurement.add(random_samples(f, dtype, kBatch, random));
+      for (const Measurement::Entry& entry : measurement.entries)
+        std::printf(" %.2f |", entry.error);
       measurement.expect_within_bound();
     }
     std::printf("\n");

@@ -41,7 +41,8 @@ TEST(LoopMemory, FirstLanesTakesAnyCount) {
   for (const Width& width : widths()) {
     for (const int64_t count : {INT64_MIN, -(1L << 32) + 2, -1L, (1L << 32) + 1, INT64_MAX}) {
       Builder b(width.machine);
-      const Value on = reduce(Op::Add, cast(b.first_lanes(b.parameter(0), width.lanes), DType::Int32));
+      const Value on =
+          reduce(Op::Add, cast(b.first_lanes(b.parameter(0), width.lanes), DType::Int32));
       EXPECT_EQ(run(b, on, count), count < 0 ? 0 : width.lanes) << width;
     }
   }
@@ -62,14 +63,17 @@ TEST(LoopMemory, GathersAndScattersSkipMaskedLanes) {
         Builder b(machine);
         const Value at = b.load(type.with(index_dtype), {b.parameter(0)});
         const Value mask = is_masked ? at < kMiddle : Value();
-        const auto middle = [&](int k) { return pointer_to(type.dtype, {b.parameter(k), kMiddle}); };
+        const auto middle = [&](int k) {
+          return pointer_to(type.dtype, {b.parameter(k), kMiddle});
+        };
         b.store({b.parameter(2)}, b.gather(type.dtype, {middle(1), at}, mask));
         b.scatter({middle(3), at}, cast(b.iota(type.with(DType::Int32)) & 5, type.dtype), mask);
         run(b, {}, index.data(), table.data(), gathered.data(), scattered.data());
 
         for (int i = 0; i < type.lanes; ++i) {
           const int64_t position = kMiddle + index[i].bits;
-          ASSERT_TRUE(same(gathered[i], is_on(i) ? table[position] : Scalar::of_int(type.dtype, 0)));
+          ASSERT_TRUE(
+              same(gathered[i], is_on(i) ? table[position] : Scalar::of_int(type.dtype, 0)));
           if (is_on(i)) expected.set(position, Scalar::of_int(type.dtype, i & 5));
         }
         for (int i = 0; i < kSize; ++i) ASSERT_TRUE(same(scattered[i], expected[i])) << i;
@@ -105,7 +109,8 @@ TEST(LoopMemory, ALoadIsNotMovedPastAStore) {
     if (type.dtype == DType::Bool) return;
     const Array data(type.dtype, std::vector(type.lanes, Scalar::of_int(type.dtype, 3)));
     Builder b(machine);
-    const Value vector = b.load(type, {b.parameter(0)}), scalar = b.load(type.dtype, {b.parameter(0)});
+    const Value vector = b.load(type, {b.parameter(0)}),
+                scalar = b.load(type.dtype, {b.parameter(0)});
     b.store({b.parameter(0)}, b.constant(type, 100));
     b.store({b.parameter(0)}, (vector + 1) * scalar);
     run(b, {}, data.data());
@@ -141,7 +146,9 @@ TEST(LoopMemory, TablesAndStackBuffersHoldTheirValues) {
     Builder b(machine);
     const Value small = b.stack_buffer(8), large = b.stack_buffer(8000);
     b.store({small}, b.int64(20));
-    b.for_range(0, 1000, 1, [&](Value i) { b.store({large, i}, b.load(DType::Int64, {b.table(kWords), i & 3})); });
+    b.for_range(0, 1000, 1, [&](Value i) {
+      b.store({large, i}, b.load(DType::Int64, {b.table(kWords), i & 3}));
+    });
     const Value sum = b.load(DType::Int64, {large, b.parameter(0)}) + b.load(DType::Int64, {small});
     EXPECT_EQ(run(b, sum + (large & 63), int64_t{997}), 15);
   }

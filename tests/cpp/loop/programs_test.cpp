@@ -13,7 +13,25 @@ using Lanes = std::vector<Scalar>;
 
 // Values and variables are named by their position in a table of types.
 struct Statement {
-  enum Kind { Input, Constant, Apply, Cast, Fma, Where, Sum, Gather, Reverse, Get, Set, Store, Call, For, While, If, Rarely };
+  enum Kind {
+    Input,
+    Constant,
+    Apply,
+    Cast,
+    Fma,
+    Where,
+    Sum,
+    Gather,
+    Reverse,
+    Get,
+    Set,
+    Store,
+    Call,
+    For,
+    While,
+    If,
+    Rarely
+  };
   Kind kind;
   int result = 0, a = 0, b = 0, c = 0;
   Op op = Op::Add;
@@ -24,7 +42,8 @@ constexpr int kInputs = 64, kOutputs = 16;
 
 int64_t scramble(int64_t a, int64_t b) {
   // Overwrites registers that a C function may, as any might.
-  asm volatile("vzeroall; xor %%ecx, %%ecx; xor %%r8d, %%r8d; xor %%r11d, %%r11d" ::: "rcx", "r8", "r11");
+  asm volatile("vzeroall; xor %%ecx, %%ecx; xor %%r8d, %%r8d; xor %%r11d, %%r11d" ::
+                   : "rcx", "r8", "r11");
   return static_cast<int64_t>(static_cast<uint64_t>(a) * 31 - b);
 }
 
@@ -32,7 +51,8 @@ class Program {
  public:
   Program(int lanes, uint64_t seed) : lanes_(lanes), random_(seed) {
     for (const DType dtype : kDTypes) {
-      for (const int count : {1, lanes}) add(statements, {Statement::Input, 0, pick(kInputs - lanes)}, {dtype, count});
+      for (const int count : {1, lanes})
+        add(statements, {Statement::Input, 0, pick(kInputs - lanes)}, {dtype, count});
     }
     for (int i = pick(40) + 1; i > 0; --i) {
       const int initial = any_value();
@@ -49,7 +69,9 @@ class Program {
 
  private:
   int pick(size_t count) { return static_cast<int>(random_() % count); }
-  int any_value() { return visible_[visible_.size() - 1 - pick(pick(2) != 0 ? visible_.size() : 6)]; }
+  int any_value() {
+    return visible_[visible_.size() - 1 - pick(pick(2) != 0 ? visible_.size() : 6)];
+  }
   int value_of(Type type) {
     while (true) {
       if (const int id = any_value(); types[id] == type) return id;
@@ -66,8 +88,9 @@ class Program {
   }
 
   void add_operation(std::vector<Statement>& block, int a) {
-    constexpr Op kOps[] = {Op::Add, Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Min, Op::Max, Op::Xor, Op::And,
-                           Op::Or, Op::Not, Op::Neg, Op::Abs, Op::Floor, Op::Lt, Op::Le, Op::Ne};
+    constexpr Op kOps[] = {Op::Add, Op::Add,   Op::Sub, Op::Mul, Op::Div, Op::Min,
+                           Op::Max, Op::Xor,   Op::And, Op::Or,  Op::Not, Op::Neg,
+                           Op::Abs, Op::Floor, Op::Lt,  Op::Le,  Op::Ne};
     const Type type = types[a];
     const Op op = kOps[pick(std::size(kOps))];
     if ((graph::info(op).accepts >> static_cast<int>(type.dtype) & 1) == 0) return;
@@ -103,11 +126,13 @@ class Program {
       } else if (roll < 52 && is_float(type.dtype)) {
         add(block, {Statement::Fma, 0, a, value_of(type), value_of(type)}, type);
       } else if (roll < 56) {
-        add(block, {Statement::Where, 0, value_of(type.with(DType::Bool)), a, value_of(type)}, type);
+        add(block, {Statement::Where, 0, value_of(type.with(DType::Bool)), a, value_of(type)},
+            type);
       } else if (roll < 58 && is_integer(type.dtype)) {
         add(block, {Statement::Sum, 0, a}, type.dtype);
       } else if (roll < 60 && is_integer(type.dtype)) {
-        add(block, {Statement::Gather, 0, a, value_of(type.with(DType::Bool))}, type.with(DType::Int32));
+        add(block, {Statement::Gather, 0, a, value_of(type.with(DType::Bool))},
+            type.with(DType::Int32));
       } else if (roll < 62) {
         add(block, {Statement::Reverse, 0, a}, type);
       } else if (roll < 74) {
@@ -117,7 +142,8 @@ class Program {
       } else if (roll < 94) {
         block.push_back({Statement::Store, pick(kOutputs), a});
       } else if (roll < 95) {
-        add(block, {Statement::Call, 0, value_of(DType::Int64), value_of(DType::Int64)}, DType::Int64);
+        add(block, {Statement::Call, 0, value_of(DType::Int64), value_of(DType::Int64)},
+            DType::Int64);
       } else if (depth < 3) {
         add_control(block, depth);
       }
@@ -134,7 +160,11 @@ class Program {
 class Interpreter {
  public:
   Interpreter(const Program& program, const Array& in, int lanes)
-      : sums(kOutputs * lanes), program_(program), in_(in), lanes_(lanes), values_(program.types.size()) {
+      : sums(kOutputs * lanes),
+        program_(program),
+        in_(in),
+        lanes_(lanes),
+        values_(program.types.size()) {
     execute(program.statements);
     for (const int variable : program.variables) store(0, variable);
   }
@@ -158,12 +188,15 @@ class Interpreter {
       case Statement::Apply: return graph::evaluate(s.op, at(s.a, i), at(s.b, i));
       case Statement::Cast: return graph::convert(at(s.a, i), dtype);
       case Statement::Where: return at(at(s.a, i).bits != 0 ? s.b : s.c, i);
-      case Statement::Gather: return at(s.b, i).bits != 0 ? in_[at(s.a, i).bits & 31] : Scalar{dtype, 0};
+      case Statement::Gather:
+        return at(s.b, i).bits != 0 ? in_[at(s.a, i).bits & 31] : Scalar{dtype, 0};
       case Statement::Reverse: return at(s.a, lanes_ - 1 - i);
       case Statement::Call: return {dtype, scramble(at(s.a, 0).bits, at(s.b, 0).bits)};
       case Statement::Fma: {
-        const double a = at(s.a, i).as_float(), b = at(s.b, i).as_float(), c = at(s.c, i).as_float();
-        return Scalar::of_float(dtype, dtype == DType::Float32 ? std::fmaf(a, b, c) : std::fma(a, b, c));
+        const double a = at(s.a, i).as_float(), b = at(s.b, i).as_float(),
+                     c = at(s.c, i).as_float();
+        return Scalar::of_float(dtype,
+                                dtype == DType::Float32 ? std::fmaf(a, b, c) : std::fma(a, b, c));
       }
       case Statement::Sum: {
         uint64_t sum = 0;
@@ -203,7 +236,11 @@ class Interpreter {
 class Translator {
  public:
   Translator(const Program& program, Builder& b, int lanes)
-      : program_(program), b_(b), lanes_(lanes), values_(program.types.size()), variables_(values_.size()) {
+      : program_(program),
+        b_(b),
+        lanes_(lanes),
+        values_(program.types.size()),
+        variables_(values_.size()) {
     translate(program.statements);
     for (const int variable : program.variables) store(0, variables_[variable]->get());
   }
@@ -218,11 +255,13 @@ class Translator {
     const Type type = program_.types[s.result];
     if (s.kind == Statement::Constant) return b_.constant(type, s.a);
     if (s.kind == Statement::Input) {
-      return cast(b_.load(type.with(DType::Int32), {b_.parameter(0), s.a, s.a % 2 == 0}), type.dtype);
+      return cast(b_.load(type.with(DType::Int32), {b_.parameter(0), s.a, s.a % 2 == 0}),
+                  type.dtype);
     }
     const Value a = values_[s.a], b = values_[s.b], c = values_[s.c];
     switch (s.kind) {
-      case Statement::Apply: return graph::info(s.op).arity == 1 ? apply(s.op, {a}) : apply(s.op, {a, b});
+      case Statement::Apply:
+        return graph::info(s.op).arity == 1 ? apply(s.op, {a}) : apply(s.op, {a, b});
       case Statement::Cast: return cast(a, type.dtype);
       case Statement::Fma: return fma(a, b, c);
       case Statement::Where: return select(a, b, c);
@@ -248,7 +287,8 @@ class Translator {
     if (s.kind == Statement::For) return b_.for_range(0, a & 3, 1, trip);
     if (s.kind == Statement::Rarely) return b_.if_rarely(a, body);
     if (s.kind == Statement::If) {
-      return s.otherwise.empty() ? b_.if_then(a, body) : b_.if_then(a, body, [&] { translate(s.otherwise); });
+      return s.otherwise.empty() ? b_.if_then(a, body)
+                                 : b_.if_then(a, body, [&] { translate(s.otherwise); });
     }
     const Variable counter = b_.variable(b_.int64(0));
     b_.while_loop([&] { return counter.get() < (a & 3); },
@@ -294,7 +334,8 @@ TEST(LoopPrograms, RandomProgramsMatchAnInterpreter) {
       const x86::Code code = x86::generate(b.finish());
       std::vector<uint64_t> sums(kOutputs * width.lanes);
       code.as<void(void*, void*)>()(in.data(), sums.data());
-      ASSERT_EQ(sums, Interpreter(program, in, width.lanes).sums) << "seed " << seed << ", " << width;
+      ASSERT_EQ(sums, Interpreter(program, in, width.lanes).sums)
+          << "seed " << seed << ", " << width;
       spills += code.overhead().spills;
     }
   }

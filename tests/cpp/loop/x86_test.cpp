@@ -25,12 +25,14 @@ x86::Code compile_product(const Machine& machine, int rows, int vectors, int dep
       for (const Value k : {pair, pair + 1}) {
         const Value right = b.load(type, {b.parameter(1), k * type.lanes});
         for (int r = 0; r < rows; ++r) {
-          const Value left = b.load(DType::Float32, {b.parameter(0), (tile * rows + r) * depth + k});
+          const Value left =
+              b.load(DType::Float32, {b.parameter(0), (tile * rows + r) * depth + k});
           sums[r].set(fma(left, right, sums[r].get()));
         }
       }
     });
-    for (int r = 0; r < rows; ++r) b.store({b.parameter(2), (tile * rows + r) * type.lanes}, sums[r].get());
+    for (int r = 0; r < rows; ++r)
+      b.store({b.parameter(2), (tile * rows + r) * type.lanes}, sums[r].get());
   });
   return x86::generate(b.finish());
 }
@@ -46,13 +48,15 @@ TEST(X86, AccumulatorsStayInTheirRegisters) {
       const x86::Code code = compile_product(machine, rows, vectors, kDepth);
       expect_no_overhead(code);
 
-      const Array a(DType::Float32, random_elements(DType::Float32, kTiles * rows * kDepth, random));
+      const Array a(DType::Float32,
+                    random_elements(DType::Float32, kTiles * rows * kDepth, random));
       const Array b(DType::Float32, random_elements(DType::Float32, kDepth * columns, random));
       const Array c(DType::Float32, kTiles * rows * columns);
       code.as<void(void*, void*, void*, int64_t)>()(a.data(), b.data(), c.data(), kTiles);
       for (int i = 0; i < c.size(); ++i) {
         int64_t sum = 0;
-        for (int k = 0; k < kDepth; ++k) sum += a[i / columns * kDepth + k].as_int() * b[k * columns + i % columns].as_int();
+        for (int k = 0; k < kDepth; ++k)
+          sum += a[i / columns * kDepth + k].as_int() * b[k * columns + i % columns].as_int();
         ASSERT_EQ(c[i].as_int(), sum) << i;
       }
     }
@@ -61,10 +65,11 @@ TEST(X86, AccumulatorsStayInTheirRegisters) {
 
 TEST(X86, ConstantsOfALongFormulaCauseNoSpills) {
   for (const Machine& machine : machines()) {
-    const x86::Code code = compile_map({machine, machine.lanes(DType::Float32)}, [](Builder&, const Load& load) {
-      const Value x = load(DType::Float32, 0), y = load(DType::Float32, 1);
-      return x * erf(y) + exp(x) * tanh(y) + expm1(x + y);
-    });
+    const x86::Code code =
+        compile_map({machine, machine.lanes(DType::Float32)}, [](Builder&, const Load& load) {
+          const Value x = load(DType::Float32, 0), y = load(DType::Float32, 1);
+          return x * erf(y) + exp(x) * tanh(y) + expm1(x + y);
+        });
     EXPECT_EQ(code.overhead().spills, 0);
     EXPECT_EQ(code.overhead().reloads, 0);
   }

@@ -102,7 +102,8 @@ void Generator::emit_bool_load(const Node& node, const Address& address) {
     const Xmm result = vector_result();
     node.type.lanes == 8 ? a_.vpmovzxbd(result, address) : a_.vpmovzxbq(result, address);
     const Address zeros = repeated(0, 32);
-    return node.type.lanes == 8 ? a_.vpcmpgtd(result, result, zeros) : a_.vpcmpgtq(result, result, zeros);
+    return node.type.lanes == 8 ? a_.vpcmpgtd(result, result, zeros)
+                                : a_.vpcmpgtq(result, result, zeros);
   }
   const Xmm bytes = spare_vector(16);
   if (node.in[2] != kNone) {
@@ -143,14 +144,16 @@ void Generator::emit_gather(const Node& node, const Address& address) {
     const Xbyak::Opmask on = disposable_mask(node.in[2]);
     const Xmm result = vector_result(Overlap::Forbidden);
     a_.vxorps(xmm_of(result), xmm_of(result), xmm_of(result));
-    if (wide) return wide_index ? a_.vgatherqpd(result | on, address) : a_.vgatherdpd(result | on, address);
+    if (wide)
+      return wide_index ? a_.vgatherqpd(result | on, address) : a_.vgatherdpd(result | on, address);
     return wide_index ? a_.vgatherqps(result | on, address) : a_.vgatherdps(result | on, address);
   }
   const Xmm on = spare_vector(node.type.bytes());
   node.in[2] == kNone ? a_.vpcmpeqd(on, on, on) : a_.vmovaps(on, mask_for(node.in[2], node.type));
   const Xmm result = vector_result(Overlap::Forbidden);
   a_.vxorps(result, result, result);
-  if (wide) return wide_index ? a_.vgatherqpd(result, address, on) : a_.vgatherdpd(result, address, on);
+  if (wide)
+    return wide_index ? a_.vgatherqpd(result, address, on) : a_.vgatherdpd(result, address, on);
   wide_index ? a_.vgatherqps(result, address, on) : a_.vgatherdps(result, address, on);
 }
 
@@ -158,7 +161,8 @@ void Generator::emit_scatter(const Node& node, const Address& address) {
   const Xmm value = vector(node.in[3]);
   const Address masked = address | disposable_mask(node.in[2]);
   const bool wide_index = is_64_bit(node.in[1]);
-  if (is_64_bit(position_)) return wide_index ? a_.vscatterqpd(masked, value) : a_.vscatterdpd(masked, value);
+  if (is_64_bit(position_))
+    return wide_index ? a_.vscatterqpd(masked, value) : a_.vscatterdpd(masked, value);
   wide_index ? a_.vscatterqps(masked, value) : a_.vscatterdps(masked, value);
 }
 

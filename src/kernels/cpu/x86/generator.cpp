@@ -74,7 +74,8 @@ void Generator::emit(const Node& node) {
   if (node.op == Opcode::Call) return emit_call(node);
   if (role(node.op) != Role::Pure) return emit_access(node);
   if (node.op >= Opcode::Broadcast) return emit_across_lanes(node);
-  const bool changes_bank = !node.type.is_vector() && (node.op == Opcode::Convert || node.op == Opcode::Bitcast);
+  const bool changes_bank =
+      !node.type.is_vector() && (node.op == Opcode::Convert || node.op == Opcode::Bitcast);
   if (changes_bank || liveness_.bank(position_) == Bank::General) return emit_general(node);
   emit_lanewise(node);
 }
@@ -163,7 +164,8 @@ void Generator::emit_control(const Node& node) {
 // Leaves the registers as they are: the counter is in one, and the limit is read where it lies.
 void Generator::compare_counter(Id loop) {
   const Xbyak::Reg counter = general(loop);
-  if (const std::optional<int32_t> limit = immediate(at(loop).in[1])) return a_.cmp(counter, *limit);
+  if (const std::optional<int32_t> limit = immediate(at(loop).in[1]))
+    return a_.cmp(counter, *limit);
   a_.cmp(counter, registers_.source(at(loop).in[1]));
 }
 

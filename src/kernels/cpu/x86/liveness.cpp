@@ -70,7 +70,8 @@ void Liveness::find_bodies() {
   std::vector<Open> open = {{kNone, kNone, kNone}};
   for (Id id = 0; id < std::ssize(nodes_); ++id) {
     const Node& node = nodes_[id];
-    if (role(node.op) == Role::Leaf && node.op != Opcode::Parameter && node.op != Opcode::Variable) {
+    if (role(node.op) == Role::Leaf && node.op != Opcode::Parameter &&
+        node.op != Opcode::Variable) {
       facts_[id].form = Form::Known;
     }
     if (node.op == Opcode::Else) open.back().body = id;
@@ -220,7 +221,8 @@ Liveness::Demand Liveness::demand(Id loop) {
   int rare_depth = 0;  // The depth of the outermost rare branch that the scan is in.
   const auto is_own = [&](Id id) { return id > loop && form(id) != Form::Known; };
   const auto takes_register = [&](Id id) {
-    return is_own(id) && has_value(nodes_[id]) && form(id) != Form::Deferred && form(id) != Form::Alias;
+    return is_own(id) && has_value(nodes_[id]) && form(id) != Form::Deferred &&
+           form(id) != Form::Alias;
   };
 
   for (Id id = loop + 1; id <= facts_[loop].partner; ++id) {
@@ -245,7 +247,8 @@ Liveness::Demand Liveness::demand(Id loop) {
       live[static_cast<int>(bank(id))] += facts_[id].partner != kNone;
       if (node.in[0] < loop) demand.variables.push_back(node.in[0]);
     }
-    for (int b = 0; b < kBanks && rare_depth == 0; ++b) demand.own[b] = std::max(demand.own[b], live[b]);
+    for (int b = 0; b < kBanks && rare_depth == 0; ++b)
+      demand.own[b] = std::max(demand.own[b], live[b]);
 
     if (node.opens_body()) {
       const bool is_rare = node.op == Opcode::If && node.imm != 0;

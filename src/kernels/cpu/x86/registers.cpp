@@ -66,7 +66,7 @@ void Registers::assign(Register reg, Id id, bool is_dirty) {
 }
 
 void Registers::vacate(Register reg) {
-  if (reg == kNoRegister || state_.holder[reg] == kNone) return;
+  if (state_.holder[reg] == kNone) return;
   where_[state_.holder[reg]] = kNoRegister;
   state_.holder[reg] = kNone;
   state_.occupied &= ~bit(reg);
@@ -96,7 +96,8 @@ Xbyak::Address Registers::home(Id id) {
   if (slot_[id] < 0) {
     const bool is_vector = liveness_.bank(id) == Bank::Vector;
     std::vector<int32_t>& free = free_slots_[is_vector];
-    if (free.empty()) free.push_back(reserve_slot(is_vector ? std::max(function_.machine.vector_bytes, 16) : 8));
+    if (free.empty())
+      free.push_back(reserve_slot(is_vector ? std::max(function_.machine.vector_bytes, 16) : 8));
     slot_[id] = free.back();
     free.pop_back();
   }
@@ -180,7 +181,9 @@ Register Registers::allocate(Bank bank, uint64_t reusable, Register preferred) {
     int64_t best = -1;
     for_each(all & ~pinned_, [&](Register reg) {
       const Id id = state_.holder[reg];
-      const int64_t thrift = liveness_.form(id) == Form::Known ? 8 : (state_.dirty & bit(reg)) != 0 ? 1 : 2;
+      const int64_t thrift = liveness_.form(id) == Form::Known ? 8
+                             : (state_.dirty & bit(reg)) != 0  ? 1
+                                                               : 2;
       const int64_t score = thrift * liveness_.distance(id, position_);
       if (score > best) {
         best = score;
@@ -223,10 +226,12 @@ Register Registers::modify(Id id) {
 
 Xbyak::RegExp Registers::address(const Node& access) {
   const Node& base = liveness_.node(access.in[0]);
-  Xbyak::RegExp sum = base.op == Opcode::Stack ? a_.rsp + base.imm : Xbyak::Reg64(use(access.in[0]));
+  Xbyak::RegExp sum =
+      base.op == Opcode::Stack ? a_.rsp + base.imm : Xbyak::Reg64(use(access.in[0]));
   if (const Id index = access.in[1]; index != kNone) {
     const Register reg = use(index);
-    sum = sum + (bank_of(reg) == Bank::General ? general(reg, index) : vector(reg, index)) * access.scale;
+    sum = sum +
+          (bank_of(reg) == Bank::General ? general(reg, index) : vector(reg, index)) * access.scale;
   }
   return sum + access.imm;
 }
@@ -278,7 +283,7 @@ void Registers::finish() {
   });
   pinned_ = 0;
   for (Id id = liveness_.first_death(position_); id != kNone; id = liveness_.next_death(id)) {
-    vacate(where_[id]);
+    if (in_register(id)) vacate(where_[id]);
     if (slot_[id] < 0) continue;
     free_slots_[liveness_.bank(id) == Bank::Vector].push_back(std::exchange(slot_[id], -1));
   }
@@ -308,7 +313,7 @@ void Registers::set_variable() {
                    present != kNoRegister ? present : usual_[variable]);
     copy(reg, content);
   }
-  vacate(where_[variable]);
+  if (in_register(variable)) vacate(where_[variable]);
   assign(reg, variable, true);
 }
 
@@ -317,11 +322,13 @@ void Registers::prepare_call() {
   for (const Register reg : kCalleeSaved) preserved |= bit(reg);
   for_each(state_.occupied & ~preserved, [&](Register reg) {
     const uint64_t shelter = bank_of(reg) == Bank::General ? preserved & ~state_.occupied : 0;
-    if (shelter != 0 && (state_.dirty & bit(reg)) != 0) return relocate(reg, std::countr_zero(shelter));
+    if (shelter != 0 && (state_.dirty & bit(reg)) != 0)
+      return relocate(reg, std::countr_zero(shelter));
     evict(reg);
   });
   const Node& call = liveness_.node(position_);
-  for (size_t i = 0; i < call.in.size() && call.in[i] != kNone; ++i) copy(kArguments[i], call.in[i]);
+  for (size_t i = 0; i < call.in.size() && call.in[i] != kNone; ++i)
+    copy(kArguments[i], call.in[i]);
 }
 
 void Registers::prepare_loop(const Liveness::Demand& demand) {
@@ -334,7 +341,9 @@ void Registers::prepare_loop(const Liveness::Demand& demand) {
   const auto consider = [&](Id id, bool is_variable) {
     const int b = static_cast<int>(liveness_.bank(id));
     const int own = demand.own[b] + kSpare;
-    if ((keep & bit(where_[id])) != 0 || left[b] <= (is_variable ? std::min(own, kLeastForOwn) : own)) return;
+    if ((keep & bit(where_[id])) != 0 ||
+        left[b] <= (is_variable ? std::min(own, kLeastForOwn) : own))
+      return;
     --left[b];
     keep |= bit(where_[id]);
     kept.push_back(id);
@@ -342,9 +351,7 @@ void Registers::prepare_loop(const Liveness::Demand& demand) {
   if (liveness_.node(position_).op == Opcode::For) consider(position_, true);
   for (const Id id : demand.variables) consider(id, true);
   for (const Id id : demand.invariants) consider(id, false);
-  for_each(state_.occupied & ~keep, [&](Register reg) {
-    if (liveness_.form(state_.holder[reg]) != Form::Known) consider(state_.holder[reg], false);
-  });
+  for_each(state_.occupied & ~keep, [&](Register reg) { consider(state_.holder[reg], false); });
 
   for_each(state_.occupied & ~keep, [&](Register reg) { evict(reg); });
   pinned_ = keep;

@@ -56,7 +56,8 @@ void Generator::emit_integer_arithmetic(const Node& node) {
     const Xbyak::Reg64 factor(registers_.use(x));
     return a_.lea(general_result(), a_.ptr[factor * *number]);
   }
-  if (node.op == Opcode::Mul && number > 0 && std::has_single_bit<uint32_t>(*number) && registers_.dies_in_register(x)) {
+  if (node.op == Opcode::Mul && number > 0 && std::has_single_bit<uint32_t>(*number) &&
+      registers_.dies_in_register(x)) {
     const Xbyak::Reg result = registers_.general(registers_.define_as_copy(x), x);
     return a_.shl(result, std::countr_zero<uint32_t>(*number));
   }
@@ -216,13 +217,16 @@ void Generator::emit_scalar_conversion(const Node& node) {
     const Xbyak::Xmm number = vector(x);
     if (is_float(node.type.dtype)) {
       const Xbyak::Xmm result = vector_result();
-      return to_64_bit ? a_.vcvtss2sd(result, number, number) : a_.vcvtsd2ss(result, number, number);
+      return to_64_bit ? a_.vcvtss2sd(result, number, number)
+                       : a_.vcvtsd2ss(result, number, number);
     }
     const Xbyak::Reg result = general_result();
     if (is_64_bit(x)) {
-      return to_64_bit ? a_.vcvttsd2si(result.cvt64(), number) : a_.vcvttsd2si(result.cvt32(), number);
+      return to_64_bit ? a_.vcvttsd2si(result.cvt64(), number)
+                       : a_.vcvttsd2si(result.cvt32(), number);
     }
-    return to_64_bit ? a_.vcvttss2si(result.cvt64(), number) : a_.vcvttss2si(result.cvt32(), number);
+    return to_64_bit ? a_.vcvttss2si(result.cvt64(), number)
+                     : a_.vcvttss2si(result.cvt32(), number);
   }
   const Xbyak::Reg number = general(x);
   if (!is_float(node.type.dtype)) {

@@ -31,7 +31,8 @@ bool agree(int& known, int value) {
   return known == value;
 }
 
-// Tries a pattern, which says of word i, taken from word `from` of register `side`, whether it fits.
+// Tries a pattern, which says of word i, taken from word `from` of register `side`, whether it
+// fits.
 template <typename Pattern>
 std::optional<Match> match(Picks picks, const Pattern& fits) {
   const int count = static_cast<int>(picks.size());
@@ -111,7 +112,8 @@ void Generator::emit_broadcast(const Node& node) {
   const Xbyak::Reg number = general(x);
   const Xmm result = vector_result();
   if (avx512_) {
-    return is_64_bit(x) ? a_.vpbroadcastq(result, number.cvt64()) : a_.vpbroadcastd(result, number.cvt32());
+    return is_64_bit(x) ? a_.vpbroadcastq(result, number.cvt64())
+                        : a_.vpbroadcastd(result, number.cvt32());
   }
   is_64_bit(x) ? a_.vmovq(xmm_of(result), number.cvt64()) : a_.vmovd(xmm_of(result), number);
   a_.broadcast(result, xmm_of(result), node.type.dtype);
@@ -178,11 +180,13 @@ void Generator::emit_shuffle(const Node& node) {
   }
   if (const std::optional<Match> m = match_unpack(picks)) {
     const Source second = operands(*m);
-    return m->field[0] == 1 ? a_.vunpckhps(result, first, second) : a_.vunpcklps(result, first, second);
+    return m->field[0] == 1 ? a_.vunpckhps(result, first, second)
+                            : a_.vunpcklps(result, first, second);
   }
   if (const std::optional<Match> m = match_whole_blocks(picks); m && count > kBlock) {
     const Source second = operands(*m);
-    if (!avx512_) return a_.vperm2f128(ymm_of(result), ymm_of(first), second, m->immediate(2, 4) | 0x20);
+    if (!avx512_)
+      return a_.vperm2f128(ymm_of(result), ymm_of(first), second, m->immediate(2, 4) | 0x20);
     const uint8_t blocks = count == 16 ? m->immediate(4, 2) : m->immediate(2, 1);
     return a_.vshuff32x4(as_ymm_or_zmm(result), as_ymm_or_zmm(first), second, blocks);
   }
@@ -221,7 +225,8 @@ void Generator::emit_general_shuffle(const Node& node, Picks picks) {
   for (int side = 0; side < 2; ++side) {
     if (!moves[side]) continue;
     const Xmm& to = side == 0 ? result : spare;
-    count == kBlock ? a_.vpermilps(to, sides[side], spare) : a_.vpermps(ymm_of(to), ymm_of(spare), sides[side]);
+    count == kBlock ? a_.vpermilps(to, sides[side], spare)
+                    : a_.vpermps(ymm_of(to), ymm_of(spare), sides[side]);
     sides[side] = to;
   }
   if (from_second != 0 || !moves[0]) a_.vblendps(result, sides[0], sides[1], from_second);

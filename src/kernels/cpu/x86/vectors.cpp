@@ -34,7 +34,9 @@ struct Forms {
   Instruction floats[2], scalars[2], integers[2];  // Each of 32 bits, then of 64.
 
   const Instruction& of(loop::Type type) const {
-    const Instruction* const pair = !is_float(type.dtype) ? integers : type.is_vector() ? floats : scalars;
+    const Instruction* const pair = !is_float(type.dtype) ? integers
+                                    : type.is_vector()    ? floats
+                                                          : scalars;
     return pair[item_size(type.dtype) == 8];
   }
 };
@@ -44,7 +46,10 @@ constexpr Forms bitwise(Instruction narrow, Instruction wide) {
 }
 
 // The braces pick the one overload that an Instruction can hold.
-#define DY_FLOATS(name) {{&G::name##ps}, {&G::name##pd}}, {{&G::name##ss}, {&G::name##sd}}
+#define DY_FLOATS(name)               \
+  {{&G::name##ps}, {&G::name##pd}}, { \
+    {&G::name##ss}, { &G::name##sd }  \
+  }
 
 Forms forms(Opcode op) {
   switch (op) {
@@ -71,7 +76,10 @@ Forms forms(Opcode op) {
 enum FmaOrder : uint8_t { k132, k213, k231 };
 
 // By Opcode::Fma's imm, then by FmaOrder.
-#define DY_ORDERS(name) {{DY_FLOATS(name##132)}, {DY_FLOATS(name##213)}, {DY_FLOATS(name##231)}}
+#define DY_ORDERS(name)                                                      \
+  {                                                                          \
+    {DY_FLOATS(name##132)}, {DY_FLOATS(name##213)}, { DY_FLOATS(name##231) } \
+  }
 constexpr Forms kFmas[4][3] = {DY_ORDERS(vfmadd), DY_ORDERS(vfnmadd), DY_ORDERS(vfmsub),
                                DY_ORDERS(vfnmsub)};
 #undef DY_ORDERS
@@ -81,7 +89,9 @@ constexpr Forms kFmas[4][3] = {DY_ORDERS(vfmadd), DY_ORDERS(vfnmadd), DY_ORDERS(
 uint8_t predicate(Relation relation, bool is_swapped, bool is_float) {
   constexpr uint8_t kForward[] = {0, 4, 1, 2};
   constexpr uint8_t kSwappedFloats[] = {0, 4, 14, 13}, kSwappedIntegers[] = {0, 4, 6, 5};
-  return (!is_swapped ? kForward : is_float ? kSwappedFloats : kSwappedIntegers)[static_cast<int>(relation)];
+  return (!is_swapped ? kForward
+          : is_float  ? kSwappedFloats
+                      : kSwappedIntegers)[static_cast<int>(relation)];
 }
 
 }  // namespace
@@ -149,7 +159,8 @@ void Generator::emit_unary(const Node& node) {
   const Xmm result = vector_result();
   if (!node.type.is_vector()) {
     if (is_root) return wide ? a_.vsqrtsd(result, x, x) : a_.vsqrtss(result, x, x);
-    if (avx512_) return wide ? a_.vrndscalesd(result, x, x, mode) : a_.vrndscaless(result, x, x, mode);
+    if (avx512_)
+      return wide ? a_.vrndscalesd(result, x, x, mode) : a_.vrndscaless(result, x, x, mode);
     return wide ? a_.vroundsd(result, x, x, mode) : a_.vroundss(result, x, x, mode);
   }
   if (is_root) return wide ? a_.vsqrtpd(result, x) : a_.vsqrtps(result, x);
@@ -190,7 +201,9 @@ void Generator::emit_compare(const Node& node) {
   const Xmm first = vector(x);
   const Source second = registers_.source(y);
   const Xbyak::Opmask result = mask_result();
-  if (floats) return is_64_bit(x) ? a_.vcmppd(result, first, second, how) : a_.vcmpps(result, first, second, how);
+  if (floats)
+    return is_64_bit(x) ? a_.vcmppd(result, first, second, how)
+                        : a_.vcmpps(result, first, second, how);
   is_64_bit(x) ? a_.vpcmpq(result, first, second, how) : a_.vpcmpd(result, first, second, how);
 }
 
@@ -213,7 +226,8 @@ void Generator::emit_compare_avx2(const Node& node) {
     } else {
       wide ? a_.vpcmpgtq(result, first, second) : a_.vpcmpgtd(result, first, second);
     }
-    if (relation == Relation::Ne || relation == Relation::Le) a_.vpxor(result, result, repeated(0xFF, 32));
+    if (relation == Relation::Ne || relation == Relation::Le)
+      a_.vpxor(result, result, repeated(0xFF, 32));
   }
   if (result.isXMM()) a_.vpmovsxdq(whole, result);
 }
@@ -244,12 +258,14 @@ void Generator::emit_select(const Node& node) {
   for (const int k : {1, 2}) {
     if (!is_vector || immediate(node.in[k]) != 0) continue;
     const Source other = registers_.source(node.in[3 - k]);
-    return forms(k == 1 ? Opcode::AndNot : Opcode::And).of(node.type)(a_, vector_result(), chosen, other);
+    return forms(k == 1 ? Opcode::AndNot : Opcode::And)
+        .of(node.type)(a_, vector_result(), chosen, other);
   }
   const Xmm otherwise = vector(node.in[2]);
   const Source then = registers_.source(node.in[1]);
   const Xmm result = vector_result();
-  wide ? a_.vblendvpd(result, otherwise, then, chosen) : a_.vblendvps(result, otherwise, then, chosen);
+  wide ? a_.vblendvpd(result, otherwise, then, chosen)
+       : a_.vblendvps(result, otherwise, then, chosen);
 }
 
 void Generator::emit_conversion(const Node& node) {
@@ -266,7 +282,8 @@ void Generator::emit_conversion(const Node& node) {
     case DType::Int32:
       if (to == DType::Int64) return a_.vpmovsxdq(result, x);
       return to == DType::Float32 ? a_.vcvtdq2ps(result, x) : a_.vcvtdq2pd(result, x);
-    case DType::Int64: return to == DType::Float32 ? a_.vcvtqq2ps(result, x) : a_.vcvtqq2pd(result, x);
+    case DType::Int64:
+      return to == DType::Float32 ? a_.vcvtqq2ps(result, x) : a_.vcvtqq2pd(result, x);
     case DType::Float32:
       if (to == DType::Float64) return a_.vcvtps2pd(result, x);
       return to == DType::Int32 ? a_.vcvttps2dq(result, x) : a_.vcvttps2qq(result, x);
