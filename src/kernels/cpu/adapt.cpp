@@ -14,6 +14,10 @@ using namespace fusion;
 
 constexpr Size kMostUnrolledTerms = 300;
 
+void keep_faster(Kernel& kernel, Kernel other, const loop::Machine& machine) {
+  if (schedule(other, machine).cycles < schedule(kernel, machine).cycles) kernel = std::move(other);
+}
+
 // An innermost axis too short to fill a vector may do better as so many copies of the work.
 void unroll_short_axis(Kernel& kernel, const loop::Machine& machine) {
   if (kernel.extents.size() < 2 || kernel.product_slot >= 0 || kernel.reduces()) return;
@@ -21,8 +25,28 @@ void unroll_short_axis(Kernel& kernel, const loop::Machine& machine) {
   if (extent > kShuffledStride || extent * std::ssize(kernel.terms) > kMostUnrolledTerms) return;
   Kernel unrolled = kernel;
   unroll_axis(unrolled, static_cast<int>(kernel.extents.size()) - 1);
-  if (schedule(unrolled, machine).cycles < schedule(kernel, machine).cycles) {
-    kernel = std::move(unrolled);
+  keep_faster(kernel, std::move(unrolled), machine);
+}
+
+// Where accesses disagree on which axis is adjacent, one such axis may do better as a pass, which
+// lets the vectors along the other be transposed in tiles.
+void tile_transposes(Kernel& kernel, const loop::Machine& machine) {
+  if (kernel.product_slot >= 0 || kernel.reduces()) return;
+  const AxisSet outer = kernel.outer_axes();
+  if (std::ranges::count(kernel.stores, outer, &Store::axes) != std::ssize(kernel.stores)) return;
+  AxisSet adjacent = 0;
+  const auto note = [&](const Affine& address) {
+    for (const auto& [axis, step] : address.parts) {
+      if (step == 1 && address.parts.size() > 1) adjacent |= only(axis) & outer;
+    }
+  };
+  for (const Term& term : kernel.terms) note(term.address);
+  for (const Store& store : kernel.stores) note(store.address);
+  if (std::popcount(adjacent) < 2) return;
+  for (const int axis : members(adjacent)) {
+    Kernel tiled = kernel;
+    tiled.row = outer & ~only(axis);
+    keep_faster(kernel, std::move(tiled), machine);
   }
 }
 
@@ -34,6 +58,7 @@ void repack_strided_loads(Program& program, Kernel& kernel, const loop::Machine&
     order.push_back(axis);
     Copy copy = copy_out(program, kernel.buffers[load.slot], load.address, order, kernel.extents);
     redirect(kernel, load, copy);
+    tile_transposes(copy.kernel, machine);
     program.steps.push_back({.kernel = std::move(copy.kernel)});
   }
   tidy_slots(kernel);
@@ -46,6 +71,7 @@ void adapt_to_vectors(Program& program, const loop::Machine& machine) {
     if (step.kernel) {
       unroll_short_axis(*step.kernel, machine);
       repack_strided_loads(program, *step.kernel, machine);
+      tile_transposes(*step.kernel, machine);
     }
     program.steps.push_back(std::move(step));
   }

@@ -9,7 +9,9 @@
 namespace dy2st::kernels::cpu {
 
 constexpr size_t kAlignment = 64;
-constexpr size_t aligned(size_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
+constexpr size_t aligned(size_t bytes) {
+  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+}
 
 // Hands out offsets at compile time, reusing the smallest released range that fits.
 class ArenaLayout {

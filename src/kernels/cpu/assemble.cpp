@@ -100,10 +100,10 @@ class Assembler {
     for (size_t s = 0; s < program_.steps.size(); ++s) add_step(s);
     close_phase();
     parts_.arena_bytes = layout_.size();
-    parts_.is_short = cycles_ < kShortPlanCycles &&
-                      std::ranges::all_of(parts_.phases, [](const Phase& phase) {
-                        return phase.most_threads == 1;
-                      });
+    parts_.is_short =
+        cycles_ < kShortPlanCycles &&
+        std::ranges::all_of(
+            parts_.phases, [](const Phase& phase) { return phase.most_threads == 1; });
     return std::make_unique<CpuPlan>(std::move(parts_));
   }
 
@@ -184,8 +184,9 @@ class Assembler {
     }
     const Shape offsets = take_offsets(kernel);
     for (int slot = 0; slot < std::ssize(offsets); ++slot) {
-      stage.slots.push_back(slot == kernel.product_slot ? Location{Location::kArena, 0}
-                                                        : locate(kernel.buffers[slot], offsets[slot]));
+      stage.slots.push_back(slot == kernel.product_slot
+                                ? Location{Location::kArena, 0}
+                                : locate(kernel.buffers[slot], offsets[slot]));
     }
     const Compiled& compiled = compile(std::move(kernel));
     stage.code = compiled.code;

@@ -36,7 +36,8 @@ struct Frame {
 };
 
 // Each thread has one range of tasks, the same in every run.
-void run_tasks(const Stage& stage, void* const* slots, std::byte* scratch, int thread, int threads) {
+void run_tasks(const Stage& stage, void* const* slots, std::byte* scratch, int thread,
+               int threads) {
   const graph::Shape& counts = stage.task_counts;
   const int64_t total = graph::element_count(counts), end = total * (thread + 1) / threads;
   int64_t tasks[fusion::kMaxAxes + 1];
@@ -58,8 +59,9 @@ void run_product(const Stage& stage, const Frame& frame, void* const* slots, int
   const void* operands[Stage::kMostOperands];
   for (size_t i = 0; i < stage.operands.size(); ++i) operands[i] = frame.at(stage.operands[i]);
   const Epilogue epilogue{stage.code.as<void(void* const*, const Block*)>(), slots};
-  stage.product->run(operands, stage.code ? nullptr : frame.at(stage.result), epilogue,
-                     {thread, threads, frame.arena + stage.shared_offset, frame.scratch_of(thread)});
+  stage.product->run(
+      operands, stage.code ? nullptr : frame.at(stage.result), epilogue,
+      {thread, threads, frame.arena + stage.shared_offset, frame.scratch_of(thread)});
 }
 
 void run_stage(const Stage& stage, const Frame& frame, int thread, int threads) {

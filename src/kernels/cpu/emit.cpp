@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <limits>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -40,7 +41,7 @@ class KernelWriter {
         b_(machine, summarize(kernel)),
         counters_(kernel.extents.size()),
         values_(kernel.terms.size()),
-        scratch_offsets_(kernel.terms.size()),
+        kept_(kernel.terms.size()),
         scans_(kernel.terms.size()) {}
 
   Emitted run() && {
@@ -66,13 +67,16 @@ class KernelWriter {
   using Accumulators = std::vector<Variable>;  // One for each of a nest's reductions.
   using Trip = std::function<void(Value counter, const Accumulators&)>;
 
+  // Accesses that go to a tile buffer instead, by term and by store.
+  struct Diverted {
+    std::map<int, loop::Address> loads, stores;
+  };
+
   Value field(int parameter, size_t word) {
     return b_.load(DType::Int64, {b_.parameter(parameter), word, true});
   }
 
-  Value mask() {
-    return vector_.active ? b_.first_lanes(vector_.active, vector_.lanes) : Value();
-  }
+  Value mask() { return vector_.active ? b_.first_lanes(vector_.active, vector_.lanes) : Value(); }
 
   // Of the first lane.
   Value position(const Affine& affine) {
@@ -101,8 +105,8 @@ class KernelWriter {
 
   Value active_lanes() { return vector_.active ? vector_.active : b_.int64(vector_.lanes); }
 
-  // Reads whole vectors and picks out the term's elements. Its neighbours, such as the other columns
-  // of an [n, 4] array, ask for the same vectors, so that they are read once.
+  // Reads whole vectors and picks out the term's elements. Its neighbours, such as the other
+  // columns of an [n, 4] array, ask for the same vectors, so that they are read once.
   Value load_interleaved(const Term& term, Size step) {
     std::set<Size> offsets;
     for (const Term& other : kernel_.terms) {
@@ -118,8 +122,8 @@ class KernelWriter {
     std::vector<Value> packed;
     for (Size done = 0; done < step * vector_.lanes; done += vector_.lanes) {
       const loop::Address address{pointers_[term.slot], start + done, !kernel_.writes(term.slot)};
-      packed.push_back(
-          b_.load({term.dtype, vector_.lanes}, address, b_.first_lanes(needed - done, vector_.lanes)));
+      packed.push_back(b_.load({term.dtype, vector_.lanes}, address,
+                               b_.first_lanes(needed - done, vector_.lanes)));
     }
     return loop::deinterleave(packed)[term.address.offset - first];
   }
@@ -170,20 +174,115 @@ class KernelWriter {
     return values_[t];
   }
 
+  // Calls `move` for each square of `count` columns from the counter on, with its first lane and
+  // column, the address of each of its rows in the tensor, and the mask of its columns.
+  using TileMove = std::function<void(int lane, int column, int side,
+                                      std::span<const loop::Address> rows, Value columns)>;
+  void for_each_tile(DType dtype, int slot, const Affine& address, int count, const TileMove& move) {
+    const int side = std::min(b_.lanes(dtype), vector_.lanes);
+    const int64_t active = active_lanes().as_int().value();
+    for (int lane = 0; lane < vector_.lanes; lane += side) {
+      for (int column = 0; column < count; column += side) {
+        std::vector<loop::Address> rows;
+        for (int row = lane; row < std::min<int64_t>(lane + side, active); ++row) {
+          rows.push_back(
+              {pointers_[slot], position(address) + (row * address.step(vector_.axis) + column)});
+        }
+        move(lane, column, side, rows, b_.first_lanes(count - column, side));
+      }
+    }
+  }
+
+  // A tile buffer holds one whole vector for each column.
+  void load_tiles(const Term& term, Value buffer, int count) {
+    for_each_tile(term.dtype, term.slot, term.address, count,
+                  [&](int lane, int column, int side, auto rows, Value columns) {
+                    const loop::Type type{term.dtype, side};
+                    std::vector<Value> tile(side, b_.constant(type, 0));
+                    for (size_t i = 0; i < rows.size(); ++i) tile[i] = b_.load(type, rows[i], columns);
+                    loop::transpose(tile);
+                    for (int i = 0; i < std::min(side, count - column); ++i) {
+                      b_.store({buffer, (column + i) * vector_.lanes + lane}, tile[i]);
+                    }
+                  });
+  }
+
+  void store_tiles(const Store& store, Value buffer, int count) {
+    const DType dtype = kernel_.terms[store.term].dtype;
+    for_each_tile(dtype, store.slot, store.address, count,
+                  [&](int lane, int column, int side, auto rows, Value columns) {
+                    const loop::Type type{dtype, side};
+                    std::vector<Value> tile(side, b_.constant(type, 0));
+                    for (int i = 0; i < std::min(side, count - column); ++i) {
+                      tile[i] = b_.load(type, {buffer, (column + i) * vector_.lanes + lane});
+                    }
+                    loop::transpose(tile);
+                    for (size_t i = 0; i < rows.size(); ++i) b_.store(rows[i], tile[i], columns);
+                  });
+  }
+
+  Value add_scratch(Size elements, DType dtype) {
+    const size_t offset = std::exchange(scratch_bytes_, scratch_bytes_ + aligned(elements * item_size(dtype)));
+    return b_.parameter(2) + offset;
+  }
+
+  // The last loop of a pass whose accesses go through tiles. Returns false if none does.
+  bool write_tiled_loop(const Nest& nest, const Accumulators& totals) {
+    const int axis = nest.axes.back(), side = b_.lanes(DType::Float32);
+    std::map<int, Value> loads, stores;  // The tile buffer of each.
+    for (const int t : nest.computed) {
+      if (!is_tiled(kernel_, nest, kernel_.terms[t], vector_.axis)) continue;
+      loads[t] = add_scratch(side * vector_.lanes, kernel_.terms[t].dtype);
+    }
+    for (const int s : nest.stores) {
+      if (!is_tiled(kernel_, nest, kernel_.stores[s], vector_.axis)) continue;
+      stores[s] = add_scratch(side * vector_.lanes, kernel_.terms[kernel_.stores[s].term].dtype);
+    }
+    if (loads.empty() && stores.empty()) return false;
+
+    const auto write_block = [&](Value first, int count, const Accumulators& into) {
+      counters_[axis] = first;
+      for (const auto& [t, buffer] : loads) load_tiles(kernel_.terms[t], buffer, count);
+      b_.for_range(0, count, 1, [&](Value column) {
+        counters_[axis] = first + column;
+        Diverted diverted;
+        for (const auto& [t, buffer] : loads) diverted.loads[t] = {buffer, column * vector_.lanes};
+        for (const auto& [s, buffer] : stores) diverted.stores[s] = {buffer, column * vector_.lanes};
+        write_body(nest, into, diverted);
+      });
+      counters_[axis] = first;
+      for (const auto& [s, buffer] : stores) store_tiles(kernel_.stores[s], buffer, count);
+    };
+    const Size extent = kernel_.extents[axis], whole = extent / side * side;
+    write_loop(nest, b_.int64(0), b_.int64(whole), side, whole / side, totals,
+               [&](Value first, const Accumulators& into) {
+                 subtotal(nest, into, [&](const Accumulators& to) { write_block(first, side, to); });
+               });
+    if (whole < extent) write_block(b_.int64(whole), static_cast<int>(extent - whole), totals);
+    return true;
+  }
+
   // Where a pass keeps a term's value. Under an outer vector, each element is all of its lanes.
   std::pair<loop::Address, Size> scratch_element(const Nest& nest, int t) {
     std::vector<int> order = nest.axes;
     std::ranges::sort(order);
     const Affine packed = packed_address(order, kernel_.extents);
-    const Value base = loop::pointer_to(DType::Bool, {b_.parameter(2), scratch_offsets_[t]});
+    const Value base = kept_[t];
     if (nest.lanes > 1) return {{base, position(packed)}, packed.step(vector_.axis)};
     return {{base, position(packed) * vector_.lanes}, vector_.lanes > 1 ? 1 : 0};
   }
 
-  void write_stores(const Nest& nest) {
+  // Whether kept values need no mask, which would stop a load from taking a recent store's data.
+  static bool is_padded(const Nest& nest) { return nest.lanes == 1 || nest.axes.size() == 1; }
+
+  void write_stores(const Nest& nest, const Diverted& diverted) {
     for (const int s : nest.stores) value_of(kernel_.stores[s].term);  // They may be in place.
     for (const std::vector<int>& group : group_stores(kernel_, nest, vector_.axis)) {
       const Store& first = kernel_.stores[group[0]];
+      if (diverted.stores.contains(group[0])) {
+        b_.store(diverted.stores.at(group[0]), loop::broadcast(values_[first.term], vector_.lanes));
+        continue;
+      }
       const Value base = pointers_[first.slot], start = position(first.address);
       if (group.size() == 1) {
         write({base, start}, first.address.step(vector_.axis), values_[first.term]);
@@ -211,16 +310,24 @@ class KernelWriter {
     total.set(loop::apply(kernel_.terms[t].op, {total.get(), value}));
   }
 
-  void write_body(const Nest& nest, const Accumulators& totals) {
+  void write_body(const Nest& nest, const Accumulators& totals, const Diverted& diverted = {}) {
     const std::vector<Value> outside = values_;
+    for (const auto& [t, address] : diverted.loads) {
+      values_[t] = b_.load({kernel_.terms[t].dtype, vector_.lanes}, address);
+    }
     for (const int t : nest.recalled) {
       const auto [address, step] = scratch_element(nest, t);
-      values_[t] = read(kernel_.terms[t].dtype, address, step);
+      const DType dtype = kernel_.terms[t].dtype;
+      values_[t] = is_padded(nest) ? b_.load({dtype, vector_.lanes}, address) : read(dtype, address, step);
     }
     for (const Nest& pass : nest.passes) write_nest(pass);
     for (const int t : nest.kept) {
       const auto [address, step] = scratch_element(nest, t);
-      write(address, step, value_of(t));
+      if (is_padded(nest)) {
+        b_.store(address, loop::broadcast(value_of(t), vector_.lanes));
+      } else {
+        write(address, step, value_of(t));
+      }
     }
     for (size_t r = 0; r < totals.size(); ++r) {
       const int t = nest.reductions[r];
@@ -229,7 +336,7 @@ class KernelWriter {
       while (value.lanes() < nest.lanes) value = concat(value, identity_of(t, value.lanes()));
       accumulate(t, totals[r], value);
     }
-    write_stores(nest);
+    write_stores(nest, diverted);
     values_ = outside;
   }
 
@@ -282,10 +389,9 @@ class KernelWriter {
       vector_ = {};
     };
     if (whole > 0) {
-      write_loop(nest, begin, min(end, whole), nest.lanes, whole / nest.lanes, totals,
-                 [&](Value counter, const Accumulators& into) {
-                   trip(counter, nest.lanes, {}, into);
-                 });
+      write_loop(
+          nest, begin, min(end, whole), nest.lanes, whole / nest.lanes, totals,
+          [&](Value counter, const Accumulators& into) { trip(counter, nest.lanes, {}, into); });
     }
     if (whole == extent) return;
     const auto rest = static_cast<int>(extent - whole);
@@ -299,7 +405,8 @@ class KernelWriter {
     if (depth == nest.axes.size()) return write_body(nest, totals);
     const int axis = nest.axes[depth];
     const bool is_last = depth + 1 == nest.axes.size();
-    const size_t task_loops = &nest == schedule_.root.passes.data() ? schedule_.task_counts.size() : 0;
+    const size_t task_loops =
+        &nest == schedule_.root.passes.data() ? schedule_.task_counts.size() : 0;
     if (depth + 1 < task_loops) {
       counters_[axis] = field(1, depth);
       return write_loops(nest, depth + 1, totals);
@@ -310,6 +417,7 @@ class KernelWriter {
       end = field(1, depth + 1) * (is_last ? nest.lanes : 1);
     }
     if (is_last && nest.lanes > 1) return write_vector_loop(nest, begin, end, totals);
+    if (is_last && write_tiled_loop(nest, totals)) return;
 
     Size run = 1;
     for (size_t d = depth; d < nest.axes.size(); ++d) run *= kernel_.extents[nest.axes[d]];
@@ -317,7 +425,9 @@ class KernelWriter {
     write_loop(nest, begin, end, 1, kernel_.extents[axis], totals,
                [&](Value counter, const Accumulators& into) {
                  counters_[axis] = counter;
-                 const auto inner = [&](const Accumulators& to) { write_loops(nest, depth + 1, to); };
+                 const auto inner = [&](const Accumulators& to) {
+                   write_loops(nest, depth + 1, to);
+                 };
                  is_long ? subtotal(nest, into, inner) : inner(into);
                });
   }
@@ -327,13 +437,13 @@ class KernelWriter {
     for (const int t : nest.kept) {
       Size elements = vector_.lanes;
       for (const int axis : nest.axes) elements *= kernel_.extents[axis];
-      scratch_offsets_[t] = scratch_bytes_;
-      scratch_bytes_ += aligned(elements * item_size(kernel_.terms[t].dtype));
+      kept_[t] = add_scratch(elements + kMostLanes, kernel_.terms[t].dtype);
     }
     for (const int t : nest.computed) {
       if (kernel_.terms[t].form != Form::Scan) continue;
       // Eager keeps a running sum of floats in double precision.
-      const DType dtype = is_float(kernel_.terms[t].dtype) ? DType::Float64 : kernel_.terms[t].dtype;
+      const DType dtype =
+          is_float(kernel_.terms[t].dtype) ? DType::Float64 : kernel_.terms[t].dtype;
       scans_[t] = b_.variable(b_.constant(identity(Op::Add, dtype), vector_.lanes));
     }
     const Accumulators totals = start_totals(nest);
@@ -362,9 +472,9 @@ class KernelWriter {
         rest = rest / kernel_.extents[axis];
       }
       counters_[0] = rest;
-      pointers_[kernel_.product_slot] =
-          loop::pointer_to(product.dtype, {block_field(offsetof(Block, values)),
-                                     row * block_field(offsetof(Block, row_stride)) - first_column});
+      pointers_[kernel_.product_slot] = loop::pointer_to(
+          product.dtype, {block_field(offsetof(Block, values)),
+                          row * block_field(offsetof(Block, row_stride)) - first_column});
       // A block may have any width, so the last columns go one register at a time, under a mask.
       const auto write_columns = [&](Value begin, Value end, int lanes, bool is_masked) {
         b_.for_range(begin, end, lanes, [&](Value column) {
@@ -376,7 +486,8 @@ class KernelWriter {
       const Value whole = end_column - ((end_column - first_column) & (nest.lanes - 1));
       const int register_lanes = b_.lanes(product.dtype);
       if (nest.lanes > register_lanes) write_columns(first_column, whole, nest.lanes, false);
-      write_columns(nest.lanes > register_lanes ? whole : first_column, end_column, register_lanes, true);
+      write_columns(nest.lanes > register_lanes ? whole : first_column, end_column, register_lanes,
+                    true);
     });
   }
 
@@ -389,7 +500,7 @@ class KernelWriter {
 
   // By term.
   std::vector<Value> values_;
-  std::vector<size_t> scratch_offsets_;
+  std::vector<Value> kept_;  // Its scratch.
   std::vector<Variable> scans_;
 
   size_t scratch_bytes_ = 0;

@@ -91,7 +91,8 @@ class NestBuilder {
     int last = 0;
     for (int t = 0; t < std::ssize(terms_); ++t) {
       int& before = passes_before[t];
-      for (const int operand : terms_[t].operands) before = std::max(before, passes_before[operand]);
+      for (const int operand : terms_[t].operands)
+        before = std::max(before, passes_before[operand]);
       if (is_reduced_here[t]) passes[{before++, terms_[t].over}].reductions.push_back(t);
       last = std::max(last, before);
     }

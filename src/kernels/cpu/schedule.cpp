@@ -14,13 +14,23 @@ using namespace fusion;
 constexpr int kScalar = -1;          // In place of a vector axis.
 constexpr Size kEnoughTasks = 512;   // To keep many threads about equally busy.
 constexpr Size kWorthRepacking = 8;  // Reads of each element.
-constexpr double kFoldCost = 12;  // Of reducing the lanes of a vector.
-constexpr double kGatherCost = 3;  // Of each lane.
-constexpr double kLoopCost = 2;   // Of entering one.
+constexpr double kFoldCost = 12;     // Of reducing the lanes of a vector.
+constexpr double kGatherCost = 3;    // Of each lane.
+constexpr double kTileCost = 6;    // Of each vector of a whole tile.
+constexpr Size kShortestTile = 5;
+constexpr double kLoopCost = 2;      // Of entering one.
 constexpr double kInstructionsPerCycle = 2;
 constexpr double kBytesPerCycle = 24;
 
 Size divide_up(Size a, Size b) { return (a + b - 1) / b; }
+
+bool suits_tiles(const Kernel& kernel, const Nest& pass, DType dtype, const Affine& address,
+                 int axis) {
+  if (axis == kScalar || std::ranges::count(pass.axes, axis) != 0) return false;
+  return dtype != DType::Bool && address.step(pass.axes.back()) == 1 &&
+         std::abs(address.step(axis)) >= kShortestTile &&
+         kernel.extents[pass.axes.back()] >= kShortestTile;
+}
 
 class Scheduler {
  public:
@@ -79,24 +89,37 @@ class Scheduler {
     return kGatherCost * static_cast<double>(std::min<Size>(width_, kernel_.extents[axis]));
   }
 
-  double term_cost(const Term& term, AxisSet loops, int axis) const {
+  double tile_cost(const Nest& pass) const {
+    const Size extent = kernel_.extents[pass.axes.back()];
+    return kTileCost * static_cast<double>(divide_up(extent, width_) * width_) /
+           static_cast<double>(extent);
+  }
+
+  double term_cost(const Term& term, const Nest& nest, AxisSet loops, int axis) const {
     if (term.form != Form::Load || axis == kScalar) return cost_of(term.op);
     if (!term.operands.empty() && has(kernel_.terms[term.operands[0]].axes, axis)) {
       return access_cost(INT32_MAX, axis);
     }
-    return is_worth_repacking(term, loops, axis) ? 2 : access_cost(term.address.step(axis), axis);
+    if (is_worth_repacking(term, loops, axis)) return 2;
+    if (is_tiled(kernel_, nest, term, axis)) return tile_cost(nest);
+    return access_cost(term.address.step(axis), axis);
   }
 
   // Of one trip, without the passes.
   double body_cost(const Nest& nest, AxisSet loops, int axis) const {
     auto cost = static_cast<double>(1 + nest.reductions.size() + nest.kept.size() +
                                     nest.recalled.size() + nest.stores.size());
-    for (const int t : nest.computed) cost += term_cost(kernel_.terms[t], loops, axis);
+    for (const int t : nest.computed) cost += term_cost(kernel_.terms[t], nest, loops, axis);
     if (axis == kScalar) return cost;
     for (const std::vector<int>& group : group_stores(kernel_, nest, axis)) {
       const Size step = kernel_.stores[group[0]].address.step(axis);
       if (step == 1) continue;
-      cost += group.size() > 1 ? static_cast<double>(step * step) : 2 * access_cost(step == -1 ? step : INT32_MAX, axis);
+      if (is_tiled(kernel_, nest, kernel_.stores[group[0]], axis)) {
+        cost += tile_cost(nest);
+        continue;
+      }
+      cost += group.size() > 1 ? static_cast<double>(step * step)
+                               : 2 * access_cost(step == -1 ? step : INT32_MAX, axis);
     }
     return cost;
   }
@@ -104,7 +127,8 @@ class Scheduler {
   double trips(const Nest& nest, int vector_axis) const {
     double count = 1;
     for (const int axis : nest.axes) {
-      count *= static_cast<double>(divide_up(kernel_.extents[axis], axis == vector_axis ? width_ : 1));
+      count *=
+          static_cast<double>(divide_up(kernel_.extents[axis], axis == vector_axis ? width_ : 1));
     }
     return count;
   }
@@ -161,8 +185,10 @@ class Scheduler {
   int lanes_for(const Nest& nest, int body) const {
     const int registers = machine_.vector_registers;
     const int unroll = body <= registers ? 4 : body <= 6 * registers ? 2 : 1;
-    const auto whole = static_cast<Size>(std::bit_ceil<uint64_t>(kernel_.extents[nest.axes.back()]));
-    return static_cast<int>(std::clamp<Size>(whole, machine_.lanes(DType::Float64), width_ * unroll));
+    const auto whole =
+        static_cast<Size>(std::bit_ceil<uint64_t>(kernel_.extents[nest.axes.back()]));
+    return static_cast<int>(
+        std::clamp<Size>(whole, machine_.lanes(DType::Float64), width_ * unroll));
   }
 
   void find_repacks(const Nest& nest, AxisSet outside, int axis) {
@@ -195,6 +221,15 @@ class Scheduler {
 
 Schedule schedule(const Kernel& kernel, const loop::Machine& machine) {
   return Scheduler(kernel, machine).run();
+}
+
+bool is_tiled(const Kernel& kernel, const Nest& pass, const Term& term, int axis) {
+  return term.form == Form::Load && term.operands.empty() &&
+         suits_tiles(kernel, pass, term.dtype, term.address, axis);
+}
+
+bool is_tiled(const Kernel& kernel, const Nest& pass, const Store& store, int axis) {
+  return suits_tiles(kernel, pass, kernel.terms[store.term].dtype, store.address, axis);
 }
 
 std::vector<std::vector<int>> group_stores(const Kernel& kernel, const Nest& nest, int axis) {

@@ -14,6 +14,8 @@ constexpr double kCyclesPerThread = 4000;
 // Up to this stride, elements are moved as whole vectors and shuffled, not gathered or scattered.
 constexpr graph::Size kShuffledStride = 8;
 
+constexpr int kMostLanes = 64;
+
 struct Schedule {
   // A load that is read many times with a stride, and had better be copied first with `axis` last.
   struct Repack {
@@ -23,8 +25,8 @@ struct Schedule {
   Nest root;
   double cycles = 0;  // A rough estimate.
 
-  // A task is one trip of the outermost loops of the root's only pass, which have these trip counts.
-  // None if the kernel runs on one thread.
+  // A task is one trip of the outermost loops of the root's only pass, which have these trip
+  // counts. None if the kernel runs on one thread.
   graph::Shape task_counts;
 
   std::vector<Repack> repacks;
@@ -32,7 +34,13 @@ struct Schedule {
 
 Schedule schedule(const fusion::Kernel& kernel, const loop::Machine& machine);
 
+// Whether an access in a pass, under a vector along `axis`, moves through square tiles that are
+// transposed in registers. That suits one which is adjacent along the pass's own last axis instead.
+bool is_tiled(const fusion::Kernel& kernel, const Nest& pass, const fusion::Term& term, int axis);
+bool is_tiled(const fusion::Kernel& kernel, const Nest& pass, const fusion::Store& store, int axis);
+
 // The nest's stores. Those that together fill adjacent elements as `axis` moves are one group.
-std::vector<std::vector<int>> group_stores(const fusion::Kernel& kernel, const Nest& nest, int axis);
+std::vector<std::vector<int>> group_stores(const fusion::Kernel& kernel, const Nest& nest,
+                                           int axis);
 
 }  // namespace dy2st::kernels::cpu

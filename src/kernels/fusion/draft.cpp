@@ -213,8 +213,8 @@ std::optional<Index> Draft::index_for_storing(NodeId node) {
       covered = axis < kMaxAxes && step == covered ? covered * space().extent(axis) : 0;
     }
     if (covered != survey_.count(node)) continue;
-    const bool is_beside = std::ranges::all_of(
-        writes_, [&](const Write& write) { return write.axes == demand.axes; });
+    const bool is_beside =
+        std::ranges::all_of(writes_, [&](const Write& write) { return write.axes == demand.axes; });
     // Otherwise it lies in a reduction's loop, which has to stay within the stores' loops.
     if (decided_.row || is_beside) return *demand.index;
     if (!covers(demand.axes, common_axes())) continue;

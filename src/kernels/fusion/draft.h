@@ -2,8 +2,8 @@
 // demand becomes a load unless the partition asks the draft to compute that node itself.
 #pragma once
 
-#include <set>
 #include <optional>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -113,8 +113,9 @@ class Draft {
   int position_;
 
   Decisions decided_;
-  std::vector<NodeId> absorbed_;                           // In falling order.
-  std::unordered_map<NodeId, std::vector<int>> reduced_;  // An axis for each that it reduces, or -1.
+  std::vector<NodeId> absorbed_;  // In falling order.
+  std::unordered_map<NodeId, std::vector<int>>
+      reduced_;  // An axis for each that it reduces, or -1.
   AxisSet scanned_ = 0;
 
   std::set<Index> indices_;  // Equal indices are one object.

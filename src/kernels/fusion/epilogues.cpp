@@ -48,7 +48,8 @@ void attach_epilogues(Program& program) {
     const Step& step = program.steps[s];
     for (const BufferId buffer : buffers_read(step)) ++uses[program.buffers[buffer].memory];
     for (const BufferId buffer : buffers_written(step)) ++uses[program.buffers[buffer].memory];
-    if (step.product && step.product->op != Op::Attention) producers[step.product->result.buffer] = s;
+    if (step.product && step.product->op != Op::Attention)
+      producers[step.product->result.buffer] = s;
   }
 
   for (Step& step : program.steps) {
@@ -56,7 +57,8 @@ void attach_epilogues(Program& program) {
     std::vector<int> candidates;
     for (const BufferId id : buffers_read(step)) {
       const Buffer& buffer = program.buffers[id];
-      if (producers[id] >= 0 && buffer.kind == Buffer::Kind::Temporary && uses[buffer.memory] == 2) {
+      if (producers[id] >= 0 && buffer.kind == Buffer::Kind::Temporary &&
+          uses[buffer.memory] == 2) {
         candidates.push_back(producers[id]);
       }
     }

@@ -42,7 +42,8 @@ class Lowering {
   int integer(Size value) { return constant(graph::Scalar::of_int(DType::Int64, value)); }
 
   int apply(Op op, int a, int b) {
-    return add({.form = Form::Apply, .dtype = kernel_.terms[a].dtype, .op = op, .operands = {a, b}});
+    return add(
+        {.form = Form::Apply, .dtype = kernel_.terms[a].dtype, .op = op, .operands = {a, b}});
   }
 
   // Takes the lookups out of an address, and gives a term for their sum if there were any.

@@ -36,7 +36,8 @@ class Resolver {
       for (const BufferId written : buffers_written(program_.steps[s])) {
         const BufferId memory = memory_of(written);
         const bool is_parameter = program_.buffers[memory].kind == Buffer::Kind::Parameter;
-        BufferId& held = contents.try_emplace(memory, is_parameter ? memory : written).first->second;
+        BufferId& held =
+            contents.try_emplace(memory, is_parameter ? memory : written).first->second;
         if (held != written) overwritten_at_[std::exchange(held, written)] = s;
       }
     }
@@ -67,7 +68,8 @@ class Resolver {
     };
     const auto may_read_later = [&](const Store& store) {
       if (store.axes == load.axes || store.axes == kernel.outer_axes()) return false;
-      return load.axes != kernel.outer_axes() && (covers(store.axes, load.axes) || kernel.reduces());
+      return load.axes != kernel.outer_axes() &&
+             (covers(store.axes, load.axes) || kernel.reduces());
     };
     return load.operands.empty() && std::ranges::any_of(kernel.stores, replaces) &&
            std::ranges::none_of(kernel.stores, may_read_later);

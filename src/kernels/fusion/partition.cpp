@@ -1,6 +1,6 @@
-// One pass from the last node to the first. On reaching a node, every kernel that reads it is known,
-// with the elements that it reads, so the cost of computing it in each is known too. Units are made
-// in the reverse of the order they run in, so a new one may feed any other.
+// One pass from the last node to the first. On reaching a node, every kernel that reads it is
+// known, with the elements that it reads, so the cost of computing it in each is known too. Units
+// are made in the reverse of the order they run in, so a new one may feed any other.
 #include "kernels/fusion/partition.h"
 
 #include <algorithm>
@@ -18,9 +18,9 @@ namespace {
 
 using graph::Kind;
 
-constexpr double kTolerableWork = 1.25;  // Times the node's elements.
-constexpr int kCheapCost = 6;            // Such a node costs less to compute again than to store,
-constexpr double kManyRepeats = 8;       // unless each element is used this often,
+constexpr double kTolerableWork = 1.25;   // Times the node's elements.
+constexpr int kCheapCost = 6;             // Such a node costs less to compute again than to store,
+constexpr double kManyRepeats = 8;        // unless each element is used this often,
 constexpr double kNegligibleWork = 2048;  // in a kernel of more elements than this.
 constexpr size_t kMostFusedParts = 8;
 constexpr size_t kSiblingsTried = 4;
@@ -57,11 +57,12 @@ class Partition {
           program_.add({Buffer::Kind::Parameter, graph_.dtype(id), survey_.count(id), argument++});
     }
     for (const auto& [node, overwrites] : graph_.outputs) {
-      const BufferId buffer =
-          overwrites >= 0 ? add_version(homes_[index(graph_.parameters[overwrites])])
-                          : program_.add({Buffer::Kind::Result, graph_.dtype(node),
-                                          survey_.count(node), argument++});
-      if (survey_.count(node) > 0) destinations_[index(survey_.dense_source(node))].push_back(buffer);
+      const BufferId buffer = overwrites >= 0
+                                  ? add_version(homes_[index(graph_.parameters[overwrites])])
+                                  : program_.add({Buffer::Kind::Result, graph_.dtype(node),
+                                                  survey_.count(node), argument++});
+      if (survey_.count(node) > 0)
+        destinations_[index(survey_.dense_source(node))].push_back(buffer);
     }
   }
 
@@ -77,8 +78,8 @@ class Partition {
   }
 
   Draft& add_draft(NodeId root, BufferId buffer, std::span<const Size> strides, Size offset = 0) {
-    units_.push_back(
-        {std::make_unique<Draft>(survey_, readers_, next_position(), root, buffer, strides, offset)});
+    units_.push_back({std::make_unique<Draft>(survey_, readers_, next_position(), root, buffer,
+                                              strides, offset)});
     return *units_.back().draft;
   }
 

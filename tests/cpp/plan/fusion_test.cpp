@@ -96,7 +96,8 @@ TEST_F(Fusion, PoolingStoresNoPaddedCopy) {
   IndexMap windows(3, 5);
   windows.step(0, 0) = windows.step(1, 3) = windows.step(2, 4) = 1;
   windows.step(1, 1) = windows.step(2, 2) = 2;
-  const Value pooled = reduce(Op::Amax, view(x, {20, 6, 20, 3, 3}, windows), std::array<size_t, 2>{3, 4});
+  const Value pooled =
+      reduce(Op::Amax, view(x, {20, 6, 20, 3, 3}, windows), std::array<size_t, 2>{3, 4});
   EXPECT_EQ(kernels({pooled}).size(), 1);
 }
 
@@ -115,7 +116,8 @@ TEST_F(Fusion, BatchNormAfterAConvIsItsEpilogue) {
   const Value x = floats({2, 8, 10, 10});
   const Value y = conv(x, floats({8, 8, 3, 3}), {{1, 1}, {1, 1}, {1, 1}, 1});
   const Value scale = apply(Op::Exp, floats({8, 1, 1}));
-  EXPECT_EQ(kernels({relu(y * scale + x)}), (Lines{"f32[8] exp", "conv f32[2,8,10,10] + mul add max"}));
+  EXPECT_EQ(kernels({relu(y * scale + x)}),
+            (Lines{"f32[8] exp", "conv f32[2,8,10,10] + mul add max"}));
 }
 
 TEST_F(Fusion, AttentionNeedsNoCopyBeforeOrAfter) {

@@ -54,13 +54,15 @@ class Generator {
     for (Size& size : shape) size = one_in(100) ? 0 : pick(kSizes);
     while (element_count(shape) > elements_) *std::ranges::max_element(shape) /= 2;
     const Size count = element_count(shape);
-    if (!shape.empty() && count > 0 && one_in(2)) shape[below(std::ssize(shape))] *= elements_ / count;
+    if (!shape.empty() && count > 0 && one_in(2))
+      shape[below(std::ssize(shape))] *= elements_ / count;
     return shape;
   }
 
   Value leaf(DType dtype, const Shape& shape) {
     if (one_in(12)) return constant(graph_, Scalar::of_int(dtype, below(5) - 2), shape);
-    if (!shape.empty() && one_in(12)) return cast(iota(graph_, shape, below(std::ssize(shape))), dtype);
+    if (!shape.empty() && one_in(12))
+      return cast(iota(graph_, shape, below(std::ssize(shape))), dtype);
     if (element_count(shape) < 100 && one_in(10)) {
       std::vector<int64_t> bits(element_count(shape));
       for (int64_t& element : bits) element = Scalar::of_int(dtype, below(7) - 3).bits;
@@ -134,10 +136,10 @@ class Generator {
     }
     if (axes.empty()) axes.push_back(axis_of(x));
     const Size kind = below(8);
-    const Value result = kind < 4 ? reduce(Op::Sum, whole(x, 4), axes)
-                         : kind == 4
-                             ? reduce(Op::Prod, whole(x, 1), axes)
-                             : unsigned_zeros(reduce(kind == 5 ? Op::Amin : Op::Amax, number(x), axes));
+    const Value result =
+        kind < 4    ? reduce(Op::Sum, whole(x, 4), axes)
+        : kind == 4 ? reduce(Op::Prod, whole(x, 1), axes)
+                    : unsigned_zeros(reduce(kind == 5 ? Op::Amin : Op::Amax, number(x), axes));
     if (one_in(2)) return result;
     values_.push_back(result);
     return number(x) - result;
@@ -264,11 +266,11 @@ class Generator {
     if (x.rank() == 0 || count_of(x) == 0) return one_in(2) ? unary(x) : binary(x);
     using Move = Value (Generator::*)(Value);
     constexpr Move kMoves[] = {
-        &Generator::unary,     &Generator::unary,     &Generator::binary,    &Generator::binary,
-        &Generator::binary,    &Generator::binary,    &Generator::reduction, &Generator::reduction,
-        &Generator::reduction, &Generator::sliced,    &Generator::permuted,  &Generator::reshaped,
-        &Generator::reshaped,  &Generator::padded,    &Generator::pooled,    &Generator::joined,
-        &Generator::gathered,  &Generator::updated,   &Generator::updated,   &Generator::multiplied,
+        &Generator::unary,     &Generator::unary,   &Generator::binary,    &Generator::binary,
+        &Generator::binary,    &Generator::binary,  &Generator::reduction, &Generator::reduction,
+        &Generator::reduction, &Generator::sliced,  &Generator::permuted,  &Generator::reshaped,
+        &Generator::reshaped,  &Generator::padded,  &Generator::pooled,    &Generator::joined,
+        &Generator::gathered,  &Generator::updated, &Generator::updated,   &Generator::multiplied,
         &Generator::convolved};
     return one_in(25) ? cumsum(whole(x, 4), axis_of(x)) : (this->*pick(kMoves))(x);
   }

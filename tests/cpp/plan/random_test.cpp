@@ -19,8 +19,8 @@ void try_seeds(unsigned count, graph::Size elements, const std::vector<int>& thr
   for (unsigned seed = first; seed < first + count; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     std::string text;
-    ASSERT_NO_THROW(text = disagreement(random_graph(seed, elements),
-                                        {seed, seed % 3 == 0, 0, threads}));
+    ASSERT_NO_THROW(
+        text = disagreement(random_graph(seed, elements), {seed, seed % 3 == 0, 0, threads}));
     ASSERT_EQ(text, "");
   }
 }

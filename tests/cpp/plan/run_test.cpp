@@ -49,8 +49,8 @@ class SparseFloats {
  public:
   explicit SparseFloats(size_t count)
       : bytes_(count * sizeof(float)),
-        data_(static_cast<float*>(
-            mmap(nullptr, bytes_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {}
+        data_(static_cast<float*>(mmap(nullptr, bytes_, PROT_NONE,
+                                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {}
   SparseFloats(const SparseFloats&) = delete;
   ~SparseFloats() { munmap(data_, bytes_); }
 
@@ -70,7 +70,8 @@ TEST_F(Run, AnUpdateTouchesOnlyItsPartEvenFarIntoAnInput) {
   const Value x = floats({kRows, kWidth});
   const Layout row{{kWidth}, {1}, kRow * kWidth};
   const Value old = read_strided(x, row);
-  const Value part = slice(old, 0, kWidth - 1, kWidth, -1) + slice(reshape(x, {kRows * kWidth}), 0, 0, kWidth);
+  const Value part =
+      slice(old, 0, kWidth - 1, kWidth, -1) + slice(reshape(x, {kRows * kWidth}), 0, 0, kWidth);
   const Value changed = write_strided(x, row, part);
   graph_.outputs = {{changed.id, 0}, {(old + slice(changed, 0, kRow - 1, 2)).id}};
 
