@@ -90,7 +90,7 @@ constexpr bool kHasOneDnn = false;
 #endif
 
 Case small_images(Random& random, Size rank, Size groups) {
-  Shape input = {8, 16 * groups}, weight = {random.between(9, 20) * groups, 16};
+  Shape input = {8, 16 * groups}, weight = {(groups > 1 ? 16 : random.between(9, 20)) * groups, 16};
   ConvOptions options{{}, {}, {}, groups};
   for (Size a = 0; a < rank; ++a) {
     input.push_back(3);

@@ -67,7 +67,8 @@ Multiply for_query_blocks(Multiply spec, int64_t queries) {
 
 HeadProduct scoring(Format format, const Matrices& q, const Matrices& keys) {
   const Form form = choose_form(format, q.rows, keys.columns, q.columns, q.strides, keys.strides);
-  const Multiply spec(format, form, q.rows, keys.columns, q.columns, q.strides, keys.strides);
+  Multiply spec(format, form, q.rows, keys.columns, q.columns, q.strides, keys.strides);
+  spec.fixed_depth = q.columns;
   return {for_query_blocks(spec, q.rows), keys, form == Form::Outer};
 }
 

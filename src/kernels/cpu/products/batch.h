@@ -12,11 +12,12 @@ namespace dy2st::kernels::cpu {
 
 // The offset in elements of the item with this row-major index.
 inline int64_t offset_of(const Strided& axes, int64_t item) {
+  if (item == 0) return 0;
   int64_t offset = 0;
-  for (size_t a = axes.shape.size(); item != 0 && a-- > 0; item /= axes.shape[a]) {
+  for (size_t a = axes.shape.size() - 1; a > 0; item /= axes.shape[a--]) {
     offset += item % axes.shape[a] * axes.strides[a];
   }
-  return offset;
+  return offset + item * axes.strides[0];
 }
 
 // A worker's even share of some tasks.

@@ -108,7 +108,7 @@ bool is_row_major(const Strided& operand) {
 // padding, and the batch pays for reordering the weights. docs/products.md has the timings.
 bool suits_onednn(Format format, const Strided& input, const Strided& weight, int64_t positions) {
   const bool has_window = graph::element_count(std::span(weight.shape).subspan(2)) > 1;
-  return input.shape[0] >= 8 && positions <= 4 * format.lanes() && has_window &&
+  return input.shape[0] >= 8 && positions <= 2 * format.lanes() && has_window &&
          weight.shape[1] >= format.lanes() && is_row_major(input) && is_row_major(weight);
 }
 
@@ -132,7 +132,8 @@ std::unique_ptr<Product> make_conv(Isa isa, const Strided& input, const Strided&
   }
   const int64_t positions = graph::element_count(result) / images / weight.shape[0];
   if (suits_onednn(format, input, weight, positions)) {
-    if (auto product = make_onednn_conv(input.shape, weight.shape, result, options)) return product;
+    if (auto product = make_onednn_conv(isa, input.shape, weight.shape, result, options))
+      return product;
   }
 
   const std::optional<int64_t> tap_stride = order_taps(window, weight);

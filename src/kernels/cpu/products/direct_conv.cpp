@@ -39,12 +39,20 @@ class OutputTile {
  public:
   OutputTile(const FilterGroup& group, int rows, Value image, Value weights)
       : b_(image.builder()), group_(group), rows_(rows), image_(image), weights_(weights) {
+    int64_t taps = 1;
+    for (const WindowAxis& axis : group.window) taps *= axis.taps;
+    const Value zero = b_.constant(group.format.vector(), 0);
     for (int i = 0; i < rows * group.filters; ++i) {
-      sums_.push_back(b_.variable(b_.constant(group.format.vector(), 0)));
+      sums_.push_back(b_.variable(zero));
+      if (taps > kLongestSum) earlier_sums_.push_back(b_.variable(zero));
     }
+    terms_ = b_.variable(b_.int64(0));
   }
 
-  const Variable& sum(int row, int filter) const { return sums_[row * group_.filters + filter]; }
+  Value result(int row, int filter) const {
+    const int i = row * group_.filters + filter;
+    return earlier_sums_.empty() ? sums_[i].get() : sums_[i].get() + earlier_sums_[i].get();
+  }
 
   // z, y and x are the input position of the first tap, in the first row's first lane.
   void add_window(Value z, Value y, Value x) const {
@@ -94,13 +102,28 @@ class OutputTile {
           }
         });
       }
+      count_terms(height.unrolled_taps() * group_.window[kWidth].unrolled_taps());
+    });
+  }
+
+  // Starts the running sums afresh before they grow long, to bound the rounding error.
+  void count_terms(int added) const {
+    if (earlier_sums_.empty()) return;
+    terms_.set(terms_.get() + added);
+    b_.if_then(terms_.get() + added > kLongestSum, [&] {
+      terms_.set(0);
+      for (size_t i = 0; i < sums_.size(); ++i) {
+        earlier_sums_[i].set(earlier_sums_[i].get() + sums_[i].get());
+        sums_[i].set(0);
+      }
     });
   }
 
   void add(int row, Value pixels, Value taps, int64_t tap) const {
     for (int f = 0; f < group_.filters; ++f) {
       const Value weight = b_.load(pixels.dtype(), {taps, tap + f * group_.filter_stride});
-      sum(row, f).set(fma(pixels, weight, sum(row, f).get()));
+      const Variable& sum = sums_[row * group_.filters + f];
+      sum.set(fma(pixels, weight, sum.get()));
     }
   }
 
@@ -112,7 +135,8 @@ class OutputTile {
   const FilterGroup& group_;
   int rows_;
   Value image_, weights_;
-  std::vector<Variable> sums_;
+  std::vector<Variable> sums_, earlier_sums_;
+  Variable terms_;
 };
 
 // Columns of vectors are the outer loop, so that their masks are made once. They go from right to
@@ -140,7 +164,7 @@ void Convolve::emit(loop::Builder& b) const {
         for (int i = 0; i < count * group.filters; ++i) {
           const int row = i / group.filters, f = i % group.filters;
           b.store({out, (first + row) * window[kWidth].outputs() + f * sums_stride},
-                  tile.sum(row, f).get());
+                  tile.result(row, f));
         }
       });
     });

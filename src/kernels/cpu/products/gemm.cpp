@@ -12,7 +12,6 @@
 namespace dy2st::kernels::cpu {
 namespace {
 
-// A block of depth is summed from zero and then added, so this also bounds the rounding error.
 constexpr int64_t kPackedDepth = 512;
 constexpr int64_t kMostPackedColumns = 512;
 
@@ -62,9 +61,10 @@ class BlockedGemm final : public Product {
     if (!small_b && implicit_b == nullptr) plan_lookahead();
     spec_.prefetches_a = spec_.form == Form::Outer && gemm.a.strides.column == 1 &&
                          bytes(rows_ * depth_) > quarter_of_l2();
+    if (depth_block_ >= depth_) spec_.fixed_depth = depth_;
     multiply_ = Kernel(spec_);
-    is_one_call_ = items_ == 1 && small_b && !pack_ && depth_block_ >= depth_ &&
-                   column_block_ >= columns_ && strip_ >= rows_;
+    is_tiny_ =
+        small_b && !pack_ && depth_block_ >= depth_ && column_block_ >= columns_ && strip_ >= rows_;
   }
 
   void run(const void* const* operands, void* result, const Epilogue& epilogue,
@@ -72,13 +72,14 @@ class BlockedGemm final : public Product {
     const Job job{static_cast<const std::byte*>(operands[gemm_.a_operand]),
                   static_cast<const std::byte*>(operands[1 - gemm_.a_operand]),
                   static_cast<std::byte*>(result), epilogue, worker.own};
-    if (is_one_call_ && worker.count == 1) return run_one_call(job);
-    const Share share = share_of(worker);
-    for (int64_t at = share.columns.begin; at < share.columns.end;) {
+    if (is_tiny_ && worker.count == 1) return run_tiny(job, {0, items_});
+    if (is_tiny_ && items_ >= worker.count) return run_tiny(job, share(items_, worker));
+    const Share mine = share_of(worker);
+    for (int64_t at = mine.columns.begin; at < mine.columns.end;) {
       const int64_t item = at / columns_, first = at % columns_;
-      const Range columns{first, std::min(columns_, first + share.columns.end - at)};
-      for (int64_t row = share.rows.begin; row < share.rows.end; row += row_block_) {
-        run_blocks(job, item, share.rows.piece(row, row_block_), columns);
+      const Range columns{first, std::min(columns_, first + mine.columns.end - at)};
+      for (int64_t row = mine.rows.begin; row < mine.rows.end; row += row_block_) {
+        run_blocks(job, item, mine.rows.piece(row, row_block_), columns);
       }
       at += columns.size();
     }
@@ -111,7 +112,7 @@ class BlockedGemm final : public Product {
   void block_in_place(bool small_b) {
     // A narrow b is one short stream however it is cut.
     const bool streams = !small_b && columns_ > spec_.columns.tile;
-    depth_block_ = even_piece(depth_, streams ? kStreamedDepth : kPackedDepth / 2, 4);
+    depth_block_ = even_piece(depth_, streams ? kStreamedDepth : kPackedDepth, 4);
     block_columns_and_rows(streams ? quarter_of_l2() / bytes(rows_ + kStreamedDepth) : columns_);
   }
 
@@ -222,17 +223,17 @@ class BlockedGemm final : public Product {
   }
 
   // For a tiny product, working out shares and blocks would cost more than the arithmetic.
-  void run_one_call(const Job& job) const {
+  void run_tiny(const Job& job, Range items) const {
     const bool direct = job.epilogue.function == nullptr;
-    Multiply::Call call{job.a,
-                        job.b,
-                        direct ? job.result : job.scratch,
-                        direct ? columns_ : sums_stride(),
-                        rows_,
-                        columns_,
-                        depth_};
-    multiply_(call);
-    if (!direct) finish(job.epilogue, call, 0, {0, columns_});
+    Multiply::Call call{{},    {},       job.scratch, direct ? columns_ : sums_stride(),
+                        rows_, columns_, depth_};
+    for (int64_t item = items.begin; item < items.end; ++item) {
+      call.a = job.a + bytes(offset_of(gemm_.a.batch, item));
+      call.b = job.b + bytes(offset_of(gemm_.b.batch, item));
+      if (direct) call.c = job.result + bytes(item * rows_ * columns_);
+      multiply_(call);
+      if (!direct) finish(job.epilogue, call, item * rows_, {0, columns_});
+    }
   }
 
   void run_blocks(const Job& job, int64_t item, Range rows, Range all_columns) const {
@@ -301,7 +302,7 @@ class BlockedGemm final : public Product {
 
   // A worker's scratch holds the panels, the stray columns, and sums that the epilogue will read.
   int64_t panel_bytes_ = 0, sums_offset_ = 0;
-  bool is_one_call_ = false;
+  bool is_tiny_ = false;  // One call of the kernel takes a whole item.
 };
 
 }  // namespace

@@ -17,6 +17,10 @@ namespace dy2st::kernels::cpu {
 
 constexpr int64_t kCacheLine = 64;
 
+// Rounding error grows with the length of a running sum, and eager's convolutions keep theirs to
+// as few as 32 terms. This many stays within four times their error.
+constexpr int64_t kLongestSum = 128;
+
 // The floats that a kernel works on.
 class Format {
  public:

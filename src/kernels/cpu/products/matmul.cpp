@@ -4,6 +4,8 @@
 namespace dy2st::kernels::cpu {
 namespace {
 
+constexpr int64_t kFewElements = 32;  // Done one by one sooner than they are gathered.
+
 // Items that share one b, and whose rows of a follow evenly, are one taller product.
 void fold_batch_into_rows(Matrices& a, Matrices& b) {
   while (!a.batch.shape.empty()) {
@@ -27,7 +29,7 @@ std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Strided&
                                      const Strided& b) {
   Gemm gemm{{isa, dtype}, Matrices(a), Matrices(b), a.shape.end()[-2]};
   fold_batch_into_rows(gemm.a, gemm.b);
-  if (gemm.b.columns == 1 && gemm.a.rows > 1) {
+  if (gemm.b.columns == 1 && gemm.a.rows > 1 && gemm.a.rows * gemm.a.columns > kFewElements) {
     // One column would leave most lanes idle, and its transpose lies the same way in memory.
     gemm = {gemm.format, gemm.b.transposed(), gemm.a.transposed(), gemm.epilogue_rows, 1, true};
   }

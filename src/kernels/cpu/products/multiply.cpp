@@ -87,10 +87,15 @@ class Generator {
   void for_column_tiles(const std::function<void(Value, int)>& body) {
     for_tiles(argument(b_, offsetof(Call, columns)), spec_.columns, body);
   }
+  void for_sums(const std::function<void(Value, Value)>& body) {
+    const Value depth =
+        spec_.fixed_depth != 0 ? b_.int64(spec_.fixed_depth) : argument(b_, offsetof(Call, depth));
+    b_.for_range(0, depth, spec_.sum_depth,
+                 [&](Value k) { body(k, min(depth - k, spec_.sum_depth)); });
+  }
   Value pointer(size_t member, Value index) {
     return loop::pointer_to(vector_.dtype, {argument(b_, member), index});
   }
-  Value accumulates() { return argument(b_, offsetof(Call, accumulate)) != 0; }
 
   void look_ahead() {
     const auto [run, stride, lines] = spec_.lookahead;
@@ -103,7 +108,7 @@ class Generator {
     ahead_offset_.set(select(next < run, next, 0));
   }
 
-  void write(const std::vector<Piece>& pieces, Value row, Value column, Value accumulate) {
+  void write(const std::vector<Piece>& pieces, Value row, Value column, Value k) {
     const Value stride = argument(b_, offsetof(Call, c_stride));
     const auto write_all = [&](bool add) {
       Value c = pointer(offsetof(Call, c), row * stride + column);
@@ -115,24 +120,27 @@ class Generator {
         b_.store(to, add ? b_.load(piece.sums.type(), to, mask) + piece.sums : piece.sums, mask);
       }
     };
-    b_.if_then(accumulate, [&] { write_all(true); }, [&] { write_all(false); });
+    const Value accumulates = (argument(b_, offsetof(Call, accumulate)) | k) != 0;
+    b_.if_then(accumulates, [&] { write_all(true); }, [&] { write_all(false); });
   }
 
   void emit_outer() {
     for_row_tiles([&](Value row, int rows) {
-      // Panels are evenly spaced, and so is their first column: step through both together.
       const int64_t tile_stride =
           spec_.panel_stride != 0 ? spec_.panel_stride : spec_.columns.tile * spec_.b.column;
       const Variable panel = b_.variable(argument(b_, offsetof(Call, b)));
       for_column_tiles([&](Value column, int columns) {
-        const Value a = pointer(offsetof(Call, a), row * spec_.a.row);
-        write(outer_tile(a, panel.get(), rows, columns), row, column, accumulates());
+        for_sums([&](Value k, Value depth) {
+          const Value a = pointer(offsetof(Call, a), row * spec_.a.row + k * spec_.a.column);
+          const Value b = loop::pointer_to(vector_.dtype, {panel.get(), k * spec_.b.row});
+          write(outer_tile(a, b, rows, columns, depth), row, column, k);
+        });
         panel.set(loop::pointer_to(vector_.dtype, {panel.get(), tile_stride}));
       });
     });
   }
 
-  std::vector<Piece> outer_tile(Value a_start, Value b_start, int rows, int columns) {
+  std::vector<Piece> outer_tile(Value a_start, Value b_start, int rows, int columns, Value depth) {
     const int vectors = ceil_div(columns, lanes_);
     const Tile tile(b_, vector_, rows, vectors);
     const Variable a = b_.variable(a_start), b = b_.variable(b_start);
@@ -152,7 +160,6 @@ class Generator {
       a.set(loop::pointer_to(vector_.dtype, {a.get(), count * spec_.a.column}));
       b.set(loop::pointer_to(vector_.dtype, {b.get(), count * spec_.b.row}));
     };
-    const Value depth = argument(b_, offsetof(Call, depth));
     b_.for_range(kOuterUnroll - 1, depth, kOuterUnroll, [&](Value) {
       look_ahead();
       for (int r = 0; spec_.prefetches_a && r < rows; ++r) {
@@ -173,13 +180,11 @@ class Generator {
 
   void emit_dot() {
     for_column_tiles([&](Value column, int columns) {
-      const Value total = argument(b_, offsetof(Call, depth));
-      b_.for_range(0, total, spec_.dot_block, [&](Value k) {
+      for_sums([&](Value k, Value depth) {
         for_row_tiles([&](Value row, int rows) {
           const Value a = pointer(offsetof(Call, a), row * spec_.a.row + k * spec_.a.column);
           const Value b = pointer(offsetof(Call, b), column * spec_.b.column + k * spec_.b.row);
-          const Value depth = min(total - k, spec_.dot_block);
-          write(dot_tile(a, b, rows, columns, depth), row, column, accumulates() | (k > 0));
+          write(dot_tile(a, b, rows, columns, depth), row, column, k);
         });
       });
     });
@@ -250,10 +255,9 @@ Multiply::Multiply(Format format, Form form, int64_t row_count, int64_t column_c
     across = ceil_div(columns.tile, format.lanes());
   }
   rows = {row_count, even_piece(row_count, std::min(sums / across, kMostRows))};
-  if (form == Form::Dot) {
-    const int64_t bytes = row_count > rows.tile ? kDotBytesReused : kDotBytesOnce;
-    dot_block = even_piece(depth, bytes / format.bytes(1), format.lanes());
-  }
+  const int64_t dot_bytes = row_count > rows.tile ? kDotBytesReused : kDotBytesOnce;
+  sum_depth = form == Form::Dot ? even_piece(depth, dot_bytes / format.bytes(1), format.lanes())
+                                : kLongestSum;
 }
 
 void Multiply::read_panels(int64_t depth) {

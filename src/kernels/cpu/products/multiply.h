@@ -57,7 +57,8 @@ struct Multiply {
   Format format;
   Form form;
   Tiling rows, columns;
-  int64_t dot_block = 0;  // The depth after which the Dot form sums its lanes.
+  int64_t fixed_depth = 0;  // If every call has this depth, which saves a tiny product some tests.
+  int64_t sum_depth;  // The registers sum this much depth, from zero, and are then added to c.
   Strides a, b;
   int64_t panel_stride = 0;  // From one tile of columns to the next, if b is packed.
   Lookahead lookahead;

@@ -4,6 +4,7 @@
 
 #include <omp.h>
 
+#include <array>
 #include <map>
 #include <mutex>
 #include <oneapi/dnnl/dnnl.hpp>
@@ -16,6 +17,8 @@ namespace {
 
 using dnnl::memory;
 using graph::Shape;
+
+constexpr auto kFloat = memory::data_type::f32;
 
 const dnnl::engine& engine() {
   static const dnnl::engine cpu = [] {
@@ -42,11 +45,16 @@ struct Layouts {
 };
 
 memory::desc row_major(const Shape& shape) {
-  return {shape, memory::data_type::f32, graph::row_major_strides(shape)};
+  return {shape, kFloat, graph::row_major_strides(shape)};
 }
 
-memory::desc any_layout(const memory::desc& like) {
-  return {like.get_dims(), memory::data_type::f32, memory::format_tag::any};
+// Channels in blocks of one vector. Left to choose, oneDNN puts them last, and its kernel for that
+// keeps one running sum for a whole filter, which has up to seven times eager's error.
+memory::desc blocked(Isa isa, const memory::desc& like) {
+  using enum memory::format_tag;
+  const std::array tags = isa == Isa::Avx512 ? std::array{nCw16c, nChw16c, nCdhw16c}
+                                             : std::array{nCw8c, nChw8c, nCdhw8c};
+  return {like.get_dims(), kFloat, tags.at(like.get_ndims() - 3)};
 }
 
 // Without this a primitive owns its scratch memory, and two threads could not run it at once.
@@ -76,11 +84,14 @@ struct Step {
 
 class OneDnnConv final : public Product {
  public:
-  OneDnnConv(Layouts ours, graph::ConvOptions options)
+  OneDnnConv(Isa isa, Layouts ours, graph::ConvOptions options)
       : ours_(std::move(ours)), options_(std::move(options)) {
     for (graph::Size& dilation : options_.dilation) --dilation;  // oneDNN counts the gaps.
-    const auto plan =
-        describe({any_layout(ours_.input), any_layout(ours_.weight), any_layout(ours_.result)});
+    const memory::desc any_weight(ours_.weight.get_dims(), kFloat, memory::format_tag::any);
+    const auto plan = describe({blocked(isa, ours_.input), any_weight, blocked(isa, ours_.result)});
+    if (!std::string_view(plan.impl_info_str()).starts_with("jit")) {
+      throw dnnl::error(dnnl_unimplemented, "oneDNN has only its slow general code for this");
+    }
     theirs_ = {plan.src_desc(), plan.weights_desc(), plan.dst_desc()};
     steps_for(omp_get_max_threads());
   }
@@ -172,7 +183,7 @@ class OneDnnConv final : public Product {
 
 }  // namespace
 
-std::unique_ptr<Product> make_onednn_conv(const Shape& input, const Shape& weight,
+std::unique_ptr<Product> make_onednn_conv(Isa isa, const Shape& input, const Shape& weight,
                                           const Shape& result, const graph::ConvOptions& options) {
   Shape filters = weight;
   if (options.groups > 1) {
@@ -181,7 +192,7 @@ std::unique_ptr<Product> make_onednn_conv(const Shape& input, const Shape& weigh
   }
   try {
     return std::make_unique<OneDnnConv>(
-        Layouts{row_major(input), row_major(filters), row_major(result)}, options);
+        isa, Layouts{row_major(input), row_major(filters), row_major(result)}, options);
   } catch (const dnnl::error&) {
     return nullptr;
   }
@@ -193,7 +204,7 @@ std::unique_ptr<Product> make_onednn_conv(const Shape& input, const Shape& weigh
 
 namespace dy2st::kernels::cpu {
 
-std::unique_ptr<Product> make_onednn_conv(const graph::Shape&, const graph::Shape&,
+std::unique_ptr<Product> make_onednn_conv(Isa, const graph::Shape&, const graph::Shape&,
                                           const graph::Shape&, const graph::ConvOptions&) {
   return nullptr;
 }

@@ -9,8 +9,8 @@
 namespace dy2st::kernels::cpu {
 
 // For row-major operands. Null if the build leaves oneDNN out, or it has no kernel for this case.
-std::unique_ptr<Product> make_onednn_conv(const graph::Shape& input, const graph::Shape& weight,
-                                          const graph::Shape& result,
+std::unique_ptr<Product> make_onednn_conv(Isa isa, const graph::Shape& input,
+                                          const graph::Shape& weight, const graph::Shape& result,
                                           const graph::ConvOptions& options);
 
 }  // namespace dy2st::kernels::cpu

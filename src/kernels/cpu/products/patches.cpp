@@ -40,7 +40,7 @@ void PackRun::emit(loop::Builder& b) const {
                 body);
   };
   const WindowAxis& width = window[kWidth];
-  const int unrolled = blocked == kWidth ? 1 : width.unrolled_taps();
+  const int unrolled = blocked == kWidth ? 1 : width.unrolled_taps(16);
   const Value kept = b.first_lanes(argument(b, offsetof(Call, first_lane)), lanes);
   const Value filled = b.first_lanes(argument(b, offsetof(Call, end_lane)), lanes) & ~kept;
 

@@ -28,8 +28,8 @@ struct WindowAxis {
 
   loop::Value contains(loop::Value position) const { return (position >= 0) & (position < size); }
 
-  // How many taps have their code written out, and not looped over.
-  int unrolled_taps() const { return taps <= 7 ? taps : 1; }
+  // A short run of taps has its code written out, and a longer one is a loop over single taps.
+  int unrolled_taps(int most = 7) const { return taps <= most ? taps : 1; }
 };
 
 // The channels are those of one group.
