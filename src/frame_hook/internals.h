@@ -39,6 +39,9 @@ inline bool is_traced(const PyThreadState* thread) {
   return thread->c_tracefunc != nullptr || thread->c_profilefunc != nullptr;
 }
 
+// How many more nested calls the recursion limit allows.
+inline int calls_left(const PyThreadState* thread) { return thread->recursion_remaining; }
+
 // An object of type T on each code object, made on first use and destroyed with the code.
 template <class T>
 class CodeExtra {

@@ -1,7 +1,10 @@
 #include "runtime/executor.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 
+#include "bytecode/limits.h"
 #include "frame_hook/internals.h"
 #include "runtime/journal.h"
 #include "runtime/perform.h"
@@ -17,6 +20,21 @@ using frame_hook::RealFrames;
 
 // The interpreter serves signals and other threads at backward jumps. Here it is every few exits.
 constexpr int kExitsPerPause = 32;
+
+constexpr size_t kStackToCompile = 512 << 10, kStackToCall = 16 << 10;
+
+size_t stack_left() {
+  thread_local const uintptr_t lowest = [] {
+    pthread_attr_t attributes;
+    void* address = nullptr;
+    size_t size = 0;
+    if (pthread_getattr_np(pthread_self(), &attributes) != 0) return uintptr_t{0};
+    pthread_attr_getstack(&attributes, &address, &size);
+    pthread_attr_destroy(&attributes);
+    return reinterpret_cast<uintptr_t>(address);
+  }();
+  return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) - lowest;
+}
 
 // Notes why CPython takes over, then lets `hand_back` do that, unless fullgraph=True forbids it.
 template <class HandBack>
@@ -138,6 +156,14 @@ bool has_run(const Outcome& outcome) {
   return outcome.attempt == Attempt::Returned || outcome.attempt == Attempt::Exited;
 }
 
+// Tracers must see every frame. Inlined calls do not count towards the recursion limit, so near
+// it, or near the end of the C stack, the calls have to be real.
+bool may_run_compiled() {
+  const PyThreadState* const thread = PyThreadState_Get();
+  return !is_recording && !frame_hook::is_traced(thread) &&
+         frame_hook::calls_left(thread) > bytecode::kMaxRecursion && stack_left() > kStackToCompile;
+}
+
 // No C++ exception may pass into CPython, but for the unwinding that ends a daemon thread.
 template <class Body>
 auto guarded(const Body& body) -> decltype(body()) {
@@ -161,7 +187,10 @@ Ref run_call(Cache& cache, std::span<PyObject* const> slots, PyObject* keywords)
         PyObject_Vectorcall(slots[0], slots.data() + 1, slots.size() - 1 - named, keywords));
   };
   return guarded([&] {
-    if (is_recording || frame_hook::is_traced(PyThreadState_Get())) return eagerly();
+    if (!may_run_compiled()) {
+      if (stack_left() > kStackToCall) return eagerly();
+      return Ref::steal(PyErr_Format(PyExc_RecursionError, "a compiled function has used up the C stack"));
+    }
     ResumePoint* const entry = cache.call_point(slots.size(), keywords);
     Outcome outcome =
         entry != nullptr ? run_segment(cache, *entry, slots, true) : Outcome{Attempt::OverBudget};
@@ -173,6 +202,7 @@ Ref run_call(Cache& cache, std::span<PyObject* const> slots, PyObject* keywords)
 std::optional<Ref> run_frame(Cache& cache, ResumePoint& entry, std::span<PyObject* const> slots,
                              bool& is_worthless) {
   return guarded([&]() -> std::optional<Ref> {
+    if (!may_run_compiled()) return std::nullopt;
     Outcome outcome = run_segment(cache, entry, slots, true);
     if (has_run(outcome)) return complete(cache, std::move(outcome));
     is_worthless = outcome.attempt == Attempt::Worthless;

@@ -6,7 +6,7 @@
 #include "frame_hook/internals.h"
 #include "runtime/executor.h"
 #include "runtime/scratch.h"
-#include "runtime/segments.h"
+
 
 namespace dy2st::runtime {
 namespace {
@@ -51,7 +51,7 @@ std::optional<Ref> on_frame(const frame_hook::StartingFrame& frame) {
   if (std::exchange(function.counted_in, epoch) != epoch) function.calls = function.next_look = 0;
   ++function.calls;
   const bool is_hot = function.has_loop || function.calls >= hot_calls;
-  if (!is_hot || function.calls < function.next_look || is_recording) return std::nullopt;
+  if (!is_hot || function.calls < function.next_look ) return std::nullopt;
   return run_hot(function, frame);
 }
 

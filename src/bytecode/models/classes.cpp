@@ -110,7 +110,15 @@ Sym construct(Trace& t, Args& args) {
     return call_builtin(t, as_object(type), args.without_first());
   }
   if (type->tp_new == nullptr) raise_error(t, PyExc_TypeError);
-  const Sym object = call(t, class_get_attr(t, cls, "__new__"_s), args);
+  const Sym create = class_get_attr(t, cls, "__new__"_s);
+  // Assigning a built-in __new__ to a class, or deleting its own, leaves its C slot as it was.
+  if (t.type_of(create) == &PyCFunction_Type) {
+    PyObject* const owner = PyCFunction_GET_SELF(t.identity_of(create));
+    if (owner == nullptr || !PyType_Check(owner) || reinterpret_cast<PyTypeObject*>(owner)->tp_new != type->tp_new) {
+      refuse("a class whose __new__ was replaced");
+    }
+  }
+  const Sym object = call(t, create, args);
   if (t.is_a(object, type) &&
       !t.is_none(call_special(t, object, "__init__"_s, args.without_first()))) {
     raise_error(t, PyExc_TypeError);

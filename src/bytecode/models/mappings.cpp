@@ -12,9 +12,17 @@ constexpr size_t kMapping = sizeof(PyObject);
 
 [[noreturn]] void key_error(Trace& t, Sym key) { raise_error(t, PyExc_KeyError, Syms{key}); }
 
+// An OrderedDict's table has its own order, not that of the dict underneath.
+Sym in_own_order(Trace& t, const Args& args, Sym dict) {
+  PyTypeObject* const owner = PyDescr_TYPE(args.callee);
+  const bool is_ordered_method = owner == &PyODict_Type || owner == &PyODictKeys_Type || owner == &PyODictValues_Type || owner == &PyODictItems_Type;
+  if (t.is_a(dict, &PyODict_Type) != is_ordered_method) refuse("dict's order of an OrderedDict");
+  return dict;
+}
+
 // OrderedDict's own methods go through a subclass's __getitem__ and the like.
-void refuse_ordered_subclass(Trace& t, Sym dict) {
-  if (t.is_a(dict, &PyODict_Type) && dict->type != &PyODict_Type) {
+void refuse_ordered_subclass(Trace& t, const Args& args) {
+  if (t.is_a(in_own_order(t, args, args[0]), &PyODict_Type) && args[0]->type != &PyODict_Type) {
     refuse("this method of a subclass of OrderedDict");
   }
 }
@@ -51,14 +59,6 @@ Sym make_view(Trace& t, Args& args) {
 
 Sym mapping_of(Trace& t, Sym view) { return t.field(view, kMapping, Writer::Nobody); }
 
-// An OrderedDict's table has its own order, not that of the dict underneath.
-Sym in_own_order(Trace& t, const Args& args, Sym dict) {
-  PyTypeObject* const owner = PyDescr_TYPE(args.callee);
-  const bool is_ordered_method = owner == &PyODict_Type || owner->tp_base != &PyBaseObject_Type;
-  if (t.is_a(dict, &PyODict_Type) != is_ordered_method) refuse("dict's order of an OrderedDict");
-  return dict;
-}
-
 template <Part part>
 Sym iterate_view(Trace& t, Args& args) {
   return iterate(t, in_own_order(t, args, mapping_of(t, args[0])), part);
@@ -72,14 +72,14 @@ Sym get(Trace& t, Args& args) {
 }
 
 Sym pop(Trace& t, Args& args) {
-  refuse_ordered_subclass(t, args[0]);
+  refuse_ordered_subclass(t, args);
   const Sym value = t.dict_pop(args[0], args[1]);
   if (value == nullptr && args.count() == 2) key_error(t, args[1]);
   return value != nullptr ? value : args[2];
 }
 
 Sym set_default(Trace& t, Args& args) {
-  refuse_ordered_subclass(t, args[0]);
+  refuse_ordered_subclass(t, args);
   if (const Sym value = t.dict_get(args[0], args[1])) return value;
   const Sym value = args.count() == 3 ? args[2] : t.none();
   t.dict_set(args[0], args[1], value);
@@ -87,7 +87,7 @@ Sym set_default(Trace& t, Args& args) {
 }
 
 Sym update(Trace& t, Args& args) {
-  const bool is_ordered = PyDescr_TYPE(args.callee) == &PyODict_Type;
+  const bool is_ordered = t.is_a(in_own_order(t, args, args[0]), &PyODict_Type);
   const auto put = [&](Sym key, Sym value) {
     is_ordered ? set_item(t, args[0], key, value) : t.dict_set(args[0], key, value);
   };
@@ -194,9 +194,9 @@ constexpr Model kModels[] = {
     {"dict.setdefault _collections:OrderedDict.setdefault", 2, 3, set_default},
     {"dict.__init__ dict.update _collections:OrderedDict.__init__ _collections:OrderedDict.update",
      1, 2, update, kKeywords},
-    {"dict.clear", 1, 1,
+    {"dict.clear _collections:OrderedDict.clear", 1, 1,
      [](Trace& t, Args& a) {
-       for (const Sym key : collect(t, iterate(t, a[0], Part::Keys))) t.dict_pop(a[0], key);
+       for (const Sym key : collect(t, iterate(t, in_own_order(t, a, a[0]), Part::Keys))) t.dict_pop(a[0], key);
        return t.none();
      }},
     {"dict.copy", 1, 1, merge},
