@@ -35,7 +35,7 @@ def compile(target: Any = ..., *, fullgraph: bool = False) -> Any:
     if torch is not None and isinstance(target, torch.nn.Module):
         return _twin(target, compiled, fullgraph)
     # Only a function's attributes are copied: any other object's are its state.
-    is_function = isinstance(target, types.FunctionType)
+    is_function = isinstance(target, (types.FunctionType, types.MethodType))
     return functools.update_wrapper(compiled, target, updated=("__dict__",) if is_function else ())
 
 

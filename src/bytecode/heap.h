@@ -103,7 +103,7 @@ class Heap {
 
   // What the end of a segment needs.
   guards::Source source_of(Sym real);
-  const std::deque<Object>& objects() const { return objects_; }
+  std::deque<Object>& objects() { return objects_; }
   // Guards that no object that was written is, on a later run, also one of the others.
   void pin_distinctness();
 

@@ -7,6 +7,14 @@ namespace {
 
 constexpr size_t kCellContents = offsetof(PyCellObject, ob_ref);
 
+// What an `except` clause that does not match consists of.
+bool only_passes_exceptions(Opcode opcode) {
+  using enum Opcode;
+  return opcode == PushExcInfo || opcode == LoadGlobal || opcode == BuildTuple ||
+         opcode == CheckExcMatch || opcode == JumpIfFalse || opcode == Copy || opcode == PopExcept ||
+         opcode == Reraise;
+}
+
 class Interpreter {
  public:
   explicit Interpreter(Trace& trace) : t(trace), frame(trace.frames.back()) {}
@@ -68,6 +76,9 @@ Sym Interpreter::run(const std::function<Sym()>& pending_result) {
         const Instruction& instruction = frame.decoded->instructions[frame.current];
         t.count_step(frame.is_resumable && frame.handling == nullptr &&
                      instruction.opcode != Opcode::PushExcInfo);
+        if (t.is_dropping_generators && !only_passes_exceptions(instruction.opcode)) {
+          refuse("a generator that cleans up when it is dropped");
+        }
         if (const Sym result = execute(instruction)) return result;
       }
     } catch (const Raised& raised) {

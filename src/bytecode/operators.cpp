@@ -131,8 +131,10 @@ Py_ssize_t index_of(Trace& t, Sym object) {
 
 Sym get_item(Trace& t, Sym container, Sym key) {
   if (const Sym result = call_special(t, container, "__getitem__"_s, {{key}})) return result;
-  if (t.as_class(container) != nullptr) refuse("subscripting a class");
-  raise_error(t, PyExc_TypeError);
+  if (t.as_class(container) == nullptr) raise_error(t, PyExc_TypeError);
+  const Sym method = find_attr(t, container, "__class_getitem__"_s);
+  if (method == nullptr) refuse("subscripting a class");
+  return call(t, method, {{key}});
 }
 
 void set_item(Trace& t, Sym container, Sym key, Sym value) {

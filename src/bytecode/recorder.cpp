@@ -74,7 +74,10 @@ class Recorder {
       : start_(start), options_(options), guards_(start.slots) {}
 
   Segment record() && {
-    while (stop_ != 0 && !try_pass()) {
+    for (int passes = 1; stop_ != 0 && !try_pass(); ++passes) {
+      if (passes < kMaxPasses) continue;
+      segment_.exit->refusal.reason = Reason::HandBack;
+      stop_ = 0;
     }
     const bool runs_kernels = segment_.program && segment_.program->has_kernels();
     if (segment_.exit &&

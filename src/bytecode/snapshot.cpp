@@ -8,12 +8,22 @@ namespace {
 
 using Position = Recipe::Position;
 
-// Eager closes a generator when it is dropped, which runs the handlers around its `yield`.
-void check_generators(const Trace& t) {
-  for (const Object& object : t.objects()) {
-    const Frame* const frame = object.frame.get();
-    if (frame != nullptr && frame->decoded->instructions[frame->current].handler.target >= 0) {
-      throw Unbuildable{&object};
+// Eager closes a generator as soon as it is dropped, which runs the handlers around its `yield`.
+// The trace does not know that moment, so they must do nothing but let GeneratorExit pass.
+void drop_generators(Trace& t) {
+  t.is_dropping_generators = true;
+  for (size_t i = 0; i < t.objects().size(); ++i) {
+    const Sym generator = &t.objects()[i];
+    const Frame* const frame = generator->frame.get();
+    if (frame == nullptr || frame->decoded->instructions[frame->current].handler.target < 0) continue;
+    try {
+      unless_raises(t, PyExc_GeneratorExit, [&] {
+        return resume_generator(t, generator, nullptr, to_exception(t, t.fixed(PyExc_GeneratorExit)));
+      });
+    } catch (const Refusal&) {
+      throw Unbuildable{generator};
+    } catch (const Raised&) {
+      throw Unbuildable{generator};
     }
   }
 }
@@ -111,8 +121,9 @@ class RecipeBuilder {
 }  // namespace
 
 Recipe make_recipe(Trace& t, const Syms& results, std::vector<TensorId>& escaping) {
-  check_generators(t);
-  return RecipeBuilder(t, escaping).build(results);
+  Recipe recipe = RecipeBuilder(t, escaping).build(results);
+  drop_generators(t);
+  return recipe;
 }
 
 }  // namespace dy2st::bytecode

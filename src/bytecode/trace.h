@@ -42,6 +42,7 @@ class Trace final : public Heap, private GuardSink {
   const Options& options;
   std::deque<Frame> frames;  // They stay as they are when a Refusal or Stopped is thrown.
   bool is_over_budget = false;
+  bool is_dropping_generators = false;
 
   // Counts a step: an instruction, or an item taken by a builtin. Throws Stopped at the last one.
   void count_step(bool is_resumable);

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "frame_hook/internals.h"
+
 
 namespace dy2st::frame_hook {
 namespace {
@@ -86,8 +86,7 @@ void RealFrames::pop() {
   clear(frame);
 }
 
-bool RealFrames::are_watched() const {
-  return is_traced(PyThreadState_Get()) || std::ranges::any_of(frames_, [](const auto* frame) {
+bool RealFrames::are_held() const { return std::ranges::any_of(frames_, [](const auto* frame) {
            return frame->f_locals != nullptr ||
                   (frame->frame_obj != nullptr && Py_REFCNT(frame->frame_obj) > 1);
          });

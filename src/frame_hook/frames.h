@@ -36,9 +36,8 @@ class RealFrames {
   RealFrames& operator=(const RealFrames&) = delete;
   ~RealFrames();
 
-  // Whether something holds a frame or its locals() now, or has begun to trace the thread. Only
-  // CPython can go on from there.
-  bool are_watched() const;
+  // Whether something holds a frame or its locals() now, so that only CPython can go on.
+  bool are_held() const;
 
   // Puts the references back where the constructor took them.
   void take_back(std::span<Ref> slots);

@@ -36,6 +36,14 @@ size_t stack_left() {
   return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) - lowest;
 }
 
+// Tracers must see every frame. Inlined calls do not count towards the recursion limit, so near
+// it, or near the end of the C stack, the calls have to be real.
+bool may_run_compiled() {
+  const PyThreadState* const thread = PyThreadState_Get();
+  return !is_recording && !frame_hook::is_traced(thread) &&
+         frame_hook::calls_left(thread) > bytecode::kMaxRecursion && stack_left() > kStackToCompile;
+}
+
 // Notes why CPython takes over, then lets `hand_back` do that, unless fullgraph=True forbids it.
 template <class HandBack>
 Ref leave(const Cache& cache, const Exit& exit, const HandBack& hand_back) {
@@ -124,7 +132,7 @@ class Suspended {
     operands.clear();
     const int next = performed.jumps ? bytecode::Code::of(code).instructions[instruction.arg].start
                                      : instruction.end;
-    if (PyErr_Occurred() != nullptr || real.are_watched())
+    if (PyErr_Occurred() != nullptr || real.are_held() || !may_run_compiled())
       return real.finish(performed.pushed, next);
     real.take_back(slots_);
 
@@ -154,14 +162,6 @@ Ref complete(Cache& cache, Outcome outcome) {
 
 bool has_run(const Outcome& outcome) {
   return outcome.attempt == Attempt::Returned || outcome.attempt == Attempt::Exited;
-}
-
-// Tracers must see every frame. Inlined calls do not count towards the recursion limit, so near
-// it, or near the end of the C stack, the calls have to be real.
-bool may_run_compiled() {
-  const PyThreadState* const thread = PyThreadState_Get();
-  return !is_recording && !frame_hook::is_traced(thread) &&
-         frame_hook::calls_left(thread) > bytecode::kMaxRecursion && stack_left() > kStackToCompile;
 }
 
 // No C++ exception may pass into CPython, but for the unwinding that ends a daemon thread.
