@@ -11,8 +11,8 @@ constexpr size_t kCellContents = offsetof(PyCellObject, ob_ref);
 bool only_passes_exceptions(Opcode opcode) {
   using enum Opcode;
   return opcode == PushExcInfo || opcode == LoadGlobal || opcode == BuildTuple ||
-         opcode == CheckExcMatch || opcode == JumpIfFalse || opcode == Copy || opcode == PopExcept ||
-         opcode == Reraise;
+         opcode == CheckExcMatch || opcode == JumpIfFalse || opcode == Copy ||
+         opcode == PopExcept || opcode == Reraise;
 }
 
 class Interpreter {

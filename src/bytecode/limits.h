@@ -9,7 +9,7 @@ namespace dy2st::bytecode {
 constexpr uint32_t kMaxSteps = 1'000'000;     // Instructions and iterator items in one segment.
 constexpr uint32_t kMaxTensorCalls = 20'000;  // In one segment.
 constexpr int kMaxRecursion = 400;            // Of the recorder. A method call takes two levels.
-constexpr int kMaxPasses = 8;  // Over one segment, in search of a step at which it can end.
+constexpr int kMaxPasses = 8;    // Over one segment, in search of a step at which it can end.
 constexpr int kMaxNesting = 32;  // Of the containers that are compared or passed as a whole.
 constexpr size_t kMaxAliasChecks = 4'000'000;  // Objects written, times objects read.
 

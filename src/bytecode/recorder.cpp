@@ -3,8 +3,11 @@
 // to the refusal, and a call that would not be refused is recorded afresh.
 #include "bytecode/recorder.h"
 
+#include <algorithm>
+
 #include "bytecode/protocol.h"
 #include "bytecode/snapshot.h"
+#include "frame_hook/internals.h"
 
 namespace dy2st::bytecode {
 namespace {
@@ -43,6 +46,25 @@ Sym run_frames(Trace& t, std::span<const FrameShape> shapes, size_t first_slot) 
       t, [&] { return run_frames(t, shapes.subspan(1), first_slot + shapes[0].slots); });
 }
 
+bool has_observable_end(const Options& options, PyObject* object) {
+  PyTypeObject* const type = Py_TYPE(object);
+  return (type->tp_finalize != nullptr && !options.framework.is_tensor_type(type)) ||
+         frame_hook::has_weak_references(object);
+}
+
+// The slots that hold an object which dies with them, and whose end can be observed.
+std::vector<size_t> find_mortals(const Start& start, const Options& options) {
+  std::vector<size_t> mortals;
+  for (size_t i = 0; i < start.slots.size() && !start.frames.empty(); ++i) {
+    PyObject* const object = start.slots[i];
+    if (object != nullptr && !PyCode_Check(object) && has_observable_end(options, object) &&
+        Py_REFCNT(object) == std::ranges::count(start.slots, object)) {
+      mortals.push_back(i);
+    }
+  }
+  return mortals;
+}
+
 // Describes the frames of a stopped trace in `exit`, and returns their slots.
 Syms suspend(const Trace& t, Exit& exit) {
   Syms slots;
@@ -71,7 +93,10 @@ std::vector<Location> locate(const Trace& t) {
 class Recorder {
  public:
   Recorder(const Start& start, const Options& options)
-      : start_(start), options_(options), guards_(start.slots) {}
+      : start_(start),
+        options_(options),
+        mortals_(find_mortals(start, options)),
+        guards_(start.slots) {}
 
   Segment record() && {
     for (int passes = 1; stop_ != 0 && !try_pass(); ++passes) {
@@ -95,6 +120,7 @@ class Recorder {
   // Returns false after moving the stop to an earlier step.
   bool try_pass() {
     Trace t(guards_, options_, stop_);
+    for (const size_t slot : mortals_) t.mortals.push_back(root(t, slot));
     bool has_ended = false;
     try {
       const Syms results = run(t);
@@ -157,6 +183,7 @@ class Recorder {
 
   const Start& start_;
   const Options& options_;
+  const std::vector<size_t> mortals_;  // Found before the guards take references.
   guards::Builder guards_;
   Segment segment_;
   Step stop_ = Trace::kNever;

@@ -15,10 +15,12 @@ void drop_generators(Trace& t) {
   for (size_t i = 0; i < t.objects().size(); ++i) {
     const Sym generator = &t.objects()[i];
     const Frame* const frame = generator->frame.get();
-    if (frame == nullptr || frame->decoded->instructions[frame->current].handler.target < 0) continue;
+    if (frame == nullptr || frame->decoded->instructions[frame->current].handler.target < 0)
+      continue;
     try {
       unless_raises(t, PyExc_GeneratorExit, [&] {
-        return resume_generator(t, generator, nullptr, to_exception(t, t.fixed(PyExc_GeneratorExit)));
+        return resume_generator(t, generator, nullptr,
+                                to_exception(t, t.fixed(PyExc_GeneratorExit)));
       });
     } catch (const Refusal&) {
       throw Unbuildable{generator};

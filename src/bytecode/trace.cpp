@@ -1,5 +1,7 @@
 #include "bytecode/trace.h"
 
+#include <algorithm>
+
 #include "bytecode/actions.h"
 #include "bytecode/limits.h"
 #include "bytecode/protocol.h"
@@ -25,8 +27,23 @@ Args Args::without_first() const {
   return {{values.begin() + 1, values.end()}, keywords, is_plain_call};
 }
 
+bool Trace::is_in_a_frame(Sym object) const {
+  const auto is_it = [&](Sym slot) {
+    return slot != nullptr && slot->real.get() == object->real.get();
+  };
+  return std::ranges::any_of(frames, [&](const Frame& frame) {
+    return is_it(frame.function) || std::ranges::any_of(frame.locals, is_it) ||
+           std::ranges::any_of(frame.stack, is_it);
+  });
+}
+
 void Trace::count_step(bool is_resumable) {
   if (++step_ == stop_) throw Stopped();
+  for (const Sym mortal : mortals) {
+    // The segment would keep it alive to its own end.
+    if (is_resumable && !is_in_a_frame(mortal))
+      refuse(std::string("the end of a ") + type_of(mortal)->tp_name);
+  }
   if (is_resumable) checkpoint = step_;
   if (options.needs_tensors && !met_tensor && step_ > kMaxStepsWithoutTensors) {
     refuse("it works on no tensor", Reason::HandBack);

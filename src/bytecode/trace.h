@@ -41,6 +41,8 @@ class Trace final : public Heap, private GuardSink {
 
   const Options& options;
   std::deque<Frame> frames;  // They stay as they are when a Refusal or Stopped is thrown.
+  // Objects that only the frames keep alive, and whose end the program can observe.
+  Syms mortals;
   bool is_over_budget = false;
   bool is_dropping_generators = false;
 
@@ -60,6 +62,7 @@ class Trace final : public Heap, private GuardSink {
     return guards_.probe(object, std::move(probe));
   }
 
+  bool is_in_a_frame(Sym object) const;
   Operand to_operand(Sym object, int depth);
   Sym from_operand(const Operand& operand);
 

@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <cstring>
 
-
-
 namespace dy2st::frame_hook {
 namespace {
 
@@ -86,10 +84,11 @@ void RealFrames::pop() {
   clear(frame);
 }
 
-bool RealFrames::are_held() const { return std::ranges::any_of(frames_, [](const auto* frame) {
-           return frame->f_locals != nullptr ||
-                  (frame->frame_obj != nullptr && Py_REFCNT(frame->frame_obj) > 1);
-         });
+bool RealFrames::are_held() const {
+  return std::ranges::any_of(frames_, [](const auto* frame) {
+    return frame->f_locals != nullptr ||
+           (frame->frame_obj != nullptr && Py_REFCNT(frame->frame_obj) > 1);
+  });
 }
 
 void RealFrames::take_back(std::span<Ref> slots) {

@@ -3,8 +3,6 @@
 
 #include <internal/pycore_frame.h>
 
-
-
 namespace dy2st::frame_hook {
 namespace {
 
@@ -28,7 +26,7 @@ PyObject* offer(PyThreadState* thread, _PyInterpreterFrame* frame, int throwing)
   PyCodeObject* const code = frame->f_code;
   constexpr int kSuspends = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR;
   if (handler != nullptr && throwing == 0 && frame->f_locals == nullptr &&
-      (code->co_flags & (kSuspends | CO_OPTIMIZED)) == CO_OPTIMIZED ) {
+      (code->co_flags & (kSuspends | CO_OPTIMIZED)) == CO_OPTIMIZED) {
     const StartingFrame starting{reinterpret_cast<PyObject*>(frame->f_func),
                                  code,
                                  {frame->localsplus, static_cast<size_t>(code->co_nlocalsplus)}};

@@ -7,6 +7,39 @@
 
 namespace dy2st::frame_hook {
 
+namespace {
+
+// The start of two structs that are private to the _functools module.
+struct CacheLink {
+  PyObject base;
+  CacheLink *previous, *next;
+  Py_hash_t hash;
+  PyObject *key, *result;
+};
+
+struct CacheWrapper {
+  CacheLink root;
+  void* call;
+  int is_typed;
+  PyObject* cache;
+  Py_ssize_t hits;
+  PyObject* function;
+  Py_ssize_t max_size;  // Negative if there is none.
+};
+
+}  // namespace
+
+PyObject* cached_result(PyObject* wrapper, PyObject* arguments) {
+  const auto* state = reinterpret_cast<CacheWrapper*>(wrapper);
+  if (state->is_typed != 0) return nullptr;
+  PyObject* const only =
+      PyTuple_GET_SIZE(arguments) == 1 ? PyTuple_GET_ITEM(arguments, 0) : Py_None;
+  PyObject* const found = PyDict_GetItem(
+      state->cache, PyUnicode_CheckExact(only) || PyLong_CheckExact(only) ? only : arguments);
+  return found == nullptr || state->max_size < 0 ? found
+                                                 : reinterpret_cast<CacheLink*>(found)->result;
+}
+
 unsigned assign_type_version(PyTypeObject* type) {
   // A lookup fills the method cache, whose key is the version.
   if (type_version(type) == 0) find_in_mro(type, "__class__"_s);

@@ -31,6 +31,14 @@ inline PyObject* existing_instance_dict(PyObject* object) {
   return place != nullptr ? *place : nullptr;
 }
 
+inline bool has_weak_references(PyObject* object) {
+  return PyType_SUPPORTS_WEAKREFS(Py_TYPE(object)) != 0 &&
+         *PyObject_GET_WEAKREFS_LISTPTR(object) != nullptr;
+}
+
+// What a functools.lru_cache wrapper has stored for a tuple of positional arguments, or null.
+PyObject* cached_result(PyObject* wrapper, PyObject* arguments);
+
 // Whether variable.reset(token) would succeed now.
 bool can_reset(PyObject* variable, PyObject* token);
 

@@ -189,7 +189,8 @@ Ref run_call(Cache& cache, std::span<PyObject* const> slots, PyObject* keywords)
   return guarded([&] {
     if (!may_run_compiled()) {
       if (stack_left() > kStackToCall) return eagerly();
-      return Ref::steal(PyErr_Format(PyExc_RecursionError, "a compiled function has used up the C stack"));
+      return Ref::steal(
+          PyErr_Format(PyExc_RecursionError, "a compiled function has used up the C stack"));
     }
     ResumePoint* const entry = cache.call_point(slots.size(), keywords);
     Outcome outcome =

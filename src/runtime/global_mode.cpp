@@ -7,7 +7,6 @@
 #include "runtime/executor.h"
 #include "runtime/scratch.h"
 
-
 namespace dy2st::runtime {
 namespace {
 
@@ -51,7 +50,7 @@ std::optional<Ref> on_frame(const frame_hook::StartingFrame& frame) {
   if (std::exchange(function.counted_in, epoch) != epoch) function.calls = function.next_look = 0;
   ++function.calls;
   const bool is_hot = function.has_loop || function.calls >= hot_calls;
-  if (!is_hot || function.calls < function.next_look ) return std::nullopt;
+  if (!is_hot || function.calls < function.next_look) return std::nullopt;
   return run_hot(function, frame);
 }
 

@@ -55,6 +55,7 @@ Performed apply(const Instruction& instruction, std::span<const Ref> operands) {
   const int arg = instruction.arg;
   switch (instruction.opcode) {
     using enum Opcode;
+    case Pop: return {};
     case Call: return pushing(call(instruction, operands));
     case CallUnpacked:
       return pushing(PyObject_Call(b, Ref::checked(PySequence_Tuple(operands[2].get())).get(),
@@ -104,6 +105,7 @@ Performed apply(const Instruction& instruction, std::span<const Ref> operands) {
 std::optional<size_t> operand_count(const Instruction& instruction, std::span<const Ref> stack) {
   switch (instruction.opcode) {
     using enum Opcode;
+    case Pop:
     case LoadAttr:
     case LoadMethod:
     case DeleteAttr:

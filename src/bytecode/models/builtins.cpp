@@ -4,6 +4,7 @@
 
 #include "bytecode/actions.h"
 #include "bytecode/models/model.h"
+#include "frame_hook/internals.h"
 
 namespace dy2st::bytecode {
 namespace {
@@ -113,6 +114,28 @@ Sym call_partial(Trace& t, Args& args) {
   return call(t, member(t, args[0], "func"_s), std::move(all));
 }
 
+Ref read_prepended(PyObject* first, PyObject* rest) {
+  return Ref::checked(PySequence_Concat(actions::make_tuple({&first, 1}, 0).get(), rest));
+}
+
+Ref read_cached(PyObject* wrapper, PyObject* arguments) {
+  return Ref::borrow(frame_hook::cached_result(wrapper, arguments));
+}
+
+// Only a hit is traced. The real call is still made, to keep the cache's counts and order.
+Sym call_cached(Trace& t, Args& args) {
+  Sym key = t.make_tuple({});
+  for (size_t i = args.count() - 1; i > 0; --i) {
+    const Key part = t.key_of(args[i]);
+    if (!part.is_constant && !args[i]->real) refuse("a cached function of a new object");
+    key = t.read(read_prepended, part.is_constant ? t.constant(part.token.get()) : args[i], key);
+  }
+  const Sym result = t.read(read_cached, args[0], key);
+  if (result == nullptr) refuse("a call that functools.lru_cache has not seen");
+  t.effects.push_back({actions::call, args.values});
+  return result;
+}
+
 Sym identity_number(Trace& t, Args& args) {
   if (!args[0]->real) refuse("id() of a new object");
   return evaluate(t, [&] { return PyLong_FromVoidPtr(t.address_of(args[0])); });
@@ -210,6 +233,9 @@ constexpr Model kModels[] = {
     {"_functools:reduce", 2, 3, reduce},
     {"_functools:partial", 1, kAny, make_partial, kKeywords},
     {"_functools:partial.__call__", 1, kAny, call_partial, kKeywords},
+    {"_functools:_lru_cache_wrapper.__call__", 1, kAny, call_cached},
+    {"_functools:_lru_cache_wrapper.__get__", 3, 3,
+     [](Trace& t, Args& a) { return t.is_none(a[1]) ? a[0] : make_method(t, a[0], a[1]); }},
     {"_weakref:ref.__call__", 1, 1, [](Trace& t, Args& a) { return t.read(read_referent, a[0]); }},
     {"sys:getrecursionlimit", 0, 0, [](Trace& t, Args& a) { return t.result_of(a.callee); }},
 };

@@ -114,7 +114,8 @@ Sym construct(Trace& t, Args& args) {
   // Assigning a built-in __new__ to a class, or deleting its own, leaves its C slot as it was.
   if (t.type_of(create) == &PyCFunction_Type) {
     PyObject* const owner = PyCFunction_GET_SELF(t.identity_of(create));
-    if (owner == nullptr || !PyType_Check(owner) || reinterpret_cast<PyTypeObject*>(owner)->tp_new != type->tp_new) {
+    if (owner == nullptr || !PyType_Check(owner) ||
+        reinterpret_cast<PyTypeObject*>(owner)->tp_new != type->tp_new) {
       refuse("a class whose __new__ was replaced");
     }
   }
@@ -335,9 +336,11 @@ constexpr Model kModels[] = {
     {"_abc:_abc_instancecheck", 2, 2, abstract_instance_check},
     {"_abc:_abc_subclasscheck", 2, 2, abstract_subclass_check},
     {"type.__or__", 2, 2, make_union},
-    {"list.__class_getitem__ tuple.__class_getitem__ dict.__class_getitem__ set.__class_getitem__", 2, 2,
+    {"list.__class_getitem__ tuple.__class_getitem__ dict.__class_getitem__ set.__class_getitem__",
+     2, 2,
      [](Trace& t, Args& a) {
-       return t.make(&Py_GenericAliasType, actions::call, {t.fixed(&Py_GenericAliasType), a[0], a[1]});
+       return t.make(&Py_GenericAliasType, actions::call,
+                     {t.fixed(&Py_GenericAliasType), a[0], a[1]});
      }},
     {"type.__name__ type.__qualname__ type.__module__", 1, 1, class_constant},
     {"type.__bases__", 1, 1, field_or_none<offsetof(PyTypeObject, tp_bases)>},

@@ -15,7 +15,8 @@ constexpr size_t kMapping = sizeof(PyObject);
 // An OrderedDict's table has its own order, not that of the dict underneath.
 Sym in_own_order(Trace& t, const Args& args, Sym dict) {
   PyTypeObject* const owner = PyDescr_TYPE(args.callee);
-  const bool is_ordered_method = owner == &PyODict_Type || owner == &PyODictKeys_Type || owner == &PyODictValues_Type || owner == &PyODictItems_Type;
+  const bool is_ordered_method = owner == &PyODict_Type || owner == &PyODictKeys_Type ||
+                                 owner == &PyODictValues_Type || owner == &PyODictItems_Type;
   if (t.is_a(dict, &PyODict_Type) != is_ordered_method) refuse("dict's order of an OrderedDict");
   return dict;
 }
@@ -196,7 +197,8 @@ constexpr Model kModels[] = {
      1, 2, update, kKeywords},
     {"dict.clear _collections:OrderedDict.clear", 1, 1,
      [](Trace& t, Args& a) {
-       for (const Sym key : collect(t, iterate(t, in_own_order(t, a, a[0]), Part::Keys))) t.dict_pop(a[0], key);
+       for (const Sym key : collect(t, iterate(t, in_own_order(t, a, a[0]), Part::Keys)))
+         t.dict_pop(a[0], key);
        return t.none();
      }},
     {"dict.copy", 1, 1, merge},
