@@ -1,0 +1,143 @@
+"""Segments that end early: value exits, breaks with real frames, and hand-back."""
+
+import contextvars
+import sys
+import traceback
+
+import pytest
+import torch
+from support import assert_matches_eager, assert_same
+
+import dy2st
+
+DEPTH = contextvars.ContextVar("depth", default=0)
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    dy2st.reset()
+
+
+def test_a_value_exit_deep_in_calls_keeps_every_frames_state():
+    def pick(y, log):
+        token = DEPTH.set(DEPTH.get() + 1)
+        try:
+            log.append(DEPTH.get())
+            return y * 2 if y.sum() > 0 else y - 1
+        finally:
+            DEPTH.reset(token)
+
+    def f(x, log):
+        scale = x + 1
+        with torch.no_grad():
+            return [scale, pick(*[x * scale], **{"log": log})], log
+
+    assert_matches_eager(f, (torch.ones(2), []), (torch.full((2,), -0.5), []))
+    assert (DEPTH.get(), dy2st.stats().breaks, dy2st.stats().exits) == (0, 0, 4)
+
+
+def test_value_exits_in_loops_are_allowed_under_fullgraph():
+    def f(x, limits):
+        for index, limit in enumerate(limits):
+            while x.max() > limit:
+                x = x / 2
+            if not x.any() or index > 5:
+                break
+        return x + 1
+
+    assert_matches_eager(f, (torch.tensor([40.0]), [8, 2]), (torch.zeros(1), [1, 2, 3]))
+
+
+def test_one_segment_serves_every_trip_of_a_loop_with_a_break():
+    def f(x, weights):
+        for w in weights:
+            x = x * w
+            print(end="")
+        return x
+
+    assert_matches_eager(f, (torch.ones(2), list(torch.rand(20, 2))), fullgraph=False)
+    assert dy2st.stats().compiles <= 2
+
+
+def test_a_loop_too_long_to_unroll_goes_trip_by_trip():
+    def f(x):
+        for _ in range(30_000):
+            x = x + 1
+        return x
+
+    assert_same(dy2st.compile(f, fullgraph=True)(torch.zeros(1)), torch.tensor([30_000.0]))
+    assert dy2st.stats().runs == 30_000
+
+
+def test_a_break_sees_real_frames():
+    def look():
+        frame = sys._getframe(1)
+        names = [frame.f_code.co_name, frame.f_back.f_code.co_name]
+        return names, frame.f_lineno, frame.f_back.f_lineno, sorted(frame.f_locals)
+
+    def inner(y):
+        z = y * 2
+        return look(), z
+
+    def outer(x):
+        return inner(x + 1)
+
+    assert_matches_eager(outer, (torch.ones(1),), fullgraph=False)
+
+
+def test_a_frame_that_escapes_outlives_the_call():
+    def inner(y):
+        return sys._getframe()
+
+    def outer(x):
+        kept = x + 1
+        return inner(kept)
+
+    frame = dy2st.compile(outer)(torch.ones(1))
+    assert dy2st.stats().runs == 1
+    assert frame.f_locals["y"] is frame.f_back.f_locals["kept"]
+    assert frame.f_back.f_lineno == outer.__code__.co_firstlineno + 2
+
+
+def test_an_error_at_a_break_reaches_the_handler_and_the_traceback():
+    def inner(y):
+        return torch.linalg.cholesky(y)
+
+    def outer(x, handle):
+        try:
+            return inner(x - 2)
+        except torch.linalg.LinAlgError as error:
+            if not handle:
+                raise
+            return [(f.name, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
+
+    assert_matches_eager(outer, (torch.eye(2), True), (torch.eye(2), False), fullgraph=False)
+
+
+def test_a_tracer_that_starts_at_a_break_sees_the_next_lines():
+    lines = []
+
+    def start():
+        sys._getframe(1).f_trace = lambda frame, event, _: lines.append((event, frame.f_lineno))
+        sys.settrace(lambda *_: None)
+
+    def f(x):
+        y = x + 1
+        start()
+        return y * 2
+
+    try:
+        result = dy2st.compile(f)(torch.ones(1))
+    finally:
+        sys.settrace(None)
+    assert result.item() == 4 and dy2st.stats().runs == 1
+    assert lines[0] == ("line", f.__code__.co_firstlineno + 3)
+
+
+def test_a_segment_refused_for_autograd_does_not_stop_later_inference():
+    layer, x = torch.nn.Linear(2, 2), torch.ones(2)
+    fast = dy2st.compile(layer)
+    assert fast(x).grad_fn is not None and dy2st.stats().runs == 0
+    with torch.no_grad():
+        assert_same(fast(x), layer(x))
+    assert dy2st.stats().runs == 1
