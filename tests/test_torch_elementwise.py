@@ -29,6 +29,7 @@ UNARY = [
     *rows(NUMBERS, "2.0 ** x", "torch.where(x > 0, x, 0.5)", "torch.where(x > 0, 1, 2)"),
     *rows(SINGLE, "x // 3", "x % -3", "7 // x", "7 % x", "x.fmod(2)", "x.log2()", "x.log10()"),
     *rows(BITS, "~x", "x & 6", "True | x", "x ^ True"),
+    *rows(INTEGERS, "x << 3", "x >> 1", "x << 30", "x >> 0"),
     *rows(FLOATS, *(f"F.{name}(x)" for name in "gelu silu mish selu elu relu6 softplus".split())),
     *rows(
         FLOATS, *(f"F.{name}(x)" for name in "hardsigmoid hardswish hardtanh leaky_relu".split())
@@ -110,7 +111,16 @@ def test_targets_take_only_eagers_casts(source):
     "source",
     ["x + 2**31", "x > 2**40", "x * 2**70", "x.float() * 1e300", "x.float().fill_(1e300)"]
     + ["x.clamp(max=2**40)", "x.add(1, alpha=0.5)", "x.add(1, alpha=True)", "x ** -1", "x - True"]
-    + ["x // 0", "x % (x - x)", "x.clamp()", "x.div(2, rounding_mode='up')", "x + None"]
+    + [
+        "x // 0",
+        "x << 31",
+        "x >> -1",
+        "x >> x",
+        "x % (x - x)",
+        "x.clamp()",
+        "x.div(2, rounding_mode='up')",
+        "x + None",
+    ]
     + ["x.add_(1, out=x)", "x.sin(out=x)", "x + x[:2]", "x[:1].add_(x)", "torch.eq(1, x)"],
 )
 def test_edge_arguments_act_as_in_eager(source):

@@ -142,3 +142,10 @@ def test_random_programs(first_seed):
     for seed in range(first_seed, first_seed + 100):
         source, args = random_program(seed)
         check(source, *args)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_random_programs_on_parameters(mode):
+    for seed in range(100):
+        source, args = random_program(seed)
+        check(source, *(x.requires_grad_(x.is_floating_point()) for x in args), mode=mode)

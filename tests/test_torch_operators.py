@@ -26,7 +26,8 @@ VIEWS = [
         "x.diagonal(-9)", "x.unfold(2, 3, 2)", "x.unflatten(1, (2, -1))", "x.view(3, 2, 2, 1, 5)",
         "x.split(2, -1)", "x.split([1, 3], 1)", "x.chunk(3, 2)", "x.unbind(1)", "list(x)",
         "x.detach()", "x.data", "x[1].detach()[1:]", "torch.broadcast_tensors(x, x[0])",
-        "x.reshape(12, 5)", "x.reshape(-1)", "x.flatten(1)", "x.flatten(1, 1)", "x.reshape_as(x.mT)",
+        "x.reshape(12, 5)", "x.reshape(-1)", "x.flatten(1)", "x.flatten(1, 1)",
+        "x.reshape_as(x.mT)", "torch.meshgrid(x[0, 0], x[:, 1, 1], indexing='xy')",
         "x.contiguous()", "x.to(x.dtype)", "x.to('cpu')", "x.cpu()", "x.type_as(x)",
         "F.dropout(x, 0.5, training=False)",
         "x.shape, x.size(-1), x.stride(), x.dim(), x.numel(), len(x), x.dtype, x.device",
@@ -52,6 +53,7 @@ COMPUTED = [
         "torch.stack([x, x], 1)", "torch.stack(x.unbind(), -1)", "x.diff(prepend=x[..., :1])",
         "x.diff(dim=0)", "x.flip(0, 2)", "x.roll((1, -2), (0, 2))", "x.repeat(2, 1, 2, 3)",
         "x.repeat_interleave(2, 1)", "x.repeat_interleave(3)", "x.tril()", "x.triu(1)",
+        "x.tile(2, 1)",
         "F.pad(x, (1, 2, -1, 1), value=1)", "F.pad(x, (0, -1))", "torch.outer(x[0, 0], x[:, 1, 1])",
         "torch.zeros_like(x)", "torch.full_like(x, 1, dtype=torch.int32)", "x.new_ones(2, 3)",
         "x.new_full((2,), 1)", "x.new_tensor([1, 0])", "torch.empty_like(x).fill_(1)",
@@ -64,10 +66,11 @@ COMPUTED = [
         "x.logsumexp((0, 2))", "x.softmax(1)", "F.log_softmax(x, -1)",
         "F.pad(x, (2, 1), 'reflect')", "F.pad(x, (1, 0, 0, 2), 'replicate')",
         "F.layer_norm(x, (4, 5))", "F.layer_norm(x, (5,), x[0, 0], x[1, 1])",
-        "F.rms_norm(x.contiguous(), (5,), x[0, 0])", "F.mse_loss(x.contiguous(), x.new_ones(3, 4, 5))",
+        "F.rms_norm(x.contiguous(), (5,), x[0, 0])", "F.glu(x, 1)", "F.prelu(x, x[0, :, 0])",
+        "F.mse_loss(x.contiguous(), x.new_ones(3, 4, 5))",
         "F.cross_entropy(x[0], torch.tensor([1, -100, 4, 0]))",
         "F.nll_loss(x[0], torch.tensor([1, 2, 4, 0]), reduction='none', ignore_index=2)",
-        "F.max_pool1d(x.contiguous(), 2)", "F.avg_pool1d(x.contiguous(), 3, 1, 1)",
+        "F.max_pool1d(x.contiguous(), 2, 1)", "F.avg_pool1d(x.contiguous(), 3, 1, 1)",
         "F.adaptive_avg_pool1d(x.contiguous(), 1)",
     ),
     *rows(DTYPES, IMAGES,
@@ -76,16 +79,20 @@ COMPUTED = [
         "x.to(torch.float64, memory_format=torch.channels_last) + 1", "F.pad(x, (1, 1))",
     ),
     *rows(FLOATS, IMAGES,
-        "F.max_pool2d(x, 3, 2, 1)", "F.max_pool2d(x, (2, 3), dilation=2, ceil_mode=True)",
-        "F.avg_pool2d(x, 2)", "F.avg_pool2d(x, 3, 2, 1, True)", "F.avg_pool2d(x, 3, 2, 1, True, False)",
-        "F.adaptive_avg_pool2d(x, 1)", "F.adaptive_avg_pool2d(x, (3, 2))", "F.max_pool2d(x[0], 2)",
-        "F.max_pool3d(x.contiguous(), 2)", "F.avg_pool3d(x.contiguous(), 2)",
+        "F.max_pool2d(x, 3, 2, 1)", "F.max_pool2d(x, (2, 3), 2, 0, 2, ceil_mode=True)",
+        "F.avg_pool2d(x, 2)", "F.avg_pool2d(x, 3, 2, 1, True)",
+        "F.avg_pool2d(x, 3, 2, 1, True, False)", "F.interpolate(x, scale_factor=2)",
+        "F.interpolate(x, size=(6, 32))", "F.instance_norm(x.contiguous(), weight=x[0, :, 0, 0])",
+        "F.adaptive_avg_pool2d(x, 1)", "F.adaptive_avg_pool2d(x, (3, 2))",
+        "torch.max_pool2d(x[0], 2)",
+        "F.max_pool3d(x.contiguous(), 2, 2)", "F.avg_pool3d(x.contiguous(), 2)",
         "F.group_norm(x, 2, x[0, :, 0, 0], x[0, :, 1, 1])",
         "m = x[0, :, 0].t().contiguous(); F.batch_norm(x, m[0], m[1].abs() + 1, m[2], m[3])",
     ),
     *rows(FLOATS, [(3, 4, 5), (3, 5, 2)],
         "x @ y", "x @ y[0]", "x[0] @ y", "x[0, 0] @ y", "x @ y[0, :, 0]", "x[:, None] @ y",
-        "x[0, 0] @ x[1, 1]", "x[0, 0].dot(x[1, 1])", "x[0].mv(x[1, 1])", "x[0].mm(y[0])", "x.bmm(y)",
+        "x[0, 0] @ x[1, 1]", "x[0, 0].dot(x[1, 1])", "x[0].mv(x[1, 1])",
+        "x[0].mm(y[0])", "x.bmm(y)", "torch.einsum('...ij, ...jk -> k...i', x, y)",
         "x[..., :0] @ y[:, :0]", "torch.addmm(y[0, 0], x[0], y[0], beta=0.5, alpha=2)",
         "torch.baddbmm(y[:, :1] * NAN, x, y, beta=0)", "torch.addmv(x[0, :, 0], x[0], x[1, 1])",
         "F.linear(x, y[0].t(), y[1, 1])", "F.linear(x[0, 0], y[0].t())",
@@ -121,6 +128,7 @@ FACTORIES = [
     "torch.tensor([[1, 2.5], [True, -0.0]])", "torch.tensor([]), torch.as_tensor((True, False))",
     "torch.tensor([2**60 + 1])", "torch.full((2,), torch.finfo(torch.float32).min)",
     "torch.zeros(torch.Size([2, 1]))",
+    "torch.ones(1, dtype=torch.promote_types(torch.int32, torch.bool))",
 ]
 
 REJECTED = [
@@ -134,7 +142,9 @@ REJECTED = [
     "x.gather(0, torch.full((1, 1, 1), -1))", "F.embedding(torch.tensor([4]), x[0])",
     "F.one_hot(torch.tensor([3]), 3)", "F.pad(x, (5, 0), 'reflect')", "F.layer_norm(x, (4,))",
     "F.conv1d(x, x, stride=0)", "F.max_pool2d(x, 9)", "F.dropout(x, 2.0, False)", "bool(x)",
-    "torch.zeros(-1)", "torch.zeros(2**40, 2**40)", "torch.arange(0, 5, -1)", "torch.tensor([[1], 2])",
+    "torch.zeros(-1)", "torch.zeros(2**40, 2**40)", "torch.arange(0, 5, -1)",
+    "x[-(2**63) :]", "x.roll(-(2**63), 0)", "x.repeat(2**40, 2**40, 1)",
+    "torch.tensor([[1], 2])", "torch.einsum('ijk,ijk->l', x, x)", "torch.einsum('ijkl,k->', x, x)",
     "torch.zeros(2, dtype=torch.float16)", "torch.ones(2, requires_grad=True)", "x.half()",
     "x[0, 0, 0].size(0)", "x.contiguous(memory_format=torch.channels_last)", "x.view(torch.int32)",
 ]
@@ -177,7 +187,7 @@ def test_what_is_rejected_or_uncovered_acts_as_in_eager(source):
     "source",
     ["x.max(1)", "x.min(1)", "x.argmax()", "x.argmin(0)", "x.amax(1)", "x.sum(1)", "x.cumsum(1)"]
     + ["x.softmax(1)", "x.log_softmax(1)", "x.logsumexp(1)", "x.norm(INF, 1)", "x.any(1)"]
-    + ["F.max_pool2d(x[None], 2)", "x.tril()"],
+    + ["F.max_pool2d(x[None], 2, 2)", "x.tril()"],
 )
 def test_ties_and_special_values(source):
     values = [[1, 3, 3, 1], [2, NAN, 5, NAN], [-INF] * 4, [INF, 0, INF, -INF], [900, -900, 0, 0]]
@@ -186,3 +196,41 @@ def test_ties_and_special_values(source):
 
 def test_variance_survives_a_large_mean():
     check("x.var(-1), (x * 1e30).std(-1) / 1e30", torch.tensor([[-3.0, 1, 2], [0, 0, 0]]) + 2**22)
+
+
+@pytest.mark.parametrize("value", [0.7, 1000.1, -3e9])
+def test_equal_elements_normalise_to_zero(value):
+    check("F.layer_norm(x, (768,))", torch.full((3, 768), value))
+
+
+def test_random_einsums():
+    rng = random.Random(0)
+    for seed in range(200):
+        sizes = {label: rng.choice([1, 2, 3, 4]) for label in "abcd"} | {"j": 2, "k": 3}
+        summed = rng.sample("jk", rng.randint(0, 2))
+        kept = [rng.sample("abcd", rng.randint(0, 3)) for _ in range(2)]
+        left, right, result = (
+            "".join(rng.sample(labels, len(labels)))
+            for labels in (kept[0] + summed, kept[1] + summed, sorted({*kept[0], *kept[1]}))
+        )
+        x, y = (
+            sample([sizes[label] for label in labels], layout=rng.choice(LAYOUTS), seed=seed)
+            for labels in (left, right)
+        )
+        check(f"torch.einsum('{left},{right}->{result}', x, y)", x, y)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "F.avg_pool1d(x, 1)",
+        "F.adaptive_avg_pool1d(x, 1)",
+        "F.conv1d(x, x)",
+        "F.prelu(x, x[0, 0, :1])",
+    ]
+    + ["x[None].long().isinf()", "x + 1", "x.relu()", "torch.stack([x, x], -1)", "x[..., [0]]"],
+)
+def test_strides_of_axes_of_size_one(source):
+    for shape, strides in [((1, 1, 5), (5, 1, 1)), ((3, 4, 1), (4, 1, 4)), ((1, 1, 1), (2, 18, 6))]:
+        x = sample((20,)).as_strided(shape, strides)
+        check(source, x, compiles="1d" not in source)

@@ -205,3 +205,16 @@ def test_without_an_instruction_set_explain_says_why(monkeypatch):
     monkeypatch.setenv("DY2ST_ISA", "none")
     report = dy2st.explain(affine, sample((3, 3)))
     assert "AVX2" in str(report) and dy2st.stats().runs == 0
+
+
+def test_views_taken_before_and_after_a_write_differ_to_autograd():
+    @torch.no_grad()
+    def f(x):
+        before = x[1:]
+        x.add_(1)
+        return before, x[1:]
+
+    before, after = dy2st.compile(f, fullgraph=True)(torch.ones(3, requires_grad=True))
+    assert (after * 2).tolist() == [4, 4]
+    with pytest.raises(RuntimeError, match="view was created in no_grad mode"):
+        before * 2

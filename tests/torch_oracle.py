@@ -1,5 +1,6 @@
 """Runs a program eagerly and compiled, and compares all that a caller can see of its tensors."""
 
+import contextlib
 import random
 import textwrap
 import warnings
@@ -88,14 +89,15 @@ def metadata(x):
 
 def assert_same_tensor(got, want, signed_zeros):
     assert metadata(got) == metadata(want), f"{metadata(got)}, but eager gives {metadata(want)}"
+    got, want = got.detach(), want.detach()
     tolerance = {torch.float32: 2e-5, torch.float64: 1e-12}.get(want.dtype, 0)
     torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance, equal_nan=True)
     if signed_zeros and want.is_floating_point():
         assert torch.equal(got.signbit()[want == 0], want.signbit()[want == 0]), (got, want)
 
 
-def observe(f, args):
-    with warnings.catch_warnings(record=True) as warned:
+def observe(f, args, mode):
+    with mode(), warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         try:
             return leaves(f(*args)), [warning.category for warning in warned]
@@ -105,16 +107,16 @@ def observe(f, args):
             return [error], []
 
 
-def check(source, *args, compiles=True, runs=True, signed_zeros=False):
+def check(source, *args, compiles=True, runs=True, signed_zeros=False, mode=contextlib.nullcontext):
     """Asserts that a program does what it does eagerly.
 
     With `compiles`, it must succeed and be captured whole, and with `runs` too, a kernel must run.
     """
     f = program(source, len(args)) if isinstance(source, str) else source
     eager_args, compiled_args = [twin(x) for x in args], [twin(x) for x in args]
-    want, wanted_warnings = observe(f, eager_args)
+    want, wanted_warnings = observe(f, eager_args, mode)
     dy2st.reset()
-    got, got_warnings = observe(dy2st.compile(f, fullgraph=compiles), compiled_args)
+    got, got_warnings = observe(dy2st.compile(f, fullgraph=compiles), compiled_args, mode)
 
     described = [metadata(x)[:3] if isinstance(x, torch.Tensor) else x for x in args]
     try:
@@ -135,7 +137,7 @@ def assert_same_observations(got, want, compiled_args, eager_args, signed_zeros)
         if isinstance(b, torch.Tensor):
             assert_same_tensor(a, b, signed_zeros)
         elif not isinstance(b, Exception):
-            assert a == b, f"{a!r}, but eager gives {b!r}"
+            assert a is b or a == b, f"{a!r}, but eager gives {b!r}"
 
     def tensors(values):
         return [x for x in values if isinstance(x, torch.Tensor)]
@@ -143,6 +145,7 @@ def assert_same_observations(got, want, compiled_args, eager_args, signed_zeros)
     def versions(values):
         return [x._version for x in tensors(values) if not x.is_inference()]
 
-    ours, eagers = relations(tensors(got), compiled_args), relations(tensors(want), eager_args)
+    ours = relations(tensors(got), tensors(compiled_args))
+    eagers = relations(tensors(want), tensors(eager_args))
     assert ours == eagers, f"aliasing is {ours}, but eager's is {eagers}"
     assert versions(compiled_args) == versions(eager_args), "the inputs' versions differ"

@@ -84,7 +84,11 @@ Value log_softmax(Value x, const Axes& axes) {
 }
 
 Value standardize(Value x, const Axes& axes, double epsilon) {
-  return divide_by_rms(x - mean(x, axes), axes, epsilon);
+  const Value deviation = x - mean(x, axes);
+  // The mean's rounding error, which a small variance would magnify: equal elements must give 0.
+  const Value residue = mean(deviation, axes);
+  const Value spread = at_least(mean(deviation * deviation, axes) - residue * residue, 0);
+  return (deviation - residue) * rsqrt(spread + epsilon);
 }
 
 Value divide_by_rms(Value x, const Axes& axes, double epsilon) {

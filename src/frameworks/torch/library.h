@@ -1,14 +1,12 @@
-// The imported torch module: the objects that we call, and fast ways to look at its state.
+// The imported torch module, and the objects in it that we call.
 #pragma once
-
-#include <dlpack/dlpack.h>
 
 #include <array>
 #include <optional>
 #include <span>
 
 #include "frame_hook/ref.h"
-#include "graph/graph.h"
+#include "frameworks/torch/native.h"
 
 namespace dy2st::frameworks::torch {
 
@@ -33,34 +31,6 @@ class Query {
   PyCFunction direct_ = nullptr;
 };
 
-// torch routes each call by two sets of dispatch keys: the tensor's, which tell of its device,
-// sparsity, lazy negation and wrappers, and the thread's, which tell of autocast, tracing and
-// transforms. Each costs over 100 ns through Python, so they are read where they lie whenever
-// that place can be found and confirmed.
-class DispatchKeys {
- public:
-  explicit DispatchKeys(const Ref& c_module);
-
-  // Finds the place in a tensor, by changing the keys of `sample`. No torch mode may be active.
-  void calibrate(const Ref& sample);
-
-  uint64_t of_tensor(PyObject* tensor) const;
-  // Those included and those excluded, in a form that is good only for comparing.
-  std::array<uint64_t, 2> of_thread() const;
-
-  uint64_t named(std::initializer_list<const char*> names) const;
-  uint64_t included() const;
-
- private:
-  struct Place {
-    size_t impl, keys;  // In words: of the TensorImpl's address in the object, and within it.
-  };
-  uint64_t ask(const char* function, PyObject* argument = nullptr) const;
-
-  Ref c_module_;
-  std::optional<Place> place_;
-};
-
 // One for the process, and never destroyed.
 struct Library {
   explicit Library(const Ref& torch);
@@ -69,32 +39,24 @@ struct Library {
   std::optional<graph::DType> dtype_named_by(PyObject* object) const;
   const Ref& object_for(graph::DType dtype) const { return dtypes[static_cast<size_t>(dtype)]; }
 
-  // These leave no error set. `describe` needs a strided tensor, and borrows its sizes and strides.
-  bool describe(PyObject* tensor, DLTensor& description) const;
+  // These leave no error set.
   bool requires_grad(PyObject* tensor) const;
   bool is_forward_ad_active() const;
 
-  // Readies `keys` for tensors. Called once no mode is active that could see the sample tensor.
+  // Readies `native` for tensors. Called once no mode is active that could see the sample tensor.
   void calibrate();
 
   Ref module, c_module, tensor_base, tensor_type, parameter_type, size_type;
   Ref cpu, strided;
-  std::array<Ref, 5> dtypes;
-  Query is_grad_enabled, is_function_mode_enabled, get_num_threads;
-  Ref set_grad_enabled, empty_strided, increment_version;
-  Ref as_strided, storage_offset, detach;
-  DispatchKeys keys;
-  uint64_t plain_keys, inference_keys;  // Those of an ordinary dense tensor on the CPU.
+  std::array<Ref, kDTypeNames.size()> dtypes;
+  Query is_function_mode_enabled, get_num_threads;
+  Ref empty_strided, increment_version, as_strided, detach;
+  Native native;
 
  private:
-  const DLPackExchangeAPI* exchange_;
   const PyGetSetDef* requires_grad_;
   Ref forward_ad_globals_, level_name_, no_level_;
   bool is_calibrated_ = false;
 };
-
-inline void* first_element(const DLTensor& tensor) {
-  return static_cast<char*>(tensor.data) + tensor.byte_offset;
-}
 
 }  // namespace dy2st::frameworks::torch

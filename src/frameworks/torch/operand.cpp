@@ -2,21 +2,25 @@
 
 namespace dy2st::frameworks::torch {
 
-std::optional<int64_t> as_int(const Operand& operand) {
-  if (operand.kind != Kind::Constant || !PyLong_CheckExact(operand.object.get())) return {};
-  int overflow = 0;
-  const int64_t value = PyLong_AsLongLongAndOverflow(operand.object.get(), &overflow);
-  return overflow == 0 ? std::optional(value) : std::nullopt;
-}
-
 std::optional<graph::Scalar> as_number(const Operand& operand) {
   if (operand.kind != Kind::Constant) return {};
   PyObject* object = operand.object.get();
   if (PyBool_Check(object)) return graph::Scalar::of_int(DType::Bool, object == Py_True);
   if (PyFloat_Check(object))
     return graph::Scalar::of_float(DType::Float64, PyFloat_AS_DOUBLE(object));
-  if (const auto value = as_int(operand)) return graph::Scalar::of_int(DType::Int64, *value);
-  return {};
+  if (!PyLong_CheckExact(object)) return {};
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
+  if (overflow != 0) return {};
+  return graph::Scalar::of_int(DType::Int64, value);
+}
+
+std::optional<int64_t> as_int(const Operand& operand) {
+  // torch keeps the values below this for symbolic sizes, and raises or warns at them.
+  constexpr int64_t kLeast = -(int64_t{1} << 62);
+  const std::optional<graph::Scalar> number = as_number(operand);
+  if (!number || number->dtype != DType::Int64 || number->as_int() < kLeast) return {};
+  return number->as_int();
 }
 
 std::optional<std::string_view> as_text(const Operand& operand) {

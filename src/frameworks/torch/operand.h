@@ -30,7 +30,7 @@ inline bool is_sequence(const Operand& operand) {
 
 // A bool, an int that fits, or a float, as a Bool, an Int64 or a Float64.
 std::optional<graph::Scalar> as_number(const Operand& operand);
-std::optional<int64_t> as_int(const Operand& operand);  // Not a bool.
+std::optional<int64_t> as_int(const Operand& operand);  // A size, an axis or an index.
 std::optional<std::string_view> as_text(const Operand& operand);
 
 // The same operand, with each constant tuple or slice in it taken apart into items.

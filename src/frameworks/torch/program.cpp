@@ -49,14 +49,13 @@ bool Program::allocate(void* const* slots, std::span<Made> made, void** buffers)
       PyObject* const args[] = {recipe.shape.get(), recipe.strides.get(), recipe.dtype.get()};
       made[i].tensor =
           Ref::steal(PyObject_Vectorcall(library_.empty_strided.get(), args, 3, nullptr));
-      DLTensor description;
-      if (!made[i].tensor || !library_.describe(made[i].tensor.get(), description)) {
+      if (!made[i].tensor) {
         PyErr_Clear();
         return false;
       }
       if (recipe.bytes == 0) continue;
-      prepare_pages(first_element(description), recipe.bytes);
-      *buffers++ = first_element(description);
+      *buffers = library_.native.data(made[i].tensor.get());
+      prepare_pages(*buffers++, recipe.bytes);
     } else if (recipe.is_shifted) {
       *buffers++ = &made[i].shift;
     }
@@ -68,8 +67,7 @@ bool Program::allocate(void* const* slots, std::span<Made> made, void** buffers)
 void Program::derive(std::span<Made> made) const {
   bool is_grad_enabled = grad_mode_.at_start;
   const auto set_grad_mode = [&](bool wanted) {
-    if (std::exchange(is_grad_enabled, wanted) == wanted) return;
-    invoke(library_.set_grad_enabled, Ref::borrow(wanted ? Py_True : Py_False));
+    if (std::exchange(is_grad_enabled, wanted) != wanted) library_.native.set_grad_enabled(wanted);
   };
   for (size_t i = 0; i < recipes_.size(); ++i) {
     const Recipe& recipe = recipes_[i];
@@ -78,24 +76,27 @@ void Program::derive(std::span<Made> made) const {
       case Origin::Imported:
       case Origin::Allocated: break;
       case Origin::View:
+        advance_version(parent, recipe.earlier_writes);
         set_grad_mode(recipe.is_grad_enabled);
         made[i].tensor = make_view(recipe, parent, made[i].shift);
         break;
       case Origin::Detached: made[i].tensor = invoke(library_.detach, parent); break;
       case Origin::Data: made[i].tensor = parent.attr("data"); break;
     }
-    if (recipe.writes > 0) advance_version(made[i].tensor, recipe.writes);
   }
+  for (size_t i = 0; i < recipes_.size(); ++i)
+    advance_version(made[i].tensor, recipes_[i].last_writes);
   set_grad_mode(grad_mode_.at_end);
 }
 
 Ref Program::make_view(const Recipe& recipe, const Ref& parent, int64_t shift) const {
-  const int64_t start = PyLong_AsLongLong(invoke(library_.storage_offset, parent).get());
+  const int64_t start = library_.native.storage_offset(parent.get());
   return invoke(library_.as_strided, parent, recipe.shape, recipe.strides,
                 make_int(start + recipe.offset + shift));
 }
 
 void Program::advance_version(const Ref& tensor, size_t writes) const {
+  if (writes == 0) return;
   const Ref repeated = Ref::checked(PyTuple_New(static_cast<Py_ssize_t>(writes)));
   for (size_t i = 0; i < writes; ++i) PyTuple_SET_ITEM(repeated.get(), i, Ref(tensor).release());
   invoke(library_.increment_version, repeated);

@@ -29,7 +29,9 @@ struct Recipe {
   int64_t offset;        // View: from its parent's first element.
   bool is_shifted;       // View: it adds the computation's next result to its offset.
   bool is_grad_enabled;  // View: when it was taken, which decides what autograd lets it do later.
-  size_t writes;         // What its version counter advances by.
+  // A view remembers its version, so its counter advances in eager's order: by `earlier_writes`
+  // just before it is made, and by the `last_writes` of the counter's owner once all are made.
+  size_t earlier_writes, last_writes;
 };
 
 class Program final : public bytecode::Program {

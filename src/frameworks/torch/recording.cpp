@@ -41,7 +41,7 @@ TensorId Recording::import(PyObject* tensor, guards::Source source) {
 }
 
 PyTypeObject* Recording::type_of(TensorId id) const {
-  const Ref& object = entries_[static_cast<size_t>(id)].object;
+  const Ref& object = entries_[index(id)].object;
   return object ? Py_TYPE(object.get())
                 : reinterpret_cast<PyTypeObject*>(library.tensor_type.get());
 }
@@ -80,6 +80,7 @@ const Tensor& Recording::view(const Tensor& of, Array array) {
   Tensor made = of;
   static_cast<Array&>(made) = std::move(array);
   made.origin = Origin::View;
+  made.first_version = entry(of.counter).writes;
   made.parent = of.origin == Origin::View ? of.parent : of.id;
   return add(std::move(made));
 }
@@ -128,8 +129,7 @@ Recipe Recording::recipe_for(const Entry& made, std::vector<Value>& results) {
                 .shape = make_int_tuple(tensor.shape()),
                 .strides = make_int_tuple(tensor.layout.strides),
                 .dtype = library.object_for(tensor.dtype),
-                .is_grad_enabled = tensor.was_grad_enabled,
-                .writes = made.writes};
+                .is_grad_enabled = tensor.was_grad_enabled};
   if (tensor.origin == Origin::Allocated) {
     recipe.bytes = tensor.element_count() * item_size(tensor.dtype);
     if (recipe.bytes > 0) results.push_back(memory_.contents(tensor.storage));
@@ -144,10 +144,10 @@ Recipe Recording::recipe_for(const Entry& made, std::vector<Value>& results) {
 std::unique_ptr<bytecode::Program> Recording::finish(std::span<const TensorId> escaping) {
   if (!isa_) return nullptr;
   std::vector<bool> is_needed(entries_.size());
-  for (TensorId id : escaping) is_needed[static_cast<size_t>(id)] = true;
+  for (TensorId id : escaping) is_needed[index(id)] = true;
   for (size_t i = entries_.size(); i-- > 0;) {
     if (entries_[i].object && entries_[i].writes > 0) is_needed[i] = true;
-    if (is_needed[i]) is_needed[static_cast<size_t>(entries_[i].tensor->parent)] = true;
+    if (is_needed[i]) is_needed[index(entries_[i].tensor->parent)] = true;
   }
 
   std::vector<Recipe> recipes;
@@ -156,11 +156,19 @@ std::unique_ptr<bytecode::Program> Recording::finish(std::span<const TensorId> e
   for (size_t i = 0; i < entries_.size(); ++i) {
     if (!is_needed[i]) continue;
     position[i] = recipes.size();
-    recipes.push_back(recipe_for(entries_[i], results));
-    recipes.back().parent = position[static_cast<size_t>(entries_[i].tensor->parent)];
+    const Tensor& tensor = *entries_[i].tensor;
+    Recipe recipe = recipe_for(entries_[i], results);
+    recipe.parent = position[index(tensor.parent)];
+    recipe.last_writes = entries_[i].writes;
+    if (tensor.origin == Origin::View) {
+      size_t& remaining = recipes[position[index(tensor.counter)]].last_writes;
+      recipe.earlier_writes = remaining - (entry(tensor.counter).writes - tensor.first_version);
+      remaining -= recipe.earlier_writes;
+    }
+    recipes.push_back(std::move(recipe));
   }
   std::vector<size_t> positions;
-  for (TensorId id : escaping) positions.push_back(position[static_cast<size_t>(id)]);
+  for (TensorId id : escaping) positions.push_back(position[index(id)]);
 
   std::unique_ptr<Computation> computation = memory_.compile(results, *isa_);
   if (!computation && recipes.empty() && grad_mode_.at_start == grad_mode_.at_end) return nullptr;

@@ -14,6 +14,8 @@ using bytecode::Operand;
 using bytecode::Reason;
 using bytecode::TensorId;
 
+constexpr size_t index(TensorId id) { return static_cast<size_t>(id); }
+
 [[noreturn]] void refuse(Reason reason, std::string cause);
 
 // For a condition without which eager raises.
@@ -38,6 +40,7 @@ struct Tensor : Array {
   bool requires_grad;
   bool is_inference;
   bool was_grad_enabled;  // When it was made.
+  size_t first_version;   // The writes to its counter by then.
 };
 
 class Recording {
@@ -81,10 +84,10 @@ class Recording {
     std::optional<Tensor> tensor;  // Empty for an imported one until it is used.
     Ref object;                    // Of an imported one, as is `source`.
     guards::Source source = guards::Source::None;
-    size_t writes = 0;
+    size_t writes = 0;  // Through any tensor whose counter it owns.
   };
 
-  Entry& entry(TensorId id) { return entries_[static_cast<size_t>(id)]; }
+  Entry& entry(TensorId id) { return entries_[index(id)]; }
   const Tensor& add(Tensor tensor);
   TensorId next_id() const { return static_cast<TensorId>(entries_.size()); }
   Recipe recipe_for(const Entry& made, std::vector<Value>& results);

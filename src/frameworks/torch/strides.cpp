@@ -84,6 +84,12 @@ Format suggested_format(const Layout& layout) {
   return format;
 }
 
+bool is_plainly_contiguous(const Layout& layout) {
+  return is_contiguous(layout) &&
+         suggested_format(layout.shape.size() == 3 ? unsqueezed(layout, 2) : layout) ==
+             Format::Contiguous;
+}
+
 Shape preserved_strides(const Layout& layout) {
   if (is_dense(layout)) return layout.strides;
   return nested_strides(layout.shape, common_order(layout.shape, {&layout.strides, 1}), 1);

@@ -20,6 +20,10 @@ bool is_contiguous(const Layout& layout, Format format = Format::Contiguous);
 // The format that the order of the strides points to, gaps or not.
 Format suggested_format(const Layout& layout);
 
+// Whether 1-d and 3-d layers certainly give a contiguous result for this operand. Eager runs the
+// former as 2-d, where an axis of size 1 can make even a contiguous tensor pass for channels-last.
+bool is_plainly_contiguous(const Layout& layout);
+
 // Of a copy that preserves the format.
 Shape preserved_strides(const Layout& layout);
 

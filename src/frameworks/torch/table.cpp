@@ -60,7 +60,7 @@ bool is_descriptor(PyObject* object) {
 Table::Table(const Library& library) {
   for (const auto rows_of_file :
        {elementwise_rows, reduction_rows, view_rows, indexing_rows, rearranging_rows, factory_rows,
-        conversion_rows, product_rows, layer_rows, query_rows}) {
+        conversion_rows, product_rows, einsum_rows, layer_rows, query_rows}) {
     for (Row& row : rows_of_file()) {
       overloads_.push_back({Signature(row.signature), std::move(row.record)});
       for (const auto name : std::views::split(row.names, ' ')) {
@@ -112,7 +112,7 @@ Operand Table::record(Recording& recording, const bytecode::Call& call) const {
     }
     refuse(Reason::EagerOp, "these arguments are not covered");
   } catch (bytecode::Refusal& refusal) {
-    refusal.cause = spelling.name + ": " + refusal.cause;
+    if (refusal.reason != Reason::ValueExit) refusal.cause = spelling.name + ": " + refusal.cause;
     throw;
   }
 }

@@ -33,6 +33,7 @@ Rows rearranging_rows();
 Rows factory_rows();
 Rows conversion_rows();
 Rows product_rows();
+Rows einsum_rows();
 Rows layer_rows();
 Rows query_rows();
 

@@ -78,7 +78,6 @@ Operand record_positive(const Args& args) {
 Rows conversion_rows() {
   const std::string formatted = "Tensor input, *, Any memory_format=None";
   const std::string how = ", bool non_blocking=False, bool copy=False, *, Any memory_format=None";
-  // clang-format off
   return {
       {"to", "Tensor input, dtype dtype" + how, record_to},
       {"to", "Tensor input, Tensor other" + how, record_to},
@@ -95,9 +94,9 @@ Rows conversion_rows() {
       {"contiguous", formatted, record_contiguous},
       {"copy_", "Tensor input, Tensor other, bool non_blocking=False", record_copy},
       {"positive", "Tensor input", record_positive},
-      {"dropout dropout_ feature_dropout feature_dropout_ alpha_dropout alpha_dropout_", "Tensor input, Scalar p, bool train", record_dropout},
+      {"dropout dropout_ feature_dropout feature_dropout_ alpha_dropout alpha_dropout_",
+       "Tensor input, Scalar p, bool train", record_dropout},
   };
-  // clang-format on
 }
 
 }  // namespace dy2st::frameworks::torch

@@ -227,6 +227,13 @@ Recorder like_input(Value (*formula)(Value, const Args&)) {
   };
 }
 
+// Eager answers for integers by filling a tensor made like the input.
+template <Value (*formula)(Value)>
+Operand record_classification(const Args& args) {
+  if (is_float(args.input().dtype)) return unary(Domain::All, formula)(args);
+  return args.result(formula(args.value("input")), preserved_strides(args.input().layout));
+}
+
 // A number argument in x's dtype.
 Value parameter(Value x, const Args& args, Args::Name name) {
   return args.value_as(args[name], x.dtype());
@@ -261,6 +268,29 @@ Value leaky_relu(Value x, const Args& args) {
   return where(x > 0, x, x * parameter(x, args, "negative_slope"));
 }
 
+Operand record_glu(const Args& args) {
+  const Value x = args.floats("input");
+  require(x.rank() > 0, "the input has no dimensions");
+  const size_t axis = args.axis("dim", x.rank());
+  const Size half = x.shape()[axis] / 2;
+  require(x.shape()[axis] == 2 * half, "the size is odd");
+  const Layout part = sliced(args.input().layout, axis, 0, half);
+  return args.result(slice(x, axis, 0, half) * sigmoid(slice(x, axis, half, half)),
+                     elementwise_strides(part.shape, {&part, 1}));
+}
+
+template <bool is_left>
+Operand record_shift(const Args& args) {
+  const Elementwise x(args, Domain::Bits);
+  const int64_t count = as_int(args["other"]).value_or(-1);
+  cover(count >= 0 && count < 8 * static_cast<int64_t>(item_size(x.dtype())) - 1,
+        "the count is not an int below the sign bit");
+  const int64_t factor = int64_t{1} << count;
+  const auto integer = [&](int64_t n) { return constant(args.recording.graph(), {x.dtype(), n}); };
+  // With the low bits cleared, the division is exact whatever the sign.
+  return x.result(is_left ? x[0] * integer(factor) : (x[0] & integer(-factor)) / integer(factor));
+}
+
 Value selu(Value x) { return elu(x, 1.6732632423543772, 1.0507009873554805); }
 
 }  // namespace
@@ -273,16 +303,20 @@ Rows elementwise_rows() {
   const std::string either = "Operand input, Operand other, *, out";
   const std::string alpha = either + ", Scalar alpha=1";
   const std::string three = "Tensor input, Tensor tensor1, Tensor tensor2, *, Scalar value=1, out";
-  // clang-format off
   return {
       {"add add_ __add__ __radd__ __iadd__", alpha, record_add},
-      {"sub sub_ subtract subtract_ __sub__ __isub__", alpha, [](const Args& a) { return subtract(a, "input", "other"); }},
-      {"rsub", "Tensor input, Operand other, *, Scalar alpha=1", [](const Args& a) { return subtract(a, "other", "input"); }},
+      {"sub sub_ subtract subtract_ __sub__ __isub__", alpha,
+       [](const Args& a) { return subtract(a, "input", "other"); }},
+      {"rsub", "Tensor input, Operand other, *, Scalar alpha=1",
+       [](const Args& a) { return subtract(a, "other", "input"); }},
       {"mul mul_ multiply multiply_ __mul__ __rmul__ __imul__", either, binary(All, multiply)},
-      {"div div_ divide divide_ __truediv__ __idiv__", either + ", str rounding_mode=None", record_divide},
+      {"div div_ divide divide_ __truediv__ __idiv__", either + ", str rounding_mode=None",
+       record_divide},
       {"true_divide true_divide_", either, record_divide},
-      {"floor_divide floor_divide_ __ifloordiv__", either, binary(Numbers, below_float64<floor_divide>)},
-      {"remainder remainder_ __mod__ __imod__", either, binary(Numbers, below_float64<floor_remainder>)},
+      {"floor_divide floor_divide_ __ifloordiv__", either,
+       binary(Numbers, below_float64<floor_divide>)},
+      {"remainder remainder_ __mod__ __imod__", either,
+       binary(Numbers, below_float64<floor_remainder>)},
       {"fmod fmod_", two, binary(Numbers, below_float64<truncating_remainder>)},
       {"pow pow_", "Tensor input, Scalar exponent, *, out", record_number_power},
       {"pow pow_", "Tensor input, Tensor exponent, *, out", binary(Floats, primitive<Op::Pow>)},
@@ -298,13 +332,18 @@ Rows elementwise_rows() {
       {"lt lt_ less __lt__", two, binary(All, less)},
       {"le le_ less_equal __le__", two, binary(All, less_equal)},
       {"gt gt_ greater __gt__", two, binary(All, [](Value x, Value y) { return less(y, x); })},
-      {"ge ge_ greater_equal __ge__", two, binary(All, [](Value x, Value y) { return less_equal(y, x); })},
+      {"ge ge_ greater_equal __ge__", two,
+       binary(All, [](Value x, Value y) { return less_equal(y, x); })},
       {"minimum min", tensors, binary(All, minimum)},
       {"maximum max", tensors, binary(All, maximum)},
-      {"fmin", tensors, binary(All, [](Value x, Value y) { return where(less(y, x) | is_nan(x), y, x); })},
-      {"fmax", tensors, binary(All, [](Value x, Value y) { return where(less(x, y) | is_nan(x), y, x); })},
-      {"clamp clamp_ clip clip_", "Tensor input, Scalar min=None, Scalar max=None, *, out", record_clamp},
-      {"clamp clamp_ clip clip_", "Tensor input, Tensor min=None, Tensor max=None, *, out", record_clamp},
+      {"fmin", tensors,
+       binary(All, [](Value x, Value y) { return where(less(y, x) | is_nan(x), y, x); })},
+      {"fmax", tensors,
+       binary(All, [](Value x, Value y) { return where(less(x, y) | is_nan(x), y, x); })},
+      {"clamp clamp_ clip clip_", "Tensor input, Scalar min=None, Scalar max=None, *, out",
+       record_clamp},
+      {"clamp clamp_ clip clip_", "Tensor input, Tensor min=None, Tensor max=None, *, out",
+       record_clamp},
       {"clamp_min clamp_min_", "Tensor input, Scalar min, *, out", record_clamp},
       {"clamp_min clamp_min_", "Tensor input, Tensor min, *, out", record_clamp},
       {"clamp_max clamp_max_", "Tensor input, Scalar max, *, out", record_clamp},
@@ -312,14 +351,18 @@ Rows elementwise_rows() {
       {"torch.where", "Tensor condition, Operand input, Operand other", record_where},
       {".where", "Tensor input, Tensor condition, Operand other", record_where},
       {"isnan", bare, unary(All, is_nan)},
-      {"isinf", bare, unary(All, is_infinite)},
-      {"isfinite", bare, unary(All, is_finite)},
-      {"nan_to_num nan_to_num_", "Tensor input, Scalar nan=None, Scalar posinf=None, Scalar neginf=None", like_input(nan_to_num)},
+      {"isinf", bare, record_classification<is_infinite>},
+      {"isfinite", bare, record_classification<is_finite>},
+      {"nan_to_num nan_to_num_",
+       "Tensor input, Scalar nan=None, Scalar posinf=None, Scalar neginf=None",
+       like_input(nan_to_num)},
 
       {"bitwise_and bitwise_and_ __and__ __rand__ __iand__", two, binary(Bits, primitive<Op::And>)},
       {"bitwise_or bitwise_or_ __or__ __ror__ __ior__", two, binary(Bits, primitive<Op::Or>)},
       {"bitwise_xor bitwise_xor_ __xor__ __rxor__ __ixor__", two, binary(Bits, primitive<Op::Xor>)},
       {"bitwise_not bitwise_not_ __invert__", one, unary(Bits, [](Value x) { return ~x; })},
+      {"bitwise_left_shift __lshift__", "Tensor input, Operand other", record_shift<true>},
+      {"bitwise_right_shift __rshift__", "Tensor input, Operand other", record_shift<false>},
       {"logical_and logical_and_", tensors, binary(All, logical<Op::And>)},
       {"logical_or logical_or_", tensors, binary(All, logical<Op::Or>)},
       {"logical_xor logical_xor_", tensors, binary(All, logical<Op::Xor>)},
@@ -338,7 +381,8 @@ Rows elementwise_rows() {
       {"sqrt sqrt_", one, unary(Reals, formulas::sqrt)},
       {"rsqrt rsqrt_", one, unary(Reals, rsqrt)},
       {"exp exp_", one, unary(Reals, formulas::exp)},
-      {"exp2 exp2_", one, unary(Reals, [](Value x) { return apply(Op::Pow, scalar_like(x, 2), x); })},
+      {"exp2 exp2_", one,
+       unary(Reals, [](Value x) { return apply(Op::Pow, scalar_like(x, 2), x); })},
       {"expm1 expm1_ _special.special_expm1", one, unary(Reals, formulas::expm1)},
       {"log log_", one, unary(Reals, formulas::log)},
       {"log2 log2_", one, unary(Reals, logarithm<2>)},
@@ -353,20 +397,30 @@ Rows elementwise_rows() {
       {"relu relu_", bare, unary(Numbers, [](Value x) { return at_least(x, 0); })},
       {"sigmoid sigmoid_ _special.special_expit", one, unary(Reals, sigmoid)},
       {"selu selu_", bare, unary(Floats, selu)},
-      {"threshold threshold_", "Tensor input, Scalar threshold, Scalar value", unary(Floats, threshold)},
+      {"threshold threshold_", "Tensor input, Scalar threshold, Scalar value",
+       unary(Floats, threshold)},
       {"_nn.gelu", "Tensor input, *, str approximate='none'", unary(Floats, gelu_of_kind)},
       {"_nn.silu _nn.silu_", bare, unary(Floats, silu)},
       {"_nn.mish _nn.mish_", bare, unary(Floats, [](Value x) { return x * tanh(log1p(exp(x))); })},
       {"_nn.hardsigmoid _nn.hardsigmoid_", bare, unary(Floats, hard_sigmoid)},
       {"_nn.hardswish _nn.hardswish_", bare, unary(Floats, hard_swish)},
-      {"_nn.hardtanh _nn.hardtanh_", "Tensor input, Scalar min_val=-1, Scalar max_val=1", like_input(hardtanh)},
-      {"_nn.relu6 _nn.relu6_", bare, like_input([](Value x, const Args&) { return at_most(at_least(x, 0), 6); })},
-      {"_nn.leaky_relu _nn.leaky_relu_", "Tensor input, Scalar negative_slope=0.01", unary(Floats, leaky_relu)},
-      {"_nn.elu _nn.elu_", "Tensor input, Scalar alpha=1", unary(Floats, [](Value x, const Args& a) { return elu(x, a.real("alpha"), 1); })},
-      {"_nn.softplus", "Tensor input, Scalar beta=1, Scalar threshold=20", unary(Floats, [](Value x, const Args& a) { return softplus(x, a.real("beta"), a.real("threshold")); })},
-      {"_nn.log_sigmoid", bare, [](const Args& a) { return a.result(log_sigmoid(a.floats("input"))); }},
+      {"_nn.hardtanh _nn.hardtanh_", "Tensor input, Scalar min_val=-1, Scalar max_val=1",
+       like_input(hardtanh)},
+      {"_nn.relu6 _nn.relu6_", bare,
+       like_input([](Value x, const Args&) { return at_most(at_least(x, 0), 6); })},
+      {"_nn.leaky_relu _nn.leaky_relu_", "Tensor input, Scalar negative_slope=0.01",
+       unary(Floats, leaky_relu)},
+      {"_nn.elu _nn.elu_", "Tensor input, Scalar alpha=1",
+       unary(Floats, [](Value x, const Args& a) { return elu(x, a.real("alpha"), 1); })},
+      {"_nn.softplus", "Tensor input, Scalar beta=1, Scalar threshold=20",
+       unary(Floats,
+             [](Value x, const Args& a) {
+               return softplus(x, a.real("beta"), a.real("threshold"));
+             })},
+      {"_nn.glu", "Tensor input, int dim=-1", record_glu},
+      {"_nn.log_sigmoid", bare,
+       [](const Args& a) { return a.result(log_sigmoid(a.floats("input"))); }},
   };
-  // clang-format on
 }
 
 }  // namespace dy2st::frameworks::torch

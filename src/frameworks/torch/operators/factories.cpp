@@ -153,7 +153,6 @@ Rows factory_rows() {
   const std::string options = basic + ", Any layout=None, bool pin_memory=False";
   const std::string sized = "Ints size" + options, new_sized = "Tensor input, " + sized;
   const std::string like = options + ", Any memory_format=None";
-  // clang-format off
   return {
       {"zeros", sized, filled_with(0)},
       {"ones", sized, filled_with(1)},
@@ -177,7 +176,6 @@ Rows factory_rows() {
       {"as_tensor", "Tensor input, dtype dtype=None, Any device=None", record_as_tensor},
       {"as_tensor", "Any data, dtype dtype=None, Any device=None", record_tensor},
   };
-  // clang-format on
 }
 
 }  // namespace dy2st::frameworks::torch

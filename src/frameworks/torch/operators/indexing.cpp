@@ -250,19 +250,21 @@ Operand record_one_hot(const Args& args) {
 }  // namespace
 
 Rows indexing_rows() {
-  // clang-format off
   return {
       {"__getitem__", "Tensor input, Any key", record_getitem},
       {"__setitem__", "Tensor input, Any key, Operand value", record_setitem},
       {"fill_", "Tensor input, Operand value", record_fill},
       {"zero_", "Tensor input", record_fill},
       {"masked_fill masked_fill_", "Tensor input, Tensor mask, Operand value", record_masked_fill},
-      {"embedding", "Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False", record_embedding},
+      {"embedding",
+       "Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool "
+       "sparse=False",
+       record_embedding},
       {"index_select", "Tensor input, int dim, Tensor index, *, out", record_index_select},
-      {"gather", "Tensor input, int dim, Tensor index, *, bool sparse_grad=False, out", record_gather},
+      {"gather", "Tensor input, int dim, Tensor index, *, bool sparse_grad=False, out",
+       record_gather},
       {"_nn.one_hot", "Tensor input, int num_classes=-1", record_one_hot},
   };
-  // clang-format on
 }
 
 }  // namespace dy2st::frameworks::torch

@@ -2,6 +2,7 @@
 #include "frameworks/formulas/layers.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "frameworks/formulas/elementwise.h"
@@ -42,7 +43,8 @@ Operand record_layer_norm(const Args& args) {
 
 Operand record_rms_norm(const Args& args) {
   const Tensor& input = args.input();
-  cover(is_contiguous(input.layout), "the input is not contiguous");
+  cover(is_contiguous(input.layout) && input.element_count() > 0,
+        "the input is empty or not contiguous");
   const double epsilon = args.has("eps")                 ? args.real("eps")
                          : input.dtype == DType::Float32 ? std::numeric_limits<float>::epsilon()
                                                          : std::numeric_limits<double>::epsilon();
@@ -67,6 +69,22 @@ Operand record_group_norm(const Args& args) {
       standardize(reshape(x, grouped), axis_range(2, grouped.size()), args.real("eps"));
   return args.result(scale_and_shift(args, reshape(normal, shape_of(x)), {channels}, x.rank() - 2),
                      strides_in(suggested_format(args.input().layout), shape_of(x)));
+}
+
+Operand record_instance_norm(const Args& args) {
+  const Value x = channelled_input(args);
+  cover(args.flag("use_input_stats") && !args.has("running_mean") && !args.has("running_var"),
+        "it has running statistics");
+  const Value normal = standardize(x, axis_range(2, x.rank()), args.real("eps"));
+  cover(suggested_format(args.input().layout) == Format::Contiguous, "the input is channels-last");
+  return args.result(scale_and_shift(args, normal, {x.shape()[1]}, x.rank() - 2));
+}
+
+Operand record_prelu(const Args& args) {
+  const Value x = channelled_input(args);
+  const Size count = args.tensor("weight").element_count() == 1 ? 1 : x.shape()[1];
+  const Value slope = parameter(args, "weight", x, {count}, x.rank() - 2);
+  return args.result(where(x > 0, x, slope * x), preserved_strides(args.input().layout));
 }
 
 Format batch_norm_format(const Layout& layout) {
@@ -96,9 +114,7 @@ Value pooled_input(const Args& args, size_t spatial) {
   require(input.rank() == spatial + 1 || input.rank() == spatial + 2,
           "the input has the wrong rank");
   cover(input.element_count() > 0, "the input is empty");
-  // Eager pools other ranks by way of 2-d or 3-d kernels, whose choice of format is harder to
-  // follow.
-  cover(spatial == 2 || is_contiguous(input.layout), "the input is not contiguous");
+  cover(spatial == 2 || is_plainly_contiguous(input.layout), "the input is not contiguous");
   return args.floats("input");
 }
 
@@ -161,6 +177,26 @@ Operand record_adaptive_average_pool(const Args& args) {
   return pooled_result(args, average_pool(x, windows, false), spatial);
 }
 
+Operand record_upsample_nearest(const Args& args) {
+  Value x = args.floats("input");
+  cover(x.rank() == 4 && args.input().element_count() > 0, "the input is empty or not 4-d");
+  require(args.has("output_size") != args.has("scale_factors"), "both or neither size is given");
+  const Operand& request = args[args.has("output_size") ? "output_size" : "scale_factors"];
+  cover(is_sequence(request) && request.items.size() == 2, "the size is not a pair");
+  for (size_t axis : {2, 3}) {
+    const std::optional<graph::Scalar> number = as_number(request.items[axis - 2]);
+    cover(number.has_value(), "a scale is not a number");
+    const double factor =
+        number->as_float() / (args.has("output_size") ? static_cast<double>(x.shape()[axis]) : 1);
+    // Eager finds each source in floating point, which is exact only for these.
+    int exponent = 0;
+    cover(std::frexp(factor, &exponent) == 0.5 && factor >= 1 && factor <= 1024,
+          "a scale is not a power of two");
+    x = repeat_each(x, axis, static_cast<Size>(factor));
+  }
+  return pooled_result(args, x, 2);
+}
+
 // The values of torch's `reduction` argument.
 enum class LossReduction { None, Mean, Sum };
 
@@ -212,12 +248,24 @@ Rows layer_rows() {
   const std::string adaptive = "Tensor input, Dims output_size";
   const std::string classes =
       "Tensor input, Tensor target, Tensor weight=None, int reduction=1, int ignore_index=-100";
-  // clang-format off
   return {
-      {"layer_norm", "Tensor input, Ints normalized_shape" + affine + ", bool cudnn_enable=True", record_layer_norm},
-      {"rms_norm", "Tensor input, Ints normalized_shape, Tensor weight=None, Scalar eps=None", record_rms_norm},
-      {"group_norm", "Tensor input, int num_groups" + affine + ", bool cudnn_enabled=True", record_group_norm},
-      {"batch_norm", "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool training, Scalar momentum, Scalar eps, bool cudnn_enabled", record_batch_norm},
+      {"layer_norm", "Tensor input, Ints normalized_shape" + affine + ", bool cudnn_enable=True",
+       record_layer_norm},
+      {"rms_norm", "Tensor input, Ints normalized_shape, Tensor weight=None, Scalar eps=None",
+       record_rms_norm},
+      {"group_norm", "Tensor input, int num_groups" + affine + ", bool cudnn_enabled=True",
+       record_group_norm},
+      {"batch_norm",
+       "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "
+       "bool training, Scalar momentum, Scalar eps, bool cudnn_enabled",
+       record_batch_norm},
+      {"instance_norm",
+       "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "
+       "bool use_input_stats, Scalar momentum, Scalar eps, bool cudnn_enabled",
+       record_instance_norm},
+      {"prelu", "Tensor input, Tensor weight", record_prelu},
+      {"_nn.upsample_nearest2d", "Tensor input, Ints? output_size, Any scale_factors",
+       record_upsample_nearest},
       {"max_pool1d", largest, record_max_pool<1>},
       {"max_pool2d", largest, record_max_pool<2>},
       {"max_pool3d", largest, record_max_pool<3>},
@@ -231,7 +279,6 @@ Rows layer_rows() {
       {"_nn.nll_loss_nd", classes, record_class_loss<false>},
       {"_nn.cross_entropy_loss", classes + ", Scalar label_smoothing=0", record_class_loss<true>},
   };
-  // clang-format on
 }
 
 }  // namespace dy2st::frameworks::torch

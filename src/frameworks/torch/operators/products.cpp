@@ -223,8 +223,10 @@ Operand record_convolution(const Args& args) {
     x = x + with_unit_axes(args.value_of("bias", DType::Float32), 0, spatial);
   }
   const Format format = std::max(suggested_format(images), suggested_format(weight.layout));
-  cover(spatial == 2 || (format == Format::Contiguous && is_contiguous(weight.layout)),
-        "an operand is channels-last");
+  // A 1-d input that is not contiguous is made so first.
+  const bool is_plain = is_plainly_contiguous(weight.layout) && format == Format::Contiguous &&
+                        (is_plainly_contiguous(images) || !is_contiguous(images));
+  cover(spatial == 2 || is_plain, "an operand may be channels-last");
   Layout layout{shape_of(x), strides_in(format, shape_of(x))};
   if (!is_batched) layout = selected(layout, 0, 0);
   return args.result(reshape(x, layout.shape), layout.strides);
@@ -239,21 +241,27 @@ Rows product_rows() {
   const std::string spacing = ", Dims dilation=1, int groups=1";
   const std::string padded = filter + "Dims padding=0" + spacing,
                     named = filter + "str padding='valid'" + spacing;
-  // clang-format off
   return {
-      {"matmul __matmul__ _linalg.linalg_matmul", "Tensor input, Tensor other, *, out", [](const Args& a) { return a.result(product_of(a, "input", "other")); }},
+      {"matmul __matmul__ _linalg.linalg_matmul", "Tensor input, Tensor other, *, out",
+       [](const Args& a) { return a.result(product_of(a, "input", "other")); }},
       {"dot", "Tensor input, Tensor tensor", product("tensor", 1, 1)},
       {"mv", "Tensor input, Tensor vec, *, out", product("vec", 2, 1)},
       {"mm", "Tensor input, Tensor mat2, *, out", product("mat2", 2, 2)},
       {"bmm", "Tensor input, Tensor mat2, *, out", product("mat2", 3, 3)},
-      {"addmv addmv_", "Tensor input, Tensor mat, Tensor vec" + factors, added_product("mat", "vec", 2, 1)},
-      {"addmm addmm_", "Tensor input, Tensor mat1, Tensor mat2" + factors, added_product("mat1", "mat2", 2, 2)},
-      {"baddbmm baddbmm_", "Tensor input, Tensor batch1, Tensor batch2" + factors, added_product("batch1", "batch2", 3, 3)},
+      {"addmv addmv_", "Tensor input, Tensor mat, Tensor vec" + factors,
+       added_product("mat", "vec", 2, 1)},
+      {"addmm addmm_", "Tensor input, Tensor mat1, Tensor mat2" + factors,
+       added_product("mat1", "mat2", 2, 2)},
+      {"baddbmm baddbmm_", "Tensor input, Tensor batch1, Tensor batch2" + factors,
+       added_product("batch1", "batch2", 3, 3)},
       {"outer", "Tensor input, Tensor vec2", record_outer},
       {"_nn.linear", "Tensor input, Tensor weight, Tensor bias=None", record_linear},
       {"gru_cell", "Tensor input, Tensor hx" + weights, record_gru_cell},
       {"lstm_cell", "Tensor input, Tensors hx" + weights, record_lstm_cell},
-      {"_nn.scaled_dot_product_attention", "Tensor query, Tensor key, Tensor value, Tensor attn_mask=None, Scalar dropout_p=0, bool is_causal=False, *, Scalar scale=None, bool enable_gqa=False", record_attention},
+      {"_nn.scaled_dot_product_attention",
+       "Tensor query, Tensor key, Tensor value, Tensor attn_mask=None, Scalar dropout_p=0, bool "
+       "is_causal=False, *, Scalar scale=None, bool enable_gqa=False",
+       record_attention},
       {"conv1d", padded, record_convolution<1>},
       {"conv1d", named, record_convolution<1>},
       {"conv2d", padded, record_convolution<2>},
@@ -261,7 +269,6 @@ Rows product_rows() {
       {"conv3d", padded, record_convolution<3>},
       {"conv3d", named, record_convolution<3>},
   };
-  // clang-format on
 }
 
 }  // namespace dy2st::frameworks::torch

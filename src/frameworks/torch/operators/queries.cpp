@@ -134,16 +134,19 @@ Operand record_set_grad_enabled(const Args& args) {
 
 Rows query_rows() {
   const std::string bare = "Tensor input", any = "Rest arguments";
-  // clang-format off
   return {
       {".shape", bare, record_size},
       {".size", "Tensor input, int dim=None", record_size},
       {".stride", "Tensor input, int dim=None", record_stride},
       {".dim .ndim .ndimension", bare, fact([](const Tensor& x) { return std::ssize(x.shape()); })},
       {"numel .nelement", bare, fact([](const Tensor& x) { return x.element_count(); })},
-      {".element_size .itemsize", bare, fact([](const Tensor& x) { return static_cast<int64_t>(item_size(x.dtype)); })},
+      {".element_size .itemsize", bare,
+       fact([](const Tensor& x) { return static_cast<int64_t>(item_size(x.dtype)); })},
       {"__len__", bare, fact([](const Tensor& x) { return x.rank() == 0 ? 0 : x.shape()[0]; })},
-      {".dtype", bare, [](const Args& a) { return constant_operand(a.recording.library.object_for(a.input().dtype)); }},
+      {".dtype", bare,
+       [](const Args& a) {
+         return constant_operand(a.recording.library.object_for(a.input().dtype));
+       }},
       {".device", bare, always(&Library::cpu)},
       {".layout", bare, always(&Library::strided)},
       {".requires_grad", bare, property([](const Tensor& x) { return x.requires_grad; })},
@@ -151,28 +154,38 @@ Rows query_rows() {
       {"is_floating_point", bare, property([](const Tensor& x) { return is_float(x.dtype); })},
       {".is_contiguous", "Tensor input, *, Any memory_format=None", record_is_contiguous},
       {".is_cpu", bare, always(true)},
-      {"is_complex is_conj is_neg .is_cuda .is_xpu .is_mps .is_xla .is_meta .is_nested .is_sparse .is_sparse_csr .is_mkldnn .is_quantized", bare, always(false)},
+      {"is_complex is_conj is_neg .is_cuda .is_xpu .is_mps .is_xla .is_meta .is_nested .is_sparse "
+       ".is_sparse_csr .is_mkldnn .is_quantized",
+       bare, always(false)},
       {"__bool__ is_nonzero", bare, record_truth},
       {".item .tolist __int__ __float__ __index__ __complex__", bare, record_extraction},
 
       {"_C._has_torch_function", "Any arguments", record_has_override_in_sequence},
       {"_C._has_torch_function_unary", "Any argument", record_has_override_unary},
       {"_C._has_torch_function_variadic", any, record_has_override},
-      {"_C.is_grad_enabled", "", [](const Args& a) { return bool_operand(a.recording.is_grad_enabled()); }},
+      {"_C.is_grad_enabled", "",
+       [](const Args& a) { return bool_operand(a.recording.is_grad_enabled()); }},
       {"_C._set_grad_enabled", "bool enabled", record_set_grad_enabled},
       // The state probe holds the answers to these.
-      {"_C._get_tracing_state _C._is_tracing _C.is_inference_mode_enabled _C.is_autocast_enabled _C._is_any_autocast_enabled _C._are_functorch_transforms_active _C._is_torch_function_mode_enabled _C._len_torch_dispatch_stack", any, evaluate},
-      {"_C.get_default_dtype _C._get_cudnn_enabled _C._get_mkldnn_enabled _C._get_deterministic_algorithms _C._get_privateuse1_backend_name _C.get_num_threads", "", record_setting},
+      {"_C._get_tracing_state _C._is_tracing _C.is_inference_mode_enabled _C.is_autocast_enabled "
+       "_C._is_any_autocast_enabled _C._are_functorch_transforms_active "
+       "_C._is_torch_function_mode_enabled _C._len_torch_dispatch_stack",
+       any, evaluate},
+      {"_C.get_default_dtype _C._get_cudnn_enabled _C._get_mkldnn_enabled "
+       "_C._get_deterministic_algorithms _C._get_privateuse1_backend_name _C.get_num_threads",
+       "", record_setting},
       {"_C._cuda_isCurrentStreamCapturing", "", record_is_capturing},
       // Only its first call with each name has an effect, so making it now does no harm.
       {"_C._log_api_usage_once", any, evaluate},
 
-      {"_C.Size _C.iinfo", any, evaluate},
+      {"_C.Size _C.iinfo promote_types", any, evaluate},
       {"_C.finfo", any, record_finfo},
       {"_C.device", any, record_device},
-      {"device.__enter__ device.__exit__", "Any device, Rest arguments", [](const Args&) -> Operand { refuse(Reason::HandBack, "it switches a torch function mode"); }},
+      {"device.__enter__ device.__exit__", "Any device, Rest arguments",
+       [](const Args&) -> Operand {
+         refuse(Reason::HandBack, "it switches a torch function mode");
+       }},
   };
-  // clang-format on
 }
 
 }  // namespace dy2st::frameworks::torch

@@ -109,8 +109,7 @@ Operand record_roll(const Args& args) {
   return args.result(x);
 }
 
-Operand record_repeat(const Args& args) {
-  const Shape counts = args.ints("repeats");
+Operand tiled(const Args& args, const Shape& counts) {
   const Tensor& input = args.input();
   require(counts.size() >= input.rank(), "there are too few repeats");
   Shape total = counts;
@@ -118,6 +117,12 @@ Operand record_repeat(const Args& args) {
   check_shape(total);
   return args.result(
       tile(with_unit_axes(args.value("input"), counts.size() - input.rank(), 0), counts));
+}
+
+Operand record_tile(const Args& args) {
+  Shape counts = args.ints("dims");
+  while (counts.size() < args.input().rank()) counts.insert(counts.begin(), 1);
+  return tiled(args, counts);
 }
 
 Operand record_repeat_interleave(const Args& args) {
@@ -194,20 +199,21 @@ Operand record_pad(const Args& args) {
 
 Rows rearranging_rows() {
   const std::string list = "Tensors tensors, int dim=0, *, out";
-  // clang-format off
   return {
       {"cat concat concatenate", list, record_cat},
       {"stack", list, record_stack},
-      {"diff", "Tensor input, int n=1, int dim=-1, Tensor prepend=None, Tensor append=None", record_diff},
+      {"diff", "Tensor input, int n=1, int dim=-1, Tensor prepend=None, Tensor append=None",
+       record_diff},
       {"flip", "Tensor input, Ints dims", record_flip},
       {"roll", "Tensor input, Dims shifts, Dims dims", record_roll},
-      {"repeat", "Tensor input, Ints repeats", record_repeat},
+      {"repeat", "Tensor input, Ints repeats",
+       [](const Args& a) { return tiled(a, a.ints("repeats")); }},
+      {"tile", "Tensor input, Ints dims", record_tile},
       {"repeat_interleave", "Tensor input, int repeats, int dim=None", record_repeat_interleave},
       {"tril tril_", "Tensor input, int diagonal=0", record_triangle<false>},
       {"triu triu_", "Tensor input, int diagonal=0", record_triangle<true>},
       {"_nn.pad", "Tensor input, Ints pad, str mode='constant', Scalar value=None", record_pad},
   };
-  // clang-format on
 }
 
 }  // namespace dy2st::frameworks::torch

@@ -152,7 +152,6 @@ Rows reduction_rows() {
       "Tensor input, Dims dim=None, *, Scalar correction=None, bool keepdim=False";
   const std::string normed = ", Dims dim=None, bool keepdim=False, *, dtype dtype=None, out";
   const std::string one_axis = "Tensor input, int dim, dtype dtype=None";
-  // clang-format off
   return {
       {"sum", typed_whole, reduction(accumulation<Op::Sum>)},
       {"sum", over + ", *, dtype dtype=None, out", reduction(accumulation<Op::Sum>)},
@@ -166,11 +165,16 @@ Rows reduction_rows() {
       {"max", along, record_extreme_and_position<Op::Amax>},
       {"amin", optionally_over, reduction(extreme<Op::Amin>)},
       {"amax", optionally_over, reduction(extreme<Op::Amax>)},
-      {"argmin", "Tensor input, int dim=None, bool keepdim=False", reduction(extreme_position<Op::Amin>)},
-      {"argmax", "Tensor input, int dim=None, bool keepdim=False", reduction(extreme_position<Op::Amax>)},
+      {"argmin", "Tensor input, int dim=None, bool keepdim=False",
+       reduction(extreme_position<Op::Amin>)},
+      {"argmax", "Tensor input, int dim=None, bool keepdim=False",
+       reduction(extreme_position<Op::Amax>)},
       {"all", optionally_over, reduction(quantifier<all>)},
       {"any", optionally_over, reduction(quantifier<any>)},
-      {"count_nonzero", "Tensor input, Dims dim=None", reduction([](const Args& a, const Axes& axes) { return sum(cast(truth(a.value("input")), DType::Int64), axes); })},
+      {"count_nonzero", "Tensor input, Dims dim=None",
+       reduction([](const Args& a, const Axes& axes) {
+         return sum(cast(truth(a.value("input")), DType::Int64), axes);
+       })},
       {"var", corrected, reduction(spread<false>)},
       {"var", biased, reduction(spread<false>)},
       {"var", "Tensor input, bool unbiased", reduction(spread<false>)},
@@ -179,12 +183,12 @@ Rows reduction_rows() {
       {"std", "Tensor input, bool unbiased", reduction(spread<true>)},
       {"_linalg.linalg_vector_norm", "Tensor input, Scalar ord=2" + normed, reduction(vector_norm)},
       {"_linalg.linalg_norm", "Tensor input, Scalar ord=None" + normed, reduction(default_norm)},
-      {"logsumexp _special.special_logsumexp", "Tensor input, Dims dim, bool keepdim=False", reduction(log_of_summed_exponentials)},
+      {"logsumexp _special.special_logsumexp", "Tensor input, Dims dim, bool keepdim=False",
+       reduction(log_of_summed_exponentials)},
       {"cumsum", "Tensor input, int dim, *, dtype dtype=None", record_cumsum},
       {"softmax", one_axis, along_axis<softmax>},
       {"log_softmax", one_axis, along_axis<log_softmax>},
   };
-  // clang-format on
 }
 
 }  // namespace dy2st::frameworks::torch

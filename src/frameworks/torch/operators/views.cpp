@@ -265,6 +265,28 @@ Operand record_broadcast_tensors(const Args& args) {
   return tuple_operand(std::move(results));
 }
 
+Operand record_meshgrid(const Args& args) {
+  cover(args.text("indexing") == "ij" || args.text("indexing") == "xy", "the indexing is unknown");
+  std::vector<const Tensor*> vectors = args.tensors("tensors");
+  cover(vectors.size() >= 2, "there are fewer than two tensors");
+  const bool is_swapped = args.text("indexing") == "xy";
+  if (is_swapped) std::swap(vectors[0], vectors[1]);
+  Shape shape;
+  for (const Tensor* vector : vectors) {
+    cover(vector->rank() == 1 && vector->dtype == vectors[0]->dtype, "they are not like vectors");
+    shape.push_back(vector->element_count());
+  }
+  std::vector<Operand> grids;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    Shape alone(shape.size(), 1);
+    alone[axis] = shape[axis];
+    const Layout grid = expanded(viewed_as(vectors[axis]->layout, alone), shape);
+    grids.push_back(tensor_operand(args.recording.view(*vectors[axis], grid)));
+  }
+  if (is_swapped) std::swap(grids[0], grids[1]);
+  return tuple_operand(std::move(grids));
+}
+
 template <Origin how>
 Operand record_detach(const Args& args) {
   return tensor_operand(args.recording.detach(args.input(), how));
@@ -274,7 +296,6 @@ Operand record_detach(const Args& args) {
 
 Rows view_rows() {
   const std::string bare = "Tensor input", like = "Tensor input, Tensor other";
-  // clang-format off
   return {
       {"view", "Tensor input, Ints size", view_by(view_with_size)},
       {"view_as", like, view_by(view_with_size)},
@@ -285,6 +306,7 @@ Rows view_rows() {
       {"expand broadcast_to", "Tensor input, Ints size", view_by(expand)},
       {"expand_as", like, view_by(expand)},
       {"broadcast_tensors", "Tensors tensors", record_broadcast_tensors},
+      {"meshgrid", "Tensors tensors, *, str indexing", record_meshgrid},
       {"squeeze", bare, view_by(squeeze)},
       {"squeeze", "Tensor input, Dims dim", view_by(squeeze)},
       {"unsqueeze", "Tensor input, int dim", view_by(unsqueeze)},
@@ -298,14 +320,15 @@ Rows view_rows() {
       {"narrow", "Tensor input, int dim, int start, int length", view_by(narrow)},
       {"diagonal", "Tensor input, int offset=0, int dim1=0, int dim2=1", view_by(diagonal)},
       {"unfold", "Tensor input, int dimension, int size, int step", view_by(unfold)},
-      {"split", "Tensor input, int split_size, int dim=0", [](const Args& a) { return equal_pieces(a, a.integer("split_size")); }},
-      {"split_with_sizes", "Tensor input, Ints split_sizes, int dim=0", [](const Args& a) { return pieces(a, a.ints("split_sizes")); }},
+      {"split", "Tensor input, int split_size, int dim=0",
+       [](const Args& a) { return equal_pieces(a, a.integer("split_size")); }},
+      {"split_with_sizes", "Tensor input, Ints split_sizes, int dim=0",
+       [](const Args& a) { return pieces(a, a.ints("split_sizes")); }},
       {"chunk", "Tensor input, int chunks, int dim=0", record_chunk},
       {"unbind", "Tensor input, int dim=0", record_unbind},
       {"detach", bare, record_detach<Origin::Detached>},
       {".data", bare, record_detach<Origin::Data>},
   };
-  // clang-format on
 }
 
 }  // namespace dy2st::frameworks::torch

@@ -1,0 +1,119 @@
+#include "frameworks/torch/native.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+namespace dy2st::frameworks::torch {
+namespace {
+
+// No version's TensorImpl is smaller, and its keys lie within this part.
+constexpr size_t kImplWords = 22;
+
+// Null if torch has no such symbol. Of a thread-local variable, it is the calling thread's copy.
+void* find_symbol(const char* name) {
+  void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) return nullptr;
+  void* symbol = dlsym(library, name);
+  dlclose(library);
+  return symbol;
+}
+
+template <typename Function>
+void bind(Function*& function, const std::string& name) {
+  function = reinterpret_cast<Function*>(find_symbol(("aoti_torch_" + name).c_str()));
+  if (function != nullptr) return;
+  PyErr_Format(PyExc_ImportError, "torch's C interface lacks %s", name.c_str());
+  throw PythonError();
+}
+
+}  // namespace
+
+Native::Native(Ref c_module)
+    : c_module_(std::move(c_module)),
+      plain_keys_(keys_named({"CPU", "ADInplaceOrView", "AutogradCPU", "AutocastCPU"})),
+      inference_keys_(keys_named({"CPU", "AutocastCPU"})) {
+  bind(get_data_, "get_data_ptr");
+  bind(get_rank_, "get_dim");
+  bind(get_offset_, "get_storage_offset");
+  bind(get_shape_, "get_sizes");
+  bind(get_strides_, "get_strides");
+  bind(get_dtype_, "get_dtype");
+  bind(is_grad_enabled_, "grad_mode_is_enabled");
+  bind(set_grad_enabled_, "grad_mode_set_enabled");
+  for (size_t i = 0; i < dtype_codes_.size(); ++i) {
+    int32_t (*code)() = nullptr;
+    bind(code, std::string("dtype_") + kDTypeNames[i]);
+    dtype_codes_[i] = code();
+  }
+}
+
+uint64_t Native::ask_keys(const char* function, PyObject* argument) const {
+  const Ref set =
+      Ref::checked(PyObject_CallFunctionObjArgs(c_module_.attr(function).get(), argument, nullptr));
+  const Ref bits = Ref::checked(PyObject_CallNoArgs(set.attr("raw_repr").get()));
+  return PyLong_AsUnsignedLongLong(bits.get());
+}
+
+uint64_t Native::keys_named(std::initializer_list<const char*> names) const {
+  uint64_t keys = 0;
+  for (const char* name : names) {
+    keys |= ask_keys("DispatchKeySet", c_module_.attr("DispatchKey").attr(name).get());
+  }
+  return keys;
+}
+
+Native::Impl Native::impl_of(PyObject* tensor) const {
+  if (impl_word_) return reinterpret_cast<const Impl*>(tensor)[*impl_word_];
+  return static_cast<Impl>(PyLong_AsVoidPtr(Ref::borrow(tensor).attr("_cdata").get()));
+}
+
+void Native::calibrate(const Ref& sample) {
+  const Impl impl = impl_of(sample.get());
+  const std::span object(reinterpret_cast<const Impl*>(sample.get()),
+                         Py_TYPE(sample.get())->tp_basicsize / sizeof(Impl));
+  if (const auto found = std::ranges::find(object, impl); found != object.end()) {
+    impl_word_ = found - object.begin();
+  }
+
+  const std::vector before(impl, impl + kImplWords);
+  const uint64_t old_keys = ask_keys("_dispatch_keys", sample.get());
+  Ref::checked(PyObject_CallMethod(c_module_.get(), "_set_neg", "OO", sample.get(), Py_True));
+  const uint64_t new_keys = ask_keys("_dispatch_keys", sample.get());
+  for (size_t word = 0; word < kImplWords; ++word) {
+    if (before[word] == old_keys && impl[word] == new_keys && old_keys != new_keys)
+      keys_word_ = word;
+  }
+}
+
+bool Native::describe(PyObject* tensor, Description& description) const {
+  const Impl impl = impl_of(tensor);
+  const uint64_t keys = keys_word_ ? impl[*keys_word_] : ask_keys("_dispatch_keys", tensor);
+  if (keys != plain_keys_ && keys != inference_keys_) return false;
+  const auto* code = std::ranges::find(dtype_codes_, get(get_dtype_, impl));
+  if (code == dtype_codes_.end()) return false;
+  const auto rank = static_cast<size_t>(get(get_rank_, impl));
+  description = {static_cast<graph::DType>(code - dtype_codes_.begin()),
+                 {get(get_shape_, impl), rank},
+                 {get(get_strides_, impl), rank},
+                 get(get_data_, impl),
+                 keys == inference_keys_};
+  // A storage can be freed from under its tensors.
+  return description.data != nullptr || graph::element_count(description.shape) == 0;
+}
+
+std::array<uint64_t, 2> Native::thread_keys() const {
+  thread_local const auto* const keys =
+      static_cast<const uint64_t*>(find_symbol("_ZN3c104impl26raw_local_dispatch_key_setE"));
+  if (keys != nullptr) return {keys[0], keys[1]};
+  return {ask_keys("_dispatch_tls_local_include_set"), ask_keys("_dispatch_tls_local_exclude_set")};
+}
+
+bool Native::has_extra_thread_keys() const {
+  const uint64_t usual = keys_named({"BackendSelect", "ADInplaceOrView"});
+  return (ask_keys("_dispatch_tls_local_include_set") & ~usual) != 0;
+}
+
+}  // namespace dy2st::frameworks::torch
