@@ -221,6 +221,41 @@ TEST(LoopMath, PowersThatAreExactComeOutExact) {
   }
 }
 
+// Programs lean on these: a GELU far below zero is zero only if erf is exactly -1 there.
+TEST(LoopMath, FixedPointsAndLimitsAreExact) {
+  constexpr struct {
+    Op op;
+    double x, y;
+  } kCases[] = {
+      {Op::Exp, 0, 1},
+      {Op::Exp, -HUGE_VAL, 0},
+      {Op::Exp, -1e9, 0},
+      {Op::Expm1, -38, -1},
+      {Op::Expm1, -HUGE_VAL, -1},
+      {Op::Tanh, 19.5, 1},
+      {Op::Tanh, -HUGE_VAL, -1},
+      {Op::Erf, 6, 1},
+      {Op::Erf, -HUGE_VAL, -1},
+      {Op::Cos, 0, 1},
+      {Op::Cos, std::numbers::pi, -1},
+      {Op::Cos, 2 * std::numbers::pi, 1},
+      {Op::Sin, std::numbers::pi / 2, 1},
+  };
+  for (const Width& width : widths()) {
+    for (const DType dtype : {DType::Float32, DType::Float64}) {
+      for (const auto& c : kCases) {
+        const Array x(dtype, {Scalar::of_float(dtype, c.x)}), out(dtype, 1);
+        run_map(compile_map(width, [&](Builder&,
+                                       const Load& load) { return apply(c.op, {load(dtype, 0)}); }),
+                out, x, x);
+        EXPECT_TRUE(same(out[0], Scalar::of_float(dtype, c.y)))
+            << graph::info(c.op).name << ' ' << graph::name(dtype) << " of " << c.x << ", "
+            << width;
+      }
+    }
+  }
+}
+
 // Prints the table of docs/numerics.md.
 TEST(LoopMath, DISABLED_DenseMeasurement) {
   constexpr int kBatch = 1 << 16, kBatches = 256;

@@ -62,7 +62,7 @@ void Registers::assign(Register reg, Id id, bool is_dirty) {
   state_.holder[reg] = id;
   state_.occupied |= bit(reg);
   if (is_dirty) state_.dirty |= bit(reg);
-  where_[id] = static_cast<int8_t>(reg);
+  where_[id] = reg;
 }
 
 void Registers::vacate(Register reg) {
@@ -296,7 +296,7 @@ void Registers::get_variable() {
     return;
   }
   const Register reg = use(variable);
-  usual_[variable] = static_cast<int8_t>(reg);
+  usual_[variable] = reg;
   lent_ |= bit(reg);
   assign(reg, position_, true);
 }

@@ -98,8 +98,8 @@ class Registers {
   State state_;
   uint64_t pinned_ = 0;
   uint64_t lent_ = 0;                   // Belongs to a variable whose Set is still to come.
-  std::vector<int8_t> where_;           // By value.
-  std::vector<int8_t> usual_;           // By variable: the register that it last lent.
+  std::vector<Register> where_;         // By value.
+  std::vector<Register> usual_;         // By variable: the register that it last lent.
   std::vector<int32_t> slot_;           // By value: its offset in the frame, or -1.
   std::vector<int32_t> free_slots_[2];  // Of words, and of vectors.
   int64_t frame_bytes_;
