@@ -10,6 +10,7 @@
 
 #include "kernels/cpu/arena.h"
 #include "kernels/cpu/product.h"
+#include "kernels/cpu/tiles.h"
 #include "kernels/loop/builder.h"
 #include "kernels/loop/lanes.h"
 
@@ -71,6 +72,8 @@ class KernelWriter {
   struct Diverted {
     std::map<int, loop::Address> loads, stores;
   };
+
+  DType dtype_of(const Store& store) const { return kernel_.terms[store.term].dtype; }
 
   Value field(int parameter, size_t word) {
     return b_.load(DType::Int64, {b_.parameter(parameter), word, true});
@@ -174,55 +177,19 @@ class KernelWriter {
     return values_[t];
   }
 
-  // Calls `move` for each square of `count` columns from the counter on, with its first lane and
-  // column, the address of each of its rows in the tensor, and the mask of its columns.
-  using TileMove = std::function<void(int lane, int column, int side,
-                                      std::span<const loop::Address> rows, Value columns)>;
-  void for_each_tile(DType dtype, int slot, const Affine& address, int count, const TileMove& move) {
-    const int side = std::min(b_.lanes(dtype), vector_.lanes);
-    const int64_t active = active_lanes().as_int().value();
-    for (int lane = 0; lane < vector_.lanes; lane += side) {
-      for (int column = 0; column < count; column += side) {
-        std::vector<loop::Address> rows;
-        for (int row = lane; row < std::min<int64_t>(lane + side, active); ++row) {
-          rows.push_back(
-              {pointers_[slot], position(address) + (row * address.step(vector_.axis) + column)});
-        }
-        move(lane, column, side, rows, b_.first_lanes(count - column, side));
-      }
-    }
-  }
-
-  // A tile buffer holds one whole vector for each column.
-  void load_tiles(const Term& term, Value buffer, int count) {
-    for_each_tile(term.dtype, term.slot, term.address, count,
-                  [&](int lane, int column, int side, auto rows, Value columns) {
-                    const loop::Type type{term.dtype, side};
-                    std::vector<Value> tile(side, b_.constant(type, 0));
-                    for (size_t i = 0; i < rows.size(); ++i) tile[i] = b_.load(type, rows[i], columns);
-                    loop::transpose(tile);
-                    for (int i = 0; i < std::min(side, count - column); ++i) {
-                      b_.store({buffer, (column + i) * vector_.lanes + lane}, tile[i]);
-                    }
-                  });
-  }
-
-  void store_tiles(const Store& store, Value buffer, int count) {
-    const DType dtype = kernel_.terms[store.term].dtype;
-    for_each_tile(dtype, store.slot, store.address, count,
-                  [&](int lane, int column, int side, auto rows, Value columns) {
-                    const loop::Type type{dtype, side};
-                    std::vector<Value> tile(side, b_.constant(type, 0));
-                    for (int i = 0; i < std::min(side, count - column); ++i) {
-                      tile[i] = b_.load(type, {buffer, (column + i) * vector_.lanes + lane});
-                    }
-                    loop::transpose(tile);
-                    for (size_t i = 0; i < rows.size(); ++i) b_.store(rows[i], tile[i], columns);
-                  });
+  Tiles tiles_of(DType dtype, int slot, const Affine& address, int columns, Value buffer) {
+    return {loop::pointer_to(dtype, {pointers_[slot], position(address)}),
+            dtype,
+            address.step(vector_.axis),
+            static_cast<int>(active_lanes().as_int().value()),
+            columns,
+            buffer,
+            vector_.lanes};
   }
 
   Value add_scratch(Size elements, DType dtype) {
-    const size_t offset = std::exchange(scratch_bytes_, scratch_bytes_ + aligned(elements * item_size(dtype)));
+    const size_t offset =
+        std::exchange(scratch_bytes_, scratch_bytes_ + aligned(elements * item_size(dtype)));
     return b_.parameter(2) + offset;
   }
 
@@ -232,31 +199,39 @@ class KernelWriter {
     std::map<int, Value> loads, stores;  // The tile buffer of each.
     for (const int t : nest.computed) {
       if (!is_tiled(kernel_, nest, kernel_.terms[t], vector_.axis)) continue;
-      loads[t] = add_scratch(side * vector_.lanes, kernel_.terms[t].dtype);
+      loads[t] = add_scratch(side * vector_.lanes, tile_dtype(kernel_.terms[t].dtype));
     }
     for (const int s : nest.stores) {
       if (!is_tiled(kernel_, nest, kernel_.stores[s], vector_.axis)) continue;
-      stores[s] = add_scratch(side * vector_.lanes, kernel_.terms[kernel_.stores[s].term].dtype);
+      stores[s] = add_scratch(side * vector_.lanes, tile_dtype(dtype_of(kernel_.stores[s])));
     }
     if (loads.empty() && stores.empty()) return false;
 
     const auto write_block = [&](Value first, int count, const Accumulators& into) {
       counters_[axis] = first;
-      for (const auto& [t, buffer] : loads) load_tiles(kernel_.terms[t], buffer, count);
+      for (const auto& [t, buffer] : loads) {
+        const Term& load = kernel_.terms[t];
+        load_tiles(tiles_of(load.dtype, load.slot, load.address, count, buffer));
+      }
       b_.for_range(0, count, 1, [&](Value column) {
         counters_[axis] = first + column;
         Diverted diverted;
         for (const auto& [t, buffer] : loads) diverted.loads[t] = {buffer, column * vector_.lanes};
-        for (const auto& [s, buffer] : stores) diverted.stores[s] = {buffer, column * vector_.lanes};
+        for (const auto& [s, buffer] : stores)
+          diverted.stores[s] = {buffer, column * vector_.lanes};
         write_body(nest, into, diverted);
       });
       counters_[axis] = first;
-      for (const auto& [s, buffer] : stores) store_tiles(kernel_.stores[s], buffer, count);
+      for (const auto& [s, buffer] : stores) {
+        const Store& store = kernel_.stores[s];
+        store_tiles(tiles_of(dtype_of(store), store.slot, store.address, count, buffer));
+      }
     };
     const Size extent = kernel_.extents[axis], whole = extent / side * side;
     write_loop(nest, b_.int64(0), b_.int64(whole), side, whole / side, totals,
                [&](Value first, const Accumulators& into) {
-                 subtotal(nest, into, [&](const Accumulators& to) { write_block(first, side, to); });
+                 subtotal(nest, into,
+                          [&](const Accumulators& to) { write_block(first, side, to); });
                });
     if (whole < extent) write_block(b_.int64(whole), static_cast<int>(extent - whole), totals);
     return true;
@@ -280,7 +255,8 @@ class KernelWriter {
     for (const std::vector<int>& group : group_stores(kernel_, nest, vector_.axis)) {
       const Store& first = kernel_.stores[group[0]];
       if (diverted.stores.contains(group[0])) {
-        b_.store(diverted.stores.at(group[0]), loop::broadcast(values_[first.term], vector_.lanes));
+        const Value held = cast(values_[first.term], tile_dtype(dtype_of(first)));
+        b_.store(diverted.stores.at(group[0]), loop::broadcast(held, vector_.lanes));
         continue;
       }
       const Value base = pointers_[first.slot], start = position(first.address);
@@ -302,6 +278,15 @@ class KernelWriter {
     }
   }
 
+  void prefetch(const Nest& nest) {
+    for (const auto& [slot, dtype, address] : nest.prefetches) {
+      const auto line = static_cast<int>(kAlignment / item_size(dtype));
+      for (int lane = 0; lane < vector_.lanes; lane += line) {
+        b_.prefetch(dtype, {pointers_[slot], position(address) + lane});
+      }
+    }
+  }
+
   Value identity_of(int t, int lanes) {
     return b_.constant(identity(kernel_.terms[t].op, kernel_.terms[t].dtype), lanes);
   }
@@ -313,14 +298,17 @@ class KernelWriter {
   void write_body(const Nest& nest, const Accumulators& totals, const Diverted& diverted = {}) {
     const std::vector<Value> outside = values_;
     for (const auto& [t, address] : diverted.loads) {
-      values_[t] = b_.load({kernel_.terms[t].dtype, vector_.lanes}, address);
+      const DType dtype = kernel_.terms[t].dtype;
+      values_[t] = cast(b_.load({tile_dtype(dtype), vector_.lanes}, address), dtype);
     }
     for (const int t : nest.recalled) {
       const auto [address, step] = scratch_element(nest, t);
       const DType dtype = kernel_.terms[t].dtype;
-      values_[t] = is_padded(nest) ? b_.load({dtype, vector_.lanes}, address) : read(dtype, address, step);
+      values_[t] =
+          is_padded(nest) ? b_.load({dtype, vector_.lanes}, address) : read(dtype, address, step);
     }
     for (const Nest& pass : nest.passes) write_nest(pass);
+    prefetch(nest);
     for (const int t : nest.kept) {
       const auto [address, step] = scratch_element(nest, t);
       if (is_padded(nest)) {

@@ -11,7 +11,7 @@ namespace {
 using namespace fusion;
 
 // A value that costs this much to compute again is kept in scratch, if the pass is short enough.
-constexpr int kWorthKeeping = 5;
+constexpr int kWorthKeeping = 4;
 constexpr Size kLongestKeptPass = 1 << 18;
 
 // Two passes might round a reduction differently, so one is always kept: argmax compares it.

@@ -10,16 +10,23 @@ namespace dy2st::kernels::cpu {
 // Loops directly within each other, and their body. The body runs its passes, then adds to its
 // reductions, then stores. The root of a tree has no loops.
 struct Nest {
+  struct Prefetch {
+    int slot;
+    graph::DType dtype;
+    fusion::Affine address;
+  };
+
   std::vector<int> axes;  // Outermost first.
   int lanes = 1;          // If more, the last axis is a vector here and in all the passes.
 
   std::vector<Nest> passes;
   std::vector<int> reductions;  // Terms, which are known once the loops end.
   std::vector<int> stores;
+  std::vector<Prefetch> prefetches;
 
   // These are all terms.
   std::vector<int> invariants;  // Computed before the loops.
-  std::vector<int> computed;    // In the body.
+  std::vector<int> computed;    // In the body, last first.
   std::vector<int> kept;        // Written to scratch for a later pass over the same axes,
   std::vector<int> recalled;    // which reads them back.
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <ranges>
 #include <tuple>
 #include <utility>
 
@@ -16,19 +17,19 @@ constexpr Size kEnoughTasks = 512;   // To keep many threads about equally busy.
 constexpr Size kWorthRepacking = 8;  // Reads of each element.
 constexpr double kFoldCost = 12;     // Of reducing the lanes of a vector.
 constexpr double kGatherCost = 3;    // Of each lane.
-constexpr double kTileCost = 6;    // Of each vector of a whole tile.
+constexpr double kTileCost = 6;      // Of each vector of a whole tile.
 constexpr Size kShortestTile = 5;
-constexpr double kLoopCost = 2;      // Of entering one.
+constexpr double kPrefetchedBytes = 1 << 21;
+constexpr int kPrefetchingWork = 10;
+constexpr double kLoopCost = 2;  // Of entering one.
 constexpr double kInstructionsPerCycle = 2;
 constexpr double kBytesPerCycle = 24;
 
 Size divide_up(Size a, Size b) { return (a + b - 1) / b; }
 
-bool suits_tiles(const Kernel& kernel, const Nest& pass, DType dtype, const Affine& address,
-                 int axis) {
+bool suits_tiles(const Kernel& kernel, const Nest& pass, const Affine& address, int axis) {
   if (axis == kScalar || std::ranges::count(pass.axes, axis) != 0) return false;
-  return dtype != DType::Bool && address.step(pass.axes.back()) == 1 &&
-         std::abs(address.step(axis)) >= kShortestTile &&
+  return address.step(pass.axes.back()) == 1 && std::abs(address.step(axis)) >= kShortestTile &&
          kernel.extents[pass.axes.back()] >= kShortestTile;
 }
 
@@ -43,6 +44,7 @@ class Scheduler {
     const double cost = is_epilogue ? vectorize_columns(root.passes[0]) : choose_axes(root, 0);
     result_.cycles = cost / kInstructionsPerCycle + bytes_moved() / kBytesPerCycle;
     find_repacks(root, 0, kScalar);
+    for (Nest& rows : root.passes) add_prefetches(rows);
     const bool is_one_loop = !is_epilogue && root.stores.empty() && root.passes.size() == 1;
     if (is_one_loop && kernel_.outer_axes() != 0 && result_.cycles >= 2 * kCyclesPerThread) {
       divide_into_tasks(root.passes[0]);
@@ -162,33 +164,76 @@ class Scheduler {
     }
     if (chosen != nest.axes.end()) {
       std::rotate(chosen, chosen + 1, nest.axes.end());
-      nest.lanes = lanes_for(nest, clear_lanes(nest));
+      vectorize(nest);
     }
     return best;
   }
 
   double vectorize_columns(Nest& nest) const {
-    nest.lanes = lanes_for(nest, clear_lanes(nest));
+    vectorize(nest);
     return vector_cost(nest, 0, nest.axes.back());
   }
 
-  // Returns the cost of the longest body, which bounds how far unrolling pays.
-  int clear_lanes(Nest& nest) const {
-    nest.lanes = 1;
-    int longest = 0;
-    for (const int t : nest.computed) longest += cost_of(kernel_.terms[t].op);
-    for (Nest& pass : nest.passes) longest = std::max(longest, clear_lanes(pass));
-    return longest;
+  struct Work {
+    int total = 0, longest_chain = 0;
+  };
+
+  Work work_in(const Nest& nest) const {
+    Work work;
+    std::vector<int> chains(kernel_.terms.size());
+    for (const int t : nest.computed | std::views::reverse) {
+      const Term& term = kernel_.terms[t];
+      for (const int operand : term.operands) chains[t] = std::max(chains[t], chains[operand]);
+      chains[t] += cost_of(term.op);
+      work = {work.total + cost_of(term.op), std::max(work.longest_chain, chains[t])};
+    }
+    return work;
   }
 
   // Several vectors at once hide each other's latency, as far as there are registers for them.
-  int lanes_for(const Nest& nest, int body) const {
+  // A body that is mostly one chain needs that most, and needs few registers.
+  int best_unroll(const Nest& nest) const {
     const int registers = machine_.vector_registers;
-    const int unroll = body <= registers ? 4 : body <= 6 * registers ? 2 : 1;
+    const auto [total, longest_chain] = work_in(nest);
+    int unroll = total <= registers ? 4 : total <= 6 * registers ? 2 : 1;
+    if (2 * total <= 3 * longest_chain) unroll = std::max(unroll, registers / 8);
+    for (const Nest& pass : nest.passes) unroll = std::min(unroll, best_unroll(pass));
+    return unroll;
+  }
+
+  static void clear_lanes(Nest& nest) {
+    nest.lanes = 1;
+    for (Nest& pass : nest.passes) clear_lanes(pass);
+  }
+
+  void vectorize(Nest& nest) const {
+    clear_lanes(nest);
     const auto whole =
         static_cast<Size>(std::bit_ceil<uint64_t>(kernel_.extents[nest.axes.back()]));
-    return static_cast<int>(
-        std::clamp<Size>(whole, machine_.lanes(DType::Float64), width_ * unroll));
+    nest.lanes = static_cast<int>(
+        std::clamp<Size>(whole, machine_.lanes(DType::Float64), width_ * best_unroll(nest)));
+  }
+
+  // The first pass over a row waits for memory and the last one writes to it, while those between
+  // leave it idle. So the longest fetches the next row, and the lines that will be written.
+  void add_prefetches(Nest& rows) const {
+    if (rows.lanes > 1 || rows.passes.size() < 2 || bytes_moved() < kPrefetchedBytes) return;
+    Nest& longest = *std::ranges::max_element(
+        rows.passes, {}, [&](const Nest& pass) { return work_in(pass).total; });
+    if (longest.lanes == 1 || work_in(longest).total < kPrefetchingWork) return;
+    const auto add = [&](int slot, DType dtype, Affine address, Size rows_ahead) {
+      const bool is_streamed = address.axes() == within(longest, within(rows, 0)) &&
+                               address.step(longest.axes.back()) == 1;
+      address.offset += rows_ahead * address.step(rows.axes.back());
+      if (is_streamed) longest.prefetches.push_back({slot, dtype, std::move(address)});
+    };
+    for (const Term& term : kernel_.terms) {
+      if (term.form == Form::Load && term.operands.empty())
+        add(term.slot, term.dtype, term.address, 1);
+    }
+    for (const Store& store : kernel_.stores) {
+      add(store.slot, kernel_.terms[store.term].dtype, store.address, 1);
+    }
   }
 
   void find_repacks(const Nest& nest, AxisSet outside, int axis) {
@@ -225,11 +270,11 @@ Schedule schedule(const Kernel& kernel, const loop::Machine& machine) {
 
 bool is_tiled(const Kernel& kernel, const Nest& pass, const Term& term, int axis) {
   return term.form == Form::Load && term.operands.empty() &&
-         suits_tiles(kernel, pass, term.dtype, term.address, axis);
+         suits_tiles(kernel, pass, term.address, axis);
 }
 
 bool is_tiled(const Kernel& kernel, const Nest& pass, const Store& store, int axis) {
-  return suits_tiles(kernel, pass, kernel.terms[store.term].dtype, store.address, axis);
+  return suits_tiles(kernel, pass, store.address, axis);
 }
 
 std::vector<std::vector<int>> group_stores(const Kernel& kernel, const Nest& nest, int axis) {

@@ -67,7 +67,8 @@ struct Kernel {
   std::vector<Store> stores;
   std::vector<BufferId> buffers;  // By slot.
 
-  // If set, the axes of the outermost loops. Some reductions are done once for each of their points.
+  // If set, the axes of the outermost loops. Some reductions are done once for each of their
+  // points.
   std::optional<AxisSet> row;
 
   // Set if stores replace what loads read, so that a point's loads must come first.

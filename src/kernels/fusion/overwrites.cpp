@@ -60,6 +60,20 @@ class Resolver {
     return entry->second;
   }
 
+  void save_operand(Tensor& operand, size_t before) {
+    Affine address{operand.offset};
+    for (int axis = 0; axis < std::ssize(operand.shape); ++axis) {
+      if (operand.shape[axis] > 1) address.add(axis, operand.strides[axis]);
+    }
+    Copy copy = copy_out(program_, operand.buffer, address, members(address.axes()), operand.shape);
+    copies_before_[before].push_back(std::move(copy.kernel));
+    operand.buffer = copy.buffer;
+    operand.offset = 0;
+    for (int axis = 0; axis < std::ssize(operand.shape); ++axis) {
+      operand.strides[axis] = copy.address.step(axis);
+    }
+  }
+
   // Whether the load reads just the element that the same point of the same loop replaces.
   bool is_replaced_in_step(const Kernel& kernel, const Term& load) const {
     const auto replaces = [&](const Store& store) {
@@ -80,7 +94,7 @@ class Resolver {
     if (step.product) {
       for (Tensor& operand : step.product->operands) {
         const auto writer = overwritten_by(operand.buffer, s);
-        if (writer) operand.buffer = whole_copy(operand.buffer, *writer);
+        if (writer) save_operand(operand, *writer);
       }
     }
     if (!step.kernel) return;

@@ -7,6 +7,7 @@
 #include <memory>
 #include <ranges>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "kernels/fusion/draft.h"
@@ -22,7 +23,6 @@ constexpr double kTolerableWork = 1.25;   // Times the node's elements.
 constexpr int kCheapCost = 6;             // Such a node costs less to compute again than to store,
 constexpr double kManyRepeats = 8;        // unless each element is used this often,
 constexpr double kNegligibleWork = 2048;  // in a kernel of more elements than this.
-constexpr size_t kMostFusedParts = 8;
 constexpr size_t kSiblingsTried = 4;
 
 // A draft, a product, or else the checkpoint.
@@ -122,7 +122,15 @@ class Partition {
   }
 
   bool must_stand_alone(NodeId id) const {
-    return survey_.is_always_stored(id) || prepared_.partial_results.contains(id);
+    return survey_.is_always_stored(id) || prepared_.partial_results.contains(id) ||
+           gathers_before_update(id);
+  }
+
+  // If this ran after the update, the whole of its source would have to be saved for it.
+  bool gathers_before_update(NodeId id) const {
+    if (graph_.op(id) != Op::Gather) return false;
+    const NodeId source = survey_.placement(graph_.inputs(id)[0]).base;
+    return updated_.contains(source) && survey_.count(id) < survey_.count(source);
   }
 
   double most_work(NodeId id) const {
@@ -154,9 +162,10 @@ class Partition {
     if (op == Op::Input || op == Op::Literal) return;
     if (kind == Kind::Product) return add_product(id);
     if (op == Op::Update) return add_update(id);
-    if (op == Op::Concat && graph_.inputs(id).size() > kMostFusedParts) return add_parts(id);
+    if (op == Op::Concat && graph_.inputs(id).size() > kMostRanges) return add_parts(id);
     const bool is_computed = kind != Kind::Leaf && op != Op::View;
-    if (is_computed && op != Op::CumSum && join_kernel(id, readers)) return;
+    const bool may_join = is_computed && op != Op::CumSum && !gathers_before_update(id);
+    if (may_join && join_kernel(id, readers)) return;
     Draft& draft = add_dense_draft(id, home);
     if (is_computed) draft.absorb_root(id);
     siblings_[survey_.facts(id).region].push_back(&draft);
@@ -210,6 +219,7 @@ class Partition {
     const BufferId home = homes_[index(id)];
     const NodeId base = survey_.dense_source(graph_.inputs(id)[0]);
     destinations_[index(base)].push_back(add_version(home));
+    updated_.insert(base);
     require(base, next_position());
     const Placement part = through(survey_.placement(id), graph_.index_map(id));
     add_draft(graph_.inputs(id)[1], home, part.strides, part.offset);
@@ -262,6 +272,7 @@ class Partition {
   std::vector<std::vector<BufferId>> destinations_;  // Where it has to be written.
   std::vector<int> loaded_by_;  // The position of the earliest unit that needs it in memory, or -1.
 
+  std::unordered_set<NodeId> updated_;  // The bases of the Updates met so far.
   std::unordered_map<NodeId, std::vector<Draft*>> siblings_;  // By region.
 };
 

@@ -9,8 +9,6 @@
 namespace dy2st::kernels::fusion {
 namespace {
 
-constexpr size_t kMostRanges = 8;
-
 Shape digits(Size position, std::span<const Size> shape) {
   Shape result(shape.size());
   for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) {

@@ -9,6 +9,8 @@
 
 namespace dy2st::kernels::fusion {
 
+constexpr size_t kMostRanges = 24;  // That an axis is cut into.
+
 struct Interval {
   Size low, high;  // Both are included.
 };

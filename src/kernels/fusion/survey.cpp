@@ -75,9 +75,18 @@ Placement through(const Placement& from, const graph::IndexMap& map) {
 
 Survey::Survey(const graph::Graph& graph) : graph_(graph) {
   choose_attention_layouts();
+  // A window reads each element many times, which repays a copy that makes rows adjacent.
+  std::vector<bool> is_convolved(graph.size());
+  for (size_t n = 0; n < graph.size(); ++n) {
+    const auto inputs = graph.inputs(static_cast<NodeId>(n));
+    if (graph.op(static_cast<NodeId>(n)) != Op::Conv) continue;
+    if (graph::element_count(graph.shape(inputs[1]).subspan(2)) > 1) {
+      is_convolved[index(inputs[0])] = true;
+    }
+  }
   facts_.reserve(graph.size());
   for (size_t n = 0; n < graph.size(); ++n) {
-    place(static_cast<NodeId>(n));
+    place(static_cast<NodeId>(n), is_convolved[n]);
     facts_.push_back(derive(static_cast<NodeId>(n)));
   }
   find_regions();
@@ -98,7 +107,7 @@ bool Survey::is_always_stored(NodeId id) const {
 NodeId Survey::dense_source(NodeId id) const {
   while (graph_.op(id) == Op::Reshape) id = graph_.inputs(id)[0];
   if (graph_.op(id) != Op::View) return id;
-  const Placement& where = placements_.at(id);
+  const Placement where = placement(id);
   const auto shape = graph_.shape(id);
   const Shape dense = graph::row_major_strides(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -125,19 +134,23 @@ void Survey::choose_attention_layouts() {
   }
 }
 
-void Survey::place(NodeId id) {
+void Survey::place(NodeId id, bool wants_adjacent) {
   const Op op = graph_.op(id);
   if (op != Op::View && op != Op::Reshape) return;
   const NodeId input = graph_.inputs(id)[0];
   const auto shape = graph_.shape(id);
-  const Placement from = placement(input);
-  if (op == Op::Reshape) {
-    const auto strides = reshaped_strides(graph_.shape(input), from.strides, shape);
-    placements_[id] = strides ? Placement{from.base, from.offset, *strides}
-                              : Placement{dense_source(id), 0, graph::row_major_strides(shape)};
-    return;
+  std::optional<Placement> where = placement(input);
+  if (op == Op::View) {
+    where = through(*where, graph_.index_map(id));
+  } else if (const auto strides = reshaped_strides(graph_.shape(input), where->strides, shape)) {
+    where->strides = *strides;
+  } else {
+    where.reset();
   }
-  placements_[id] = through(from, graph_.index_map(id));
+  if (!where || (wants_adjacent && shape.back() > 1 && where->strides.back() != 1)) {
+    where = {op == Op::View ? id : dense_source(id), 0, graph::row_major_strides(shape)};
+  }
+  placements_[id] = std::move(*where);
 }
 
 Facts Survey::derive(NodeId id) const {

@@ -53,7 +53,7 @@ class Survey {
 
  private:
   void choose_attention_layouts();
-  void place(NodeId id);
+  void place(NodeId id, bool wants_adjacent);
   Facts derive(NodeId id) const;
   void find_regions();
 

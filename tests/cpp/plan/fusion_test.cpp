@@ -120,6 +120,12 @@ TEST_F(Fusion, BatchNormAfterAConvIsItsEpilogue) {
             (Lines{"f32[8] exp", "conv f32[2,8,10,10] + mul add max"}));
 }
 
+TEST_F(Fusion, AConvGetsAdjacentRows) {
+  const Value x = permute(floats({2, 30, 8}), std::array<size_t, 3>{0, 2, 1});
+  EXPECT_EQ(kernels({conv(x, floats({8, 1, 3}), {{1}, {1}, {1}, 8})}),
+            (Lines{"f32[2,8,30] copy", "conv f32[2,8,30]"}));
+}
+
 TEST_F(Fusion, AttentionNeedsNoCopyBeforeOrAfter) {
   const Value x = floats({2, 9, 32}) * 0.125;
   constexpr std::array<size_t, 4> kHeadsFirst = {0, 2, 1, 3};

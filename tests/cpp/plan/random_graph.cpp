@@ -206,7 +206,7 @@ class Generator {
   Value joined(Value x) {
     const size_t axis = axis_of(x);
     std::vector<Value> parts = {x};
-    for (Size more = one_in(6) ? 10 : 1 + below(3); more > 0; --more) {
+    for (Size more = one_in(6) ? 5 + below(30) : 1 + below(3); more > 0; --more) {
       Shape shape = shape_of(x);
       if (one_in(2)) shape[axis] = below(4);
       parts.insert(one_in(2) ? parts.begin() : parts.end(), operand(x.dtype(), shape));

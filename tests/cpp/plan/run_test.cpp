@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <numeric>
 #include <thread>
 
 #include "graph/builder.h"
@@ -87,6 +88,24 @@ TEST_F(Run, AnUpdateTouchesOnlyItsPartEvenFarIntoAnInput) {
   EXPECT_EQ(rows[2 * kWidth - 1], 1);
   EXPECT_EQ(result[0], 1);
   EXPECT_EQ(result[kWidth], 13);
+}
+
+TEST_F(Run, AnUpdateMayGatherFromItsBaseAndMultiplyIt) {
+  constexpr Size kRows = 1000, kWidth = 1024;
+  const Value x = floats({kRows, kWidth}), first = slice(x, 0, 0, 1);
+  const Value picks = input(graph_, DType::Int64, {1, 2});
+  const Value picked = gather(first, std::array{iota(graph_, {1, 2}, 0), picks});
+  const Value part = picked + matmul(slice(first, 1, 0, 2), floats({2, 2}));
+  graph_.outputs = {{write_strided(x, {{1, 2}, {0, 1}}, part).id, 0}};
+
+  const SparseFloats memory(kRows * kWidth);
+  float* const row = memory.open(0, kWidth);
+  std::iota(row, row + kWidth, 1);
+  int64_t columns[] = {9, 0};
+  float swap[] = {0, 1, 1, 0};
+  void* const buffers[] = {memory.data(), columns, swap};
+  ASSERT_TRUE(plan()->run(buffers, 1));
+  EXPECT_EQ(std::vector(row, row + 3), (std::vector<float>{12, 2, 3}));
 }
 
 TEST_F(Run, StridesMayExceed32Bits) {
