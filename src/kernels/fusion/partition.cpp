@@ -83,8 +83,12 @@ class Partition {
     return *units_.back().draft;
   }
 
-  Draft& add_dense_draft(NodeId root, BufferId buffer) {
-    return add_draft(root, buffer, graph::row_major_strides(graph_.shape(root)));
+  Draft& add_whole_draft(NodeId root, BufferId buffer) {
+    // Attention may have a layout of its own, and then it is a view of it that is row-major.
+    const Placement where = survey_.placement(root);
+    return add_draft(
+        root, buffer,
+        where.base == root ? where.strides : graph::row_major_strides(graph_.shape(root)));
   }
 
   std::vector<Draft*> readers_of(NodeId id) const {
@@ -154,7 +158,7 @@ class Partition {
     for (const BufferId destination : destinations_[index(id)]) {
       if (program_.buffers[destination].memory == program_.buffers[home].memory) continue;
       require(id, next_position());
-      add_dense_draft(id, destination);
+      add_whole_draft(id, destination);
     }
 
     const Op op = graph_.op(id);
@@ -166,7 +170,7 @@ class Partition {
     const bool is_computed = kind != Kind::Leaf && op != Op::View;
     const bool may_join = is_computed && op != Op::CumSum && !gathers_before_update(id);
     if (may_join && join_kernel(id, readers)) return;
-    Draft& draft = add_dense_draft(id, home);
+    Draft& draft = add_whole_draft(id, home);
     if (is_computed) draft.absorb_root(id);
     siblings_[survey_.facts(id).region].push_back(&draft);
   }

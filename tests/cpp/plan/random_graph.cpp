@@ -1,6 +1,8 @@
 #include "plan/random_graph.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <numeric>
 #include <random>
 #include <utility>
@@ -24,7 +26,7 @@ class Generator {
 
   Graph run() && {
     values_.push_back(leaf(pick(kDTypes), random_shape()));
-    for (Size steps = 1 + below(14); steps > 0; --steps) {
+    for (Size steps = 1 + below(one_in(30) ? 200 : 14); steps > 0; --steps) {
       const Value x = step(recent());
       if (count_of(x) <= 3 * elements_ && x.rank() <= 5) values_.push_back(x);
     }
@@ -262,6 +264,17 @@ class Generator {
     return unsigned_zeros(conv(whole(cast(x, DType::Float32), 3), finite, options));
   }
 
+  // Each query sees only its own key, which makes the result exact.
+  Value attended(Value x) {
+    if (x.rank() != 3 || x.shape()[1] > 64) return x;
+    x = cast(cast(x, DType::Bool), DType::Float32);
+    const Shape square = {x.shape()[0], x.shape()[1], x.shape()[1]};
+    const Value zero = constant(graph_, Scalar::of_int(DType::Float32, 0), square);
+    const Value is_own = apply(Op::Eq, iota(graph_, square, 1), iota(graph_, square, 2));
+    const Value mixed = attention(x, x, x, where(is_own, zero, zero - INFINITY), {1, false});
+    return one_in(4) ? mixed : permute(mixed, std::array<size_t, 3>{1, 0, 2});
+  }
+
   Value step(Value x) {
     if (x.rank() == 0 || count_of(x) == 0) return one_in(2) ? unary(x) : binary(x);
     using Move = Value (Generator::*)(Value);
@@ -271,7 +284,7 @@ class Generator {
         &Generator::reduction, &Generator::sliced,  &Generator::permuted,  &Generator::reshaped,
         &Generator::reshaped,  &Generator::padded,  &Generator::pooled,    &Generator::joined,
         &Generator::gathered,  &Generator::updated, &Generator::updated,   &Generator::multiplied,
-        &Generator::convolved};
+        &Generator::convolved, &Generator::attended};
     return one_in(25) ? cumsum(whole(x, 4), axis_of(x)) : (this->*pick(kMoves))(x);
   }
 
