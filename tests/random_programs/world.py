@@ -1,0 +1,114 @@
+"""What every random program starts with. It is executed afresh in each run's globals.
+
+A name always holds one kind of value, whichever scope it is in. The kinds are in grammar.NAMES.
+"""
+
+import collections
+import contextlib
+import functools  # noqa: F401
+import itertools  # noqa: F401
+import operator
+import sys
+import types
+
+import torch
+
+log = []
+Pair = collections.namedtuple("Pair", "left right")
+
+
+class Failure(ValueError):
+    pass
+
+
+class Root:
+    """Gives every special method that programs use. Random subclasses override some."""
+
+    __slots__ = ()
+    scale = 1
+
+    def __init__(self, n, t, xs):
+        self.n, self.t, self.xs = n, t, xs
+
+    @property
+    def value(self):
+        return (self.n + self.scale) % 4
+
+    @value.setter
+    def value(self, i):
+        self.n = i
+
+    @classmethod
+    def scaled(cls, i):
+        return cls.scale * i % 4
+
+    def method(self, i):
+        return (self.n + i) % 4
+
+    __call__ = __getitem__ = __add__ = __radd__ = method
+
+    def __setitem__(self, j, i):
+        self.n = i
+
+    def __iter__(self):
+        yield from (self.n, self.scale)
+
+    def __lt__(self, other):
+        return self.n < other.n
+
+    def __enter__(self):
+        log.append("enter")
+        return self.n
+
+    def __exit__(self, kind, error, traceback):
+        log.append(kind)
+
+
+class Mixin:
+    __slots__ = ()
+
+    def method(self, i):
+        return (super().method(i) + 1) % 4
+
+
+@contextlib.contextmanager
+def managed(i):
+    log.append("open")
+    try:
+        yield i
+    finally:
+        log.append("close")
+
+
+def through_c(function, *args):
+    """A call that cannot be captured."""
+    return operator.methodcaller("__call__", *args)(function)
+
+
+def look(value):
+    """Log the lines that the program's frames are on, which takes real frames."""
+    frame = sys._getframe(1)
+    while frame.f_globals is globals():
+        log.append(frame.f_lineno)
+        frame = frame.f_back
+    return value
+
+
+def successor(i):
+    return (i + 1) % 4
+
+
+def reset(first_class, second_class):
+    """Bind every name to a new object with its first value, so that cached segments are reused."""
+    global i, j, x, y, grid, ts, xs, ys, d, e, s, r, o, p, f, g, it, v, w, state
+    i, j, v, w = 1, 2, None, 0
+    numbers = torch.arange(-3, 13)
+    x, y, grid = numbers[:4].clone(), numbers[2:6].clone(), numbers.view(4, 4)
+    ts = [x.clone(), y.clone()]
+    xs, ys = [1, 2, 3], [3, 0, 1]
+    d, e = {0: 1, 1: 2, 2: 3, 3: 0}, {3: 1, 2: 1, 1: 0, 0: 2}
+    s, r = {0, 1}, {1, 3}
+    o, p = first_class(1, x.clone(), [0, 1, 2]), second_class(2, y.clone(), [2, 2, 0])
+    f, g, it = successor, abs, iter(range(4))
+    state = types.SimpleNamespace(i=0, x=y.clone(), xs=[2, 1, 0], d=dict(d), s={2}, o=o, f=f, v=1)
+    state.it = iter((3, 2, 1))

@@ -1,0 +1,41 @@
+"""A slice of the random programs. `python -m tests.random_programs` runs any number."""
+
+import pytest
+from random_programs.comparison import MODES, compare
+from random_programs.generator import generate
+from random_programs.shrinker import shrink
+
+COUNT = 200
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_random_programs_behave_as_they_do_eagerly(mode):
+    seeds = range(MODES.index(mode), COUNT * len(MODES), len(MODES))
+    verdicts = {seed: compare(generate(seed), mode) for seed in seeds}
+    assert {seed: v.difference for seed, v in verdicts.items() if v.difference} == {}
+    calls = sum(verdict.calls for verdict in verdicts.values())
+    assert sum(verdict.compiled_calls for verdict in verdicts.values()) > 0.8 * calls
+    assert sum(verdict.whole_calls for verdict in verdicts.values()) > 0.3 * calls
+
+
+TELLTALE = """
+import dy2st
+def main(*args):
+    return torch.ones(1) + 1
+runs = dy2st.stats().runs
+unrelated = [1, 2]
+check()
+check(dy2st.stats().runs > runs)
+"""
+
+
+def test_a_difference_is_found_and_cut_down():
+    def differs(source):
+        try:
+            return compare(source, "compile").difference is not None
+        except Exception:
+            return False
+
+    assert "args" in compare(TELLTALE, "compile").difference
+    shrunk = shrink(TELLTALE, differs)
+    assert differs(shrunk) and "unrelated" not in shrunk
