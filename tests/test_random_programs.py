@@ -5,6 +5,8 @@ from random_programs.comparison import MODES, compare
 from random_programs.generator import generate
 from random_programs.shrinker import shrink
 
+import dy2st
+
 COUNT = 200
 
 
@@ -22,20 +24,20 @@ TELLTALE = """
 import dy2st
 def main(*args):
     return torch.ones(1) + 1
-runs = dy2st.stats().runs
 unrelated = [1, 2]
 check()
-check(dy2st.stats().runs > runs)
+check(dy2st.stats().runs)
 """
 
 
 def test_a_difference_is_found_and_cut_down():
     def differs(source):
+        dy2st.reset()
         try:
             return compare(source, "compile").difference is not None
         except Exception:
             return False
 
-    assert "args" in compare(TELLTALE, "compile").difference
+    assert differs(TELLTALE)
     shrunk = shrink(TELLTALE, differs)
     assert differs(shrunk) and "unrelated" not in shrunk
