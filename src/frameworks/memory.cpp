@@ -38,10 +38,6 @@ Array Memory::import(DType dtype, const Shape& shape, const Shape& strides, guar
   return add({dtype, std::move(base), slot}, layout);
 }
 
-bool Memory::is_imported(StorageId id) const {
-  return storages_[index(id)].slot != guards::Source::None;
-}
-
 Array Memory::allocate(Value value, const Shape& strides) {
   const Layout layout{shape_of(value), strides};
   const bool is_row_major = is_dense_in(layout, axis_range(0, value.rank()));

@@ -40,7 +40,6 @@ class Memory {
 
   // The caller's memory. `slot` holds the address of the array's first element.
   Array import(DType dtype, const Shape& shape, const Shape& strides, guards::Source slot);
-  bool is_imported(StorageId id) const;
 
   // New memory that holds `value`. The strides must be dense.
   Array allocate(Value value, const Shape& strides);

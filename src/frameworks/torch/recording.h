@@ -59,7 +59,6 @@ class Recording {
   Value read(const Array& array) { return memory_.read(array); }
   // Broadcasts and casts the value.
   void write(const Tensor& target, Value value);
-  bool is_imported(const Array& array) const { return memory_.is_imported(array.storage); }
 
   const Tensor& allocate(Value value, const Shape& strides);
   const Tensor& view(const Tensor& of, Array array);

@@ -26,7 +26,7 @@ Operand parse_default(std::string_view text) {
   if (text == "True" || text == "False") return bool_operand(text == "True");
   const bool is_quoted = text.starts_with('\'');
   if (is_quoted) text = text.substr(1, text.size() - 2);
-  const Ref string = Ref::checked(PyUnicode_FromStringAndSize(text.data(), std::ssize(text)));
+  const Ref string = Ref::checked(PyUnicode_FromString(std::string(text).c_str()));
   if (is_quoted) return constant_operand(string);
   const bool is_real = text.find_first_of(".e") != std::string_view::npos;
   return constant_operand(Ref::checked((is_real ? PyNumber_Float : PyNumber_Long)(string.get())));
