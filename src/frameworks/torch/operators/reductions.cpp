@@ -129,10 +129,7 @@ Value log_of_summed_exponentials(const Args& args, const Axes& axes) {
 Operand record_cumsum(const Args& args) {
   const Value x = accumulated_input(args);
   const size_t axis = args.axis("dim", x.rank());
-  if (x.rank() == 0) return args.result(x);
-  // Eager keeps the running total in float64.
-  const Value wide = is_float(x.dtype()) ? cast(x, DType::Float64) : x;
-  return args.result(cast(cumsum(wide, axis), x.dtype()));
+  return args.result(x.rank() == 0 ? x : cumsum(x, axis));
 }
 
 template <Value (*formula)(Value, const Axes&)>
