@@ -2,10 +2,11 @@
 
 import random
 
-import dy2st
 import pytest
 import torch
 from torch_oracle import DTYPES, LAYOUTS, check, program, sample, twin
+
+import dy2st
 
 WRITES = [
     "x[1] = 7; x",

@@ -3,13 +3,14 @@
 import contextlib
 import threading
 
-import dy2st
 import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_oracle import assert_same_tensor, check, sample
+
+import dy2st
 
 
 @pytest.fixture(autouse=True)

@@ -5,9 +5,10 @@ import random
 import textwrap
 import warnings
 
-import dy2st
 import torch
 import torch.nn.functional as F
+
+import dy2st
 
 FLOATS = (torch.float32, torch.float64)
 INTEGERS = (torch.int32, torch.int64)
