@@ -49,6 +49,8 @@ TEST(MatMul, SeveralBlocksOfEveryLoop) {
   for (const auto& [a, b] :
        std::vector<std::pair<Strided, Strided>>{{dense({133, 530}), transposed(530, 150)},
                                                 {transposed(40, 520), dense({520, 270})},
+                                                {{{101, 530}, {1, 1024}}, dense({530, 70})},
+                                                {dense({50, 600}), dense({600, 196})},
                                                 {dense({2100, 520}), dense({520, 17})},
                                                 {dense({9, 1700}), transposed(1700, 300)},
                                                 {dense({7, 70}), dense({70, 9000})},

@@ -4,6 +4,7 @@
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/products/batch.h"
 #include "kernels/cpu/products/pack.h"
+#include "kernels/cpu/products/shares.h"
 #include "kernels/cpu/products/softmax.h"
 
 namespace dy2st::kernels::cpu {

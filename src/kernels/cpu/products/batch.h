@@ -2,8 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
-#include <vector>
+#include <utility>
 
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/products/multiply.h"
@@ -18,11 +17,6 @@ inline int64_t offset_of(const Strided& axes, int64_t item) {
     offset += item % axes.shape[a] * axes.strides[a];
   }
   return offset + item * axes.strides[0];
-}
-
-// A worker's even share of some tasks.
-inline Range share(int64_t tasks, const Worker& worker) {
-  return {tasks * worker.index / worker.count, tasks * (worker.index + 1) / worker.count};
 }
 
 // A batch of matrices.

@@ -9,6 +9,7 @@
 #include "kernels/cpu/products/gemm.h"
 #include "kernels/cpu/products/onednn_conv.h"
 #include "kernels/cpu/products/patches.h"
+#include "kernels/cpu/products/shares.h"
 
 namespace dy2st::kernels::cpu {
 namespace {

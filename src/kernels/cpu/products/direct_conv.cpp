@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "kernels/cpu/products/batch.h"
+#include "kernels/cpu/products/shares.h"
 #include "kernels/loop/lanes.h"
 
 namespace dy2st::kernels::cpu {

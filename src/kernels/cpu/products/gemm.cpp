@@ -1,40 +1,25 @@
 #include "kernels/cpu/products/gemm.h"
 
-#include <unistd.h>
-
-#include <cstdlib>
-#include <limits>
+#include <cstring>
 #include <optional>
 
+#include "kernels/cpu/products/blocking.h"
 #include "kernels/cpu/products/pack.h"
+#include "kernels/cpu/products/shares.h"
 #include "kernels/cpu/products/stray_columns.h"
 
 namespace dy2st::kernels::cpu {
 namespace {
 
-constexpr int64_t kPackedDepth = 512;
-constexpr int64_t kMostPackedColumns = 512;
-
-// A b that is too large for L1 but serves few rows is read in place, this many rows at a time.
-constexpr int64_t kStreamedDepth = 32;
-constexpr int64_t kMostStreamedRows = 24;
-
-constexpr int64_t kFitsL1 = 32 << 10;
-constexpr int64_t kEpilogueBytes = 8 << 10;  // Of one finished block.
-constexpr int kMostLookaheadLines = 16;
 constexpr int64_t kLeadBytes = 24 << 10;  // How far the lookahead runs before the Dot form.
 
-// L2 holds the panels, the block of b that is packed next, the partial sums and a stream of a.
-int64_t quarter_of_l2() {
-  static const int64_t bytes =
-      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 19, 1 << 21);
-  return bytes / 4;
+Packer matrix_packer(const Multiply& reader, Strides strides) {
+  return [kernel = Kernel(Pack(reader, strides)), strides, format = reader.format](
+             const std::byte* b, Range depth, Range columns, std::byte* panels) {
+    const int64_t offset = depth.begin * strides.row + columns.begin * strides.column;
+    kernel({b + format.bytes(offset), panels, depth.size(), columns.size()});
+  };
 }
-
-// The work of one worker. Columns are counted through the whole batch.
-struct Share {
-  Range rows, columns;
-};
 
 class BlockedGemm final : public Product {
  public:
@@ -44,27 +29,20 @@ class BlockedGemm final : public Product {
         rows_(gemm.a.rows),
         columns_(gemm.b.columns),
         depth_(gemm.a.columns),
-        spec_(gemm.format,
-              implicit_b != nullptr ? Form::Outer
-                                    : choose_form(gemm.format, rows_, columns_, depth_,
-                                                  gemm.a.strides, gemm.b.strides),
-              rows_, columns_, depth_, gemm.a.strides, gemm.b.strides) {
-    const bool small_b = bytes(depth_ * columns_) <= kFitsL1;
-    const bool rows_are_vectors = gemm.b.strides.column == 1 && implicit_b == nullptr;
-    if (spec_.form == Form::Dot) {
-      block_for_dot();
-    } else if (rows_are_vectors && (small_b || rows_ <= kMostStreamedRows)) {
-      block_in_place(small_b);
-    } else {
-      block_for_panels(implicit_b);
+        blocks_(choose_blocking(gemm.format, gemm.a, gemm.b,
+                                implicit_b != nullptr ? implicit_b->depth_unit : 0)),
+        multiply_(blocks_.kernel) {
+    const Multiply& kernel = blocks_.kernel;
+    if (blocks_.packs_b()) {
+      Multiply with_strays = kernel;
+      with_strays.columns = {columns_, kernel.columns.tile};
+      pack_ = implicit_b != nullptr ? implicit_b->make_packer(with_strays)
+                                    : matrix_packer(with_strays, gemm.b.strides);
     }
-    if (!small_b && implicit_b == nullptr) plan_lookahead();
-    spec_.prefetches_a = spec_.form == Form::Outer && gemm.a.strides.column == 1 &&
-                         bytes(rows_ * depth_) > quarter_of_l2();
-    if (depth_block_ >= depth_) spec_.fixed_depth = depth_;
-    multiply_ = Kernel(spec_);
-    is_tiny_ =
-        small_b && !pack_ && depth_block_ >= depth_ && column_block_ >= columns_ && strip_ >= rows_;
+    if (blocks_.stray_columns > 0) strays_.emplace(kernel, blocks_.stray_columns, blocks_.depth);
+    strays_offset_ = bytes(kernel.panel_stride * ceil_div(blocks_.columns, kernel.columns.tile));
+    a_offset_ = strays_offset_ + (strays_ ? strays_->scratch_bytes() : 0);
+    sums_offset_ = a_offset_ + (blocks_.copies_a ? bytes(blocks_.depth * kernel.a.column) : 0);
   }
 
   void run(const void* const* operands, void* result, const Epilogue& epilogue,
@@ -72,14 +50,18 @@ class BlockedGemm final : public Product {
     const Job job{static_cast<const std::byte*>(operands[gemm_.a_operand]),
                   static_cast<const std::byte*>(operands[1 - gemm_.a_operand]),
                   static_cast<std::byte*>(result), epilogue, worker.own};
-    if (is_tiny_ && worker.count == 1) return run_tiny(job, {0, items_});
-    if (is_tiny_ && items_ >= worker.count) return run_tiny(job, share(items_, worker));
-    const Share mine = share_of(worker);
+    if (blocks_.is_tiny && worker.count == 1) return run_tiny(job, {0, items_});
+    if (blocks_.is_tiny && items_ >= worker.count) return run_tiny(job, share(items_, worker));
+    const Rectangle mine =
+        share({items_, rows_, columns_, blocks_.kernel.rows.tile, blocks_.column_unit()}, worker);
     for (int64_t at = mine.columns.begin; at < mine.columns.end;) {
       const int64_t item = at / columns_, first = at % columns_;
       const Range columns{first, std::min(columns_, first + mine.columns.end - at)};
-      for (int64_t row = mine.rows.begin; row < mine.rows.end; row += row_block_) {
-        run_blocks(job, item, mine.rows.piece(row, row_block_), columns);
+      for (int64_t row = mine.rows.begin; row < mine.rows.end; row += blocks_.rows) {
+        for (int64_t column = first; column < columns.end; column += blocks_.columns) {
+          run_block(job, item, mine.rows.piece(row, blocks_.rows),
+                    columns.piece(column, blocks_.columns));
+        }
       }
       at += columns.size();
     }
@@ -87,146 +69,29 @@ class BlockedGemm final : public Product {
 
   size_t shared_bytes() const override { return 0; }
   size_t own_bytes() const override {
-    return sums_offset_ + bytes((depth_block_ < depth_ ? row_block_ : strip_) * sums_stride());
+    return sums_offset_ +
+           bytes((keeps_partial_sums() ? blocks_.rows : blocks_.strip) * sums_stride());
   }
 
  private:
   struct Job {
     const std::byte *a, *b;
-    std::byte* result;
+    std::byte* result;  // Null if there is an epilogue.
     const Epilogue& epilogue;
     std::byte* scratch;
   };
 
   int64_t bytes(int64_t count) const { return gemm_.format.bytes(count); }
-  int64_t sums_stride() const { return round_up(column_block_, 16); }
-
-  void block_for_dot() {
-    depth_block_ = depth_;
-    row_block_ = rows_;
-    strip_ = even_piece(rows_, 128, spec_.rows.tile);
-    column_block_ = even_piece(columns_, std::max<int64_t>(kEpilogueBytes / bytes(strip_), 64),
-                               std::max(spec_.columns.tile, gemm_.format.lanes()));
-  }
-
-  void block_in_place(bool small_b) {
-    // A narrow b is one short stream however it is cut.
-    const bool streams = !small_b && columns_ > spec_.columns.tile;
-    depth_block_ = even_piece(depth_, streams ? kStreamedDepth : kPackedDepth, 4);
-    block_columns_and_rows(streams ? quarter_of_l2() / bytes(rows_ + kStreamedDepth) : columns_);
-  }
-
-  void block_for_panels(const ImplicitMatrix* implicit_b) {
-    const int64_t unit = implicit_b != nullptr ? implicit_b->depth_unit : gemm_.format.lanes();
-    depth_block_ = std::min(even_piece(depth_, kPackedDepth, unit), depth_);
-    stray_count_ = StrayColumns::count(gemm_.format, columns_, depth_block_, gemm_.a.strides);
-    spec_ = {gemm_.format, Form::Outer, rows_, columns_ - stray_count_, depth_, spec_.a, spec_.b};
-    spec_.read_panels(depth_block_);
-    block_columns_and_rows(
-        std::min<int64_t>(quarter_of_l2() / bytes(depth_block_), kMostPackedColumns));
-    panel_bytes_ = bytes(spec_.panel_stride * ceil_div(column_block_, spec_.columns.tile));
-    sums_offset_ = panel_bytes_;
-    if (stray_count_ > 0) {
-      sums_offset_ += strays_.emplace(spec_, stray_count_, depth_block_).scratch_bytes();
-    }
-    Multiply with_strays = spec_;
-    with_strays.columns = {columns_, spec_.columns.tile};
-    if (implicit_b != nullptr) {
-      pack_ = implicit_b->make_packer(with_strays);
-      return;
-    }
-    pack_ = [kernel = Kernel(Pack(with_strays, gemm_.b.strides)), strides = gemm_.b.strides,
-             format = gemm_.format](const std::byte* b, Range depth, Range columns, std::byte* to) {
-      const int64_t offset = depth.begin * strides.row + columns.begin * strides.column;
-      kernel({b + format.bytes(offset), to, depth.size(), columns.size()});
-    };
-  }
-
-  void block_columns_and_rows(int64_t most_columns) {
-    column_block_ = even_piece(columns_, most_columns, spec_.columns.tile);
-    const int64_t row_bytes = bytes(column_block_);
-    strip_ = even_piece(rows_, kEpilogueBytes / row_bytes, spec_.rows.tile);
-    // Partial sums are kept between blocks of depth, and only they limit the rows.
-    row_block_ =
-        depth_block_ < depth_ ? even_piece(rows_, 2 * quarter_of_l2() / row_bytes, strip_) : rows_;
-  }
-
-  bool b_runs_along_depth() const { return gemm_.b.strides.column != 1; }
-
-  void plan_lookahead() {
-    const auto [row, column] = gemm_.b.strides;
-    if (row != 1 && column != 1) return;
-    const int64_t columns = std::min(column_block_, columns_);
-    const int64_t steps = spec_.steps(std::min(rows_, row_block_), columns, depth_block_);
-    const int64_t lines = ceil_div(bytes(depth_block_ * columns), steps * kCacheLine);
-    spec_.lookahead = {bytes(b_runs_along_depth() ? depth_block_ : columns),
-                       bytes(b_runs_along_depth() ? column : row),
-                       static_cast<int>(std::min<int64_t>(lines, kMostLookaheadLines))};
-  }
-
-  // Aims the lookahead at the part of b that is needed after this block, paced to arrive in time.
-  void aim_lookahead(Multiply::Call& call, const std::byte* b, Range rows, Range depth,
-                     Range columns) const {
-    const Lookahead& ahead = spec_.lookahead;
-    const Strides strides = gemm_.b.strides;
-    int64_t next = depth.end * strides.row + columns.begin * strides.column;
-    if (spec_.form == Form::Dot) {
-      const int64_t lead = std::max<int64_t>(spec_.columns.tile, kLeadBytes / ahead.run);
-      next = (columns.begin + lead) * strides.column;
-    } else if (depth.end == depth_) {
-      next = columns.end * strides.column;
-    }
-    const int64_t runs = b_runs_along_depth() ? columns.size() : depth.size();
-    const int64_t steps = spec_.steps(rows.size(), columns.size(), depth.size());
-    const int64_t step = ahead.run == ahead.stride
-                             ? ceil_div(ahead.run * runs, steps)
-                             : ceil_div(ahead.run, std::max<int64_t>(steps / runs, 1));
-    call.ahead_run = b + bytes(next);
-    call.ahead_offset = 0;
-    call.ahead_step = std::min(step, ahead.lines * kCacheLine);
-  }
-
-  // The boundary between tiles that is nearest to an even split of the batch's columns.
-  int64_t column_boundary(int part, int parts) const {
-    const int64_t even = items_ * columns_ * part / parts, column = even % columns_;
-    const int64_t unit = std::max(spec_.columns.tile, gemm_.format.lanes());
-    const int64_t below = column / unit * unit, above = std::min(below + unit, columns_);
-    return even - column + (column - below < above - column ? below : above);
-  }
-
-  // Workers form the grid whose slowest one finishes soonest. Those that differ in rows each fetch
-  // the same b, and those that differ in columns the same a.
-  Share share_of(const Worker& worker) const {
-    if (worker.count == 1) return {{0, rows_}, {0, items_ * columns_}};
-    constexpr int64_t kFetchBInRows = 12, kFetchAInColumns = 6;
-    const int64_t tile = spec_.rows.tile, row_tiles = ceil_div(rows_, tile);
-    int row_parts = 1;
-    int64_t least = std::numeric_limits<int64_t>::max();
-    for (int parts = 1; parts <= worker.count && parts <= row_tiles; ++parts) {
-      const int across = worker.count / parts;
-      if (across * parts != worker.count) continue;
-      int64_t widest = 0;
-      for (int i = 0; i < across; ++i) {
-        widest = std::max(widest, column_boundary(i + 1, across) - column_boundary(i, across));
-      }
-      const int64_t cost =
-          (ceil_div(row_tiles, parts) * tile + kFetchBInRows) * (widest + kFetchAInColumns);
-      if (cost < least) std::tie(least, row_parts) = std::pair(cost, parts);
-    }
-    const int across = worker.count / row_parts;
-    const auto [row, column] = std::div(worker.index, across);
-    const auto row_boundary = [&](int part) {
-      return std::min(ceil_div(row_tiles * part, row_parts) * tile, rows_);
-    };
-    return {{row_boundary(row), row_boundary(row + 1)},
-            {column_boundary(column, across), column_boundary(column + 1, across)}};
-  }
+  int64_t sums_stride() const { return in_whole_lines(blocks_.columns); }
+  bool keeps_partial_sums() const { return blocks_.depth < depth_; }
 
   // For a tiny product, working out shares and blocks would cost more than the arithmetic.
   void run_tiny(const Job& job, Range items) const {
-    const bool direct = job.epilogue.function == nullptr;
-    Multiply::Call call{{},    {},       job.scratch, direct ? columns_ : sums_stride(),
-                        rows_, columns_, depth_};
+    const bool direct = job.result != nullptr;
+    Multiply::Call call{.c = job.scratch,
+                        .c_stride = direct ? columns_ : sums_stride(),
+                        .rows = rows_,
+                        .columns = columns_};
     for (int64_t item = items.begin; item < items.end; ++item) {
       call.a = job.a + bytes(offset_of(gemm_.a.batch, item));
       call.b = job.b + bytes(offset_of(gemm_.b.batch, item));
@@ -236,36 +101,63 @@ class BlockedGemm final : public Product {
     }
   }
 
-  void run_blocks(const Job& job, int64_t item, Range rows, Range all_columns) const {
+  void run_block(const Job& job, int64_t item, Range rows, Range columns) const {
     const std::byte* const a = job.a + bytes(offset_of(gemm_.a.batch, item));
     const std::byte* const b = job.b + bytes(offset_of(gemm_.b.batch, item));
-    const bool direct = job.epilogue.function == nullptr;
-    Multiply::Call call{.c_stride = direct ? columns_ : sums_stride()};
-    for (int64_t column = all_columns.begin; column < all_columns.end; column += column_block_) {
-      const Range columns = all_columns.piece(column, column_block_);
-      const bool has_strays = strays_ && columns.end == columns_;
-      for (int64_t k = 0; k < depth_; k += depth_block_) {
-        const Range depth = Range{0, depth_}.piece(k, depth_block_);
-        if (pack_) pack_(b, depth, columns, job.scratch);
-        if (spec_.lookahead.lines > 0) aim_lookahead(call, b, rows, depth, columns);
-        call.b = pack_ ? job.scratch : b + bytes(gemm_.b.offset(0, k, column));
-        call.columns = columns.size() - (has_strays ? stray_count_ : 0);
-        call.depth = depth.size();
-        call.accumulate = k > 0;
-        if (has_strays) strays_->turn(call, job.scratch + panel_bytes_);
-        for (int64_t row = rows.begin; row < rows.end; row += strip_) {
-          const int64_t kept_rows = depth_block_ < depth_ ? row - rows.begin : 0;
-          call.a = a + bytes(gemm_.a.offset(0, row, k));
-          call.c = direct ? job.result + bytes((item * rows_ + row) * columns_ + column)
-                          : job.scratch + sums_offset_ + bytes(kept_rows * call.c_stride);
-          call.rows = rows.piece(row, strip_).size();
-          multiply_(call);
-          if (has_strays) strays_->multiply(call, job.scratch + panel_bytes_);
-          if (!direct && depth.end == depth_)
-            finish(job.epilogue, call, item * rows_ + row, columns);
-        }
+    const bool direct = job.result != nullptr, has_strays = strays_ && columns.end == columns_;
+    Multiply::Call call{.c_stride = direct ? columns_ : sums_stride(),
+                        .columns = columns.size() - (has_strays ? blocks_.stray_columns : 0)};
+    for (int64_t k = 0; k < depth_; k += blocks_.depth) {
+      const Range depth = Range{0, depth_}.piece(k, blocks_.depth);
+      call.b = pack_ ? job.scratch : b + bytes(gemm_.b.offset(0, k, columns.begin));
+      call.depth = depth.size();
+      call.accumulate = k > 0;
+      if (pack_) pack_(b, depth, columns, job.scratch);
+      if (has_strays) strays_->turn(call, job.scratch + strays_offset_);
+      if (blocks_.kernel.lookahead.lines > 0) aim_lookahead(call, b, rows, depth, columns);
+      for (int64_t row = rows.begin; row < rows.end; row += blocks_.strip) {
+        const int64_t kept_rows = keeps_partial_sums() ? row - rows.begin : 0;
+        const int64_t result_row = item * rows_ + row;
+        call.a = a + bytes(gemm_.a.offset(0, row, k));
+        call.c = direct ? job.result + bytes(result_row * columns_ + columns.begin)
+                        : job.scratch + sums_offset_ + bytes(kept_rows * call.c_stride);
+        call.rows = rows.piece(row, blocks_.strip).size();
+        if (blocks_.copies_a) copy_a(call, job.scratch + a_offset_);
+        multiply_(call);
+        if (has_strays) strays_->multiply(call, job.scratch + strays_offset_);
+        if (!direct && depth.end == depth_) finish(job.epilogue, call, result_row, columns);
       }
     }
+  }
+
+  void copy_a(Multiply::Call& call, std::byte* to) const {
+    for (int64_t k = 0; k < call.depth; ++k) {
+      std::memcpy(to + bytes(k * blocks_.kernel.a.column),
+                  call.a + bytes(k * gemm_.a.strides.column), bytes(call.rows));
+    }
+    call.a = to;
+  }
+
+  // Aims the lookahead at the part of b that is needed after this block, paced to arrive in time.
+  void aim_lookahead(Multiply::Call& call, const std::byte* b, Range rows, Range depth,
+                     Range columns) const {
+    const Lookahead& ahead = blocks_.kernel.lookahead;
+    const Strides strides = gemm_.b.strides;
+    int64_t next = depth.end * strides.row + columns.begin * strides.column;
+    if (blocks_.kernel.form == Form::Dot) {
+      const int64_t lead = std::max<int64_t>(blocks_.kernel.columns.tile, kLeadBytes / ahead.run);
+      next = (columns.begin + lead) * strides.column;
+    } else if (depth.end == depth_) {
+      next = columns.end * strides.column;
+    }
+    const int64_t runs = strides.column == 1 ? depth.size() : columns.size();
+    const int64_t steps = blocks_.kernel.steps(rows.size(), columns.size(), depth.size());
+    const int64_t step = ahead.run == ahead.stride
+                             ? ceil_div(ahead.run * runs, steps)
+                             : ceil_div(ahead.run, std::max<int64_t>(steps / runs, 1));
+    call.ahead_run = b + bytes(next);
+    call.ahead_offset = 0;
+    call.ahead_step = std::min(step, ahead.lines * kCacheLine);
   }
 
   // Gives the epilogue what `call` computed, in one block for each of its items.
@@ -291,18 +183,13 @@ class BlockedGemm final : public Product {
 
   Gemm gemm_;
   int64_t items_, rows_, columns_, depth_;
-  Multiply spec_;
+  Blocking blocks_;
   Kernel<Multiply> multiply_;
   Packer pack_;
-  int stray_count_ = 0;
   std::optional<StrayColumns> strays_;
 
-  // The loops, from the outside in. One call of the kernel takes a strip of rows.
-  int64_t row_block_ = 0, column_block_ = 0, depth_block_ = 0, strip_ = 0;
-
-  // A worker's scratch holds the panels, the stray columns, and sums that the epilogue will read.
-  int64_t panel_bytes_ = 0, sums_offset_ = 0;
-  bool is_tiny_ = false;  // One call of the kernel takes a whole item.
+  // What follows the panels in a worker's scratch. The sums are for the epilogue to read.
+  int64_t strays_offset_, a_offset_, sums_offset_;
 };
 
 }  // namespace

@@ -17,6 +17,11 @@ namespace dy2st::kernels::cpu {
 
 constexpr int64_t kCacheLine = 64;
 
+// A stride that keeps rows of either float aligned.
+constexpr int64_t in_whole_lines(int64_t count) {
+  return round_up(count, kCacheLine / sizeof(float));
+}
+
 // Rounding error grows with the length of a running sum, and eager's convolutions keep theirs to
 // as few as 32 terms. This many stays within four times their error.
 constexpr int64_t kLongestSum = 128;

@@ -15,7 +15,7 @@ StrayColumns::StrayColumns(const Multiply& others, int count, int64_t depth)
       tile_(others.columns.tile),
       pitch_(others.b.row),
       panel_stride_(others.panel_stride),
-      turned_stride_(round_up(depth, kCacheLine / sizeof(float))) {
+      turned_stride_(in_whole_lines(depth)) {
   Multiply spec(format_, Form::Dot, 1, count, depth, others.a, {1, turned_stride_});
   // It takes the same strips of rows, so it needs the same tiles, and room for their sums.
   spec.rows = others.rows;

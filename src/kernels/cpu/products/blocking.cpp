@@ -1,0 +1,133 @@
+#include "kernels/cpu/products/blocking.h"
+
+#include <unistd.h>
+
+#include "kernels/cpu/products/stray_columns.h"
+
+namespace dy2st::kernels::cpu {
+namespace {
+
+constexpr int64_t kBlockDepth = 512;
+constexpr int64_t kMostPackedColumns = 512;
+
+// A b that is too large for L1 but serves few rows is read in place, this many rows at a time.
+constexpr int64_t kStreamedDepth = 32;
+constexpr int64_t kMostStreamedRows = 24;
+
+// Addresses this far apart share a cache set. If the columns of a transposed a do, every tile
+// would fetch them again, so it is copied this many rows at a time.
+constexpr int64_t kCacheWay = 4096;
+constexpr int64_t kCopiedRows = 48;
+
+constexpr int64_t kFitsL1 = 32 << 10;
+constexpr int64_t kEpilogueBytes = 8 << 10;  // Of one finished block.
+constexpr int64_t kMostLookaheadLines = 16;
+
+// L2 holds the panels, the block of b that is packed next, the partial sums and a stream of a.
+int64_t quarter_of_l2() {
+  static const int64_t bytes =
+      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 19, 1 << 21);
+  return bytes / 4;
+}
+
+class Chooser {
+ public:
+  Chooser(Format format, const Matrices& a, const Matrices& b)
+      : format_(format), a_(a), b_(b), rows_(a.rows), columns_(b.columns), depth_(a.columns) {}
+
+  Blocking choose(int64_t implicit_unit) const {
+    const bool in_memory = implicit_unit == 0;
+    Blocking blocks = in_memory ? for_matrix() : packed(implicit_unit);
+    if (in_memory && !b_is_small()) blocks.kernel.lookahead = lookahead(blocks);
+    blocks.kernel.prefetches_a = blocks.kernel.form == Form::Outer && a_.strides.column == 1 &&
+                                 bytes(rows_ * depth_) > quarter_of_l2();
+    if (blocks.depth >= depth_) blocks.kernel.fixed_depth = depth_;
+    blocks.is_tiny = b_is_small() && !blocks.packs_b() && blocks.depth >= depth_ &&
+                     blocks.columns >= columns_ && blocks.strip >= rows_;
+    return blocks;
+  }
+
+ private:
+  int64_t bytes(int64_t count) const { return format_.bytes(count); }
+  bool b_is_small() const { return bytes(depth_ * columns_) <= kFitsL1; }
+
+  Blocking start(Form form, int stray_columns = 0) const {
+    return {
+        .kernel = {format_, form, rows_, columns_ - stray_columns, depth_, a_.strides, b_.strides},
+        .stray_columns = stray_columns};
+  }
+
+  Blocking for_matrix() const {
+    if (choose_form(format_, rows_, columns_, depth_, a_.strides, b_.strides) == Form::Dot) {
+      return dot();
+    }
+    const bool rows_are_vectors = b_.strides.column == 1;
+    if (rows_are_vectors && (b_is_small() || rows_ <= kMostStreamedRows)) return in_place();
+    return packed(format_.lanes());
+  }
+
+  Blocking dot() const {
+    Blocking blocks = start(Form::Dot);
+    blocks.rows = rows_;
+    blocks.depth = depth_;
+    blocks.strip = even_piece(rows_, 128, blocks.kernel.rows.tile);
+    const int64_t columns = std::max<int64_t>(kEpilogueBytes / bytes(blocks.strip), 64);
+    blocks.columns = even_piece(columns_, columns, blocks.column_unit());
+    return blocks;
+  }
+
+  Blocking in_place() const {
+    Blocking blocks = start(Form::Outer);
+    // A narrow b is one short stream however it is cut.
+    const bool streams = !b_is_small() && columns_ > blocks.kernel.columns.tile;
+    blocks.depth = even_piece(depth_, streams ? kStreamedDepth : kBlockDepth, 4);
+    cut_result(blocks, streams ? quarter_of_l2() / bytes(rows_ + kStreamedDepth) : columns_);
+    return blocks;
+  }
+
+  Blocking packed(int64_t depth_unit) const {
+    const int64_t depth = std::min(even_piece(depth_, kBlockDepth, depth_unit), depth_);
+    Blocking blocks = start(Form::Outer, StrayColumns::count(format_, columns_, depth, a_.strides));
+    blocks.depth = depth;
+    blocks.kernel.read_panels(depth);
+    blocks.copies_a = a_.strides.row == 1 && bytes(a_.strides.column) % kCacheWay == 0 &&
+                      rows_ >= kCopiedRows && columns_ > blocks.kernel.columns.tile;
+    cut_result(blocks, std::min(quarter_of_l2() / bytes(depth), kMostPackedColumns));
+    if (blocks.copies_a) blocks.kernel.a = {1, in_whole_lines(blocks.strip)};
+    return blocks;
+  }
+
+  void cut_result(Blocking& blocks, int64_t most_columns) const {
+    blocks.columns = even_piece(columns_, most_columns, blocks.kernel.columns.tile);
+    const int64_t row_bytes = bytes(blocks.columns);
+    const int64_t strip = blocks.copies_a ? kCopiedRows : kEpilogueBytes / row_bytes;
+    blocks.strip = even_piece(rows_, strip, blocks.kernel.rows.tile);
+    // Partial sums are kept between blocks of depth, and only they limit the rows.
+    const int64_t most_rows = 2 * quarter_of_l2() / row_bytes;
+    blocks.rows = blocks.depth < depth_ ? even_piece(rows_, most_rows, blocks.strip) : rows_;
+  }
+
+  // Enough to fetch one block of b while multiplying another.
+  Lookahead lookahead(const Blocking& blocks) const {
+    const auto [row, column] = b_.strides;
+    if (row != 1 && column != 1) return {};
+    const int64_t columns = std::min(blocks.columns, columns_);
+    const int64_t steps = blocks.kernel.steps(std::min(blocks.rows, rows_), columns, blocks.depth);
+    const int64_t lines = ceil_div(bytes(blocks.depth * columns), steps * kCacheLine);
+    return {bytes(column == 1 ? columns : blocks.depth), bytes(column == 1 ? row : column),
+            static_cast<int>(std::min(lines, kMostLookaheadLines))};
+  }
+
+  Format format_;
+  const Matrices &a_, &b_;
+  int64_t rows_, columns_, depth_;
+};
+
+}  // namespace
+
+Blocking choose_blocking(Format format, const Matrices& a, const Matrices& b,
+                         int64_t implicit_unit) {
+  return Chooser(format, a, b).choose(implicit_unit);
+}
+
+}  // namespace dy2st::kernels::cpu
