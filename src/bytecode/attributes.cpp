@@ -125,7 +125,7 @@ void set_through(Trace& t, Sym descriptor, Sym object, Sym value) {
 }  // namespace
 
 size_t member_offset(PyTypeObject* type, PyObject* name) {
-  return definition_of(PyDict_GetItem(type->tp_dict, name)).offset;
+  return definition_of(PyDict_GetItem(frame_hook::dict_of_type(type), name)).offset;
 }
 
 Sym member(Trace& t, Sym object, PyObject* name) {
@@ -165,7 +165,7 @@ Sym bind(Trace& t, Sym attribute, Sym instance, PyTypeObject* owner) {
   if (is_method) return make_method(t, attribute, instance);
   if (is_c_method) {
     PyTypeObject* const bound =
-        type == &PyMethodDescr_Type ? &PyCFunction_Type : &_PyMethodWrapper_Type;
+        type == &PyMethodDescr_Type ? &PyCFunction_Type : method_wrapper_type();
     return t.make(bound, actions::bind, {attribute, instance});
   }
   if (is_property) {

@@ -5,7 +5,6 @@
 #include "bytecode/actions.h"
 #include "bytecode/models/model.h"
 #include "bytecode/protocol.h"
-#include "frame_hook/internals.h"
 
 namespace dy2st::bytecode {
 namespace {
@@ -68,7 +67,8 @@ Sym inline_call(Trace& t, Sym function, const Args& args) {
   if ((code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR | CO_OPTIMIZED)) != CO_OPTIMIZED) {
     refuse("a coroutine, or code that is not a function's");
   }
-  const bool is_resumable =
+  if (Code::of(code).is_skipped) refuse("a call to " + text_of(code->co_qualname) + ", which is marked with dy2st.skip");
+ const bool is_resumable =
       args.is_plain_call && (code->co_flags & CO_GENERATOR) == 0 &&
       (t.frames.empty() || (t.frames.back().is_resumable && t.frames.back().handling == nullptr));
   t.frames.push_back({.function = function,
@@ -148,7 +148,7 @@ Sym call(Trace& t, Sym callable, Args args) {
     const Sym self = t.field(callable, offsetof(PyMethodObject, im_self), Writer::Nobody);
     return call(t, function, args.with_first(self));
   }
-  if (type == &PyCFunction_Type || type == &PyCMethod_Type || type == &_PyMethodWrapper_Type ||
+  if (type == &PyCFunction_Type || type == &PyCMethod_Type || type == method_wrapper_type() ||
       type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type) {
     return call_c_function(t, callable, std::move(args));
   }
@@ -172,6 +172,11 @@ Sym call_special(Trace& t, Sym object, PyObject* name, Args args) {
   const Sym bound = bind(t, method, object, object->type);
   if (bound == nullptr) raise_error(t, PyExc_AttributeError);
   return call(t, bound, std::move(args));
+}
+
+PyTypeObject* method_wrapper_type() {
+  static PyTypeObject* const type = Py_TYPE(Ref::borrow(Py_None).attr("__repr__").get());
+  return type;
 }
 
 Sym make_method(Trace& t, Sym function, Sym self) {

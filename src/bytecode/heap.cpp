@@ -5,7 +5,6 @@
 
 #include "bytecode/actions.h"
 #include "bytecode/limits.h"
-#include "frame_hook/internals.h"
 
 namespace dy2st::bytecode {
 namespace {
@@ -108,7 +107,7 @@ Sym Heap::lookup_after(PyTypeObject* type, PyTypeObject* last_skipped, PyObject*
   bool searching = false;
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(type->tp_mro); ++i) {
     auto* const base = reinterpret_cast<PyTypeObject*>(PyTuple_GET_ITEM(type->tp_mro, i));
-    if (PyObject* found = searching ? PyDict_GetItem(base->tp_dict, name) : nullptr) {
+    if (PyObject* found = searching ? PyDict_GetItem(frame_hook::dict_of_type(base), name) : nullptr) {
       return fixed(found);
     }
     searching |= base == last_skipped;

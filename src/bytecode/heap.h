@@ -8,6 +8,7 @@
 
 #include "bytecode/limits.h"
 #include "bytecode/object.h"
+#include "frame_hook/internals.h"
 #include "guards/builder.h"
 
 namespace dy2st::bytecode {

@@ -10,9 +10,15 @@ constexpr size_t kCellContents = offsetof(PyCellObject, ob_ref);
 // What an `except` clause that does not match consists of.
 bool only_passes_exceptions(Opcode opcode) {
   using enum Opcode;
-  return opcode == PushExcInfo || opcode == LoadGlobal || opcode == BuildTuple ||
+  return opcode == Nop || opcode == PushExcInfo || opcode == LoadGlobal || opcode == BuildTuple ||
          opcode == CheckExcMatch || opcode == JumpIfFalse || opcode == Copy ||
          opcode == PopExcept || opcode == Reraise;
+}
+
+// The runtime can always perform ToBool, and so needs no offset at which CPython could.
+bool can_stop_at(const Instruction& instruction) {
+  return instruction.opcode != Opcode::PushExcInfo &&
+         (!instruction.is_second || instruction.opcode == Opcode::ToBool);
 }
 
 class Interpreter {
@@ -41,6 +47,13 @@ class Interpreter {
     return values;
   }
 
+  // What a load leaves: `value`, and for a call a null beside it.
+  void push_loaded(Sym value, bool is_for_call) {
+    if (is_for_call && !kNullOverCallable) push(nullptr);
+    push(value);
+    if (is_for_call && kNullOverCallable) push(nullptr);
+  }
+
   Sym function_field(size_t offset) { return t.field(frame.function, offset, Writer::Nobody); }
   Sym globals() { return function_field(offsetof(PyFunctionObject, func_globals)); }
   Sym builtins() { return function_field(offsetof(PyFunctionObject, func_builtins)); }
@@ -53,13 +66,16 @@ class Interpreter {
   Sym load_cell(int slot);
   void call_with(const Instruction& instruction);
   void call_unpacked(bool has_keywords);
-  Sym make_function(int flags);
+  Sym make_function();
+  void set_function_parts(int flags);
+  Sym load_super_attr(const Instruction& instruction);
   Sym make_generator();
   Sym make_dict(const Syms& keys_and_values);
   void merge_into(Sym dict, Sym mapping, bool allow_repeats);
   void unpack(size_t before, std::optional<size_t> after);
-  Sym format_value(int flags);
+  Sym convert(Sym value, int conversion);
   void send(int target);
+  Sym load_special(Sym object, PyObject* name);
   void before_with();
   [[noreturn]] void raise(int count);
 
@@ -74,8 +90,7 @@ Sym Interpreter::run(const std::function<Sym()>& pending_result) {
       for (;;) {
         frame.current = frame.next++;
         const Instruction& instruction = frame.decoded->instructions[frame.current];
-        t.count_step(frame.is_resumable && frame.handling == nullptr &&
-                     instruction.opcode != Opcode::PushExcInfo);
+        t.count_step(frame.is_resumable && frame.handling == nullptr && can_stop_at(instruction));
         if (t.is_dropping_generators && !only_passes_exceptions(instruction.opcode)) {
           refuse("a generator that cleans up when it is dropped");
         }
@@ -114,10 +129,10 @@ Sym Interpreter::load_cell(int slot) {
 }
 
 void Interpreter::call_with(const Instruction& instruction) {
-  // Under the arguments lie a null and the callable, or the callable and its first argument.
-  Args args{pop(instruction.arg + (peek(instruction.arg + 2) != nullptr ? 1 : 0)), {}, true};
-  const Sym callable = pop();
-  if (args.values.size() == static_cast<size_t>(instruction.arg)) pop();
+  Args args{pop(instruction.arg), {}, true};
+  const Sym upper = pop(), lower = pop();
+  const Sym callable = lower != nullptr ? lower : upper;
+  if (lower != nullptr && upper != nullptr) args.values.insert(args.values.begin(), upper);
   if (PyObject* names = instruction.object) {
     args.keywords.assign(&PyTuple_GET_ITEM(names, 0),
                          &PyTuple_GET_ITEM(names, 0) + PyTuple_GET_SIZE(names));
@@ -129,10 +144,10 @@ void Interpreter::call_unpacked(bool has_keywords) {
   const Sym keywords = has_keywords ? pop() : nullptr;
   Args args{collect(t, pop()), {}, true};
   if (keywords != nullptr) add_keywords(t, args, keywords);
-  push(call(t, pop(2)[1], std::move(args)));
+  push(call(t, pop(2)[kNullOverCallable ? 0 : 1], std::move(args)));
 }
 
-Sym Interpreter::make_function(int flags) {
+Sym Interpreter::make_function() {
   const Sym code_object = pop();
   const auto* code = reinterpret_cast<PyCodeObject*>(t.identity_of(code_object));
   const Sym function = t.make(&PyFunction_Type, actions::make_function, {code_object, globals()});
@@ -141,13 +156,31 @@ Sym Interpreter::make_function(int flags) {
                       {offsetof(PyFunctionObject, func_builtins), builtins()},
                       {offsetof(PyFunctionObject, func_name), t.constant(code->co_name)},
                       {offsetof(PyFunctionObject, func_qualname), t.constant(code->co_qualname)}};
-  for (const auto& [flag, offset] : {std::pair{8, offsetof(PyFunctionObject, func_closure)},
-                                     {4, offsetof(PyFunctionObject, func_annotations)},
-                                     {2, offsetof(PyFunctionObject, func_kwdefaults)},
-                                     {1, offsetof(PyFunctionObject, func_defaults)}}) {
-    if ((flags & flag) != 0) t.set_field(function, offset, pop());
-  }
   return function;
+}
+
+// They lie under the function, one for each bit of `flags`.
+void Interpreter::set_function_parts(int flags) {
+  constexpr size_t kOffsets[] = {
+      offsetof(PyFunctionObject, func_defaults), offsetof(PyFunctionObject, func_kwdefaults),
+      offsetof(PyFunctionObject, func_annotations), offsetof(PyFunctionObject, func_closure),
+#if PY_MINOR_VERSION >= 14
+      offsetof(PyFunctionObject, func_annotate),
+#endif
+  };
+  const Sym function = pop();
+  if (function->real) refuse("finishing a function that exists already", Reason::HandBack);
+  for (int bit = std::size(kOffsets) - 1; bit >= 0; --bit) {
+    if ((flags >> bit & 1) != 0) t.set_field(function, kOffsets[bit], pop());
+  }
+  push(function);
+}
+
+Sym Interpreter::load_super_attr(const Instruction& instruction) {
+  const Syms operands = pop(3);
+  const bool has_arguments = (instruction.arg & 2) != 0 || t.same(operands[0], t.fixed(&PySuper_Type));
+  const Sym proxy = call(t, operands[0], has_arguments ? Args{{operands[1], operands[2]}} : Args{});
+  return get_attr(t, proxy, instruction.object);
 }
 
 Sym Interpreter::make_generator() {
@@ -194,16 +227,13 @@ void Interpreter::unpack(size_t before, std::optional<size_t> after) {
   frame.stack.insert(frame.stack.end(), values.rbegin(), values.rend());
 }
 
-Sym Interpreter::format_value(int flags) {
-  const Sym specification = (flags & FVS_MASK) != 0 ? pop() : t.constant(""_s);
-  Sym value = pop();
-  switch (flags & FVC_MASK) {
-    case FVC_STR: value = to_text(t, value, "__str__"_s); break;
-    case FVC_REPR: value = to_text(t, value, "__repr__"_s); break;
-    case FVC_ASCII: refuse("the !a conversion");
-    default: break;
+Sym Interpreter::convert(Sym value, int conversion) {
+  switch (static_cast<Conversion>(conversion)) {
+    case Conversion::None: return value;
+    case Conversion::Str: return to_text(t, value, "__str__"_s);
+    case Conversion::Repr: return to_text(t, value, "__repr__"_s);
+    default: refuse("the !a conversion");
   }
-  return format(t, value, specification);
 }
 
 // One step of `yield from`.
@@ -219,14 +249,15 @@ void Interpreter::send(int target) {
   frame.next = target;
 }
 
+Sym Interpreter::load_special(Sym object, PyObject* name) {
+  const Sym method = bound(t.lookup(t.type_of(object), name), PyExc_TypeError);
+  return bound(bind(t, method, object, object->type), PyExc_AttributeError);
+}
+
 void Interpreter::before_with() {
-  const Sym manager = pop();
-  const Sym exit = t.lookup(t.type_of(manager), "__exit__"_s);
-  if (exit == nullptr || t.lookup(manager->type, "__enter__"_s) == nullptr) {
-    raise_error(t, PyExc_TypeError);
-  }
-  push(bound(bind(t, exit, manager, manager->type), PyExc_AttributeError));
-  push(call_special(t, manager, "__enter__"_s));
+  const Sym manager = pop(), enter = load_special(manager, "__enter__"_s);
+  push(load_special(manager, "__exit__"_s));
+  push(call(t, enter, {}));
 }
 
 void Interpreter::raise(int count) {
@@ -260,14 +291,13 @@ Sym Interpreter::execute(const Instruction& instruction) {
 
     case LoadConst: push(t.constant(instruction.object)); break;
     case LoadFast: push(bound(frame.locals[arg], PyExc_UnboundLocalError)); break;
-    case StoreFast: frame.locals[arg] = pop(); break;
+    case TakeFast: push(std::exchange(frame.locals[arg], nullptr)); break;
+ case StoreFast: frame.locals[arg] = pop(); break;
     case DeleteFast:
       bound(std::exchange(frame.locals[arg], nullptr), PyExc_UnboundLocalError);
       break;
-    case LoadGlobal:
-      if (arg != 0) push(nullptr);
-      push(load_global(name));
-      break;
+    case LoadGlobal: push_loaded(load_global(name), instruction.flag); break;
+    case LoadBuildClass: push(bound(t.dict_get(builtins(), "__build_class__"_s), PyExc_NameError)); break;
     case StoreGlobal: t.dict_set(globals(), t.constant(name), pop()); break;
     case DeleteGlobal: bound(t.dict_pop(globals(), t.constant(name)), PyExc_NameError); break;
     case MakeCell: {
@@ -287,8 +317,9 @@ Sym Interpreter::execute(const Instruction& instruction) {
       t.set_field(frame.locals[arg], kCellContents, nullptr);
       break;
 
-    case LoadAttr: peek() = get_attr(t, peek(), name); break;
-    case LoadMethod: push(get_attr(t, std::exchange(peek(), nullptr), name)); break;
+    case LoadAttr: push_loaded(get_attr(t, pop(), name), instruction.flag); break;
+    case LoadSuperAttr: push_loaded(load_super_attr(instruction), instruction.flag); break;
+    case LoadSpecial: push_loaded(load_special(pop(), name), true); break;
     case StoreAttr: {
       const Syms operands = pop(2);
       set_attr(t, operands[1], name, operands[0]);
@@ -298,6 +329,16 @@ Sym Interpreter::execute(const Instruction& instruction) {
     case SetItem: {
       const Syms operands = pop(3);
       set_item(t, operands[1], operands[2], operands[0]);
+      break;
+    }
+    case GetSlice: {
+      const Sym slice = make_slice(t, pop(2));
+      push(get_item(t, pop(), slice));
+      break;
+    }
+    case SetSlice: {
+      const Sym slice = make_slice(t, pop(2)), container = pop();
+      set_item(t, container, slice, pop());
       break;
     }
     case DeleteItem: {
@@ -310,7 +351,8 @@ Sym Interpreter::execute(const Instruction& instruction) {
     case Negative:
     case Invert: push(unary(t, instruction.opcode, pop())); break;
     case Not: push(t.boolean(!truth(t, pop()))); break;
-    case GetItem: {
+    case ToBool: push(t.boolean(truth(t, pop()))); break;
+ case GetItem: {
       const Sym key = pop();
       push(get_item(t, pop(), key));
       break;
@@ -350,7 +392,12 @@ Sym Interpreter::execute(const Instruction& instruction) {
     case BuildString:
       push(call_special(t, t.constant(""_s), "join"_s, {{t.make_list(pop(arg))}}));
       break;
-    case Format: push(format_value(arg)); break;
+    case Convert: push(convert(pop(), arg)); break;
+    case Format: {
+      const Sym specification = instruction.flag ? pop() : t.constant(""_s);
+      push(format(t, convert(pop(), arg), specification));
+      break;
+    }
     case ListAppend: {
       const Sym item = pop();
       t.append(peek(arg), item);
@@ -380,8 +427,7 @@ Sym Interpreter::execute(const Instruction& instruction) {
 
     case Unpack: unpack(arg, std::nullopt); break;
     case UnpackStar: unpack(arg & 0xff, arg >> 8); break;
-    case GetIter:
-    case GetYieldFromIter: push(get_iter(t, pop())); break;
+    case GetIter: push(get_iter(t, pop())); break;
     case ForIter:
       if (const Sym item = next_item(t, peek())) {
         push(item);
@@ -406,8 +452,9 @@ Sym Interpreter::execute(const Instruction& instruction) {
       break;
 
     case Call: call_with(instruction); break;
-    case CallUnpacked: call_unpacked((arg & 1) != 0); break;
-    case MakeFunction: push(make_function(arg)); break;
+    case CallUnpacked: call_unpacked(instruction.flag); break;
+    case MakeFunction: push(make_function()); [[fallthrough]];
+ case SetFunctionParts: set_function_parts(arg); break;
     case Return: return pop();
     case ReturnGenerator: return make_generator();
     case Yield: has_yielded = true; return pop();
@@ -416,7 +463,7 @@ Sym Interpreter::execute(const Instruction& instruction) {
     case BeforeWith: before_with(); break;
     case WithExceptStart: {
       const Sym exception = peek();
-      push(call(t, peek(4),
+      push(call(t, peek(instruction.flag ? 5 : 4),
                 {{t.fixed(t.type_of(exception)), exception, t.make(&PyTraceBack_Type)}}));
       break;
     }
@@ -434,7 +481,15 @@ Sym Interpreter::execute(const Instruction& instruction) {
     }
     case Raise: raise(arg);
     case Reraise: throw Raised{pop()};
-    case LoadAssertionError: push(t.fixed(PyExc_AssertionError)); break;
+    case GetLength: push(t.integer(length_of(t, peek()))); break;
+    case MatchMapping: push(match_kind(t, peek(), Py_TPFLAGS_MAPPING)); break;
+    case MatchSequence: push(match_kind(t, peek(), Py_TPFLAGS_SEQUENCE)); break;
+    case MatchKeys: push(match_keys(t, peek(2), peek())); break;
+    case MatchClass: {
+      const Syms operands = pop(3);
+      push(match_class(t, operands[0], operands[1], arg, operands[2]));
+      break;
+    }
 
     case ImportName: {
       static PyObject* const standard = import_module("builtins").attr("__import__").release();

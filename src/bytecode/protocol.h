@@ -27,6 +27,7 @@ Sym member(Trace& t, Sym object, PyObject* name);  // Of a built-in type's C str
 Sym call(Trace& t, Sym callable, Args args);
 Sym call_builtin(Trace& t, PyObject* callable, Args args);
 Sym call_special(Trace& t, Sym object, PyObject* name, Args args = {});  // Null if it has none.
+PyTypeObject* method_wrapper_type();  // Of a bound slot, such as [].__len__.
 Sym make_method(Trace& t, Sym function, Sym self);
 void add_keywords(Trace& t, Args& args, Sym dict);
 Sym keywords_as_dict(Trace& t, const Args& args);
@@ -76,10 +77,17 @@ Sym evaluate(Trace& t, const std::function<PyObject*()>& c_api_call);
 Sym evaluate_call(Trace& t, PyObject* pure_callable, const Args& args);
 PyObject* name_of(Trace& t, Sym string);
 
+// patterns.cpp
+Sym match_kind(Trace& t, Sym subject, unsigned long type_flag);
+// Each gives a tuple of the parts, or None.
+Sym match_keys(Trace& t, Sym subject, Sym keys);
+Sym match_class(Trace& t, Sym subject, Sym cls, size_t positional, Sym keywords);
+
 // imports.cpp
 Sym import_name(Trace& t, Sym globals, PyObject* name, Sym from_list, Sym level);
 
-// models/: mappings.cpp and sets.cpp
+// models/: classes.cpp, mappings.cpp and sets.cpp
+bool is_instance(Trace& t, Sym object, Sym classes);
 void for_each_entry(Trace& t, Sym mapping, const std::function<void(Sym, Sym)>& visit);
 Sym make_set(Trace& t, Ref tokens);
 Syms members_of(Trace& t, Sym set);  // In the order of iteration.

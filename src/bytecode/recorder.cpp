@@ -7,7 +7,6 @@
 
 #include "bytecode/protocol.h"
 #include "bytecode/snapshot.h"
-#include "frame_hook/internals.h"
 
 namespace dy2st::bytecode {
 namespace {
@@ -85,7 +84,7 @@ std::vector<Location> locate(const Trace& t) {
   for (const Frame& frame : t.frames) {
     const int offset = frame.decoded->instructions[frame.current].offset;
     stack.push_back({text_of(frame.code->co_filename), text_of(frame.code->co_qualname),
-                     PyCode_Addr2Line(frame.code, offset * sizeof(_Py_CODEUNIT))});
+                     PyCode_Addr2Line(frame.code, 2 * offset)});
   }
   return stack;
 }

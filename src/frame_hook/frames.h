@@ -4,9 +4,7 @@
 #include <Python.h>
 
 #include <cstddef>
-#include <memory>
 #include <span>
-#include <vector>
 
 #include "frame_hook/ref.h"
 
@@ -36,22 +34,28 @@ class RealFrames {
   RealFrames& operator=(const RealFrames&) = delete;
   ~RealFrames();
 
-  // Whether something holds a frame or its locals() now, so that only CPython can go on.
-  bool are_held() const;
+  enum class Attention {
+    None,
+    Seen,  // Something has looked at a frame, and may have bound one of its variables.
+    Held,  // Something holds a frame or its locals() now, so only CPython can go on.
+  };
+  Attention attention() const;
 
   // Puts the references back where the constructor took them.
   void take_back(std::span<Ref> slots);
 
   // Pushes `values` on the innermost frame, and lets CPython go on at `next` to the end of the
-  // outermost. If an error is set, it is raised at the current instruction instead.
+  // outermost. If an error is set, it is raised at the current instruction instead, whose
+  // end must then be its shape's `next`.
   Ref finish(std::span<Ref> values, int next);
 
  private:
-  void pop();
+  _PyInterpreterFrame* unlink();
+  void pop_all();
 
+  PyThreadState* thread_;
   std::span<const FrameShape> shapes_;
-  std::unique_ptr<PyObject*[]> memory_;
-  std::vector<_PyInterpreterFrame*> frames_;
+  size_t count_ = 0;
 };
 
 }  // namespace dy2st::frame_hook

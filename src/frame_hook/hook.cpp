@@ -1,7 +1,6 @@
-#define Py_BUILD_CORE_MODULE
-#include "frame_hook/hook.h"
+#include "frame_hook/interpreter_frame.h"  // First, for its definitions ahead of Python.h.
 
-#include <internal/pycore_frame.h>
+#include "frame_hook/hook.h"
 
 namespace dy2st::frame_hook {
 namespace {
@@ -23,14 +22,14 @@ bool install(bool on) {
 }
 
 PyObject* offer(PyThreadState* thread, _PyInterpreterFrame* frame, int throwing) {
-  PyCodeObject* const code = frame->f_code;
+  PyCodeObject* const code = code_of(frame);
   constexpr int kSuspends = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR;
   if (handler != nullptr && throwing == 0 && frame->f_locals == nullptr &&
       (code->co_flags & (kSuspends | CO_OPTIMIZED)) == CO_OPTIMIZED) {
-    const StartingFrame starting{reinterpret_cast<PyObject*>(frame->f_func),
-                                 code,
-                                 {frame->localsplus, static_cast<size_t>(code->co_nlocalsplus)}};
-    if (std::optional<Ref> result = handler(starting)) return result->release();
+    if (std::optional<Ref> result = handler({code, frame})) {
+      if (kEvaluationPops) pop_frame(thread, frame);
+      return result->release();
+    }
   }
   return _PyEval_EvalFrameDefault(thread, frame, throwing);
 }
@@ -49,6 +48,12 @@ PyObject* evaluate(PyThreadState* thread, _PyInterpreterFrame* frame, int throwi
 }
 
 }  // namespace
+
+void StartingFrame::read_slots(std::span<PyObject*> slots) const {
+  slots[kFunctionSlot] = borrow(function_slot(frame));
+  slots[kCodeSlot] = borrow(code_slot(frame));
+  for (int i = 0; i < code->co_nlocalsplus; ++i) slots[kFirstLocalSlot + i] = borrow(frame->localsplus[i]);
+}
 
 bool set_handler(Handler new_handler) {
   if (!install(new_handler != nullptr) && new_handler != nullptr) return false;

@@ -6,15 +6,17 @@
 #include <optional>
 #include <span>
 
-#include "frame_hook/ref.h"
+#include "frame_hook/frames.h"
 
 namespace dy2st::frame_hook {
 
 // A plain function's frame that is about to run its first instruction.
 struct StartingFrame {
-  PyObject* function;
   PyCodeObject* code;
-  std::span<PyObject* const> locals;  // The arguments, then nulls.
+  _PyInterpreterFrame* frame;
+
+  // Borrows its slots, as frames.h lays them out. The locals past the arguments are null.
+  void read_slots(std::span<PyObject*> slots) const;
 };
 
 // Returns the call's result (null with an error set), or nothing to let CPython run the frame.

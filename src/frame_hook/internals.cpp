@@ -41,8 +41,12 @@ PyObject* cached_result(PyObject* wrapper, PyObject* arguments) {
 }
 
 unsigned assign_type_version(PyTypeObject* type) {
+  #if PY_MINOR_VERSION >= 12
+  PyUnstable_Type_AssignVersionTag(type);
+#else
   // A lookup fills the method cache, whose key is the version.
   if (type_version(type) == 0) find_in_mro(type, "__class__"_s);
+#endif
   return type_version(type);
 }
 

@@ -3,14 +3,17 @@
 
 #include <Python.h>
 
-#include <cstdint>
+#include "frame_hook/ref.h"
+
+#if PY_MINOR_VERSION < 12
+#define PyUnstable_Code_GetExtra _PyCode_GetExtra
+#define PyUnstable_Code_SetExtra _PyCode_SetExtra
+#define PyUnstable_Eval_RequestCodeExtraIndex _PyEval_RequestCodeExtraIndex
+#endif
+
+extern "C" int dy2st_is_monitored(const PyInterpreterState* interpreter);
 
 namespace dy2st::frame_hook {
-
-// Equal versions mean the same dict with the same contents. Never zero.
-inline uint64_t dict_version(PyObject* dict) {
-  return reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
-}
 
 // Equal nonzero versions mean the same type, with no change to it or to any of its bases.
 inline unsigned type_version(PyTypeObject* type) { return type->tp_version_tag; }
@@ -23,6 +26,21 @@ inline PyObject* find_in_mro(PyTypeObject* type, PyObject* name) {
   return _PyType_Lookup(type, name);
 }
 
+// The type's own attributes.
+inline PyObject* dict_of_type(PyTypeObject* type) {
+#if PY_MINOR_VERSION >= 12
+  return Ref::steal(PyType_GetDict(type)).get();
+#else
+  return type->tp_dict;
+#endif
+}
+
+// What a weak reference refers to, or None.
+inline PyObject* referent(PyObject* reference) {
+  PyObject* const object = reinterpret_cast<PyWeakReference*>(reference)->wr_object;
+  return Py_REFCNT(object) > 0 ? object : Py_None;
+}
+
 inline bool has_instance_dicts(PyTypeObject* type) { return type->tp_dictoffset != 0; }
 
 // The object's __dict__, or null if nothing has needed one yet.
@@ -31,8 +49,7 @@ inline PyObject* existing_instance_dict(PyObject* object) {
   return place != nullptr ? *place : nullptr;
 }
 
-inline bool has_weak_references(PyObject* object) {
-  return PyType_SUPPORTS_WEAKREFS(Py_TYPE(object)) != 0 &&
+inline bool has_weak_references(PyObject* object) { return PyType_SUPPORTS_WEAKREFS(Py_TYPE(object)) != 0 &&
          *PyObject_GET_WEAKREFS_LISTPTR(object) != nullptr;
 }
 
@@ -44,11 +61,20 @@ bool can_reset(PyObject* variable, PyObject* token);
 
 // Whether a debugger, profiler or coverage tool is watching this thread's frames.
 inline bool is_traced(const PyThreadState* thread) {
-  return thread->c_tracefunc != nullptr || thread->c_profilefunc != nullptr;
+  if constexpr (PY_MINOR_VERSION >= 12) {
+ if (dy2st_is_monitored(thread->interp) != 0) return true;
+ }
+ return thread->c_tracefunc != nullptr || thread->c_profilefunc != nullptr;
 }
 
 // How many more nested calls the recursion limit allows.
-inline int calls_left(const PyThreadState* thread) { return thread->recursion_remaining; }
+inline int calls_left(const PyThreadState* thread) {
+#if PY_MINOR_VERSION >= 12
+  return thread->py_recursion_remaining;
+#else
+  return thread->recursion_remaining;
+#endif
+}
 
 // An object of type T on each code object, made on first use and destroyed with the code.
 template <class T>
@@ -56,20 +82,20 @@ class CodeExtra {
  public:
   static T* find(PyCodeObject* code) {
     void* found = nullptr;
-    _PyCode_GetExtra(reinterpret_cast<PyObject*>(code), slot(), &found);
+    PyUnstable_Code_GetExtra(reinterpret_cast<PyObject*>(code), slot(), &found);
     return static_cast<T*>(found);
   }
   static T& of(PyCodeObject* code) {
     if (T* found = find(code)) return *found;
     T* made = new T(code);
-    _PyCode_SetExtra(reinterpret_cast<PyObject*>(code), slot(), made);
+    PyUnstable_Code_SetExtra(reinterpret_cast<PyObject*>(code), slot(), made);
     return *made;
   }
 
  private:
   static Py_ssize_t slot() {
     static const Py_ssize_t slot =
-        _PyEval_RequestCodeExtraIndex([](void* extra) { delete static_cast<T*>(extra); });
+        PyUnstable_Eval_RequestCodeExtraIndex([](void* extra) { delete static_cast<T*>(extra); });
     return slot;
   }
 };

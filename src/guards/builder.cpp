@@ -60,7 +60,8 @@ Source Builder::list_item(Source list, size_t position) {
 }
 
 Source Builder::dict_item(Source dict, PyObject* constant_key) {
-  return load(Op::DictItem, Op::NoDictItem, dict, kNone, keep(constant_key),
+  const bool is_name = PyUnicode_CheckExact(constant_key);  // The lookup here computes its hash.
+  return load(is_name ? Op::DictName : Op::DictItem, is_name ? Op::NoDictName : Op::NoDictItem, dict, kNone, keep(constant_key),
               PyDict_GetItem(value(dict), constant_key));
 }
 

@@ -1,12 +1,13 @@
 #include <bit>
 
+#include "frame_hook/dicts.h"
 #include "frame_hook/internals.h"
 #include "guards/guards.h"
 
 namespace dy2st::guards {
 namespace {
 
-using frame_hook::dict_version;
+using frame_hook::find_name;
 using frame_hook::type_version;
 
 bool same_bits(double a, double b) {
@@ -17,23 +18,12 @@ bool same_attribute(PyObject* a, PyObject* b, const char* name) {
   return same_constant(Ref::borrow(a).attr(name).get(), Ref::borrow(b).attr(name).get());
 }
 
-PyObject* look_up(const Guard& guard, PyObject* dict) {
-  if (guard.version != dict_version(dict)) [[unlikely]] {
-    guard.found = PyDict_GetItem(dict, reinterpret_cast<PyObject*>(guard.operand));
-    guard.version = dict_version(dict);
-  }
-  return guard.found;
-}
-
-bool has_keys(const Guard& guard, PyObject* dict) {
-  if (guard.version == dict_version(dict)) return true;
-  auto* const keys = reinterpret_cast<PyObject*>(guard.operand);
+bool has_keys(PyObject* dict, PyObject* keys) {
   if (PyDict_GET_SIZE(dict) != PyTuple_GET_SIZE(keys)) return false;
   PyObject* key = nullptr;
   for (Py_ssize_t position = 0, i = 0; PyDict_Next(dict, &position, &key, nullptr) != 0; ++i) {
     if (!same_constant(key, PyTuple_GET_ITEM(keys, i))) return false;
   }
-  guard.version = dict_version(dict);
   return true;
 }
 
@@ -86,7 +76,8 @@ const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
       case Op::Fixed: holds = load(object); break;
       case Op::Field: holds = load(field(at(guard.a), guard.operand)); break;
       case Op::ListItem: holds = load(PyList_GET_ITEM(at(guard.a), guard.operand)); break;
-      case Op::DictItem: holds = load(look_up(guard, at(guard.a))); break;
+      case Op::DictItem: holds = load(PyDict_GetItem(at(guard.a), object)); break;
+ case Op::DictName: holds = load(find_name(at(guard.a), object)); break;
       case Op::InstanceDict: holds = load(frame_hook::existing_instance_dict(at(guard.a))); break;
       case Op::Read: holds = load(temporaries.emplace_back(read()).get()); break;
       case Op::Probe:
@@ -95,7 +86,8 @@ const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
                 ->check(guard.a == Source::None ? nullptr : at(guard.a), slots[index(guard.slot)]);
         break;
       case Op::NoField: holds = field(at(guard.a), guard.operand) == nullptr; break;
-      case Op::NoDictItem: holds = look_up(guard, at(guard.a)) == nullptr; break;
+      case Op::NoDictItem: holds = PyDict_GetItem(at(guard.a), object) == nullptr; break;
+ case Op::NoDictName: holds = find_name(at(guard.a), object) == nullptr; break;
       case Op::NoInstanceDict:
         holds = frame_hook::existing_instance_dict(at(guard.a)) == nullptr;
         break;
@@ -107,7 +99,7 @@ const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
         break;
       case Op::HasAddress: holds = at(guard.a) == object; break;
       case Op::IsReferent:
-        holds = PyWeakref_GET_OBJECT(object) == at(guard.a) && at(guard.a) != Py_None;
+        holds = frame_hook::referent(object) == at(guard.a) && at(guard.a) != Py_None;
         break;
       case Op::Equals: holds = at(guard.a) == object || same_constant(at(guard.a), object); break;
       case Op::Returns: holds = returns(at(guard.a), object); break;
@@ -117,7 +109,7 @@ const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
       case Op::DictLength:
         holds = static_cast<uintptr_t>(PyDict_GET_SIZE(at(guard.a))) == guard.operand;
         break;
-      case Op::DictKeys: holds = has_keys(guard, at(guard.a)); break;
+      case Op::DictKeys: holds = has_keys(at(guard.a), object); break;
     }
     if (!holds) [[unlikely]] {
       return &guard;

@@ -19,14 +19,16 @@ std::string text(const Guard& guard, const std::string& a, const std::string& b)
     case Op::Fixed: return "<fixed>";
     case Op::Field: return a + ".<field " + number + ">";
     case Op::ListItem: return a + "[" + number + "]";
-    case Op::DictItem: return a + "[" + constant_text(guard.operand) + "]";
+    case Op::DictName:
+case Op::DictItem: return a + "[" + constant_text(guard.operand) + "]";
     case Op::InstanceDict: return a + ".__dict__";
     case Op::Read: return "read(" + a + ", " + b + ")";
     case Op::Probe:
       return (guard.a == Source::None ? "" : a + " is ") +
              reinterpret_cast<const Probe*>(guard.operand)->describe();
     case Op::NoField: return a + " has no field " + number;
-    case Op::NoDictItem: return constant_text(guard.operand) + " not in " + a;
+    case Op::NoDictName:
+case Op::NoDictItem: return constant_text(guard.operand) + " not in " + a;
     case Op::NoInstanceDict: return a + " has no __dict__";
     case Op::NoRead: return "read(" + a + ", " + b + ") finds nothing";
     case Op::HasType: return "type(" + a + ") is unchanged";

@@ -23,13 +23,15 @@ enum class Op : uint8_t {
   Fixed,         // `operand` itself.
   Field,         // The pointer `operand` bytes into a.
   ListItem,      // a[operand]
-  DictItem,      // a[operand], where the operand is a constant.
+  DictItem,  // a[operand], where the operand is a constant.
+  DictName,  // The same, for a str.
   InstanceDict,  // a.__dict__
   Read,          // A Reader, of a and b.
   Probe,
   // The same loads, which here must find nothing.
   NoField,
   NoDictItem,
+  NoDictName,
   NoInstanceDict,
   NoRead,
   // Checks.
@@ -50,9 +52,6 @@ struct Guard {
   Op op;
   Source slot, a, b;
   uintptr_t operand;
-  // What the last lookup found, and the version of the dict that it was made in.
-  mutable uint64_t version = 0;
-  mutable PyObject* found = nullptr;
 };
 
 class Guards {

@@ -93,10 +93,9 @@ class Suspended {
   }
 
  private:
-  std::vector<PyObject*> borrowed_slots() const {
-    std::vector<PyObject*> slots(slots_.size());
-    std::ranges::transform(slots_, slots.begin(), &Ref::get);
-    return slots;
+  std::span<PyObject* const> borrowed_slots() const {
+    static_assert(sizeof(Ref) == sizeof(PyObject*));
+    return {reinterpret_cast<PyObject* const*>(slots_.data()), slots_.size()};
   }
 
   Outcome next_segment() { return run_segment(cache_, *point_, borrowed_slots(), false); }
@@ -112,41 +111,46 @@ class Suspended {
   std::optional<Ref> cross(Segment& segment) {
     const Exit& exit = *segment.exit;
     const bytecode::Instruction& instruction = exit.instruction;
+    const bool is_last = ends_compilation(exit.refusal.reason);
     const std::optional<size_t> count =
-        ends_compilation(exit.refusal.reason) ? std::nullopt : operand_count(instruction, slots_);
+        is_last && !instruction.is_second ? std::nullopt : operand_count(instruction, slots_);
     if (!count) return leave(cache_, exit, [&] { return finish_in_cpython(exit.frames, slots_); });
     note_exit(exit);
 
-    std::vector<FrameShape> frames = exit.frames;
-    auto* const code = reinterpret_cast<PyCodeObject*>(
-        slots_[slots_.size() - frames.back().slots + frame_hook::kCodeSlot].get());
-    std::vector<Ref> operands(std::make_move_iterator(slots_.end() - *count),
-                              std::make_move_iterator(slots_.end()));
-    slots_.resize(slots_.size() - *count);
-    frames.back().slots -= *count;
+    frames_ = exit.frames;
+    FrameShape& top = frames_.back();
+    auto* const code = reinterpret_cast<PyCodeObject*>(slots_[slots_.size() - top.slots + frame_hook::kCodeSlot].get());
+    top.slots -= *count;
+    top.next = instruction.end;
+    const size_t kept = slots_.size() - *count;
 
-    RealFrames real(frames, slots_);
+    RealFrames real(frames_, slots_);
     pause();
-    Performed performed =
-        PyErr_Occurred() == nullptr ? perform(instruction, operands) : Performed();
-    operands.clear();
-    const int next = performed.jumps ? bytecode::Code::of(code).instructions[instruction.arg].start
-                                     : instruction.end;
-    if (PyErr_Occurred() != nullptr || real.are_held() || !may_run_compiled())
-      return real.finish(performed.pushed, next);
+    Performed performed = PyErr_Occurred() == nullptr ? perform(instruction, std::span(slots_).subspan(kept)) : Performed();
+    slots_.resize(kept);
+    const int next = performed.jumps ? bytecode::Code::of(code).instructions[instruction.arg].start : instruction.end;
+    const RealFrames::Attention attention = real.attention();
+    if (is_last || PyErr_Occurred() != nullptr || attention == RealFrames::Attention::Held || !may_run_compiled()) {
+      return real.finish(performed.pushed(), next);
+    }
     real.take_back(slots_);
 
-    std::ranges::move(performed.pushed, std::back_inserter(slots_));
-    frames.back() = {next, next, frames.back().slots + performed.pushed.size()};
-    ResumePoint*& successor = segment.successors[performed.jumps];
-    if (successor == nullptr) successor = &cache_.frame_point(frames, borrowed_slots());
-    point_ = successor;
+    std::ranges::move(performed.pushed(), std::back_inserter(slots_));
+    top = {next, next, top.slots + performed.count};
+    if (attention == RealFrames::Attention::Seen) {
+      point_ = &cache_.frame_point(frames_, borrowed_slots());
+    } else {
+      ResumePoint*& successor = segment.successors[performed.jumps];
+      if (successor == nullptr) successor = &cache_.frame_point(frames_, borrowed_slots());
+      point_ = successor;
+    }
     return std::nullopt;
   }
 
   Cache& cache_;
   ResumePoint* point_ = nullptr;
-  std::vector<Ref> slots_;
+  std::vector<FrameShape> frames_;
+ std::vector<Ref> slots_;
   unsigned exits_ = 0;
 };
 

@@ -1,7 +1,5 @@
 #include "runtime/global_mode.h"
 
-#include <algorithm>
-
 #include "frame_hook/hook.h"
 #include "frame_hook/internals.h"
 #include "runtime/executor.h"
@@ -17,7 +15,7 @@ uint64_t hot_calls = 0;
 uint64_t epoch = 0;
 
 struct Function {
-  explicit Function(PyCodeObject* code) : has_loop(bytecode::Code(code).has_loop) {}
+  explicit Function(PyCodeObject* code) : has_loop(bytecode::has_loop(code)) {}
 
   const bool has_loop;
   uint64_t counted_in = epoch, calls = 0, next_look = 0;
@@ -26,10 +24,8 @@ struct Function {
 };
 
 std::optional<Ref> run_hot(Function& function, const frame_hook::StartingFrame& frame) {
-  Scratch<PyObject*, 32> slots(frame_hook::kFirstLocalSlot + frame.locals.size());
-  slots[frame_hook::kFunctionSlot] = frame.function;
-  slots[frame_hook::kCodeSlot] = reinterpret_cast<PyObject*>(frame.code);
-  std::ranges::copy(frame.locals, slots.begin() + frame_hook::kFirstLocalSlot);
+  Scratch<PyObject*, 32> slots(frame_hook::kFirstLocalSlot + frame.code->co_nlocalsplus);
+  frame.read_slots(slots);
   if (!function.cache) {
     function.cache = std::make_unique<Cache>(Cache::Mode::Global);
     const frame_hook::FrameShape shape{0, 0, slots.size()};

@@ -58,7 +58,8 @@ void reset() {
 }  // namespace
 
 PYBIND11_MODULE(_core, module) {
-  kernels::widest_isa();          // Rejects a bad DY2ST_ISA.
+  bytecode::load_opcode_tables();
+ kernels::widest_isa();          // Rejects a bad DY2ST_ISA.
   bytecode::find_model(Py_None);  // Indexes the builtins before the program can replace any.
   py::register_exception_translator([](std::exception_ptr thrown) {
     try {

@@ -21,25 +21,35 @@ bool checked(int status) {
   return status != 0;
 }
 
-Performed pushing(PyObject* new_reference) { return {{Ref::checked(new_reference)}}; }
+Performed pushing(PyObject* new_reference) { return {{Ref::checked(new_reference)}, 1}; }
 
-PyObject* call(const Instruction& instruction, std::span<const Ref> operands) {
-  if (!operands[0]) operands = operands.subspan(1);
-  Scratch<PyObject*, 16> values(operands.size());
-  std::ranges::transform(operands, values.begin(), &Ref::get);
-  PyObject* const keywords = instruction.object;
-  const size_t positional =
-      values.size() - 1 - (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0);
-  return PyObject_Vectorcall(values[0], values.data() + 1,
-                             positional | PY_VECTORCALL_ARGUMENTS_OFFSET, keywords);
+// What a load leaves: `value`, and for a call a null beside it.
+Performed loading(Ref value, bool is_for_call) {
+  if (!is_for_call) return {{std::move(value)}, 1};
+  Performed performed{{}, 2};
+  performed.values[bytecode::kNullOverCallable ? 0 : 1] = std::move(value);
+  return performed;
 }
 
-PyObject* format(int flags, std::span<const Ref> operands) {
-  constexpr std::array<unaryfunc, 4> kConversions{nullptr, PyObject_Str, PyObject_Repr,
-                                                  PyObject_ASCII};
-  const unaryfunc convert = kConversions[flags & FVC_MASK];
-  const Ref value = convert != nullptr ? Ref::checked(convert(operands[0].get())) : operands[0];
-  return PyObject_Format(value.get(), operands.size() == 2 ? operands[1].get() : nullptr);
+PyObject* call(const Instruction& instruction, std::span<const Ref> operands) {
+  Scratch<PyObject*, 16> values(operands.size());
+  size_t count = 0;
+  for (const Ref& operand : operands) {
+    if (operand) values[count++] = operand.get();
+  }
+  PyObject* const keywords = instruction.object;
+  const size_t positional = count - 1 - (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0);
+  return PyObject_Vectorcall(values[0], values.data() + 1, positional | PY_VECTORCALL_ARGUMENTS_OFFSET,
+                             keywords);
+}
+
+Ref convert(const Ref& value, int conversion) {
+  constexpr std::array<unaryfunc, 4> kFunctions{nullptr, PyObject_Str, PyObject_Repr, PyObject_ASCII};
+  return conversion == 0 ? value : Ref::checked(kFunctions[conversion](value.get()));
+}
+
+Ref slice_of(std::span<const Ref> bounds) {
+  return Ref::checked(PySlice_New(bounds[0].get(), bounds[1].get(), nullptr));
 }
 
 Ref special_method(PyObject* object, PyObject* name) {
@@ -58,10 +68,19 @@ Performed apply(const Instruction& instruction, std::span<const Ref> operands) {
     case Pop: return {};
     case Call: return pushing(call(instruction, operands));
     case CallUnpacked:
-      return pushing(PyObject_Call(b, Ref::checked(PySequence_Tuple(operands[2].get())).get(),
+      return pushing(PyObject_Call(a != nullptr ? a : b, Ref::checked(PySequence_Tuple(operands[2].get())).get(),
                                    operands.size() == 4 ? operands[3].get() : nullptr));
-    case LoadAttr: return pushing(PyObject_GetAttr(a, name));
-    case LoadMethod: return {{Ref(), Ref::checked(PyObject_GetAttr(a, name))}};
+    case LoadAttr: return loading(Ref::checked(PyObject_GetAttr(a, name)), instruction.flag);
+    case LoadSuperAttr: {
+      const std::array arguments{b, operands[2].get()};
+      const Ref proxy = Ref::checked(PyObject_Vectorcall(a, arguments.data(), arg & 2, nullptr));
+      return loading(Ref::checked(PyObject_GetAttr(proxy.get(), name)), instruction.flag);
+    }
+    case LoadSpecial: return loading(special_method(a, name), true);
+    case GetSlice: return pushing(PyObject_GetItem(a, slice_of(operands.last(2)).get()));
+    case SetSlice: checked(PyObject_SetItem(b, slice_of(operands.last(2)).get(), a)); return {};
+    case ToBool: return pushing(PyBool_FromLong(checked(PyObject_IsTrue(a))));
+    case Convert: return {{convert(operands[0], arg)}, 1};
     case StoreAttr: checked(PyObject_SetAttr(b, name, a)); return {};
     case DeleteAttr: checked(PyObject_SetAttr(a, name, nullptr)); return {};
     case GetItem: return pushing(PyObject_GetItem(a, b));
@@ -72,26 +91,30 @@ Performed apply(const Instruction& instruction, std::span<const Ref> operands) {
     case Invert: return pushing(bytecode::unary_operator(instruction.opcode).apply(a, nullptr));
     case Not: return pushing(PyBool_FromLong(checked(PyObject_Not(a))));
     case Binary: return pushing(bytecode::binary_operator(arg).apply(a, b));
-    case Compare: return pushing(bytecode::comparison(arg).apply(a, b));
+    case Compare: {
+      Performed result = pushing(bytecode::comparison(arg).apply(a, b));
+      if (!instruction.flag) return result;
+      return pushing(PyBool_FromLong(checked(PyObject_IsTrue(result.values[0].get()))));
+    }
     case Contains:
       return pushing(PyBool_FromLong(checked(PySequence_Contains(b, a)) != (arg != 0)));
-    case Format: return pushing(format(arg, operands));
+    case Format: return pushing(PyObject_Format(convert(operands[0], arg).get(), b));
     case GetIter: return pushing(PyObject_GetIter(a));
     case ForIter: {
       Ref item = Ref::steal(PyIter_Next(a));
-      if (item) return {{operands[0], std::move(item)}};
-      return {{}, true};
+      if (item) return {{operands[0], std::move(item)}, 2};
+ return {.jumps = true};
     }
     case JumpIfTrue:
     case JumpIfFalse:
-      return {{}, checked(PyObject_IsTrue(a)) == (instruction.opcode == JumpIfTrue)};
+      return {.jumps = checked(PyObject_IsTrue(a)) == (instruction.opcode == JumpIfTrue)};
     case JumpIfTrueOrPop:
     case JumpIfFalseOrPop:
       if (checked(PyObject_IsTrue(a)) != (instruction.opcode == JumpIfTrueOrPop)) return {};
-      return {{operands[0]}, true};
+      return {{operands[0]}, 1, true};
     case BeforeWith: {
       const Ref enter = special_method(a, "__enter__"_s), exit = special_method(a, "__exit__"_s);
-      return {{exit, Ref::checked(PyObject_CallNoArgs(enter.get()))}};
+      return {{exit, Ref::checked(PyObject_CallNoArgs(enter.get()))}, 2};
     }
     case ImportName:
       return pushing(PyImport_ImportModuleLevelObject(name, PyEval_GetGlobals(), Py_None, b,
@@ -106,9 +129,7 @@ std::optional<size_t> operand_count(const Instruction& instruction, std::span<co
   switch (instruction.opcode) {
     using enum Opcode;
     case Pop:
-    case LoadAttr:
-    case LoadMethod:
-    case DeleteAttr:
+    case LoadAttr: case ToBool: case Convert: case DeleteAttr:
     case Positive:
     case Negative:
     case Invert:
@@ -126,18 +147,18 @@ std::optional<size_t> operand_count(const Instruction& instruction, std::span<co
     case Compare:
     case Contains:
     case ImportName: return 2;
-    case SetItem: return 3;
-    case Format: return (instruction.arg & FVS_MASK) != 0 ? 2 : 1;
+    case LoadSuperAttr: case GetSlice: case SetItem: return 3;
+ case SetSlice: return 4;
+    case Format: return instruction.flag ? 2 : 1;
     case Call: return instruction.arg + 2;
     case CallUnpacked: {
-      const bool has_keywords = (instruction.arg & 1) != 0;
+      const bool has_keywords = instruction.flag;
       PyObject* const positional = stack[stack.size() - 1 - has_keywords].get();
-      if (has_keywords && !PyDict_CheckExact(stack.back().get())) return std::nullopt;
+      if (has_keywords && stack.back() && !PyDict_CheckExact(stack.back().get())) return std::nullopt;
       if (Py_TYPE(positional)->tp_iter == nullptr) return std::nullopt;
       return 3 + has_keywords;
     }
-    case BeforeWith:
-      for (PyObject* method : {"__enter__"_s, "__exit__"_s}) {
+    case LoadSpecial: case BeforeWith: for (PyObject* method : {"__enter__"_s, "__exit__"_s}) {
         if (frame_hook::find_in_mro(Py_TYPE(stack.back().get()), method) == nullptr)
           return std::nullopt;
       }

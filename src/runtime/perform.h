@@ -1,9 +1,9 @@
 // Performs the one instruction at a break through the C API.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "bytecode/code.h"
 #include "frame_hook/ref.h"
@@ -16,8 +16,11 @@ std::optional<size_t> operand_count(const bytecode::Instruction& instruction,
                                     std::span<const Ref> stack);
 
 struct Performed {
-  std::vector<Ref> pushed;
-  bool jumps = false;
+  std::array<Ref, 2> values;
+ size_t count = 0;
+ bool jumps = false;
+
+ std::span<Ref> pushed() { return {values.data(), count}; }
 };
 
 // Leaves a Python error set if the instruction raised.

@@ -4,7 +4,6 @@
 
 #include "bytecode/actions.h"
 #include "bytecode/models/model.h"
-#include "frame_hook/internals.h"
 
 namespace dy2st::bytecode {
 namespace {
@@ -79,7 +78,21 @@ Sym sum(Trace& t, Args& args) {
   Sym total = args.values.size() == 2 ? args[1] : t.integer(0);
   if (t.is_a(total, &PyUnicode_Type) || t.is_a(total, &PyBytes_Type))
     raise_error(t, PyExc_TypeError);
-  while (const Sym item = next_item(t, iterator)) total = binary(t, NB_ADD, total, item);
+  // From 3.12, sum() compensates for rounding along a run of floats, so it adds those itself.
+  Syms numbers;
+  const auto add_numbers = [&] {
+    if (!numbers.empty()) total = evaluate_call(t, args.callee, {{t.make_list(std::exchange(numbers, {})), total}});
+  };
+  while (const Sym item = next_item(t, iterator)) {
+    const auto is_number = [&](Sym x) { return t.type_of(x) == &PyFloat_Type || x->type == &PyLong_Type || x->type == &PyBool_Type || x->type == &PyComplex_Type; };
+    if (is_number(total) && is_number(item)) {
+      numbers.push_back(item);
+    } else {
+      add_numbers();
+      total = binary(t, NB_ADD, total, item);
+    }
+  }
+  add_numbers();
   return total;
 }
 
@@ -91,7 +104,17 @@ Sym reduce(Trace& t, Args& args) {
   return total;
 }
 
+void refuse_placeholders(Trace& t, const Syms& values) {
+  if constexpr (PY_MINOR_VERSION >= 14) {
+    static PyObject* const placeholder = import_module("_functools").attr("Placeholder").release();
+    for (const Sym value : values) {
+      if (t.same(value, t.fixed(placeholder))) refuse("a partial with placeholders");
+    }
+  }
+}
+
 Sym make_partial(Trace& t, Args& args) {
+  refuse_placeholders(t, args.values);
   auto* const type = reinterpret_cast<PyTypeObject*>(args.callee);
   if (t.type_of(args[0])->tp_call == nullptr) raise_error(t, PyExc_TypeError);
   if (t.is_a(args[0], type)) refuse("a partial of a partial");
@@ -105,6 +128,7 @@ Sym make_partial(Trace& t, Args& args) {
 
 Sym call_partial(Trace& t, Args& args) {
   Args all{t.items(member(t, args[0], "args"_s)), {}, args.is_plain_call};
+  refuse_placeholders(t, all.values);
   all.values.insert(all.values.end(), args.values.begin() + 1, args.values.begin() + args.count());
   const Sym keywords = t.make_dict();
   for (const Sym given : {member(t, args[0], "keywords"_s), keywords_as_dict(t, args)}) {
@@ -153,7 +177,7 @@ Sym set_attribute(Trace& t, Args& args) {
 }
 
 Ref read_referent(PyObject* reference, PyObject*) {
-  return Ref::borrow(PyWeakref_GET_OBJECT(reference));
+  return Ref::borrow(frame_hook::referent(reference));
 }
 
 constexpr Model kModels[] = {

@@ -270,7 +270,10 @@ Sym field_or_none(Trace& t, Args& args) {
 }
 
 Ref read_annotations(PyObject* function, PyObject*) {
-  return Ref::borrow(function).attr("__annotations__");
+  // From 3.14 the first read evaluates them, which may fail.
+  Ref annotations = Ref::steal(PyObject_GetAttr(function, "__annotations__"_s));
+  if (!annotations) PyErr_Clear();
+  return annotations;
 }
 
 Sym get_descriptor(Trace& t, Args& args) {
@@ -328,7 +331,7 @@ constexpr Model kModels[] = {
     {"types:FunctionType.__get__ property.__get__", 2, 3, get_descriptor},
 
     {"isinstance", 2, 2,
-     [](Trace& t, Args& a) { return t.boolean(belongs(t, a[0], a[1], "__instancecheck__"_s)); }},
+     [](Trace& t, Args& a) { return t.boolean(is_instance(t, a[0], a[1])); }},
     {"issubclass", 2, 2,
      [](Trace& t, Args& a) { return t.boolean(belongs(t, a[0], a[1], "__subclasscheck__"_s)); }},
     {"type.__instancecheck__", 2, 2, instance_check},
@@ -346,7 +349,7 @@ constexpr Model kModels[] = {
     {"type.__bases__", 1, 1, field_or_none<offsetof(PyTypeObject, tp_bases)>},
     {"type.__dict__", 1, 1,
      [](Trace& t, Args& a) {
-       return call(t, t.fixed(&PyDictProxy_Type), {{t.fixed(t.as_class(a[0])->tp_dict)}});
+       return call(t, t.fixed(&PyDictProxy_Type), {{t.fixed(frame_hook::dict_of_type(t.as_class(a[0])))}});
      }},
 
     {"types:FunctionType.__code__", 1, 1, field_or_none<offsetof(PyFunctionObject, func_code)>},
@@ -359,12 +362,15 @@ constexpr Model kModels[] = {
      field_or_none<offsetof(PyFunctionObject, func_kwdefaults)>},
     {"types:FunctionType.__annotations__", 1, 1,
      [](Trace& t, Args& a) {
-       if (!a[0]->real) refuse("the annotations of a new function");
-       return t.read(read_annotations, a[0]);
+       const Sym annotations = a[0]->real ? t.read(read_annotations, a[0]) : nullptr;
+       if (annotations == nullptr) refuse("annotations that are not evaluated yet");
+       return annotations;
      }},
 };
 
 }  // namespace
+
+bool is_instance(Trace& t, Sym object, Sym classes) { return belongs(t, object, classes, "__instancecheck__"_s); }
 
 std::span<const Model> class_models() { return kModels; }
 

@@ -1,7 +1,6 @@
 // Context variables.
 #include "bytecode/actions.h"
 #include "bytecode/models/model.h"
-#include "frame_hook/internals.h"
 
 namespace dy2st::bytecode {
 namespace {
