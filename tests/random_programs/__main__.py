@@ -27,8 +27,8 @@ def in_child(function, seconds):
         signal.alarm(seconds)
         try:
             result = function()
-        except Exception:
-            result = "is invalid\n" + traceback.format_exc()
+        except Exception as error:
+            result = f"raises {type(error).__name__} outside main\n{traceback.format_exc()}"
         with open(writer, "wb") as pipe:
             pickle.dump(result, pipe)
         os._exit(0)

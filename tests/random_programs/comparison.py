@@ -1,6 +1,7 @@
 """Runs a program eagerly and compiled, and finds the first difference."""
 
 import contextlib
+import contextvars
 import gc
 import pathlib
 import sys
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import dy2st
 
 from .generator import KIND_OF
+from .library import SHARED_CLASSES
 from .observation import Observer
 
 MODES = ("compile", "enable")
@@ -30,13 +32,13 @@ class Run:
 
     def __init__(self, code, mode):
         self.mode = mode
-        self.namespace = {"__name__": "program", "check": self.check}
+        self.namespace = {"__name__": "program", "check": self.check, **SHARED_CLASSES}
         self.compiled = None
         self.observations = []
         self.compiled_calls = self.whole_calls = 0
         with self.predictable_finalizers():
             exec(WORLD_CODE, self.namespace)
-            exec(code, self.namespace)
+            contextvars.Context().run(exec, code, self.namespace)
 
     @contextlib.contextmanager
     def predictable_finalizers(self):

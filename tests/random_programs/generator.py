@@ -189,7 +189,8 @@ class Generator:
         parameters += self.some(["**options"], 1)
         exits = ("return $int",)
         if function.is_generator:
-            exits = ("yield $int", "yield from $ints", "return $any") + ("yield $int",) * 2
+            exits = ("yield $int",) * 2 + ("@any = yield $int", "@any = yield from $ints")
+            exits += ("return $any",)
         source = f"def {name}({', '.join(parameters)}):\n{self.body(inner, names, length, exits)}"
         return source, scope.replace(functions=(*scope.functions, function))
 

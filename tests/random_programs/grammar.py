@@ -60,11 +60,14 @@ EXPRESSIONS = {
         $object.scaled($int); $class.scaled($int); $object[$int]; ($object + $int);
         ($int + $object); getattr($object, 'extra', $int); $function($int); $function(*[$int]);
         next($iterator, 0) % 4; (lambda i, j=$int: $int)($int); $call; $call; $call; $call;
-        functools.reduce(lambda i, j: $int, $ints, 0) % 4; (log.append($int) or $int)""",
+        functools.reduce(lambda i, j: $int, $ints, 0) % 4; (log.append($int) or $int);
+        SETTING.get(); Record($int).n; Record(xs=$list).xs[$index]; Level($int % 2).value;
+        remembered($int); count_down($int, $function); vars(state)['i']; $dict.get($object, 1)""",
         """look($int); through_c($function, $int); int($tensor.sum()) % 4;
         $tensor[$index].item() % 4; $tensor.tolist()[0] % 4; len(locals()) % 4""",
         """$int // $int; $list[$int]; $list.pop(); $list.index($int) % 4; next($iterator) % 4;
-        $object.extra; $function(); max($ints) % 4; int($text); $dict.popitem()[1]""",
+        $object.extra; $iterator.send($int) % 4; $iterator.throw($error) % 4; $function();
+        max($ints) % 4; int($text); $dict.popitem()[1]""",
     ),
     "key": forms("$int"),
     "member": forms("$int; $int + 8"),
@@ -77,7 +80,9 @@ EXPRESSIONS = {
         $set <= $set; $object == $object; $object < $object; $object > $object; $text == $text;
         isinstance($any, (int, list)); isinstance($object, $class); hasattr($object, 'extra');
         type($any) is type($any); any($test for i in $ints); all($ints); callable($any);
-        $object in [$object, $object]; ($int, $list) != ($int, $list)""",
+        $object in [$object, $object]; ($int, $list) != ($int, $list); $int in $object;
+        Record($int, $list) == Record($int, $list); $key in $dict.keys(); $int in $dict.values();
+        $tensor.is_contiguous(); torch.is_grad_enabled(); $set.isdisjoint($ints)""",
         "$tensor.sum() > $int; ($tensor > $tensor).any(); $tensor[$index]; look($test)",
         "$tensor; $list < $int",
     ),
@@ -89,8 +94,12 @@ EXPRESSIONS = {
         torch.where($tensor > $int, $tensor, $tensor); torch.maximum($tensor, $tensor);
         ($tensor + $tensor.sum()); torch.cat([$tensor[2:], $tensor[:2]]); $tensor[$tensor % 4];
         torch.full((4,), $int); $tensor.add_($int); $tensor.mul_($tensor); $object.t; ts[$index];
-        sum([$tensor for i in $ints], $tensor); ($tensor if $test else $tensor)""",
-        "look($tensor); torch.from_numpy($tensor.numpy()); $tensor.sort().values",
+        sum([$tensor for i in $ints], $tensor); ($tensor if $test else $tensor);
+        grid.t()[$int]; grid.sum($index); grid.view(-1)[$int:][:4]; torch.stack(ts[:2])[$index];
+        ($tensor % 4).float().long(); ($tensor < $tensor).long(); torch.tensor([$int, 1, $int, 2]);
+        $tensor.data; $tensor.masked_fill_($tensor > $int, $int); torch.zeros_like($tensor)""",
+        "look($tensor); torch.from_numpy($tensor.numpy()); $tensor.sort().values; "
+        "$tensor.unsqueeze_(0).squeeze_(0)",
         "$tensor[$tensor]; ($tensor // $tensor); ($tensor + $tensor[1:]); $tensor[:1].expand(4)",
     ),
     "list": forms(
@@ -141,7 +150,8 @@ EXPRESSIONS = {
         """$int; $tensor; $list; $dict; $set; $object; $function; $text; None; bool($test);
         $int / 2; ($int, $tensor); [$list, $list]; {'a': $tensor, 'b': $object}; Pair($int, $list);
         frozenset($ints); list(zip($ints, $ints)); list(enumerate($ints, $int)); $dict.items();
-        {$object: $int, $object: $int}; $error($int); $tensor.chunk(2); slice($int, None)"""
+        {$object: $int, $object: $int}; $error($int); $tensor.chunk(2); slice($int, None);
+        Record($int); Level.HIGH; $tensor.sum(); $tensor.view(2, 2); $tensor.max(0)[1]"""
     ),
     "manager": forms("$object; $object; managed($int)", "look($manager)"),
 }
@@ -154,17 +164,22 @@ SIMPLE_STATEMENTS = forms(
     *@any, (@int, @any) = [$any, Pair($int, $tensor)]; log.append($any); log.append($int);
     log.append((k := $int) + k); $list.append($int); $list[$index] = $int; $list[$index] ^= $int;
     $list[1:2] = $int, $int; $list.insert($int, $int); $list.extend($ints); @list += $list[:2];
-    $list.reverse(); $list.sort(key=abs); $dict[$key] = $int; $dict.update($dict);
+    $list.reverse(); $list.sort(key=$function); $dict[$key] = $int; $dict.update($dict);
     @dict |= {$key: $int}; $set.add($member); $set.discard($member); @set |= $set; @set -= $set;
     $object.n = $int; $object.value ^= $int; $object.t = $tensor; $object.t += $int;
     $object.xs = $list; $object[$int] = $int; setattr($object, 'n', $int); $call;
     $tensor[$index] = $int; $tensor[:2] += $int; $tensor.copy_($tensor); $tensor[2:].zero_();
-    torch.add($tensor, $tensor, out=$tensor); ts[$index] = $tensor; ts.append($tensor)""",
+    torch.add($tensor, $tensor, out=$tensor); ts[$index] = $tensor; ts.append($tensor);
+    grid[$int, $int] = $int; grid[$int] = $tensor; $tensor[$tensor > $int] = $int;
+    $tensor.view(2, 2).t()[$index].neg_(); SETTING.set($int); vars(state)['i'] = $int;
+    $dict[$key] = $dict.pop($key, $int); $dict.update(($int, i) for i in $ints); $set.update($ints);
+    @object += $int; from math import gcd""",
     "look(0); print(end=''); $class.scale = $int",
     """raise $error; raise $error($int); raise Failure($text) from $error($int); raise;
     assert $test; assert $test, $text; del $list[$index]; del $dict[$key]; del @any;
     del $object.extra; $object.extra = $int; $list.remove($int); $set.remove($member);
-    @int, @int = $list; $list.clear(); $dict.clear(); $tensor[1:] = $tensor[:-1]""",
+    @int, @int = $list; $list.clear(); $dict.clear(); $tensor[1:] = $tensor[:-1];
+    $iterator.close()""",
 )
 
 COMPOUND_STATEMENTS = forms(
@@ -224,6 +239,10 @@ COMPOUND_STATEMENTS = forms(
         case _: $block
 
     if len(k := $list) < 5: k.extend(k)
+
+    token# = SETTING.set($int)
+    try: $block
+    finally: SETTING.reset(token#)
     """,
     """
     n# = 0
@@ -253,6 +272,8 @@ METHODS = {
     "__enter__": ("self", ["$any"]),
     "__exit__": ("self, kind, error, traceback", ["$test"]),
     "__getattr__": ("self, name", ["$int"]),
+    "__iadd__": ("self, i", ["self"]),
+    "__contains__": ("self, i", ["$any"]),
 }
 
 # What happens between calls: each invalidates something that a segment may have relied on.
@@ -267,5 +288,6 @@ CHANGES = forms(
     $$class.method = lambda self, i: 3; $$class.value = property(lambda self: 2); g = f;
     $$class.__bool__ = lambda self: False; isinstance(o, A) and vars(o).update(scale=0, extra=1);
     f = lambda i: 2; f = o.method; successor.__code__ = (lambda i: 0).__code__; it = iter(xs);
-    abs = successor; state.it = it"""
+    abs = successor; SETTING.set($$int); x = torch.arange(8)[::2]; remembered.cache_clear();
+    state.it = it"""
 ).usual

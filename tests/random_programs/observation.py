@@ -6,6 +6,8 @@ import types
 
 import torch
 
+from .library import Record
+
 ATOMS = (int, float, str, slice, range, type(None), type(NotImplemented))
 
 
@@ -51,7 +53,7 @@ class Observer:
             return value.__func__, value.__self__
         if isinstance(value, types.FunctionType):
             return value.__qualname__, value.__defaults__
-        if isinstance(value, (self.namespace["Root"], types.SimpleNamespace)):
+        if isinstance(value, (self.namespace["Root"], types.SimpleNamespace, Record)):
             state = object.__getstate__(value)  # With __slots__, it is (None, a new dict).
             return (state[1] if isinstance(state, tuple) else state or {}).items()
         return ()

@@ -3,9 +3,10 @@
 A name always holds one kind of value, whichever scope it is in. The kinds are in grammar.NAMES.
 """
 
-import collections
+import collections  # noqa: F401
 import contextlib
-import functools  # noqa: F401
+import contextvars
+import functools
 import itertools  # noqa: F401
 import operator
 import sys
@@ -14,7 +15,7 @@ import types
 import torch
 
 log = []
-Pair = collections.namedtuple("Pair", "left right")
+SETTING = contextvars.ContextVar("setting", default=0)
 
 
 class Failure(ValueError):
@@ -46,6 +47,10 @@ class Root:
         return (self.n + i) % 4
 
     __call__ = __getitem__ = __add__ = __radd__ = method
+
+    def __iadd__(self, i):
+        self.n ^= i
+        return self
 
     def __setitem__(self, j, i):
         self.n = i
@@ -96,6 +101,13 @@ def look(value):
 
 def successor(i):
     return (i + 1) % 4
+
+
+remembered = functools.lru_cache(2)(lambda i: log.append("miss") or i)
+
+
+def count_down(i, f):
+    return f(count_down(i - 1, f)) if 0 < i < 4 else 0
 
 
 def reset(first_class, second_class):
