@@ -8,6 +8,8 @@ import sys
 import warnings
 from typing import NamedTuple
 
+import torch
+
 import dy2st
 
 from .generator import KIND_OF
@@ -36,7 +38,7 @@ class Run:
         self.compiled = None
         self.observations = []
         self.compiled_calls = self.whole_calls = 0
-        with self.predictable_finalizers():
+        with torch.enable_grad(), self.predictable_finalizers():
             exec(WORLD_CODE, self.namespace)
             contextvars.Context().run(exec, code, self.namespace)
 
@@ -73,7 +75,7 @@ class Run:
             self.compiled_calls += 1
             self.whole_calls += (after.breaks, after.eager_ops) == (before.breaks, before.eager_ops)
 
-        state = {"outcome": outcome, "args": args}
+        state = {"outcome": outcome, "args": args, "grad mode": torch.is_grad_enabled()}
         state |= {name: self.namespace.get(name, "deleted") for name in OBSERVED}
         observer = Observer(self.namespace)
         self.observations.append({name: observer.describe(value) for name, value in state.items()})
