@@ -100,10 +100,7 @@ class Assembler {
     for (size_t s = 0; s < program_.steps.size(); ++s) add_step(s);
     close_phase();
     parts_.arena_bytes = layout_.size();
-    parts_.is_short =
-        cycles_ < kShortPlanCycles &&
-        std::ranges::all_of(
-            parts_.phases, [](const Phase& phase) { return phase.most_threads == 1; });
+    parts_.is_quick = cycles_ < kShortPlanCycles;
     return std::make_unique<CpuPlan>(std::move(parts_));
   }
 
@@ -238,14 +235,13 @@ class Assembler {
     if (starts_threads) close_phase();
     cycles_ += cycles;
     if (stage.most_threads > 1) shared_cycles_ += cycles;
-    phase_.most_threads = std::max(phase_.most_threads, stage.most_threads);
     phase_.starts_threads = starts_threads;
     phase_.stages.push_back(std::move(stage));
     if (starts_threads) close_phase();
   }
 
   void close_phase() {
-    if (std::exchange(shared_cycles_, 0) < kCyclesPerRegion) phase_.most_threads = 1;
+    phase_.is_threaded = std::exchange(shared_cycles_, 0) >= kCyclesPerRegion;
     if (!phase_.stages.empty() || phase_.flag) parts_.phases.push_back(std::exchange(phase_, {}));
   }
 

@@ -93,25 +93,24 @@ void run_together(const Phase& phase, const Frame& frame) {
 }
 
 void run_phase(const Phase& phase, const Frame& frame, int threads) {
-  threads = std::min(threads, phase.most_threads);
+  if (!phase.is_threaded) threads = 1;
   if (threads == 1 || phase.starts_threads) {
     for (const Stage& stage : phase.stages) run_stage(stage, frame, 0, threads);
     return;
   }
+  // Always the whole team: libgomp ends the threads that a smaller one leaves out.
 #pragma omp parallel num_threads(threads)
   run_together(phase, frame);
 }
 
 }  // namespace
 
-CpuPlan::CpuPlan(Parts parts) : parts_(std::move(parts)) {
-  for (const Phase& phase : parts_.phases) {
-    most_threads_ = std::max(most_threads_, phase.most_threads);
-  }
-}
+CpuPlan::CpuPlan(Parts parts)
+    : parts_(std::move(parts)),
+      is_threaded_(std::ranges::any_of(parts_.phases, &Phase::is_threaded)) {}
 
 bool CpuPlan::run(void* const* buffers, int threads) const {
-  threads = is_forked_child ? 1 : std::clamp(threads, 1, most_threads_);
+  threads = is_threaded_ && !is_forked_child ? std::max(threads, 1) : 1;
   const size_t bytes = parts_.arena_bytes + threads * parts_.scratch_bytes;
   std::byte* const arena = bytes > 0 ? thread_arena(bytes) : nullptr;
   const Frame frame{buffers, arena, const_cast<std::byte*>(parts_.literals.data()),

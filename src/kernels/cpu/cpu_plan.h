@@ -41,7 +41,7 @@ struct Stage {
 // Stages that one parallel region runs, or else the calling thread.
 struct Phase {
   std::vector<Stage> stages;
-  int most_threads = 1;
+  bool is_threaded = false;
   bool starts_threads = false;  // Its only stage opens a region itself.
 
   // If set, an Int32 that is zero when a check has failed. The stages are the undo for that case.
@@ -55,19 +55,19 @@ class CpuPlan final : public Plan {
     std::vector<std::byte> literals;
     size_t arena_bytes = 0;    // Without scratch,
     size_t scratch_bytes = 0;  // of which each thread has this much.
-    bool is_short = false;
+    bool is_quick = false;     // On one thread.
     std::vector<std::string> description;
   };
 
   explicit CpuPlan(Parts parts);
 
   bool run(void* const* buffers, int threads) const override;
-  bool is_short() const override { return parts_.is_short; }
+  bool is_short() const override { return parts_.is_quick && !is_threaded_; }
   std::vector<std::string> describe() const override { return parts_.description; }
 
  private:
   Parts parts_;
-  int most_threads_ = 1;
+  bool is_threaded_;
 };
 
 }  // namespace dy2st::kernels::cpu

@@ -15,7 +15,7 @@ using namespace fusion;
 constexpr int kScalar = -1;          // In place of a vector axis.
 constexpr Size kEnoughTasks = 512;   // To keep many threads about equally busy.
 constexpr Size kWorthRepacking = 8;  // Reads of each element.
-constexpr double kFoldCost = 12;     // Of reducing the lanes of a vector.
+constexpr double kFoldCost = 9;      // Of reducing the lanes of a vector.
 constexpr double kGatherCost = 3;    // Of each lane.
 constexpr double kTileCost = 6;      // Of each vector of a whole tile.
 constexpr Size kShortestTile = 5;
@@ -190,14 +190,21 @@ class Scheduler {
     return work;
   }
 
+  bool has_tiles(const Nest& nest, int axis) const {
+    const auto loads = [&](int t) { return is_tiled(kernel_, nest, kernel_.terms[t], axis); };
+    const auto stores = [&](int s) { return is_tiled(kernel_, nest, kernel_.stores[s], axis); };
+    return std::ranges::any_of(nest.computed, loads) || std::ranges::any_of(nest.stores, stores);
+  }
+
   // Several vectors at once hide each other's latency, as far as there are registers for them.
   // A body that is mostly one chain needs that most, and needs few registers.
-  int best_unroll(const Nest& nest) const {
+  int best_unroll(const Nest& nest, int axis) const {
     const int registers = machine_.vector_registers;
     const auto [total, longest_chain] = work_in(nest);
     int unroll = total <= registers ? 4 : total <= 6 * registers ? 2 : 1;
     if (2 * total <= 3 * longest_chain) unroll = std::max(unroll, registers / 8);
-    for (const Nest& pass : nest.passes) unroll = std::min(unroll, best_unroll(pass));
+    if (has_tiles(nest, axis)) unroll = std::min(unroll, 2);  // Each lane is a stream.
+    for (const Nest& pass : nest.passes) unroll = std::min(unroll, best_unroll(pass, axis));
     return unroll;
   }
 
@@ -210,8 +217,8 @@ class Scheduler {
     clear_lanes(nest);
     const auto whole =
         static_cast<Size>(std::bit_ceil<uint64_t>(kernel_.extents[nest.axes.back()]));
-    nest.lanes = static_cast<int>(
-        std::clamp<Size>(whole, machine_.lanes(DType::Float64), width_ * best_unroll(nest)));
+    nest.lanes = static_cast<int>(std::clamp<Size>(whole, machine_.lanes(DType::Float64),
+                                                   width_ * best_unroll(nest, nest.axes.back())));
   }
 
   // The first pass over a row waits for memory and the last one writes to it, while those between

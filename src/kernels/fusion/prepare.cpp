@@ -44,6 +44,7 @@ class Rewriter {
     }
     copy_checks();
     std::vector<NodeId> results;
+    results.reserve(source_.outputs.size());
     for (const graph::Output& output : source_.outputs) results.push_back(output.node);
     copy_ancestors(results);
     for (const graph::Output& output : source_.outputs) {
