@@ -19,7 +19,10 @@ void for_each_index(std::span<const Size> shape, const std::function<void(const 
   Index at(shape.size());
   for (Size left = element_count(shape); left > 0; --left) {
     visit(at);
-    for (size_t a = at.size(); a-- > 0 && ++at[a] == shape[a];) at[a] = 0;
+    for (size_t a = at.size(); a-- > 0;) {
+      if (++at[a] < shape[a]) break;
+      at[a] = 0;
+    }
   }
 }
 

@@ -9,8 +9,10 @@ namespace {
 
 Case matmul_case(Random& random, DType dtype, const Strided& a, const Strided& b) {
   const Size rows = a.shape.end()[-2], depth = a.shape.back(), columns = b.shape.back();
-  // Sums of unit normals are about sqrt(depth), and their error grows with the longest chain.
-  const double tolerance = 8 * std::sqrt(depth * std::min<Size>(depth, 512));
+  // Sums of unit normals are about sqrt(depth), but larger where a stride of 0 repeats a term.
+  const bool repeats = a.strides.back() == 0 && b.strides.end()[-2] == 0;
+  const double size = repeats ? 10.0 * depth : std::sqrt(depth);
+  const double tolerance = 8 * size * std::sqrt(std::min<Size>(depth, 512));
   return {{random.normal(dtype, a), random.normal(dtype, b)},
           [](auto inputs) { return matmul(inputs[0], inputs[1]); },
           [=](Isa isa) { return make_matmul(isa, dtype, a, b); },

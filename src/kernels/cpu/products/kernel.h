@@ -86,7 +86,8 @@ class Kernel {
 
 // A member of the function's Call, given its offsetof. Every member is a pointer or an int64_t.
 inline loop::Address call_member(loop::Builder& b, size_t offset) {
-  return {b.parameter(0), offset / sizeof(int64_t)};
+  const size_t word = offset / sizeof(int64_t);
+  return {b.parameter(0), word};
 }
 inline loop::Value argument(loop::Builder& b, size_t offset) {
   return b.load(graph::DType::Int64, call_member(b, offset));

@@ -104,11 +104,13 @@ class PatchPacker {
       kernel_(call);
 
       left -= count;
-      if ((in_panel += count) == reader_.columns.tile) {
+      in_panel += count;
+      x += count;
+      if (in_panel == reader_.columns.tile) {
         in_panel = 0;
         panel += reader_.panel_stride;
       }
-      if ((x += count) < width) continue;
+      if (x < width) continue;
       x = 0;
       if (++y < height) continue;
       y = 0;
