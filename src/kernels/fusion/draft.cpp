@@ -295,7 +295,7 @@ void Draft::claim_axes(NodeId node) {
   Size length = 1, longest = 1;
   for (const int64_t reduced : graph_.attrs(node)) {
     const Size extent = source[reduced];
-    axes.push_back(extent == 1 ? -1 : decided_.space.claim(extent, taken));
+    axes.push_back(decided_.space.claim(extent, taken));
     length *= extent;
     longest = std::max(longest, extent);
   }
@@ -303,7 +303,6 @@ void Draft::claim_axes(NodeId node) {
   if (!is_short || (taken & scanned_) != 0) return;
   bool is_shared = false;
   for (const int axis : axes) {
-    if (axis < 0) continue;
     const AxisSet leaves = space().leaves(only(axis));
     is_shared |= std::ranges::any_of(
         demands_, [&](const Demand& demand) { return (demand.loops & leaves) != 0; });
@@ -387,7 +386,6 @@ void Draft::expand_reduction(int id) {
   AxisSet over = 0;
   const std::vector<int>& axes = reduced_.at(node);
   for (size_t i = 0; i < axes.size(); ++i) {
-    if (axes[i] < 0) continue;
     index[graph_.attrs(node)[i]] = Affine::of_axis(axes[i]);
     over |= only(axes[i]);
   }

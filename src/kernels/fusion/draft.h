@@ -113,9 +113,8 @@ class Draft {
   int position_;
 
   Decisions decided_;
-  std::vector<NodeId> absorbed_;  // In falling order.
-  std::unordered_map<NodeId, std::vector<int>>
-      reduced_;  // An axis for each that it reduces, or -1.
+  std::vector<NodeId> absorbed_;                          // In falling order.
+  std::unordered_map<NodeId, std::vector<int>> reduced_;  // The axes that each loops over.
   AxisSet scanned_ = 0;
 
   std::set<Index> indices_;  // Equal indices are one object.

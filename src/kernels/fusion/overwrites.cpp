@@ -1,7 +1,6 @@
 #include "kernels/fusion/overwrites.h"
 
 #include <algorithm>
-#include <numeric>
 #include <unordered_map>
 #include <utility>
 
