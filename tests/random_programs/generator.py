@@ -214,8 +214,11 @@ class Generator:
         names = ["x", *self.some([name for name in KIND_OF if name != "x"], 7)]
         body = self.body(scope, names, self.random.randint(2, 6), ("return $any, x + $tensor",))
         parts.append(f"def main({', '.join(names)}):\n    x = x - 1\n{body}")
-        for call in range(5):
-            if call > 0:
+        is_about_aliases, first_shared = self.chance(0.3), self.random.randrange(2)
+        for call in range(3 if is_about_aliases else 5):
+            if is_about_aliases:
+                parts += [reset, f"pair_up({call % 2 == first_shared})"]
+            elif call > 0:
                 parts += [reset] if self.chance(0.8) else []
                 parts += [self.fill(change, scope) for change in self.some(grammar.CHANGES, 3)]
             parts.append(f"check({', '.join(names)})")

@@ -124,3 +124,16 @@ def reset(first_class, second_class):
     f, g, it = successor, abs, iter(range(4))
     state = types.SimpleNamespace(i=0, x=y.clone(), xs=[2, 1, 0], d=dict(d), s={2}, o=o, f=f, v=1)
     state.it = iter((3, 2, 1))
+
+
+def pair_up(are_shared):
+    """Give all names of a kind equal values, so that only identity tells one call from the next."""
+    global y, ys, e, r, p
+
+    def twin(value):
+        return value if are_shared else value.clone() if torch.is_tensor(value) else value.copy()
+
+    y, state.x, o.t, ts[0] = (twin(x) for _ in range(4))
+    ys, state.xs, o.xs = (twin(xs) for _ in range(3))
+    e, state.d, r, state.s = twin(d), twin(d), twin(s), twin(s)
+    p = o if are_shared else type(o)(o.n, twin(x), twin(xs))
