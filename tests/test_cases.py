@@ -20,7 +20,6 @@ EAGER_CASES = {
     "aliasing.py:case_in_place_metadata_change": "t_ and unsqueeze_ are eager ops",
     "guards.py:case_train_eval_toggle": "autograd records every operation",
     "python_features.py:case_jitted_generator_function": "a generator's own frame stays eager",
-    "python_features.py:case_match_statement": "match hands the frame back",
     "side_effects.py:case_reseeding_inside_function": "random draws are eager ops",
 }
 

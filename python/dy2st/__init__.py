@@ -1,6 +1,6 @@
 """A tracing JIT that makes unmodified PyTorch programs fast."""
 
-from dy2st._compile import compile
+from dy2st._compile import compile, skip
 from dy2st._global_mode import disable, enable
 from dy2st._report import CaptureError, Event, Report, Stats, explain, reset, stats
 
@@ -14,5 +14,6 @@ __all__ = [
     "enable",
     "explain",
     "reset",
+    "skip",
     "stats",
 ]

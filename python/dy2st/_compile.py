@@ -1,4 +1,4 @@
-"""dy2st.compile, for callables and for modules."""
+"""compile(), for callables and for modules, and skip()."""
 
 import functools
 import sys
@@ -37,6 +37,15 @@ def compile(target: Any = ..., *, fullgraph: bool = False) -> Any:
     # Only a function's attributes are copied: any other object's are its state.
     is_function = isinstance(target, (types.FunctionType, types.MethodType))
     return functools.update_wrapper(compiled, target, updated=("__dict__",) if is_function else ())
+
+
+def skip(target: Target) -> Target:
+    """Mark a function as never to be recorded. A call to it from compiled code is a break."""
+    code = getattr(getattr(target, "__func__", target), "__code__", None)
+    if not isinstance(code, types.CodeType):
+        raise TypeError(f"target must be a Python function or method, not {type(target).__name__}")
+    _core.skip(code)
+    return target
 
 
 def compiled_part(target: object) -> _core.Compiled | None:

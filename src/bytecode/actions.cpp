@@ -1,5 +1,7 @@
 #include "bytecode/actions.h"
 
+#include "guards/guards.h"
+
 namespace dy2st::bytecode::actions {
 namespace {
 
@@ -26,7 +28,7 @@ Ref bind(Operands operands, size_t) {
 Ref allocate(Operands operands, size_t) {
   const newfunc create = reinterpret_cast<PyTypeObject*>(operands[0])->tp_new;
   return Ref::checked(create(reinterpret_cast<PyTypeObject*>(operands[1]),
-                             make_tuple(operands.subspan(2), 0).get(), nullptr));
+                             actions::make_tuple(operands.subspan(2), 0).get(), nullptr));
 }
 
 Ref make_tuple(Operands operands, size_t) {
@@ -42,8 +44,8 @@ Ref make_function(Operands operands, size_t) {
 }
 
 Ref set_field(Operands operands, size_t offset) {
-  auto*& place = *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(operands[0]) + offset);
-  return Ref::steal(std::exchange(place, Ref::borrow(operands[1]).release()));
+  return Ref::steal(
+      std::exchange(guards::field_at(operands[0], offset), Ref::borrow(operands[1]).release()));
 }
 
 Ref set_instance_dict(Operands operands, size_t) {
@@ -58,7 +60,7 @@ Ref append(Operands operands, size_t) {
 
 Ref splice(Operands operands, size_t) {
   check(PyList_SetSlice(operands[0], PyLong_AsSsize_t(operands[1]), PyLong_AsSsize_t(operands[2]),
-                        make_tuple(operands.subspan(3), 0).get()));
+                        actions::make_tuple(operands.subspan(3), 0).get()));
   return {};
 }
 

@@ -56,7 +56,7 @@ Sym get_member(Trace& t, PyObject* descriptor, Sym instance) {
 }
 
 Sym super_get_attr(Trace& t, Sym proxy, PyObject* name) {
-  if (PyUnicode_Compare(name, "__class__"_s) == 0) return t.fixed(&PySuper_Type);
+  if (PyUnicode_Compare(name, "__class__"_s) == 0) return t.fixed(t.type_of(proxy));
   const Sym self = member(t, proxy, "__self__"_s);
   if (self == nullptr) refuse("an unbound super object");
   const Sym start = member(t, proxy, "__self_class__"_s);
@@ -164,6 +164,7 @@ Sym bind(Trace& t, Sym attribute, Sym instance, PyTypeObject* owner) {
   if (instance == nullptr) return attribute;
   if (is_method) return make_method(t, attribute, instance);
   if (is_c_method) {
+    applicable(t, attribute, instance);
     PyTypeObject* const bound =
         type == &PyMethodDescr_Type ? &PyCFunction_Type : method_wrapper_type();
     return t.make(bound, actions::bind, {attribute, instance});

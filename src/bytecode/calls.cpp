@@ -67,8 +67,9 @@ Sym inline_call(Trace& t, Sym function, const Args& args) {
   if ((code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR | CO_OPTIMIZED)) != CO_OPTIMIZED) {
     refuse("a coroutine, or code that is not a function's");
   }
-  if (Code::of(code).is_skipped) refuse("a call to " + text_of(code->co_qualname) + ", which is marked with dy2st.skip");
- const bool is_resumable =
+  if (Code::of(code).is_skipped)
+    refuse("a call to " + text_of(code->co_qualname) + ", which is marked with dy2st.skip");
+  const bool is_resumable =
       args.is_plain_call && (code->co_flags & CO_GENERATOR) == 0 &&
       (t.frames.empty() || (t.frames.back().is_resumable && t.frames.back().handling == nullptr));
   t.frames.push_back({.function = function,

@@ -49,7 +49,7 @@ struct Instruction {
   // specification; for Compare, that ToBool follows; for CallUnpacked, that there is a place for
   // keywords; and for WithExceptStart, that __exit__ lies with a null.
   bool flag;
-  bool is_second;  // Of two that decode from one, so that CPython cannot take over before it.
+  bool is_second;    // Of two that decode from one, so that CPython cannot take over before it.
   int arg;           // For a jump, the index of its target.
   PyObject* object;  // A constant, a name, or a call's keyword names. The code object owns it.
   int start;         // Of the first prefix: the only place where CPython can take over.

@@ -54,6 +54,12 @@ Ref freeze_at(Trace& t, Sym object, int depth) {
                                             : PyObject_CallOneArg(as_object(type), tuple.get()));
 }
 
+size_t words_in(PyObject* constant) {
+  if (PyUnicode_Check(constant)) return PyUnicode_GET_LENGTH(constant) / sizeof(void*);
+  if (PyLong_Check(constant)) return _PyLong_NumBits(constant) / 64;
+  return PyTuple_Check(constant) || PyBytes_Check(constant) ? Py_SIZE(constant) : 0;
+}
+
 Syms lift_items(Trace& t, PyObject* sequence) {
   Syms items;
   for (Py_ssize_t i = 0; i < Py_SIZE(sequence); ++i) {
@@ -82,17 +88,17 @@ Sym lift(Trace& t, PyObject* computed) {
 Sym evaluate(Trace& t, const std::function<PyObject*()>& c_api_call) {
   const Ref result = Ref::steal(c_api_call());
   if (!result) raise_pending_error(t);
+  t.words_made += words_in(result.get());
   return lift(t, result.get());
 }
 
 Sym evaluate_call(Trace& t, PyObject* pure_callable, const Args& args) {
-  // A slot of int, float or str reads only the built-in part of a subclass's instance. The one
-  // exception is str's %, which formats its operand.
-  const bool is_slot = Py_IS_TYPE(pure_callable, &PyWrapperDescr_Type);
+  // A number's slots, and str's comparisons, read only the built-in part of a subclass's instance.
   const bool takes_subclasses =
-      is_slot &&
+      Py_IS_TYPE(pure_callable, &PyWrapperDescr_Type) &&
       (PyDescr_TYPE(pure_callable) != &PyUnicode_Type ||
-       (PyDescr_NAME(pure_callable) != "__mod__"_s && PyDescr_NAME(pure_callable) != "__rmod__"_s));
+       reinterpret_cast<PyWrapperDescrObject*>(pure_callable)->d_wrapped ==
+           reinterpret_cast<void*>(PyUnicode_Type.tp_richcompare));
   std::vector<Ref> frozen;
   for (const Sym value : args.values) {
     Ref real = freeze(t, value);

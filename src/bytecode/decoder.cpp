@@ -46,12 +46,14 @@ Tables::Tables() {
     if (since > PY_MINOR_VERSION || number >= 256) return;
     rows[number] = {opcode, argument, number >= first_with_argument};
   };
-#define DY_OPCODE(since, theirs, ours, argument) add(since, #theirs, Opcode::ours, Argument::argument);
+#define DY_OPCODE(since, theirs, ours, argument) \
+  add(since, #theirs, Opcode::ours, Argument::argument);
 #include "bytecode/opcodes.def"
 #undef DY_OPCODE
   if (PY_MINOR_VERSION >= 14) {
     PyObject* const constants = module.attr("_common_constants").release();
-    common_constants.assign(PySequence_Fast_ITEMS(constants), PySequence_Fast_ITEMS(constants) + Py_SIZE(constants));
+    common_constants.assign(PySequence_Fast_ITEMS(constants),
+                            PySequence_Fast_ITEMS(constants) + Py_SIZE(constants));
   }
 }
 
@@ -88,7 +90,8 @@ void attach_handlers(Code& code, std::span<const uint8_t> table) {
 
 Opcode intrinsic(int number) {
   switch (number) {
-    case 3: return Opcode::Nop;  // StopIteration in a generator, which the recorder converts itself.
+    case 3:
+      return Opcode::Nop;  // StopIteration in a generator, which the recorder converts itself.
     case 5: return Opcode::Positive;
     case 6: return Opcode::ListToTuple;
     default: return Opcode::Unknown;
@@ -136,7 +139,9 @@ std::optional<Instruction> decode(Instruction& in, Argument argument, const PyCo
     case ThenStoreFast:
       in.arg = arg >> 4;
       return then(argument == ThenLoadFast ? Opcode::LoadFast : Opcode::StoreFast, arg & 15);
-    case ThenReturn: in.object = PyTuple_GET_ITEM(code->co_consts, arg); return then(Opcode::Return);
+    case ThenReturn:
+      in.object = PyTuple_GET_ITEM(code->co_consts, arg);
+      return then(Opcode::Return);
     case ComparisonAndFlag:
       in.arg = arg >> 5;
       in.flag = (arg & 16) != 0;
@@ -174,7 +179,8 @@ Code::Code(PyCodeObject* code) {
       case ForwardPastTwo:
       case Backward:
         next.arg = argument == Backward ? end - next.arg : end + next.arg;
-        jumps.emplace_back(instructions.size(), argument == ForwardPastTwo ? 2 : argument == ForwardPastOne);
+        jumps.emplace_back(instructions.size(),
+                           argument == ForwardPastTwo ? 2 : argument == ForwardPastOne);
         break;
       default: break;
     }
@@ -195,7 +201,8 @@ Code::Code(PyCodeObject* code) {
 Code& Code::of(PyCodeObject* code) { return frame_hook::CodeExtra<Code>::of(code); }
 
 size_t Code::index_at(int start) const {
-  return std::ranges::lower_bound(instructions, start, {}, &Instruction::start) - instructions.begin();
+  return std::ranges::lower_bound(instructions, start, {}, &Instruction::start) -
+         instructions.begin();
 }
 
 void load_opcode_tables() { tables(); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -50,8 +51,10 @@ class Program {
   // Runs it on the filled guard slots, applies its effects on tensors and on the library's state,
   // and sets `results` to the escaping tensors. Returns false, with nothing changed and no error
   // set, when CPython must run the segment instead: a check failed, a written tensor overlaps
-  // another, or memory ran out. May release the GIL.
-  virtual bool run(void* const* slots, Ref* results) const = 0;
+  // another, or memory ran out. May release the GIL. Given `confirm`, it calls that once its
+  // results are allocated, fails if the answer is false, and keeps the GIL for the kernels.
+  virtual bool run(void* const* slots, Ref* results,
+                   const std::function<bool()>& confirm) const = 0;
 
   virtual bool has_kernels() const = 0;
   virtual std::string graph_text() const = 0;

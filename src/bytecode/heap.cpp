@@ -2,6 +2,7 @@
 #include "bytecode/heap.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "bytecode/actions.h"
 #include "bytecode/limits.h"
@@ -19,6 +20,31 @@ Sym* find_field(Sym object, size_t offset) {
 }
 
 }  // namespace
+
+bool has_observable_end(const Framework& framework, PyObject* object) {
+  PyTypeObject* const type = Py_TYPE(object);
+  if (PyCode_Check(object) || PyType_Check(object) || PyCFunction_Check(object))
+    return false;  // Guards refer to these weakly.
+  return (type->tp_finalize != nullptr && !framework.is_tensor_type(type)) ||
+         frame_hook::has_weak_references(object);
+}
+
+// A finalizer has to run at the write that drops its object, not at the end of the segment.
+void Heap::check_dropped(PyObject* old_value) {
+  if (old_value != nullptr && has_observable_end(framework, old_value)) {
+    refuse(std::string("what may be the end of a ") + Py_TYPE(old_value)->tp_name);
+  }
+}
+
+// Nothing can look between two effects, so only the last value need be stored, or even computed.
+void Heap::note_store(Effect store, size_t& earlier) {
+  if (earlier != 0) {
+    effects[earlier - 1].operands.back() = store.operands.back();
+  } else {
+    effects.push_back(std::move(store));
+    earlier = effects.size();
+  }
+}
 
 Sym Heap::from(Source source) {
   if (source == Source::None || guards_.value(source) == nullptr) return nullptr;
@@ -107,7 +133,8 @@ Sym Heap::lookup_after(PyTypeObject* type, PyTypeObject* last_skipped, PyObject*
   bool searching = false;
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(type->tp_mro); ++i) {
     auto* const base = reinterpret_cast<PyTypeObject*>(PyTuple_GET_ITEM(type->tp_mro, i));
-    if (PyObject* found = searching ? PyDict_GetItem(frame_hook::dict_of_type(base), name) : nullptr) {
+    if (PyObject* found =
+            searching ? PyDict_GetItem(frame_hook::dict_of_type(base), name) : nullptr) {
       return fixed(found);
     }
     searching |= base == last_skipped;
@@ -144,12 +171,20 @@ bool Heap::is_constant_type(PyTypeObject* type) const {
          framework.is_constant_type(type);
 }
 
-bool Heap::is_deeply_constant(PyObject* object, int depth) const {
-  if (!PyTuple_CheckExact(object)) return is_constant_type(Py_TYPE(object));
-  const std::span items(&PyTuple_GET_ITEM(object, 0), PyTuple_GET_SIZE(object));
-  return depth < kMaxNesting &&
-         std::ranges::all_of(
-             items, [&](PyObject* item) { return is_deeply_constant(item, depth + 1); });
+bool Heap::is_deeply_constant(PyObject* object) const {
+  size_t budget = kMaxConstantItems;
+  const auto visit = [&](const auto& self, PyObject* part, int depth) -> bool {
+    if (!PyTuple_CheckExact(part)) {
+      // Comparing tuples tells one NaN from another.
+      const bool is_nan = PyFloat_CheckExact(part) && std::isnan(PyFloat_AS_DOUBLE(part));
+      return is_constant_type(Py_TYPE(part)) && (depth == 0 || !is_nan);
+    }
+    const std::span items(&PyTuple_GET_ITEM(part, 0), PyTuple_GET_SIZE(part));
+    if (depth == kMaxNesting || items.size() > budget) return false;
+    budget -= items.size();
+    return std::ranges::all_of(items, [&](PyObject* item) { return self(self, item, depth + 1); });
+  };
+  return visit(visit, object, 0);
 }
 
 PyObject* Heap::constant_of(Sym object) {
@@ -199,13 +234,19 @@ Sym Heap::for_writing(Sym object) {
 }
 
 void Heap::pin_distinctness() {
-  size_t pairs = 0;
-  for (const Sym written : stateful_) {
-    if (!written->is_written) continue;
-    pairs += stateful_.size();
-    if (pairs > kMaxAliasChecks) refuse("it writes to too many objects", Reason::HandBack);
-    for (const Sym other : stateful_) same(written, other);
+  constexpr size_t kMaxComparedSingly = 4;
+  // Objects of different types are known to differ.
+  std::unordered_map<PyTypeObject*, size_t> written;
+  for (const Sym object : stateful_) written[object->type] += object->is_written;
+  std::vector<Source> crowd;
+  for (const Sym object : stateful_) {
+    if (written[object->type] > kMaxComparedSingly) {
+      crowd.push_back(source_of(object));
+    } else if (object->is_written) {
+      for (const Sym other : stateful_) same(object, other);
+    }
   }
+  if (!crowd.empty()) guards_.pin_all_distinct(std::move(crowd));
 }
 
 Sym Heap::field(Sym object, size_t offset, Writer writer) {
@@ -214,8 +255,7 @@ Sym Heap::field(Sym object, size_t offset, Writer writer) {
   if (const Sym* known_value = find_field(object, offset)) return *known_value;
   if (!object->real) return nullptr;
   if (writer == Writer::Nobody && object->is_fixed) {
-    return fixed(
-        *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object->real.get()) + offset));
+    return fixed(guards::field_at(object->real.get(), offset));
   }
   return from(guards_.field(source_of(object), offset));
 }
@@ -227,7 +267,9 @@ void Heap::set_field(Sym object, size_t offset, Sym value) {
   } else {
     object->fields.emplace_back(offset, value);
   }
-  if (object->real) effects.push_back({actions::set_field, {object, value}, offset});
+  if (!object->real) return;
+  check_dropped(guards::field_at(object->real.get(), offset));
+  note_store({actions::set_field, {object, value}, offset}, field_stores_[{object, offset}]);
 }
 
 Sym Heap::instance_dict(Sym object, bool create) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -17,7 +18,14 @@ namespace dy2st::bytecode {
   throw Refusal{reason, std::move(cause)};
 }
 
+inline void check_guardable(Py_ssize_t size) {
+  if (size > kMaxGuardedWhole) refuse("this use of a large container");
+}
+
 inline PyObject* as_object(PyTypeObject* type) { return reinterpret_cast<PyObject*>(type); }
+
+// Whether a finalizer or a weak reference would tell when the object is freed.
+bool has_observable_end(const Framework& framework, PyObject* object);
 
 // A noted write.
 struct Effect {
@@ -43,9 +51,11 @@ class Heap {
   Step checkpoint = 0;  // The last step at which real frames could have taken over.
   bool met_tensor = false;
   int nesting = 0;
+  size_t words_made = 0;  // In sequences and computed constants, all of which last to the end.
 
   // Values.
   Sym from(guards::Source source);  // Null for Source::None.
+  Sym root(size_t slot) { return from(static_cast<guards::Source>(slot)); }
   Sym constant(PyObject* immutable);
   Sym fixed(PyObject* object);  // One that the guards so far prove to be alive.
   Sym fixed(PyTypeObject* type) { return fixed(as_object(type)); }
@@ -70,7 +80,7 @@ class Heap {
   PyObject* identity_of(Sym real);
   PyObject* address_of(Sym real);  // Holds no reference, so the answer serves as a number only.
   bool is_constant_type(PyTypeObject* type) const;
-  bool is_deeply_constant(PyObject* object, int depth = 0) const;
+  bool is_deeply_constant(PyObject* object) const;
   PyObject* constant_of(Sym object);  // Null unless it is a real constant, or a tuple of them.
   PyObject* number_or_text_of(Sym object);  // Also takes subclasses of int, float and str.
   Sym read(guards::Reader reader, Sym real, Sym other = nullptr);
@@ -97,7 +107,7 @@ class Heap {
   Sym owner_of(PyObject* token) const;  // Null if it is not a key token.
   Sym dict_get(Sym dict, Sym key);
   Sym dict_get(Sym dict, PyObject* name) { return dict_get(dict, constant(name)); }
-  void dict_set(Sym dict, Sym key, Sym value);
+  void dict_set(Sym dict, Sym key, Sym value);  // A null value deletes a key that is there.
   Sym dict_pop(Sym dict, Sym key);
   size_t dict_length(Sym dict);
   const Table& whole_table(Sym dict);
@@ -109,13 +119,14 @@ class Heap {
   void pin_distinctness();
 
  private:
+  void check_dropped(PyObject* old_value);
+  void note_store(Effect store, size_t& earlier);
   Sym known(PyObject* object);
   void pin_type(PyTypeObject* type);
   Sym original_item(Sym sequence, size_t position);
   Table& table_of(Sym dict);
   Sym original_value(Sym dict, const Key& key, Sym key_object);
   Syms original_keys(Sym dict);
-  void write(Sym dict, const Table::Entry& entry);
 
   guards::Builder& guards_;
   std::deque<Object> objects_;
@@ -123,6 +134,7 @@ class Heap {
   std::unordered_map<PyObject*, Sym> known_, canonical_, token_owners_;
   Syms stateful_;  // The values of canonical_, in the order in which they were met.
   std::unordered_set<PyTypeObject*> pinned_types_;
+  std::map<std::pair<Sym, size_t>, size_t> field_stores_;  // As Table::Store::effect.
 };
 
 // Held by whatever can recurse as deep as the program's data or calls do, to bound the C stack.

@@ -21,6 +21,10 @@ bool hashes_as(PyTypeObject* type, PyTypeObject* base) {
   return type->tp_hash == base->tp_hash && type->tp_richcompare == base->tp_richcompare;
 }
 
+bool is_same_key(const Key& a, const Key& b) {
+  return PyObject_RichCompareBool(a.token.get(), b.token.get(), Py_EQ) > 0;
+}
+
 Key key_for(Ref token, bool is_constant) {
   const Py_hash_t hash = PyObject_Hash(token.get());
   if (hash == -1) throw PythonError();
@@ -31,28 +35,27 @@ Key key_for(Ref token, bool is_constant) {
 
 Table::Entry* Table::find(const Key& key) {
   for (auto [place, end] = positions.equal_range(key.hash); place != end; ++place) {
-    Entry& entry = entries[place->second];
-    const bool is_deleted = is_complete && entry.value == nullptr;
-    if (!is_deleted &&
-        PyObject_RichCompareBool(entry.key.token.get(), key.token.get(), Py_EQ) > 0) {
-      return &entry;
-    }
+    if (is_same_key(entries[place->second].key, key)) return &entries[place->second];
   }
   return nullptr;
 }
 
 void Table::put(const Entry& entry) {
-  if (Entry* const old = find(entry.key)) {
-    old->value = entry.value;
-    size -= entry.value == nullptr;
-    return;
+  Entry* const old = find(entry.key);
+  if (old == nullptr && (entry.value != nullptr || !is_complete)) {
+    positions.emplace(entry.key.hash, entries.size());
+    entries.push_back(entry);
   }
-  positions.emplace(entry.key.hash, entries.size());
-  entries.push_back(entry);
-  ++size;
+  if (old == nullptr) return;
+  old->value = entry.value;
+  if (!is_complete || entry.value != nullptr) return;
+  auto place = positions.equal_range(entry.key.hash).first;
+  while (&entries[place->second] != old) ++place;
+  positions.erase(place);
 }
 
 Sym Heap::make_tuple(Syms items) {
+  words_made += 2 * items.size();
   if (items.empty()) return constant(Ref::checked(PyTuple_New(0)).get());
   const Sym tuple = make(&PyTuple_Type, actions::make_tuple, items);
   tuple->items = std::move(items);
@@ -61,6 +64,7 @@ Sym Heap::make_tuple(Syms items) {
 }
 
 Sym Heap::make_list(Syms items) {
+  words_made += items.size();
   const Sym list = make(&PyList_Type, actions::call, {fixed(&PyList_Type)});
   list->items = std::move(items);
   return list;
@@ -71,7 +75,8 @@ Sym Heap::make_dict() { return make(&PyDict_Type, actions::call, {fixed(&PyDict_
 Sym Heap::original_item(Sym sequence, size_t position) {
   PyObject* const real = sequence->real.get();
   if (PyList_Check(real)) return from(guards_.list_item(source_of(sequence), position));
-  if (sequence->is_constant) return constant(PyTuple_GET_ITEM(real, position));
+  if (sequence->is_constant && sequence->is_fixed)
+    return constant(PyTuple_GET_ITEM(real, position));
   return field(sequence, offsetof(PyTupleObject, ob_item) + position * sizeof(PyObject*),
                Writer::Nobody);
 }
@@ -94,6 +99,7 @@ Sym Heap::item(Sym sequence, size_t position) {
 
 Syms Heap::items(Sym sequence) {
   Syms all(length(sequence));
+  words_made += all.size();
   for (size_t i = 0; i < all.size(); ++i) all[i] = item(sequence, i);
   return all;
 }
@@ -107,8 +113,12 @@ void Heap::append(Sym list, Sym item) {
 void Heap::splice(Sym list, size_t begin, size_t end, const Syms& added) {
   list = for_writing(list);
   if (list->real) {
-    if (!list->has_all_items) list->items = items(list);
+    if (!list->has_all_items) {
+      check_guardable(PyList_GET_SIZE(list->real.get()));
+      list->items = items(list);
+    }
     list->has_all_items = true;
+    for (size_t i = begin; i < end; ++i) check_dropped(list->items[i]->real.get());
     Syms operands{list, integer(begin), integer(end)};
     operands.insert(operands.end(), added.begin(), added.end());
     effects.push_back({actions::splice, std::move(operands)});
@@ -144,18 +154,21 @@ Key Heap::key_of(Sym object) {
     }
     return key_for(std::move(token), is_constant);
   }
-  // Tensors hash by address, so their == is never asked about two of them.
-  // A made object is put in its dict before it is filled in, so its hash may read nothing of it.
-  const bool by_identity = framework.is_tensor_type(type) ||
-                           (lookup(type, "__eq__"_s) == lookup(&PyBaseObject_Type, "__eq__"_s) &&
-                            (object->real || type->tp_hash == PyBaseObject_Type.tp_hash));
-  if (!by_identity || type->tp_hash == PyObject_HashNotImplemented) {
+  // A hash that Python code computes may do anything. Enums hash by name and tensors by address.
+  static PyObject* const enum_hash = import_module("enum").attr("Enum").attr("__hash__").release();
+  const bool by_address = type->tp_hash == PyBaseObject_Type.tp_hash;
+  const bool by_identity =
+      lookup(type, "__eq__"_s) == lookup(&PyBaseObject_Type, "__eq__"_s) &&
+      (by_address || (object->real && lookup(type, "__hash__"_s) == fixed(enum_hash)));
+  if (!by_identity && !framework.is_tensor_type(type))
     refuse(std::string("a ") + type->tp_name + " as a key");
-  }
   if (object->real && as_class(object) == nullptr) address_of(object);
   object = canonical(object);
   if (!object->token) {
-    object->token = Ref::checked(PyObject_CallNoArgs(as_object(&PyBaseObject_Type)));
+    // Where it can stand for itself, a set of such objects iterates in eager's order.
+    object->token = object->real && by_identity
+                        ? object->real
+                        : Ref::checked(PyObject_CallNoArgs(as_object(&PyBaseObject_Type)));
     token_owners_[object->token.get()] = object;
   }
   return key_for(object->token, false);
@@ -192,31 +205,39 @@ Sym Heap::dict_get(Sym dict, Sym key_object) {
   return value;
 }
 
-void Heap::write(Sym dict, const Table::Entry& entry) {
-  Table& table = table_of(dict);
-  table.put(entry);
-  if (!table.is_complete) table.early_writes.push_back(entry);
-}
-
-void Heap::dict_set(Sym dict, Sym key, Sym value) {
+void Heap::dict_set(Sym dict, Sym key_object, Sym value) {
   dict = for_writing(dict);
-  write(dict, {key_of(key), key, value});
-  if (dict->real) effects.push_back({actions::set_items, {dict, key, value}});
+  Table& table = table_of(dict);
+  const Table::Entry entry{key_of(key_object), key_object, value};
+  table.put(entry);
+  if (!dict->real) return;
+  if (!table.is_complete) table.early_writes.push_back(entry);
+  if (entry.key.is_constant) check_dropped(PyDict_GetItem(dict->real.get(), entry.key.token.get()));
+  // A key that is deleted and set again moves to the end, so stores are not merged across that.
+  std::vector<Table::Store>& stores = table.stores[entry.key.hash];
+  auto store = std::ranges::find_if(
+      stores, [&](const Table::Store& s) { return is_same_key(s.key, entry.key); });
+  if (store == stores.end()) store = stores.insert(store, {entry.key});
+  if (value == nullptr) {
+    store->effect = 0;
+    effects.push_back({actions::delete_item, {dict, key_object}});
+  } else {
+    note_store({actions::set_items, {dict, key_object, value}}, store->effect);
+  }
 }
 
 Sym Heap::dict_pop(Sym dict, Sym key) {
   const Sym value = dict_get(dict, key);
-  if (value == nullptr) return nullptr;
-  dict = for_writing(dict);
-  write(dict, {key_of(key), key, nullptr});
-  if (dict->real) effects.push_back({actions::delete_item, {dict, key}});
+  if (value != nullptr) dict_set(dict, key, nullptr);
   return value;
 }
 
 size_t Heap::dict_length(Sym dict) {
   dict = canonical(dict);
   const Table& table = table_of(dict);
-  if (table.is_complete || !table.early_writes.empty()) return whole_table(dict).size;
+  if (!table.is_complete && !table.early_writes.empty())
+    check_guardable(PyDict_GET_SIZE(dict->real.get()));
+  if (table.is_complete || !table.early_writes.empty()) return whole_table(dict).size();
   return guards_.pin_dict_length(source_of(dict));
 }
 
@@ -240,7 +261,7 @@ const Table& Heap::whole_table(Sym dict) {
   dict = canonical(dict);
   Table& table = table_of(dict);
   if (table.is_complete) return table;
-  Table whole{.is_complete = true};
+  Table whole{.is_complete = true, .stores = table.stores};
   for (const Sym key_object : original_keys(dict)) {
     const Key key = key_of(key_object);
     whole.put({key, key_object, original_value(dict, key, key_object)});

@@ -162,7 +162,7 @@ Sym Interpreter::make_function() {
 // They lie under the function, one for each bit of `flags`.
 void Interpreter::set_function_parts(int flags) {
   constexpr size_t kOffsets[] = {
-      offsetof(PyFunctionObject, func_defaults), offsetof(PyFunctionObject, func_kwdefaults),
+      offsetof(PyFunctionObject, func_defaults),    offsetof(PyFunctionObject, func_kwdefaults),
       offsetof(PyFunctionObject, func_annotations), offsetof(PyFunctionObject, func_closure),
 #if PY_MINOR_VERSION >= 14
       offsetof(PyFunctionObject, func_annotate),
@@ -178,7 +178,8 @@ void Interpreter::set_function_parts(int flags) {
 
 Sym Interpreter::load_super_attr(const Instruction& instruction) {
   const Syms operands = pop(3);
-  const bool has_arguments = (instruction.arg & 2) != 0 || t.same(operands[0], t.fixed(&PySuper_Type));
+  const bool has_arguments =
+      (instruction.arg & 2) != 0 || t.same(operands[0], t.fixed(&PySuper_Type));
   const Sym proxy = call(t, operands[0], has_arguments ? Args{{operands[1], operands[2]}} : Args{});
   return get_attr(t, proxy, instruction.object);
 }
@@ -292,12 +293,14 @@ Sym Interpreter::execute(const Instruction& instruction) {
     case LoadConst: push(t.constant(instruction.object)); break;
     case LoadFast: push(bound(frame.locals[arg], PyExc_UnboundLocalError)); break;
     case TakeFast: push(std::exchange(frame.locals[arg], nullptr)); break;
- case StoreFast: frame.locals[arg] = pop(); break;
+    case StoreFast: frame.locals[arg] = pop(); break;
     case DeleteFast:
       bound(std::exchange(frame.locals[arg], nullptr), PyExc_UnboundLocalError);
       break;
     case LoadGlobal: push_loaded(load_global(name), instruction.flag); break;
-    case LoadBuildClass: push(bound(t.dict_get(builtins(), "__build_class__"_s), PyExc_NameError)); break;
+    case LoadBuildClass:
+      push(bound(t.dict_get(builtins(), "__build_class__"_s), PyExc_NameError));
+      break;
     case StoreGlobal: t.dict_set(globals(), t.constant(name), pop()); break;
     case DeleteGlobal: bound(t.dict_pop(globals(), t.constant(name)), PyExc_NameError); break;
     case MakeCell: {
@@ -352,7 +355,7 @@ Sym Interpreter::execute(const Instruction& instruction) {
     case Invert: push(unary(t, instruction.opcode, pop())); break;
     case Not: push(t.boolean(!truth(t, pop()))); break;
     case ToBool: push(t.boolean(truth(t, pop()))); break;
- case GetItem: {
+    case GetItem: {
       const Sym key = pop();
       push(get_item(t, pop(), key));
       break;
@@ -454,7 +457,7 @@ Sym Interpreter::execute(const Instruction& instruction) {
     case Call: call_with(instruction); break;
     case CallUnpacked: call_unpacked(instruction.flag); break;
     case MakeFunction: push(make_function()); [[fallthrough]];
- case SetFunctionParts: set_function_parts(arg); break;
+    case SetFunctionParts: set_function_parts(arg); break;
     case Return: return pop();
     case ReturnGenerator: return make_generator();
     case Yield: has_yielded = true; return pop();

@@ -1,6 +1,8 @@
 // The recorder's budgets. docs/guide.md states them for users.
 #pragma once
 
+#include <Python.h>
+
 #include <cstddef>
 #include <cstdint>
 
@@ -8,10 +10,13 @@ namespace dy2st::bytecode {
 
 constexpr uint32_t kMaxSteps = 1'000'000;     // Instructions and iterator items in one segment.
 constexpr uint32_t kMaxTensorCalls = 20'000;  // In one segment.
-constexpr int kMaxRecursion = 400;            // Of the recorder. A method call takes two levels.
-constexpr int kMaxPasses = 8;    // Over one segment, in search of a step at which it can end.
-constexpr int kMaxNesting = 32;  // Of the containers that are compared or passed as a whole.
-constexpr size_t kMaxAliasChecks = 4'000'000;  // Objects written, times objects read.
+constexpr size_t kMaxWordsMade = 8'000'000;
+constexpr int kMaxRecursion = 400;  // Of the recorder. A method call takes two levels.
+constexpr int kMaxPasses = 8;       // Over one segment, in search of a step at which it can end.
+constexpr int kMaxNesting = 32;     // Of the containers that are compared or passed as a whole.
+constexpr size_t kMaxConstantItems = 100'000;  // In all the levels of such a container.
+// A container that eager would touch in one place is guarded whole only up to this size.
+constexpr Py_ssize_t kMaxGuardedWhole = 1'000;
 
 // Under enable(), a function is left alone if it meets no tensor in this many steps.
 constexpr uint32_t kMaxStepsWithoutTensors = 5'000;

@@ -37,15 +37,22 @@ struct Table {
     Sym value;  // Null if the key is missing.
   };
 
+  struct Store {
+    Key key;
+    size_t effect = 0;  // One more than the index of the last effect that set it, or zero.
+  };
+
   Entry* find(const Key& key);
   void put(const Entry& entry);
+  size_t size() const { return positions.size(); }  // Once it is complete.
 
   std::vector<Entry> entries;
   std::unordered_multimap<Py_hash_t, size_t> positions;
   // A complete table has every key, in order. Any other has only those that were asked for.
   bool is_complete = false;
-  size_t size = 0;                  // Once complete.
+
   std::vector<Entry> early_writes;  // Made before it was complete.
+  std::unordered_map<Py_hash_t, std::vector<Store>> stores;
 };
 
 struct Frame {

@@ -55,7 +55,8 @@ Sym checked_text(Trace& t, Sym result) {
 }  // namespace
 
 bool truth(Trace& t, Sym object) {
-  if (t.is_constant_type(t.type_of(object))) return PyObject_IsTrue(t.constant_of(object)) > 0;
+  if (t.type_of(object) == Py_TYPE(Py_NotImplemented)) refuse("the truth of NotImplemented");
+  if (t.is_constant_type(object->type)) return PyObject_IsTrue(t.constant_of(object)) > 0;
   if (const Sym result = call_special(t, object, "__bool__"_s)) {
     if (t.type_of(result) != &PyBool_Type) raise_error(t, PyExc_TypeError);
     return truth(t, result);
@@ -121,8 +122,11 @@ size_t length_of(Trace& t, Sym object) {
 }
 
 Py_ssize_t index_of(Trace& t, Sym object) {
-  if (!t.is_a(object, &PyLong_Type)) object = call_special(t, object, "__index__"_s);
-  if (object == nullptr || !t.is_a(object, &PyLong_Type)) raise_error(t, PyExc_TypeError);
+  if (!t.is_a(object, &PyLong_Type)) {
+    object = call_special(t, object, "__index__"_s);
+    if (object == nullptr) raise_error(t, PyExc_TypeError);
+    if (t.type_of(object) != &PyLong_Type) refuse("an __index__ that gives no plain int");
+  }
   int overflow = 0;
   const Py_ssize_t value = PyLong_AsLongAndOverflow(t.number_or_text_of(object), &overflow);
   if (overflow != 0) refuse("an index beyond 64 bits");

@@ -32,7 +32,8 @@ Sym match_class(Trace& t, Sym subject, Sym cls, size_t positional, Sym keywords)
 
   Syms values, names;
   if (const Sym declared = positional > 0 ? find_attr(t, cls, "__match_args__"_s) : nullptr) {
-    if (t.type_of(declared) != &PyTuple_Type || t.length(declared) < positional) raise_error(t, PyExc_TypeError);
+    if (t.type_of(declared) != &PyTuple_Type || t.length(declared) < positional)
+      raise_error(t, PyExc_TypeError);
     for (size_t i = 0; i < positional; ++i) names.push_back(t.item(declared, i));
   } else if (positional > 0) {
     if (positional > 1 || (type->tp_flags & kMatchesSelf) == 0) raise_error(t, PyExc_TypeError);

@@ -57,7 +57,9 @@ Sym format(Trace& t, Sym object, Sym specification);
 Sym make_iterator(Trace& t, PyTypeObject* type, std::function<Sym()> next);
 Sym iterate_over(Trace& t, PyTypeObject* type, Syms items);
 Sym get_iter(Trace& t, Sym iterable);
-Sym next_item(Trace& t, Sym iterator);  // Null at the end.
+Sym next_item(Trace& t, Sym iterator);                           // Null at the end.
+Sym unless_stopped(Trace& t, const std::function<Sym()>& body);  // Null for StopIteration.
+void ask_length_hint(Trace& t, Sym iterable);  // For its effects: CPython sizes a new list by it.
 Syms collect(Trace& t, Sym iterable);
 // Why a loop over such an iterator cannot be one segment, once the iterator is real.
 Reason reason_to_step(PyTypeObject* iterator_type);

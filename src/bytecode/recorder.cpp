@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "bytecode/actions.h"
+#include "bytecode/mortals.h"
 #include "bytecode/protocol.h"
 #include "bytecode/snapshot.h"
 
@@ -13,29 +15,27 @@ namespace {
 
 using frame_hook::FrameShape;
 
-Sym root(Trace& t, size_t position) { return t.from(static_cast<guards::Source>(position)); }
-
 Sym run_call(Trace& t, const Start& start) {
   Args args{.is_plain_call = true};
-  for (size_t i = 1; i < start.slots.size(); ++i) args.values.push_back(root(t, i));
+  for (size_t i = 1; i < start.slots.size(); ++i) args.values.push_back(t.root(i));
   for (Py_ssize_t i = 0; start.keywords != nullptr && i < PyTuple_GET_SIZE(start.keywords); ++i) {
     args.keywords.push_back(PyTuple_GET_ITEM(start.keywords, i));
   }
-  return call(t, root(t, 0), std::move(args));
+  return call(t, t.root(0), std::move(args));
 }
 
 Sym run_frames(Trace& t, std::span<const FrameShape> shapes, size_t first_slot) {
-  const Sym code_object = root(t, first_slot + frame_hook::kCodeSlot);
+  const Sym code_object = t.root(first_slot + frame_hook::kCodeSlot);
   auto* const code = reinterpret_cast<PyCodeObject*>(t.identity_of(code_object));
   Frame& frame =
-      t.frames.emplace_back(Frame{.function = root(t, first_slot + frame_hook::kFunctionSlot),
+      t.frames.emplace_back(Frame{.function = t.root(first_slot + frame_hook::kFunctionSlot),
                                   .code_object = code_object,
                                   .code = code,
                                   .decoded = &Code::of(code),
                                   .is_resumable = true});
   for (size_t i = frame_hook::kFirstLocalSlot; i < shapes[0].slots; ++i) {
     const bool is_local = frame.locals.size() < static_cast<size_t>(code->co_nlocalsplus);
-    (is_local ? frame.locals : frame.stack).push_back(root(t, first_slot + i));
+    (is_local ? frame.locals : frame.stack).push_back(t.root(first_slot + i));
   }
   frame.next = frame.decoded->index_at(shapes[0].next);
   if (shapes.size() == 1) return run_top_frame(t);
@@ -43,25 +43,6 @@ Sym run_frames(Trace& t, std::span<const FrameShape> shapes, size_t first_slot) 
   const Nesting nesting(t);
   return run_top_frame(
       t, [&] { return run_frames(t, shapes.subspan(1), first_slot + shapes[0].slots); });
-}
-
-bool has_observable_end(const Options& options, PyObject* object) {
-  PyTypeObject* const type = Py_TYPE(object);
-  return (type->tp_finalize != nullptr && !options.framework.is_tensor_type(type)) ||
-         frame_hook::has_weak_references(object);
-}
-
-// The slots that hold an object which dies with them, and whose end can be observed.
-std::vector<size_t> find_mortals(const Start& start, const Options& options) {
-  std::vector<size_t> mortals;
-  for (size_t i = 0; i < start.slots.size() && !start.frames.empty(); ++i) {
-    PyObject* const object = start.slots[i];
-    if (object != nullptr && !PyCode_Check(object) && has_observable_end(options, object) &&
-        Py_REFCNT(object) == std::ranges::count(start.slots, object)) {
-      mortals.push_back(i);
-    }
-  }
-  return mortals;
 }
 
 // Describes the frames of a stopped trace in `exit`, and returns their slots.
@@ -94,7 +75,7 @@ class Recorder {
   Recorder(const Start& start, const Options& options)
       : start_(start),
         options_(options),
-        mortals_(find_mortals(start, options)),
+        mortals_(start, options.framework),
         guards_(start.slots) {}
 
   Segment record() && {
@@ -119,7 +100,7 @@ class Recorder {
   // Returns false after moving the stop to an earlier step.
   bool try_pass() {
     Trace t(guards_, options_, stop_);
-    for (const size_t slot : mortals_) t.mortals.push_back(root(t, slot));
+    mortals_.add_to(t);
     bool has_ended = false;
     try {
       const Syms results = run(t);
@@ -127,6 +108,9 @@ class Recorder {
       std::vector<TensorId> escaping;
       segment_.recipe = make_recipe(t, results, escaping);
       t.pin_distinctness();
+      segment_.is_atomic = std::ranges::any_of(t.effects, [](const Effect& effect) {
+        return effect.action != actions::append && effect.action != actions::call;
+      });
       segment_.program = t.finish(escaping);
       stop_ = Trace::kNever;
     } catch (const Refusal& refusal) {
@@ -174,7 +158,9 @@ class Recorder {
       segment_.exit = Exit{{Reason::Break, "a " + name + " that outlives the call"}, locate(t)};
     } else if (Refusal& refusal = segment_.exit->refusal; is_plain_loop && is_over_budget_) {
       refusal = {Reason::ValueExit, "a loop that is too long to unroll"};
-    } else if (!is_plain_loop && refusal.reason == Reason::ValueExit) {
+    } else if (is_plain_loop) {
+      segment_.exit->is_detour = true;
+    } else if (refusal.reason == Reason::ValueExit) {
       refusal = {Reason::Break, refusal.cause + ", while a " + name + " is alive"};
     }
     stop_ = object.born;
@@ -182,7 +168,7 @@ class Recorder {
 
   const Start& start_;
   const Options& options_;
-  const std::vector<size_t> mortals_;  // Found before the guards take references.
+  const Mortals mortals_;
   guards::Builder guards_;
   Segment segment_;
   Step stop_ = Trace::kNever;

@@ -15,6 +15,14 @@
 
 namespace dy2st::bytecode {
 
+// For dy2st's own tests.
+struct TestSwitches {
+  uint32_t exit_step = 0;  // Unless it is zero, every segment ends at this step at the latest.
+  Reason exit_reason = Reason::Break;
+  bool keeps_everything = false;  // Under enable(), run even code that has no tensors compiled.
+};
+inline TestSwitches test_switches;
+
 struct Options {
   Framework& framework;
   // The type of what dy2st.compile returns, which is traced as the callable at `target_offset`.
@@ -43,6 +51,8 @@ struct Exit {
   // The innermost is about to run `instruction`. With no frames, nothing at all was recorded.
   std::vector<frame_hook::FrameShape> frames;
   Instruction instruction{};
+  // It only makes a loop's iterator real, and a later segment will meet the refusal itself.
+  bool is_detour = false;
 };
 
 struct Segment {
@@ -51,6 +61,8 @@ struct Segment {
   Recipe recipe;
   std::optional<Exit> exit;
   bool met_tensor = false;
+  // Whether its writes rest on what it read, so that no other thread may come between the two.
+  bool is_atomic = false;
 };
 
 // Has no effect on the program's state. Throws PythonError only for the likes of MemoryError.

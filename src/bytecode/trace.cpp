@@ -45,10 +45,11 @@ void Trace::count_step(bool is_resumable) {
       refuse(std::string("the end of a ") + type_of(mortal)->tp_name);
   }
   if (is_resumable) checkpoint = step_;
+  if (step_ == test_switches.exit_step) refuse("a forced exit", test_switches.exit_reason);
   if (options.needs_tensors && !met_tensor && step_ > kMaxStepsWithoutTensors) {
     refuse("it works on no tensor", Reason::HandBack);
   }
-  if (step_ > kMaxSteps || tensor_calls_ > kMaxTensorCalls) {
+  if (step_ > kMaxSteps || words_made > kMaxWordsMade || tensor_calls_ > kMaxTensorCalls) {
     is_over_budget = true;
     refuse("the trace is too long", Reason::HandBack);
   }

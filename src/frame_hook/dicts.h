@@ -27,16 +27,19 @@ inline PyObject* find_name(PyObject* object, PyObject* name) {
   const auto* keys = reinterpret_cast<const Keys*>(dict->ma_keys);
   if (keys->kind == kGeneralKeys || keys->log2_size > 15) return PyDict_GetItem(object, name);
   const auto* indices = reinterpret_cast<const int8_t*>(keys + 1);
-  const auto* entries = reinterpret_cast<const Entry*>(indices + (size_t{1} << keys->log2_index_bytes));
+  const auto* entries =
+      reinterpret_cast<const Entry*>(indices + (size_t{1} << keys->log2_index_bytes));
   const size_t mask = (size_t{1} << keys->log2_size) - 1;
   for (size_t perturb = hash_of(name), slot = perturb & mask;;
        perturb >>= kPerturbShift, slot = (slot * 5 + perturb + 1) & mask) {
-    const int index = keys->log2_size < 8 ? indices[slot] : reinterpret_cast<const int16_t*>(indices)[slot];
+    const int index =
+        keys->log2_size < 8 ? indices[slot] : reinterpret_cast<const int16_t*>(indices)[slot];
     if (index == kEmpty) return nullptr;
     if (index < 0) continue;
     if (entries[index].key == name) {
-      return dict->ma_values == nullptr ? entries[index].value
-                                        : reinterpret_cast<PyObject**>(dict->ma_values)[kValuesHeader + index];
+      return dict->ma_values == nullptr
+                 ? entries[index].value
+                 : reinterpret_cast<PyObject**>(dict->ma_values)[kValuesHeader + index];
     }
     if (hash_of(entries[index].key) == hash_of(name)) return PyDict_GetItem(object, name);
   }

@@ -1,6 +1,8 @@
 #include "frame_hook/interpreter_frame.h"  // First, for its definitions ahead of Python.h.
 
 #include "frame_hook/frames.h"
+#include "frame_hook/internals.h"
+#include "frame_hook/shutdown.h"
 
 namespace dy2st::frame_hook {
 namespace {
@@ -17,11 +19,13 @@ RealFrames::RealFrames(std::span<const FrameShape> shapes, std::span<Ref> slots)
     : thread_(PyThreadState_Get()), shapes_(shapes) {
   try {
     for (const FrameShape& shape : shapes) {
-      Frame* const frame = push_frame(thread_, std::move(slots[kFunctionSlot]), std::move(slots[kCodeSlot]));
+      Frame* const frame =
+          push_frame(thread_, std::move(slots[kFunctionSlot]), std::move(slots[kCodeSlot]));
       set_running(frame, shape.current);
       push_values(frame, slots.subspan(kFirstLocalSlot, shape.slots - kFirstLocalSlot));
       frame->previous = std::exchange(current_frame(thread_), frame);
       ++count_;
+      --calls_left(thread_);
       slots = slots.subspan(shape.slots);
     }
   } catch (const std::bad_alloc&) {
@@ -34,6 +38,7 @@ RealFrames::~RealFrames() { pop_all(); }
 
 Frame* RealFrames::unlink() {
   --count_;
+  ++calls_left(thread_);
   return std::exchange(current_frame(thread_), current_frame(thread_)->previous);
 }
 
@@ -57,7 +62,8 @@ void RealFrames::take_back(std::span<Ref> slots) {
     const std::span<Ref> own = slots.last(shapes_[count_].slots);
     own[kFunctionSlot] = Ref::borrow(borrow(function_slot(frame)));
     own[kCodeSlot] = Ref::borrow(borrow(code_slot(frame)));
-    for (int i = 0; i < stack_top(frame); ++i) own[kFirstLocalSlot + i] = from_slot(frame->localsplus[i]);
+    for (int i = 0; i < stack_top(frame); ++i)
+      own[kFirstLocalSlot + i] = from_slot(frame->localsplus[i]);
     set_stack_top(frame, 0);
     pop_frame(thread_, frame);
     slots = slots.first(slots.size() - own.size());
@@ -75,7 +81,8 @@ Ref RealFrames::finish(std::span<Ref> values, int next) {
       push_values(frame, values);
       set_resuming(frame, next);
     }
-    result = Ref::steal(_PyEval_EvalFrameDefault(thread_, frame, throwing));
+    result = Ref::steal(
+        may_wait_for_gil([&] { return _PyEval_EvalFrameDefault(thread_, frame, throwing); }));
     if (!kEvaluationPops) pop_frame(thread_, frame);
     values = {&result, 1};
     if (count_ != 0) next = shapes_[count_ - 1].next;

@@ -52,7 +52,13 @@ PyObject* evaluate(PyThreadState* thread, _PyInterpreterFrame* frame, int throwi
 void StartingFrame::read_slots(std::span<PyObject*> slots) const {
   slots[kFunctionSlot] = borrow(function_slot(frame));
   slots[kCodeSlot] = borrow(code_slot(frame));
-  for (int i = 0; i < code->co_nlocalsplus; ++i) slots[kFirstLocalSlot + i] = borrow(frame->localsplus[i]);
+  for (int i = 0; i < code->co_nlocalsplus; ++i)
+    slots[kFirstLocalSlot + i] = borrow(frame->localsplus[i]);
+}
+
+void StartingFrame::drop_arguments() const {
+  for (int i = 0; i < code->co_nlocalsplus; ++i)
+    from_slot(std::exchange(frame->localsplus[i], to_slot({})));
 }
 
 bool set_handler(Handler new_handler) {

@@ -17,6 +17,8 @@ struct StartingFrame {
 
   // Borrows its slots, as frames.h lays them out. The locals past the arguments are null.
   void read_slots(std::span<PyObject*> slots) const;
+  // For a handler that has taken the call over, so that the arguments can end when eager's would.
+  void drop_arguments() const;
 };
 
 // Returns the call's result (null with an error set), or nothing to let CPython run the frame.

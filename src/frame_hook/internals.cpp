@@ -41,7 +41,7 @@ PyObject* cached_result(PyObject* wrapper, PyObject* arguments) {
 }
 
 unsigned assign_type_version(PyTypeObject* type) {
-  #if PY_MINOR_VERSION >= 12
+#if PY_MINOR_VERSION >= 12
   PyUnstable_Type_AssignVersionTag(type);
 #else
   // A lookup fills the method cache, whose key is the version.

@@ -49,7 +49,8 @@ inline PyObject* existing_instance_dict(PyObject* object) {
   return place != nullptr ? *place : nullptr;
 }
 
-inline bool has_weak_references(PyObject* object) { return PyType_SUPPORTS_WEAKREFS(Py_TYPE(object)) != 0 &&
+inline bool has_weak_references(PyObject* object) {
+  return PyType_SUPPORTS_WEAKREFS(Py_TYPE(object)) != 0 &&
          *PyObject_GET_WEAKREFS_LISTPTR(object) != nullptr;
 }
 
@@ -62,13 +63,17 @@ bool can_reset(PyObject* variable, PyObject* token);
 // Whether a debugger, profiler or coverage tool is watching this thread's frames.
 inline bool is_traced(const PyThreadState* thread) {
   if constexpr (PY_MINOR_VERSION >= 12) {
- if (dy2st_is_monitored(thread->interp) != 0) return true;
- }
- return thread->c_tracefunc != nullptr || thread->c_profilefunc != nullptr;
+    if (dy2st_is_monitored(thread->interp) != 0) return true;
+  }
+  return thread->c_tracefunc != nullptr || thread->c_profilefunc != nullptr;
+}
+
+inline bool has_other_threads(const PyThreadState* thread) {
+  return thread->prev != nullptr || thread->next != nullptr;
 }
 
 // How many more nested calls the recursion limit allows.
-inline int calls_left(const PyThreadState* thread) {
+inline int& calls_left(PyThreadState* thread) {
 #if PY_MINOR_VERSION >= 12
   return thread->py_recursion_remaining;
 #else

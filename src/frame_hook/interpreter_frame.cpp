@@ -66,7 +66,8 @@ void clear(Frame* frame) {
     if (Py_REFCNT(object) > 1) return move_into_object(frame, object);
   }
   std::for_each_n(frame->localsplus, frame->stacktop, from_slot);
-  for (PyObject* special : {frame->f_locals, function_slot(frame), code_slot(frame)}) from_slot(special);
+  for (PyObject* special : {frame->f_locals, function_slot(frame), code_slot(frame)})
+    from_slot(special);
 }
 
 #endif
@@ -88,7 +89,8 @@ Frame* push_frame(PyThreadState* thread, Ref function, Ref code_object) {
   frame->f_globals = scopes->func_globals;
   frame->f_builtins = scopes->func_builtins;
   // Such code is a module's, whose locals are its globals.
-  if ((code->co_flags & CO_OPTIMIZED) == 0) frame->f_locals = Ref::borrow(frame->f_globals).release();
+  if ((code->co_flags & CO_OPTIMIZED) == 0)
+    frame->f_locals = Ref::borrow(frame->f_globals).release();
   function_slot(frame) = to_slot(std::move(function));
   code_slot(frame) = to_slot(std::move(code_object));
   set_stack_top(frame, 0);
@@ -105,7 +107,8 @@ void pop_frame(PyThreadState* thread, Frame* frame) {
   if (thread->datastack_top != chunk->data) return;
   _PyStackChunk* const previous = thread->datastack_chunk = chunk->previous;
   thread->datastack_top = previous->data + previous->top;
-  thread->datastack_limit = reinterpret_cast<PyObject**>(reinterpret_cast<char*>(previous) + previous->size);
+  thread->datastack_limit =
+      reinterpret_cast<PyObject**>(reinterpret_cast<char*>(previous) + previous->size);
   const PyObjectArenaAllocator allocator = chunk_allocator();
   allocator.free(allocator.ctx, chunk, chunk->size);
 #endif
@@ -113,7 +116,9 @@ void pop_frame(PyThreadState* thread, Frame* frame) {
 
 void set_running(Frame* frame, int offset) { set_position(frame, offset); }
 
-void set_resuming(Frame* frame, int offset) { set_position(frame, offset - (PY_MINOR_VERSION < 13)); }
+void set_resuming(Frame* frame, int offset) {
+  set_position(frame, offset - (PY_MINOR_VERSION < 13));
+}
 
 // From 3.13, the handler is looked up one unit before the position that the traceback gets. An
 // inline cache has its instruction's source position. An instruction with none follows the loads
@@ -125,7 +130,8 @@ void set_raising(Frame* frame, int offset, int end) {
 bool is_held(Frame* frame) {
   const PyFrameObject* const object = frame->frame_obj;
 #if PY_MINOR_VERSION >= 13
-  if (object != nullptr && (object->f_extra_locals != nullptr || object->f_locals_cache != nullptr)) return true;
+  if (object != nullptr && (object->f_extra_locals != nullptr || object->f_locals_cache != nullptr))
+    return true;
 #endif
   return (frame->f_locals != nullptr && frame->f_locals != frame->f_globals) ||
          (object != nullptr && (Py_REFCNT(frame->frame_obj) > 1 || object->f_trace != nullptr));

@@ -44,7 +44,9 @@ inline PyObject*& code_slot(Frame* frame) { return reinterpret_cast<PyObject*&>(
 #if PY_MINOR_VERSION >= 12
 inline auto& function_slot(Frame* frame) { return frame->f_funcobj; }
 #else
-inline PyObject*& function_slot(Frame* frame) { return reinterpret_cast<PyObject*&>(frame->f_func); }
+inline PyObject*& function_slot(Frame* frame) {
+  return reinterpret_cast<PyObject*&>(frame->f_func);
+}
 #endif
 
 // Whether evaluating a frame also pops it. Before 3.12, whoever pushed it does.

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "frameworks/scratch.h"
+#include "frame_hook/scratch.h"
+
+#include "frame_hook/shutdown.h"
 
 namespace dy2st::frameworks {
 
@@ -38,8 +40,10 @@ bool Computation::has_overlap(void* const* buffers) const {
 }
 
 bool Computation::run_without_gil(void* const* buffers, int threads) const {
-  const std::unique_ptr<PyThreadState, decltype(&PyEval_RestoreThread)> released(
-      PyEval_SaveThread(), PyEval_RestoreThread);
+  const auto take_gil = [](PyThreadState* thread) {
+    frame_hook::may_wait_for_gil([&] { PyEval_RestoreThread(thread); });
+  };
+  const std::unique_ptr<PyThreadState, decltype(take_gil)> released(PyEval_SaveThread(), take_gil);
   return plan_->run(buffers, threads);
 }
 

@@ -30,8 +30,10 @@ class Computation {
   // Runs the plan, and releases the GIL meanwhile unless it is short. `count_threads` is called
   // only for a plan that can use them. Returns false when a check failed.
   template <typename CountThreads>
-  bool run(void* const* buffers, CountThreads count_threads) const {
-    return is_short_ ? plan_->run(buffers, 1) : run_without_gil(buffers, count_threads());
+  bool run(void* const* buffers, CountThreads count_threads, bool keeps_gil) const {
+    if (is_short_) return plan_->run(buffers, 1);
+    return keeps_gil ? plan_->run(buffers, count_threads())
+                     : run_without_gil(buffers, count_threads());
   }
 
   std::string graph_text() const { return graph::print(graph_); }

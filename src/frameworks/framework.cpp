@@ -58,11 +58,16 @@ class Framework final : public bytecode::Framework {
     const Ref module = Ref::borrow(PyDict_GetItemString(PyImport_GetModuleDict(), "torch"));
     if (!module) return;
     try {
+      // A half-imported module may import more when asked for a name, inside importlib's locks.
+      const Ref spec = module.attr("__spec__");
+      if (PyObject_HasAttrString(spec.get(), "_initializing") != 0 &&
+          spec.attr("_initializing").get() == Py_True)
+        return;
       auto bound = std::make_unique<Torch>(module);
       // Another thread may have got here first, if torch released the GIL meanwhile.
       if (!torch_) torch_ = std::move(bound);
     } catch (const PythonError&) {
-      // It is still being imported, or is too old. Its tensors are then like any other object.
+      // It is too old. Its tensors are then like any other object.
       PyErr_Clear();
     }
   }

@@ -49,9 +49,7 @@ Source Builder::fixed(PyObject* object, bool keep_alive) {
 }
 
 Source Builder::field(Source object, size_t offset) {
-  PyObject* const found =
-      *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(value(object)) + offset);
-  return load(Op::Field, Op::NoField, object, kNone, offset, found);
+  return load(Op::Field, Op::NoField, object, kNone, offset, field_at(value(object), offset));
 }
 
 Source Builder::list_item(Source list, size_t position) {
@@ -61,8 +59,8 @@ Source Builder::list_item(Source list, size_t position) {
 
 Source Builder::dict_item(Source dict, PyObject* constant_key) {
   const bool is_name = PyUnicode_CheckExact(constant_key);  // The lookup here computes its hash.
-  return load(is_name ? Op::DictName : Op::DictItem, is_name ? Op::NoDictName : Op::NoDictItem, dict, kNone, keep(constant_key),
-              PyDict_GetItem(value(dict), constant_key));
+  return load(is_name ? Op::DictName : Op::DictItem, is_name ? Op::NoDictName : Op::NoDictItem,
+              dict, kNone, keep(constant_key), PyDict_GetItem(value(dict), constant_key));
 }
 
 Source Builder::instance_dict(Source object) {
@@ -120,6 +118,11 @@ bool Builder::pin_sameness(Source a, Source b) {
   const bool same = value(a) == value(b);
   if (a != b) add(same ? Op::Same : Op::Distinct, std::max(a, b), std::min(a, b), 0);
   return same;
+}
+
+void Builder::pin_all_distinct(std::vector<Source> objects) {
+  add(Op::AllDistinct, kNone, kNone, guards_.groups_.size());
+  guards_.groups_.push_back(std::move(objects));
 }
 
 size_t Builder::pin_length(Source sequence) {

@@ -39,6 +39,7 @@ class Builder {
   void pin_constant(Source object);
   Ref pin_call(PyObject* getter);
   bool pin_sameness(Source a, Source b);
+  void pin_all_distinct(std::vector<Source> objects);
   size_t pin_length(Source sequence);
   size_t pin_dict_length(Source dict);
   void pin_dict_keys(Source dict, PyObject* constant_keys);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <bit>
 
 #include "frame_hook/dicts.h"
@@ -27,14 +28,18 @@ bool has_keys(PyObject* dict, PyObject* keys) {
   return true;
 }
 
+bool are_distinct(const std::vector<Source>& group, void* const* slots) {
+  std::vector<void*> objects(group.size());
+  std::ranges::transform(group, objects.begin(),
+                         [&](Source source) { return slots[index(source)]; });
+  std::ranges::sort(objects);
+  return std::ranges::adjacent_find(objects) == objects.end();
+}
+
 bool returns(PyObject* getter, PyObject* expected) {
   const Ref result = Ref::steal(PyObject_CallNoArgs(getter));
   if (!result) PyErr_Clear();
   return result && same_constant(result.get(), expected);
-}
-
-PyObject* field(PyObject* object, uintptr_t offset) {
-  return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + offset);
 }
 
 }  // namespace
@@ -74,10 +79,10 @@ const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
     bool holds = false;
     switch (guard.op) {
       case Op::Fixed: holds = load(object); break;
-      case Op::Field: holds = load(field(at(guard.a), guard.operand)); break;
+      case Op::Field: holds = load(field_at(at(guard.a), guard.operand)); break;
       case Op::ListItem: holds = load(PyList_GET_ITEM(at(guard.a), guard.operand)); break;
       case Op::DictItem: holds = load(PyDict_GetItem(at(guard.a), object)); break;
- case Op::DictName: holds = load(find_name(at(guard.a), object)); break;
+      case Op::DictName: holds = load(find_name(at(guard.a), object)); break;
       case Op::InstanceDict: holds = load(frame_hook::existing_instance_dict(at(guard.a))); break;
       case Op::Read: holds = load(temporaries.emplace_back(read()).get()); break;
       case Op::Probe:
@@ -85,9 +90,9 @@ const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
             reinterpret_cast<const Probe*>(guard.operand)
                 ->check(guard.a == Source::None ? nullptr : at(guard.a), slots[index(guard.slot)]);
         break;
-      case Op::NoField: holds = field(at(guard.a), guard.operand) == nullptr; break;
+      case Op::NoField: holds = field_at(at(guard.a), guard.operand) == nullptr; break;
       case Op::NoDictItem: holds = PyDict_GetItem(at(guard.a), object) == nullptr; break;
- case Op::NoDictName: holds = find_name(at(guard.a), object) == nullptr; break;
+      case Op::NoDictName: holds = find_name(at(guard.a), object) == nullptr; break;
       case Op::NoInstanceDict:
         holds = frame_hook::existing_instance_dict(at(guard.a)) == nullptr;
         break;
@@ -105,6 +110,7 @@ const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
       case Op::Returns: holds = returns(at(guard.a), object); break;
       case Op::Same: holds = at(guard.a) == at(guard.b); break;
       case Op::Distinct: holds = at(guard.a) != at(guard.b); break;
+      case Op::AllDistinct: holds = are_distinct(groups_[guard.operand], slots); break;
       case Op::Length: holds = static_cast<uintptr_t>(Py_SIZE(at(guard.a))) == guard.operand; break;
       case Op::DictLength:
         holds = static_cast<uintptr_t>(PyDict_GET_SIZE(at(guard.a))) == guard.operand;

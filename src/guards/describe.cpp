@@ -20,7 +20,7 @@ std::string text(const Guard& guard, const std::string& a, const std::string& b)
     case Op::Field: return a + ".<field " + number + ">";
     case Op::ListItem: return a + "[" + number + "]";
     case Op::DictName:
-case Op::DictItem: return a + "[" + constant_text(guard.operand) + "]";
+    case Op::DictItem: return a + "[" + constant_text(guard.operand) + "]";
     case Op::InstanceDict: return a + ".__dict__";
     case Op::Read: return "read(" + a + ", " + b + ")";
     case Op::Probe:
@@ -28,7 +28,7 @@ case Op::DictItem: return a + "[" + constant_text(guard.operand) + "]";
              reinterpret_cast<const Probe*>(guard.operand)->describe();
     case Op::NoField: return a + " has no field " + number;
     case Op::NoDictName:
-case Op::NoDictItem: return constant_text(guard.operand) + " not in " + a;
+    case Op::NoDictItem: return constant_text(guard.operand) + " not in " + a;
     case Op::NoInstanceDict: return a + " has no __dict__";
     case Op::NoRead: return "read(" + a + ", " + b + ") finds nothing";
     case Op::HasType: return "type(" + a + ") is unchanged";
@@ -39,6 +39,7 @@ case Op::NoDictItem: return constant_text(guard.operand) + " not in " + a;
     case Op::Returns: return a + "() == " + constant_text(guard.operand);
     case Op::Same: return a + " is " + b;
     case Op::Distinct: return a + " is not " + b;
+    case Op::AllDistinct: return "the objects that it writes to are all different";
     case Op::Length:
     case Op::DictLength: return "len(" + a + ") == " + number;
     case Op::DictKeys: return "keys(" + a + ") == " + constant_text(guard.operand);

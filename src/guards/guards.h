@@ -18,13 +18,18 @@ using Reader = Ref (*)(PyObject* first, PyObject* second);
 // Whether two constants can stand for each other: one type, and equal to the last bit.
 bool same_constant(PyObject* a, PyObject* b);
 
+// The pointer that lies `offset` bytes into the object's C struct.
+inline PyObject*& field_at(PyObject* object, size_t offset) {
+  return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + offset);
+}
+
 enum class Op : uint8_t {
   // Loads fill `slot`, and fail if the value is missing.
   Fixed,         // `operand` itself.
   Field,         // The pointer `operand` bytes into a.
   ListItem,      // a[operand]
-  DictItem,  // a[operand], where the operand is a constant.
-  DictName,  // The same, for a str.
+  DictItem,      // a[operand], where the operand is a constant.
+  DictName,      // The same, for a str.
   InstanceDict,  // a.__dict__
   Read,          // A Reader, of a and b.
   Probe,
@@ -43,7 +48,8 @@ enum class Op : uint8_t {
   Returns,     // same_constant(a(), operand)
   Same,        // a is b
   Distinct,
-  Length,  // Of a list or tuple.
+  AllDistinct,  // Of the group at index `operand`.
+  Length,       // Of a list or tuple.
   DictLength,
   DictKeys,  // `operand` is a tuple of constants.
 };
@@ -71,6 +77,7 @@ class Guards {
   std::vector<Guard> program_;
   size_t slot_count_ = 0;
   std::vector<Ref> constants_;
+  std::vector<std::vector<Source>> groups_;
   std::vector<std::unique_ptr<Probe>> probes_;
 };
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "frame_hook/scratch.h"
 #include "runtime/executor.h"
-#include "runtime/scratch.h"
 
 namespace dy2st::runtime {
 namespace {

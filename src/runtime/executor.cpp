@@ -6,6 +6,7 @@
 
 #include "bytecode/limits.h"
 #include "frame_hook/internals.h"
+#include "frame_hook/shutdown.h"
 #include "runtime/journal.h"
 #include "runtime/perform.h"
 #include "runtime/segments.h"
@@ -39,7 +40,7 @@ size_t stack_left() {
 // Tracers must see every frame. Inlined calls do not count towards the recursion limit, so near
 // it, or near the end of the C stack, the calls have to be real.
 bool may_run_compiled() {
-  const PyThreadState* const thread = PyThreadState_Get();
+  PyThreadState* const thread = PyThreadState_Get();
   return !is_recording && !frame_hook::is_traced(thread) &&
          frame_hook::calls_left(thread) > bytecode::kMaxRecursion && stack_left() > kStackToCompile;
 }
@@ -115,22 +116,28 @@ class Suspended {
     const std::optional<size_t> count =
         is_last && !instruction.is_second ? std::nullopt : operand_count(instruction, slots_);
     if (!count) return leave(cache_, exit, [&] { return finish_in_cpython(exit.frames, slots_); });
-    note_exit(exit);
+    if (!exit.is_detour) note_exit(exit);
 
     frames_ = exit.frames;
     FrameShape& top = frames_.back();
-    auto* const code = reinterpret_cast<PyCodeObject*>(slots_[slots_.size() - top.slots + frame_hook::kCodeSlot].get());
+    auto* const code = reinterpret_cast<PyCodeObject*>(
+        slots_[slots_.size() - top.slots + frame_hook::kCodeSlot].get());
     top.slots -= *count;
     top.next = instruction.end;
     const size_t kept = slots_.size() - *count;
 
     RealFrames real(frames_, slots_);
-    pause();
-    Performed performed = PyErr_Occurred() == nullptr ? perform(instruction, std::span(slots_).subspan(kept)) : Performed();
+    Performed performed = frame_hook::may_wait_for_gil([&] {
+      pause();
+      return PyErr_Occurred() == nullptr ? perform(instruction, std::span(slots_).subspan(kept))
+                                         : Performed();
+    });
     slots_.resize(kept);
-    const int next = performed.jumps ? bytecode::Code::of(code).instructions[instruction.arg].start : instruction.end;
+    const int next = performed.jumps ? bytecode::Code::of(code).instructions[instruction.arg].start
+                                     : instruction.end;
     const RealFrames::Attention attention = real.attention();
-    if (is_last || PyErr_Occurred() != nullptr || attention == RealFrames::Attention::Held || !may_run_compiled()) {
+    if (is_last || PyErr_Occurred() != nullptr || attention == RealFrames::Attention::Held ||
+        !may_run_compiled()) {
       return real.finish(performed.pushed(), next);
     }
     real.take_back(slots_);
@@ -150,17 +157,12 @@ class Suspended {
   Cache& cache_;
   ResumePoint* point_ = nullptr;
   std::vector<FrameShape> frames_;
- std::vector<Ref> slots_;
+  std::vector<Ref> slots_;
   unsigned exits_ = 0;
 };
 
 Ref complete(Cache& cache, Outcome outcome) {
   if (outcome.attempt == Attempt::Returned) return std::move(outcome.result);
-  // Stood-up frames do not count towards the recursion limit, so the call counts as one.
-  if (Py_EnterRecursiveCall("") != 0) return {};
-  struct Leave {
-    ~Leave() { Py_LeaveRecursiveCall(); }
-  } const leave_call;
   return Suspended(cache).run(std::move(outcome));
 }
 
@@ -168,7 +170,7 @@ bool has_run(const Outcome& outcome) {
   return outcome.attempt == Attempt::Returned || outcome.attempt == Attempt::Exited;
 }
 
-// No C++ exception may pass into CPython, but for the unwinding that ends a daemon thread.
+// No C++ exception may pass into CPython.
 template <class Body>
 auto guarded(const Body& body) -> decltype(body()) {
   try {
@@ -187,8 +189,9 @@ auto guarded(const Body& body) -> decltype(body()) {
 Ref run_call(Cache& cache, std::span<PyObject* const> slots, PyObject* keywords) {
   const auto eagerly = [&] {
     const size_t named = keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0;
-    return Ref::steal(
-        PyObject_Vectorcall(slots[0], slots.data() + 1, slots.size() - 1 - named, keywords));
+    return Ref::steal(frame_hook::may_wait_for_gil([&] {
+      return PyObject_Vectorcall(slots[0], slots.data() + 1, slots.size() - 1 - named, keywords);
+    }));
   };
   return guarded([&] {
     if (!may_run_compiled()) {
@@ -205,10 +208,11 @@ Ref run_call(Cache& cache, std::span<PyObject* const> slots, PyObject* keywords)
 }
 
 std::optional<Ref> run_frame(Cache& cache, ResumePoint& entry, std::span<PyObject* const> slots,
-                             bool& is_worthless) {
+                             const frame_hook::StartingFrame* frame, bool& is_worthless) {
   return guarded([&]() -> std::optional<Ref> {
     if (!may_run_compiled()) return std::nullopt;
     Outcome outcome = run_segment(cache, entry, slots, true);
+    if (outcome.attempt == Attempt::Exited && frame != nullptr) frame->drop_arguments();
     if (has_run(outcome)) return complete(cache, std::move(outcome));
     is_worthless = outcome.attempt == Attempt::Worthless;
     if (!is_worthless) decline(cache, outcome, [] { return Ref(); });

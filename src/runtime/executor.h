@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "frame_hook/hook.h"
 #include "runtime/cache.h"
 
 namespace dy2st::runtime {
@@ -12,8 +13,8 @@ namespace dy2st::runtime {
 Ref run_call(Cache& cache, std::span<PyObject* const> slots, PyObject* keywords);
 
 // The same for a frame that is about to start, but with nothing if CPython should run it.
-// `is_worthless` is then set if the code showed no tensor work.
+// `is_worthless` is then set if the code showed no tensor work. `frame`, if any, lent the slots.
 std::optional<Ref> run_frame(Cache& cache, ResumePoint& entry, std::span<PyObject* const> slots,
-                             bool& is_worthless);
+                             const frame_hook::StartingFrame* frame, bool& is_worthless);
 
 }  // namespace dy2st::runtime

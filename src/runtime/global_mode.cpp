@@ -2,8 +2,8 @@
 
 #include "frame_hook/hook.h"
 #include "frame_hook/internals.h"
+#include "frame_hook/scratch.h"
 #include "runtime/executor.h"
-#include "runtime/scratch.h"
 
 namespace dy2st::runtime {
 namespace {
@@ -23,16 +23,24 @@ struct Function {
   ResumePoint* entry = nullptr;
 };
 
-std::optional<Ref> run_hot(Function& function, const frame_hook::StartingFrame& frame) {
+ResumePoint& entry_point(Cache& cache, std::span<PyObject* const> slots) {
+  const frame_hook::FrameShape shape{0, 0, slots.size()};
+  return cache.frame_point({&shape, 1}, slots);
+}
+
+// Kept out of on_frame, which every Python call passes through.
+[[gnu::noinline]] std::optional<Ref> run_hot(Function& function,
+                                             const frame_hook::StartingFrame& frame) {
+  if (bytecode::Code::of(frame.code).is_skipped) return std::nullopt;
   Scratch<PyObject*, 32> slots(frame_hook::kFirstLocalSlot + frame.code->co_nlocalsplus);
   frame.read_slots(slots);
   if (!function.cache) {
     function.cache = std::make_unique<Cache>(Cache::Mode::Global);
-    const frame_hook::FrameShape shape{0, 0, slots.size()};
-    function.entry = &function.cache->frame_point({&shape, 1}, slots);
+    function.entry = &entry_point(*function.cache, slots);
   }
   bool is_worthless = false;
-  std::optional<Ref> result = run_frame(*function.cache, *function.entry, slots, is_worthless);
+  std::optional<Ref> result =
+      run_frame(*function.cache, *function.entry, slots, &frame, is_worthless);
   if (is_worthless && function.entry->segments.empty()) {
     function.next_look = function.calls * kBackOff;
   } else if (is_worthless) {
@@ -56,6 +64,18 @@ bool set_threshold(uint64_t threshold) {
   if (!frame_hook::set_handler(threshold != 0 ? on_frame : nullptr)) return false;
   hot_calls = threshold;
   return true;
+}
+
+Ref run_module_code(PyObject* code, PyObject* globals) {
+  const Ref function = Ref::checked(PyFunction_New(code, globals));
+  std::vector<PyObject*> slots{function.get(), code};
+  slots.resize(slots.size() + reinterpret_cast<PyCodeObject*>(code)->co_nlocalsplus);
+  Cache cache(Cache::Mode::Global);
+  bool is_worthless = false;
+  std::optional<Ref> result =
+      hot_calls != 0 ? run_frame(cache, entry_point(cache, slots), slots, nullptr, is_worthless)
+                     : std::nullopt;
+  return Ref::checked(result ? result->release() : PyEval_EvalCode(code, globals, globals));
 }
 
 uint64_t threshold() { return hot_calls; }

@@ -49,6 +49,18 @@ py::dict current_totals() {
                   "eager_ops"_a = totals.eager_ops, "compile_seconds"_a = totals.compile_seconds);
 }
 
+PyCodeObject* checked_code(const py::object& code) {
+  if (!PyCode_Check(code.ptr())) throw py::type_error("code must be a code object");
+  return reinterpret_cast<PyCodeObject*>(code.ptr());
+}
+
+void skip(const py::object& object) {
+  PyCodeObject* const code = checked_code(object);
+  const bool may_be_inlined = frame_hook::CodeExtra<bytecode::Code>::find(code) != nullptr;
+  const bool was_skipped = std::exchange(bytecode::Code::of(code).is_skipped, true);
+  if (may_be_inlined && !was_skipped) Cache::drop_all_segments();
+}
+
 void reset() {
   Cache::drop_all_segments();
   forget_hotness();
@@ -59,7 +71,7 @@ void reset() {
 
 PYBIND11_MODULE(_core, module) {
   bytecode::load_opcode_tables();
- kernels::widest_isa();          // Rejects a bad DY2ST_ISA.
+  kernels::widest_isa();          // Rejects a bad DY2ST_ISA.
   bytecode::find_model(Py_None);  // Indexes the builtins before the program can replace any.
   py::register_exception_translator([](std::exception_ptr thrown) {
     try {
@@ -74,6 +86,18 @@ PYBIND11_MODULE(_core, module) {
   });
   module.def("set_threshold", set_threshold);
   module.def("threshold", threshold);
+  module.def("run_module_code", [](const py::object& code, const py::dict& globals) {
+    run_module_code(reinterpret_cast<PyObject*>(checked_code(code)), globals.ptr());
+  });
+  module.def("skip", skip);
+  module.def(
+      "set_test_switches",
+      [](uint32_t exit_step, bool hands_back, bool keeps_everything) {
+        bytecode::test_switches = {
+            exit_step, hands_back ? bytecode::Reason::HandBack : bytecode::Reason::Break,
+            keeps_everything};
+      },
+      "exit_step"_a = 0, "hands_back"_a = false, "keeps_everything"_a = false);
   module.def("observe", observe);
   module.def("totals", current_totals);
   module.def("reset", reset);

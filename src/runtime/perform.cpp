@@ -8,7 +8,7 @@
 #include "bytecode/operator_table.h"
 #include "frame_hook/internals.h"
 #include "frame_hook/names.h"
-#include "runtime/scratch.h"
+#include "frame_hook/scratch.h"
 
 namespace dy2st::runtime {
 namespace {
@@ -39,12 +39,13 @@ PyObject* call(const Instruction& instruction, std::span<const Ref> operands) {
   }
   PyObject* const keywords = instruction.object;
   const size_t positional = count - 1 - (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0);
-  return PyObject_Vectorcall(values[0], values.data() + 1, positional | PY_VECTORCALL_ARGUMENTS_OFFSET,
-                             keywords);
+  return PyObject_Vectorcall(values[0], values.data() + 1,
+                             positional | PY_VECTORCALL_ARGUMENTS_OFFSET, keywords);
 }
 
 Ref convert(const Ref& value, int conversion) {
-  constexpr std::array<unaryfunc, 4> kFunctions{nullptr, PyObject_Str, PyObject_Repr, PyObject_ASCII};
+  constexpr std::array<unaryfunc, 4> kFunctions{nullptr, PyObject_Str, PyObject_Repr,
+                                                PyObject_ASCII};
   return conversion == 0 ? value : Ref::checked(kFunctions[conversion](value.get()));
 }
 
@@ -68,7 +69,8 @@ Performed apply(const Instruction& instruction, std::span<const Ref> operands) {
     case Pop: return {};
     case Call: return pushing(call(instruction, operands));
     case CallUnpacked:
-      return pushing(PyObject_Call(a != nullptr ? a : b, Ref::checked(PySequence_Tuple(operands[2].get())).get(),
+      return pushing(PyObject_Call(a != nullptr ? a : b,
+                                   Ref::checked(PySequence_Tuple(operands[2].get())).get(),
                                    operands.size() == 4 ? operands[3].get() : nullptr));
     case LoadAttr: return loading(Ref::checked(PyObject_GetAttr(a, name)), instruction.flag);
     case LoadSuperAttr: {
@@ -103,7 +105,7 @@ Performed apply(const Instruction& instruction, std::span<const Ref> operands) {
     case ForIter: {
       Ref item = Ref::steal(PyIter_Next(a));
       if (item) return {{operands[0], std::move(item)}, 2};
- return {.jumps = true};
+      return {.jumps = true};
     }
     case JumpIfTrue:
     case JumpIfFalse:
@@ -129,7 +131,10 @@ std::optional<size_t> operand_count(const Instruction& instruction, std::span<co
   switch (instruction.opcode) {
     using enum Opcode;
     case Pop:
-    case LoadAttr: case ToBool: case Convert: case DeleteAttr:
+    case LoadAttr:
+    case ToBool:
+    case Convert:
+    case DeleteAttr:
     case Positive:
     case Negative:
     case Invert:
@@ -147,18 +152,23 @@ std::optional<size_t> operand_count(const Instruction& instruction, std::span<co
     case Compare:
     case Contains:
     case ImportName: return 2;
-    case LoadSuperAttr: case GetSlice: case SetItem: return 3;
- case SetSlice: return 4;
+    case LoadSuperAttr:
+    case GetSlice:
+    case SetItem: return 3;
+    case SetSlice: return 4;
     case Format: return instruction.flag ? 2 : 1;
     case Call: return instruction.arg + 2;
     case CallUnpacked: {
       const bool has_keywords = instruction.flag;
       PyObject* const positional = stack[stack.size() - 1 - has_keywords].get();
-      if (has_keywords && stack.back() && !PyDict_CheckExact(stack.back().get())) return std::nullopt;
+      if (has_keywords && stack.back() && !PyDict_CheckExact(stack.back().get()))
+        return std::nullopt;
       if (Py_TYPE(positional)->tp_iter == nullptr) return std::nullopt;
       return 3 + has_keywords;
     }
-    case LoadSpecial: case BeforeWith: for (PyObject* method : {"__enter__"_s, "__exit__"_s}) {
+    case LoadSpecial:
+    case BeforeWith:
+      for (PyObject* method : {"__enter__"_s, "__exit__"_s}) {
         if (frame_hook::find_in_mro(Py_TYPE(stack.back().get()), method) == nullptr)
           return std::nullopt;
       }

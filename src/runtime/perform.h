@@ -17,10 +17,10 @@ std::optional<size_t> operand_count(const bytecode::Instruction& instruction,
 
 struct Performed {
   std::array<Ref, 2> values;
- size_t count = 0;
- bool jumps = false;
+  size_t count = 0;
+  bool jumps = false;
 
- std::span<Ref> pushed() { return {values.data(), count}; }
+  std::span<Ref> pushed() { return {values.data(), count}; }
 };
 
 // Leaves a Python error set if the instruction raised.

@@ -3,33 +3,17 @@
 #include <algorithm>
 #include <chrono>
 
+#include "frame_hook/internals.h"
+#include "frame_hook/scratch.h"
 #include "frameworks/framework.h"
 #include "runtime/compiled.h"
 #include "runtime/journal.h"
-#include "runtime/scratch.h"
 
 namespace dy2st::runtime {
 namespace {
 
 using bytecode::Reason;
 using bytecode::Recipe;
-
-std::shared_ptr<Segment> record(const ResumePoint& point, std::span<PyObject* const> slots,
-                                bool needs_tensors) {
-  struct Recording {
-    bool was_recording = std::exchange(is_recording, true);
-    ~Recording() { is_recording = was_recording; }
-  } const recording;
-  const auto began = std::chrono::steady_clock::now();
-  const bytecode::Options options{frameworks::framework(), compiled_type(),
-                                  compiled_target_offset(), needs_tensors};
-  auto segment = std::make_shared<Segment>(
-      Segment{bytecode::record({slots, point.frames, point.keywords.get()}, options)});
-  segment->runs_kernels = segment->program && segment->program->has_kernels();
-  note_recording(*segment,
-                 std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
-  return segment;
-}
 
 // Whether a function's arguments show a tensor, at the top or in *args or **kwargs.
 bool is_given_a_tensor(std::span<PyObject* const> slots) {
@@ -48,6 +32,49 @@ bool is_given_a_tensor(std::span<PyObject* const> slots) {
     }
     return is_tensor(slot);
   });
+}
+
+std::shared_ptr<Segment> record(const ResumePoint& point, std::span<PyObject* const> slots,
+                                bool must_be_worth_it) {
+  struct Recording {
+    bool was_recording = std::exchange(is_recording, true);
+    ~Recording() { is_recording = was_recording; }
+  } const recording;
+  const auto began = std::chrono::steady_clock::now();
+  frameworks::framework().refresh();
+  const bool is_given_one = is_given_a_tensor(slots),
+             needs_tensors = must_be_worth_it && !is_given_one;
+  const bytecode::Options options{frameworks::framework(), compiled_type(),
+                                  compiled_target_offset(), needs_tensors};
+  auto segment = std::make_shared<Segment>(
+      Segment{bytecode::record({slots, point.frames, point.keywords.get()}, options)});
+  segment->met_tensor |= is_given_one;
+  segment->runs_kernels = segment->program && segment->program->has_kernels();
+  note_recording(*segment,
+                 std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+  return segment;
+}
+
+void capture(const Recipe& recipe, void* const* slots, std::span<Ref> values) {
+  for (const auto& [position, source] : recipe.captures) {
+    values[position] = Ref::borrow(static_cast<PyObject*>(slots[index(source)]));
+  }
+}
+
+// Allocating lets other threads run. This reads the state afresh, unless the tensors have changed.
+bool still_holds(const Segment& segment, std::span<PyObject* const> roots, std::span<Ref> values) {
+  std::vector<void*> slots(segment.guards.slot_count());
+  std::ranges::copy(roots, slots.begin());
+  std::vector<Ref> temporaries;
+  if (segment.guards.check(slots.data(), temporaries) != nullptr) return false;
+  for (const auto& [position, source] : segment.recipe.captures) {
+    const Ref& old = temporaries.emplace_back(values[position]);  // Not freed until all are taken.
+    if (old.get() != slots[index(source)] &&
+        frameworks::framework().is_tensor_type(Py_TYPE(old.get())))
+      return false;
+  }
+  capture(segment.recipe, slots.data(), values);
+  return true;
 }
 
 void follow(const Recipe& recipe, std::span<Ref> values) {
@@ -79,13 +106,15 @@ const guards::Guard* try_segment(Cache::Mode mode, std::span<PyObject* const> ro
   // The kernels may release the GIL, after which nothing in `slots` is sure to be alive.
   const Recipe& recipe = segment.recipe;
   Scratch<Ref, 128> values(recipe.size);
-  for (const auto& [position, source] : recipe.captures) {
-    values[position] = Ref::borrow(static_cast<PyObject*>(slots[index(source)]));
-  }
+  capture(recipe, slots.data(), values);
   if (segment.program) {
     Scratch<Ref, 16> tensors(recipe.tensors.size());
     outcome.attempt = Attempt::Failed;
-    if (!segment.program->run(slots.data(), tensors.data())) return nullptr;
+    std::function<bool()> confirm;
+    if (segment.is_atomic && frame_hook::has_other_threads(PyThreadState_Get())) {
+      confirm = [&] { return still_holds(segment, roots, values); };
+    }
+    if (!segment.program->run(slots.data(), tensors.data(), confirm)) return nullptr;
     for (size_t i = 0; i < tensors.size(); ++i) values[recipe.tensors[i]] = std::move(tensors[i]);
     if (segment.runs_kernels) note_run(outcome.segment);
   }
@@ -130,16 +159,16 @@ Outcome run_segment(Cache& cache, ResumePoint& point, std::span<PyObject* const>
     return {Attempt::OverBudget};
   }
   if (latest) note_miss(*latest, *latest_failure);
-  const bool must_be_worth_it = is_entry && cache.mode == Cache::Mode::Global;
-  frameworks::framework().refresh();
-  const bool needs_tensors = must_be_worth_it && !is_given_a_tensor(slots);
-  outcome.segment = record(point, slots, needs_tensors);
+  const bool must_be_worth_it =
+      is_entry && cache.mode == Cache::Mode::Global && !bytecode::test_switches.keeps_everything;
+  outcome.segment = record(point, slots, must_be_worth_it);
   const Segment& segment = *outcome.segment;
-  if (must_be_worth_it &&
-      (segment.exit ? needs_tensors && !segment.met_tensor : !segment.runs_kernels)) {
+  if (must_be_worth_it && (segment.exit ? !segment.met_tensor : !segment.runs_kernels)) {
     return {Attempt::Worthless};
   }
-  ++point.recordings;
+  // A counter or a rate may never repeat, so compiling a large program for one counts many times.
+  const bool is_for_a_value = latest && latest_failure->op == guards::Op::Equals && segment.program;
+  point.recordings += 1 + (is_for_a_value ? segment.program->kernels().size() / 4 : 0);
   point.segments.insert(point.segments.begin(), outcome.segment);
   if (try_segment(cache.mode, slots, outcome) != nullptr) outcome.attempt = Attempt::Failed;
   return outcome;

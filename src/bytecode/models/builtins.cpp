@@ -17,6 +17,16 @@ Sym pure_on_items(Trace& t, Args& args) {
   return pure(t, args);
 }
 
+// "{0.name}" would read a class's attribute unguarded.
+Sym format_fields(Trace& t, Args& args) {
+  bool is_in_name = false;
+  for (const char c : text_of(name_of(t, args[0]))) {
+    if (is_in_name && c == '.') refuse("a format that reads attributes");
+    is_in_name = c == '{' || (is_in_name && c != '}' && c != ':');
+  }
+  return pure(t, args);
+}
+
 // Such as float(x), which is x.__float__() unless x is a constant.
 template <Spelling method>
 Sym pure_or_special(Trace& t, Args& args) {
@@ -81,10 +91,14 @@ Sym sum(Trace& t, Args& args) {
   // From 3.12, sum() compensates for rounding along a run of floats, so it adds those itself.
   Syms numbers;
   const auto add_numbers = [&] {
-    if (!numbers.empty()) total = evaluate_call(t, args.callee, {{t.make_list(std::exchange(numbers, {})), total}});
+    if (!numbers.empty())
+      total = evaluate_call(t, args.callee, {{t.make_list(std::exchange(numbers, {})), total}});
   };
   while (const Sym item = next_item(t, iterator)) {
-    const auto is_number = [&](Sym x) { return t.type_of(x) == &PyFloat_Type || x->type == &PyLong_Type || x->type == &PyBool_Type || x->type == &PyComplex_Type; };
+    const auto is_number = [&](Sym x) {
+      return t.type_of(x) == &PyFloat_Type || x->type == &PyLong_Type || x->type == &PyBool_Type ||
+             x->type == &PyComplex_Type;
+    };
     if (is_number(total) && is_number(item)) {
       numbers.push_back(item);
     } else {
@@ -136,6 +150,36 @@ Sym call_partial(Trace& t, Args& args) {
   }
   add_keywords(t, all, keywords);
   return call(t, member(t, args[0], "func"_s), std::move(all));
+}
+
+Sym make_getter(Trace& t, Args& args) {
+  auto* const type = reinterpret_cast<PyTypeObject*>(args.callee);
+  for (const Sym key : args.values) {
+    if (std::string_view(type->tp_name).ends_with("attrgetter")) name_of(t, key);
+  }
+  const Sym getter = t.make(type, actions::call, args.with_first(t.fixed(type)).values);
+  getter->items = args.values;
+  return getter;
+}
+
+// A getter pickles as (class, keys).
+Ref read_getter_keys(PyObject* getter, PyObject*) {
+  const Ref pickled = Ref::checked(PyObject_CallMethodNoArgs(getter, "__reduce__"_s));
+  return Ref::borrow(PyTuple_GET_ITEM(pickled.get(), 1));
+}
+
+Sym get_dotted(Trace& t, Sym object, Sym path) {
+  for (const Sym name : t.items(call_special(t, path, "split"_s, {{t.constant("."_s)}}))) {
+    object = get_attr(t, object, name_of(t, name));
+  }
+  return object;
+}
+
+template <Sym (*get)(Trace&, Sym, Sym)>
+Sym call_getter(Trace& t, Args& args) {
+  Syms values = args[0]->real ? t.items(t.read(read_getter_keys, args[0])) : args[0]->items;
+  for (Sym& value : values) value = get(t, args[1], value);
+  return values.size() == 1 ? values[0] : t.make_tuple(std::move(values));
 }
 
 Ref read_prepended(PyObject* first, PyObject* rest) {
@@ -191,6 +235,7 @@ constexpr Model kModels[] = {
      0, kAny, pure, kKeywords},
     {"math:prod math:fsum", 1, 1, pure_on_items<0>},
     {"str.join", 2, 2, pure_on_items<1>},
+    {"str.format str.format_map", 1, kAny, format_fields, kKeywords},
     {"abs _operator:abs", 1, 1, pure_or_special<"__abs__">},
     {"round", 1, 2, pure_or_special<"__round__">, kKeywords},
     {"int", 0, 2, pure_or_special<"__int__">, kKeywords},
@@ -253,6 +298,10 @@ constexpr Model kModels[] = {
     {"_operator:neg", 1, 1, [](Trace& t, Args& a) { return unary(t, Opcode::Negative, a[0]); }},
     {"_operator:index", 1, 1, [](Trace& t, Args& a) { return t.integer(index_of(t, a[0])); }},
     {"_operator:getitem", 2, 2, [](Trace& t, Args& a) { return get_item(t, a[0], a[1]); }},
+
+    {"_operator:itemgetter _operator:attrgetter", 1, kAny, make_getter},
+    {"_operator:itemgetter.__call__", 2, 2, call_getter<get_item>},
+    {"_operator:attrgetter.__call__", 2, 2, call_getter<get_dotted>},
 
     {"_functools:reduce", 2, 3, reduce},
     {"_functools:partial", 1, kAny, make_partial, kKeywords},

@@ -330,8 +330,7 @@ constexpr Model kModels[] = {
      [](Trace& t, Args&) { return t.not_implemented(); }},
     {"types:FunctionType.__get__ property.__get__", 2, 3, get_descriptor},
 
-    {"isinstance", 2, 2,
-     [](Trace& t, Args& a) { return t.boolean(is_instance(t, a[0], a[1])); }},
+    {"isinstance", 2, 2, [](Trace& t, Args& a) { return t.boolean(is_instance(t, a[0], a[1])); }},
     {"issubclass", 2, 2,
      [](Trace& t, Args& a) { return t.boolean(belongs(t, a[0], a[1], "__subclasscheck__"_s)); }},
     {"type.__instancecheck__", 2, 2, instance_check},
@@ -349,7 +348,8 @@ constexpr Model kModels[] = {
     {"type.__bases__", 1, 1, field_or_none<offsetof(PyTypeObject, tp_bases)>},
     {"type.__dict__", 1, 1,
      [](Trace& t, Args& a) {
-       return call(t, t.fixed(&PyDictProxy_Type), {{t.fixed(frame_hook::dict_of_type(t.as_class(a[0])))}});
+       return call(t, t.fixed(&PyDictProxy_Type),
+                   {{t.fixed(frame_hook::dict_of_type(t.as_class(a[0])))}});
      }},
 
     {"types:FunctionType.__code__", 1, 1, field_or_none<offsetof(PyFunctionObject, func_code)>},
@@ -370,7 +370,9 @@ constexpr Model kModels[] = {
 
 }  // namespace
 
-bool is_instance(Trace& t, Sym object, Sym classes) { return belongs(t, object, classes, "__instancecheck__"_s); }
+bool is_instance(Trace& t, Sym object, Sym classes) {
+  return belongs(t, object, classes, "__instancecheck__"_s);
+}
 
 std::span<const Model> class_models() { return kModels; }
 

@@ -1,6 +1,10 @@
 // Generators, and the iterators of builtins and itertools.
+#include <Python.h>
+#include <opcode.h>
+
 #include <algorithm>
 
+#include "bytecode/actions.h"
 #include "bytecode/models/model.h"
 
 namespace dy2st::bytecode {
@@ -94,17 +98,17 @@ Sym enumerate(Trace& t, Args& args) {
 
 // A StopIteration from the function ends a map or a filter.
 Sym map(Trace& t, Args& args) {
-  return make_iterator(
-      t, &PyMap_Type, [&t, function = args[0], sources = iterators_of(t, args, 1)] {
-        const Syms items = next_of_each(t, sources);
-        if (items.size() != sources.size()) return Sym{};
-        return unless_raises(t, PyExc_StopIteration, [&] { return call(t, function, {items}); });
-      });
+  return make_iterator(t, &PyMap_Type,
+                       [&t, function = args[0], sources = iterators_of(t, args, 1)] {
+                         const Syms items = next_of_each(t, sources);
+                         if (items.size() != sources.size()) return Sym{};
+                         return unless_stopped(t, [&] { return call(t, function, {items}); });
+                       });
 }
 
 Sym filter(Trace& t, Args& args) {
   return make_iterator(t, &PyFilter_Type, [&t, test = args[0], source = get_iter(t, args[1])] {
-    return unless_raises(t, PyExc_StopIteration, [&] {
+    return unless_stopped(t, [&] {
       Sym item = nullptr;
       do {
         item = next_item(t, source);
@@ -135,16 +139,19 @@ Sym reversed(Trace& t, Args& args) {
 }
 
 Sym chain(Trace& t, PyTypeObject* type, Sym iterables) {
-  return make_iterator(t, type, [&t, outer = get_iter(t, iterables), inner = Sym{}]() mutable {
-    for (;; inner = nullptr) {
-      if (inner == nullptr) {
-        const Sym iterable = next_item(t, outer);
-        if (iterable == nullptr) return Sym{};
-        inner = get_iter(t, iterable);
-      }
-      if (const Sym item = next_item(t, inner)) return item;
-    }
-  });
+  return make_iterator(
+      t, type, [&t, outer = get_iter(t, iterables), inner = Sym{}, has_ended = false]() mutable {
+        for (;; inner = nullptr) {
+          if (inner == nullptr) {
+            if (std::exchange(has_ended, true)) return Sym{};  // An error here ends it too.
+            const Sym iterable = next_item(t, outer);
+            if (iterable == nullptr) return Sym{};
+            inner = get_iter(t, iterable);
+            has_ended = false;
+          }
+          if (const Sym item = next_item(t, inner)) return item;
+        }
+      });
 }
 
 Sym repeat(Trace& t, Args& args) {
@@ -171,12 +178,108 @@ Sym islice(Trace& t, Args& args) {
       t, called_type(args),
       [&t, source = get_iter(t, args[0]), start, stop, taken = Py_ssize_t{0}]() mutable {
         while (taken < stop) {
+          const Py_ssize_t before = std::exchange(taken, stop);  // An error ends it too.
           const Sym item = next_item(t, source);
-          taken = item != nullptr ? taken + 1 : stop;
+          if (item != nullptr) taken = before + 1;
           if (taken > start) return item;
         }
         return Sym{};
       });
+}
+
+Sym count(Trace& t, Args& args) {
+  const Sym start = args.count() > 0 ? args[0] : t.integer(0),
+            step = args.count() > 1 ? args[1] : t.integer(1);
+  if (t.type_of(start) != &PyLong_Type || t.type_of(step) != &PyLong_Type)
+    refuse("counting by anything but ints");
+  return make_iterator(t, called_type(args), [&t, next = start, step]() mutable {
+    return std::exchange(next, binary(t, NB_ADD, next, step));
+  });
+}
+
+Sym accumulate(Trace& t, Args& args) {
+  const Sym function = args.count() == 2 && !t.is_none(args[1]) ? args[1] : nullptr;
+  return make_iterator(t, called_type(args),
+                       [&t, source = get_iter(t, args[0]), function, total = Sym{}]() mutable {
+                         const Sym item = next_item(t, source);
+                         if (item == nullptr || total == nullptr)
+                           return item == nullptr ? item : total = item;
+                         return unless_stopped(t, [&] {
+                           return total = function != nullptr ? call(t, function, {{total, item}})
+                                                              : binary(t, NB_ADD, total, item);
+                         });
+                       });
+}
+
+Sym pairwise(Trace& t, Args& args) {
+  return make_iterator(
+      t, called_type(args), [&t, source = get_iter(t, args[0]), last = Sym{}]() mutable {
+        const Sym from = std::exchange(source, nullptr);  // The end, or an error, ends it for good.
+        if (from != nullptr && last == nullptr) last = next_item(t, from);
+        const Sym item = from != nullptr && last != nullptr ? next_item(t, from) : nullptr;
+        if (item == nullptr) return item;
+        source = from;
+        return t.make_tuple({std::exchange(last, item), item});
+      });
+}
+
+Sym starmap(Trace& t, Args& args) {
+  return make_iterator(
+      t, called_type(args), [&t, function = args[0], source = get_iter(t, args[1])] {
+        const Sym item = next_item(t, source);
+        return item == nullptr
+                   ? item
+                   : unless_stopped(t, [&] { return call(t, function, {collect(t, item)}); });
+      });
+}
+
+Sym zip_longest(Trace& t, Args& args) {
+  accept_keywords(args, {"fillvalue"_s});
+  const Sym fill = args.keywords.empty() ? t.none() : args.values.back();
+  return make_iterator(t, called_type(args),
+                       [&t, fill, sources = iterators_of(t, args, 0)]() mutable {
+                         Syms left = std::exchange(sources, {}), items;  // An error ends it.
+                         for (Sym& source : left) {
+                           const Sym item = source != nullptr ? next_item(t, source) : nullptr;
+                           if (item == nullptr) source = nullptr;
+                           items.push_back(item != nullptr ? item : fill);
+                         }
+                         if (std::ranges::count(left, nullptr) == std::ssize(left)) return Sym{};
+                         sources = std::move(left);
+                         return t.make_tuple(std::move(items));
+                       });
+}
+
+// For product, combinations and the like, which only rearrange: CPython runs them on positions.
+template <bool takes_one_iterable>
+Sym rearrange(Trace& t, Args& args) {
+  Syms pool;
+  std::vector<Ref> operands;
+  std::vector<PyObject*> pointers;
+  for (size_t i = 0; i < args.values.size(); ++i) {
+    if (i < (takes_one_iterable ? 1 : args.count())) {
+      const size_t first = pool.size();
+      for (const Sym item : collect(t, args[i])) pool.push_back(item);
+      operands.push_back(
+          Ref::checked(PyObject_CallFunction(as_object(&PyRange_Type), "nn", first, pool.size())));
+    } else {
+      operands.push_back(t.integer(index_of(t, args[i]))->real);
+    }
+    pointers.push_back(operands.back().get());
+  }
+  const Ref keywords = args.keywords.empty() ? Ref() : actions::make_tuple(args.keywords, 0);
+  const Ref positions =
+      Ref::steal(PyObject_Vectorcall(args.callee, pointers.data(), args.count(), keywords.get()));
+  if (!positions) raise_pending_error(t);
+  return make_iterator(t, called_type(args), [&t, pool, positions] {
+    const Ref chosen = Ref::steal(PyIter_Next(positions.get()));
+    if (!chosen) return Sym{};
+    Syms items;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(chosen.get()); ++i) {
+      items.push_back(pool[PyLong_AsSize_t(PyTuple_GET_ITEM(chosen.get(), i))]);
+    }
+    return t.make_tuple(std::move(items));
+  });
 }
 
 constexpr Model kModels[] = {
@@ -203,6 +306,14 @@ constexpr Model kModels[] = {
        return chain(t, PyDescr_TYPE(a.callee), a[1]);
      }},
     {"itertools:repeat", 1, 2, repeat},
+    {"itertools:count", 0, 2, count},
+    {"itertools:accumulate", 1, 2, accumulate},
+    {"itertools:pairwise", 1, 1, pairwise},
+    {"itertools:starmap", 2, 2, starmap},
+    {"itertools:zip_longest", 0, kAny, zip_longest, kKeywords},
+    {"itertools:product", 0, kAny, rearrange<false>, kKeywords},
+    {"itertools:combinations itertools:combinations_with_replacement itertools:permutations", 1, 2,
+     rearrange<true>},
     {"itertools:islice", 2, 4, islice},
 };
 

@@ -34,10 +34,10 @@ Sym iterate(Trace& t, Sym dict, Part part) {
                                                     : &PyDictIterItem_Type;
   const Table& table = t.whole_table(dict);
   return make_iterator(t, type,
-                       [&t, &table, part, size = table.size, end = table.entries.size(),
+                       [&t, &table, part, size = table.size(), end = table.entries.size(),
                         position = size_t{0}]() mutable {
                          if (position > end) return Sym{};
-                         if (table.size != size || table.entries.size() != end)
+                         if (table.size() != size || table.entries.size() != end)
                            refuse("a dict that changes in a loop over it");
                          while (position < end && table.entries[position].value == nullptr)
                            ++position;

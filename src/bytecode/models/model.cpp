@@ -46,7 +46,8 @@ Ref resolve(std::string name) {
       module.empty() ? unnamed_class(head) : import_module(module.c_str()).attr(head.c_str());
   if (dot != std::string::npos) {
     if (!PyType_Check(object.get())) return {};
-    PyObject* const members = frame_hook::dict_of_type(reinterpret_cast<PyTypeObject*>(object.get()));
+    PyObject* const members =
+        frame_hook::dict_of_type(reinterpret_cast<PyTypeObject*>(object.get()));
     return Ref::borrow(PyDict_GetItemString(members, name.c_str() + dot + 1));
   }
   const bool is_original =

@@ -104,15 +104,18 @@ template <int operation>
 Sym compare_sequences(Trace& t, Args& args) {
   if (!t.is_a(args[1], owner(args))) return t.not_implemented();
   constexpr bool kIsEquality = operation == Py_EQ || operation == Py_NE;
-  const Syms left = t.items(args[0]), right = t.items(args[1]);
+  const Sym left = args[0], right = args[1];
+  const auto both_have = [&](size_t i) { return i < std::min(t.length(left), t.length(right)); };
   // Only lists compare their lengths first.
-  if (!kIsEquality || owner(args) == &PyTuple_Type || left.size() == right.size()) {
-    for (size_t i = 0; i < std::min(left.size(), right.size()); ++i) {
-      if (equals(t, left[i], right[i])) continue;
-      return kIsEquality ? t.boolean(operation == Py_NE) : compare(t, operation, left[i], right[i]);
+  if (!kIsEquality || owner(args) == &PyTuple_Type || t.length(left) == t.length(right)) {
+    size_t i = 0;
+    while (both_have(i) && equals(t, t.item(left, i), t.item(right, i))) ++i;
+    if (both_have(i)) {
+      return kIsEquality ? t.boolean(operation == Py_NE)
+                         : compare(t, operation, t.item(left, i), t.item(right, i));
     }
   }
-  return compare(t, operation, t.integer(left.size()), t.integer(right.size()));
+  return compare(t, operation, t.integer(t.length(left)), t.integer(t.length(right)));
 }
 
 // An operand's own numeric method comes before a sequence's joining and repeating.
@@ -145,6 +148,7 @@ Sym extend(Trace& t, Args& args) {
     return t.none();
   }
   const Sym iterator = get_iter(t, args[1]);
+  ask_length_hint(t, args[1]);
   while (const Sym item = next_item(t, iterator)) t.append(args[0], item);
   return t.none();
 }
@@ -184,14 +188,28 @@ Syms sorted(Trace& t, const Syms& items, const Args& args) {
                                  reverse != nullptr ? index_of(t, reverse) : 0));
   const Ref order = Ref::checked(PySequence_List(
       Ref::checked(PyObject_CallFunction(as_object(&PyRange_Type), "n", items.size())).get()));
-  evaluate(t, [&] {
-    return PyObject_VectorcallDict(order.attr("sort").get(), nullptr, 0, options.get());
-  });
+  if (!Ref::steal(PyObject_VectorcallDict(order.attr("sort").get(), nullptr, 0, options.get()))) {
+    PyErr_Clear();
+    refuse("a sort that fails", Reason::Raises);
+  }
   Syms result;
   for (size_t i = 0; i < items.size(); ++i) {
     result.push_back(items[PyLong_AsSize_t(PyList_GET_ITEM(order.get(), i))]);
   }
   return result;
+}
+
+// The list is empty while its keys are computed.
+Sym sort(Trace& t, Args& args) {
+  const Syms items = t.items(args[0]);
+  replace_all(t, args[0], {});
+  try {
+    const Syms result = sorted(t, items, args);
+    if (t.length(args[0]) == 0) return replace_all(t, args[0], result);
+  } catch (const Raised&) {
+    refuse("a sort that fails", Reason::Raises);
+  }
+  refuse("a list that changes while it is sorted", Reason::Raises);
 }
 
 constexpr Model kModels[] = {
@@ -248,9 +266,7 @@ constexpr Model kModels[] = {
        const Syms items = t.items(a[0]);
        return replace_all(t, a[0], {items.rbegin(), items.rend()});
      }},
-    {"list.sort", 1, 1,
-     [](Trace& t, Args& a) { return replace_all(t, a[0], sorted(t, t.items(a[0]), a)); },
-     kKeywords},
+    {"list.sort", 1, 1, sort, kKeywords},
     {"sorted", 1, 1, [](Trace& t, Args& a) { return t.make_list(sorted(t, collect(t, a[0]), a)); },
      kKeywords},
 };

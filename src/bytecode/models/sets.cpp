@@ -41,6 +41,7 @@ Ref stand_in(Trace& t, Sym iterable) {
     return Ref::checked(
         PyObject_CallMethodOneArg(as_object(&PyDict_Type), "fromkeys"_s, tokens.get()));
   }
+  check_guardable(PySet_GET_SIZE(iterable->real.get()));
   const Ref tokens = tokens_of(t, members_of(t, iterable));
   if (t.is_deeply_constant(tokens.get()) && PyAnySet_CheckExact(iterable->real.get()))
     return iterable->real;
@@ -59,7 +60,14 @@ Sym apply(Trace& t, const Args& args, const std::vector<Ref>& operands) {
 
 Sym on_iterables(Trace& t, Args& args) {
   std::vector<Ref> operands;
-  for (const Sym operand : args.values) operands.push_back(stand_in(t, operand));
+  for (const Sym operand : args.values) {
+    // A method takes its items one at a time, and may stop early or be seen half done.
+    const bool is_lazy = t.type_of(operand)->tp_iternext != nullptr ||
+                         PyType_HasFeature(operand->type, Py_TPFLAGS_HEAPTYPE) != 0;
+    if (is_lazy && !PyType_Check(args.callee) && !is_set(t, operand))
+      refuse("a set's method on an iterator");
+    operands.push_back(stand_in(t, operand));
+  }
   return apply(t, args, operands);
 }
 
@@ -87,13 +95,12 @@ Sym has(Trace& t, Args& args) {
 }
 
 Sym iterate(Trace& t, Args& args) {
-  const Sym set = args[0], members = iterate_over(t, &PySetIter_Type, members_of(t, set));
-  if (set->real) return members;
+  if (args[0]->real) return iterate_over(t, &PySetIter_Type, members_of(t, args[0]));
   return make_iterator(t, &PySetIter_Type,
-                       [set, members, size = PySet_GET_SIZE(set->members.get())] {
-                         if (PySet_GET_SIZE(set->members.get()) != size)
-                           refuse("a set that changes in a loop over it");
-                         return members->next();
+                       [&t, tokens = Ref::checked(PyObject_GetIter(args[0]->members.get()))] {
+                         const Ref token = Ref::steal(PyIter_Next(tokens.get()));
+                         if (PyErr_Occurred() != nullptr) raise_pending_error(t);
+                         return token ? lift(t, token.get()) : nullptr;
                        });
 }
 

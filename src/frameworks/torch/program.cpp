@@ -2,7 +2,7 @@
 
 #include <new>
 
-#include "frameworks/scratch.h"
+#include "frame_hook/scratch.h"
 
 namespace dy2st::frameworks::torch {
 
@@ -20,18 +20,21 @@ Program::Program(const Library& library, std::unique_ptr<Computation> computatio
       escaping_(std::move(escaping)),
       grad_mode_(grad_mode) {}
 
-bool Program::run(void* const* slots, Ref* results) const {
+bool Program::run(void* const* slots, Ref* results, const std::function<bool()>& confirm) const {
   try {
     const size_t parameters = computation_ ? computation_->parameter_count() : 0;
     Scratch<void*> buffers(parameters + recipes_.size());
     Scratch<Made> made(recipes_.size());
     if (computation_ && !computation_->bind(slots, buffers.data())) return false;
     if (!allocate(slots, made, buffers.data() + parameters)) return false;
+    if (confirm && !confirm()) return false;
     const auto count_threads = [&] {
       const Ref count = library_.get_num_threads();
       return count ? static_cast<int>(PyLong_AsLong(count.get())) : 1;
     };
-    if (computation_ && !computation_->run(buffers.data(), count_threads)) return false;
+    if (computation_ &&
+        !computation_->run(buffers.data(), count_threads, static_cast<bool>(confirm)))
+      return false;
     derive(made);
     for (size_t i = 0; i < escaping_.size(); ++i) results[i] = std::move(made[escaping_[i]].tensor);
     return true;

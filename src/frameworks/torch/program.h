@@ -44,7 +44,7 @@ class Program final : public bytecode::Program {
   Program(const Library& library, std::unique_ptr<Computation> computation,
           std::vector<Recipe> recipes, std::vector<size_t> escaping, GradMode grad_mode);
 
-  bool run(void* const* slots, Ref* results) const override;
+  bool run(void* const* slots, Ref* results, const std::function<bool()>& confirm) const override;
 
   bool has_kernels() const override { return computation_ != nullptr; }
   std::string graph_text() const override;

@@ -5,10 +5,10 @@
 #include <memory>
 #include <span>
 
-namespace dy2st::frameworks {
+namespace dy2st {
 
 // A default-initialised array that lies on the stack unless it is very large.
-template <typename T>
+template <typename T, size_t kLocalSize = 8192 / sizeof(T)>
 class Scratch : public std::span<T> {
  public:
   explicit Scratch(size_t size)
@@ -23,10 +23,9 @@ class Scratch : public std::span<T> {
   }
 
  private:
-  static constexpr size_t kLocalSize = 8192 / sizeof(T);
   union {
     T local_[kLocalSize];  // In a union, so that only the elements in use are constructed.
   };
 };
 
-}  // namespace dy2st::frameworks
+}  // namespace dy2st

@@ -1,0 +1,27 @@
+// Looks ahead in CPython's own iterators, without advancing them.
+#pragma once
+
+#include <Python.h>
+
+#include <cstddef>
+
+#include "frame_hook/ref.h"
+
+namespace dy2st::frame_hook {
+
+// Where an iterator keeps what it iterates over. The first two are null once it is exhausted.
+constexpr size_t kSequenceOfIterator = sizeof(PyObject) + sizeof(Py_ssize_t);
+constexpr size_t kDictOfIterator = sizeof(PyObject);
+constexpr size_t kIteratorOfEnumerate = sizeof(PyObject) + sizeof(Py_ssize_t);
+constexpr size_t kIteratorsOfZip = sizeof(PyObject) + sizeof(Py_ssize_t);
+
+// These are guards::Readers of one iterator. Each gives its next item, or null at the end.
+Ref peek_sequence(PyObject* iterator, PyObject*);  // Of a list or a tuple.
+Ref peek_range(PyObject* iterator, PyObject*);
+Ref peek_dict(PyObject* iterator, PyObject*);
+
+// Each gives null if the real next() would do anything but the usual.
+Ref peek_count(PyObject* enumerate, PyObject*);
+Ref if_dict_is_unchanged(PyObject* iterator, PyObject*);
+
+}  // namespace dy2st::frame_hook
