@@ -4,7 +4,6 @@ import statistics
 import sys
 
 import dy2st
-
 from bench.contest import mismatch
 from bench.entry import Entry
 from bench.report import duration

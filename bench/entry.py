@@ -7,9 +7,10 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-import dy2st
 import numpy as np
 import torch
+
+import dy2st
 
 WARM_UPS = 3
 

@@ -2,6 +2,7 @@
 
 import contextvars
 import sys
+import threading
 import traceback
 
 import pytest
@@ -141,3 +142,63 @@ def test_a_segment_refused_for_autograd_does_not_stop_later_inference():
     with torch.no_grad():
         assert_same(fast(x), layer(x))
     assert dy2st.stats().runs == 1
+
+
+@pytest.mark.parametrize(
+    "iterate",
+    [
+        lambda xs, table: xs,
+        lambda xs, table: tuple(xs),
+        lambda xs, table: range(7, 0, -2),
+        lambda xs, table: table,
+        lambda xs, table: table.values(),
+        lambda xs, table: enumerate(table.items(), 5),
+        lambda xs, table: zip(xs, table, strict=True),
+        lambda xs, table: zip(*[iter(xs)] * 2, strict=False),
+    ],
+)
+@pytest.mark.parametrize("edit", ["nothing", "replace", "grow"])
+def test_a_loop_with_a_break_sees_changes_to_what_it_iterates_over(iterate, edit):
+    def f(x, xs, table, seen):
+        for item in iterate(xs, table):
+            seen.append(item)
+            x = x + 1
+            print(end="")
+            if edit == "replace":
+                xs[-1] = table["c"] = len(seen)
+            elif edit == "grow" and len(xs) < 5:
+                xs.append(0)
+                table[len(xs)] = 0
+        return x
+
+    arguments = (torch.ones(1), [1, 2, 3], {"a": 4, "b": 5, "c": 6}, [])
+    assert_matches_eager(f, arguments, fullgraph=False)
+
+
+def test_threads_never_pop_the_same_item():
+    work, taken, big = [], [], torch.ones(200, 200)
+
+    @dy2st.compile
+    def serve(x):
+        taken.append(work.pop())
+        return (x @ x).sum()
+
+    for _ in range(20):
+        work[:], taken[:] = [1, 2, 3], []
+        threads = [threading.Thread(target=serve, args=(big,)) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        assert sorted(taken) == [1, 2, 3]
+    assert dy2st.stats().runs > 0
+
+
+def test_recursion_through_breaks_meets_the_recursion_limit():
+    def descend(x, n):
+        print(end="")
+        return descend(x + 1, n - 1) if n else x
+
+    with pytest.raises(RecursionError):
+        dy2st.compile(descend)(torch.ones(1), sys.getrecursionlimit() + 50)
+    assert dy2st.stats().runs > 0

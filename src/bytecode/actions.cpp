@@ -49,6 +49,11 @@ Ref set_field(Operands operands, size_t offset) {
 }
 
 Ref set_instance_dict(Operands operands, size_t) {
+#if PY_MINOR_VERSION == 13
+  // Otherwise the object's inline values stay valid there, and hide the new dict.
+  if (PyType_HasFeature(Py_TYPE(operands[0]), Py_TPFLAGS_MANAGED_DICT) != 0)
+    PyObject_ClearManagedDict(operands[0]);
+#endif
   check(PyObject_GenericSetDict(operands[0], operands[1], nullptr));
   return {};
 }

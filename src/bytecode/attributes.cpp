@@ -141,7 +141,8 @@ Sym bind(Trace& t, Sym attribute, Sym instance, PyTypeObject* owner) {
   if (inherits_get(type, PyStaticMethod_Type)) return member(t, attribute, "__func__"_s);
   if (inherits_get(type, PyClassMethod_Type)) {
     const Sym wrapped = member(t, attribute, "__func__"_s);
-    if (t.type_of(wrapped)->tp_descr_get == nullptr) return make_method(t, wrapped, t.fixed(owner));
+    const bool chains = PY_MINOR_VERSION < 13 && t.type_of(wrapped)->tp_descr_get != nullptr;
+    if (!chains) return make_method(t, wrapped, t.fixed(owner));
     return bind(t, wrapped, t.fixed(owner), owner);
   }
   if (type == &PyClassMethodDescr_Type) {

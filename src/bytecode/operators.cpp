@@ -65,6 +65,8 @@ bool truth(Trace& t, Sym object) {
 }
 
 Sym unary(Trace& t, Opcode opcode, Sym operand) {
+  if (PY_MINOR_VERSION >= 12 && opcode == Opcode::Invert && t.type_of(operand) == &PyBool_Type)
+    refuse("~ on a bool, which warns");
   const Sym result = call_special(t, operand, unary_operator(opcode).method);
   if (result == nullptr) raise_error(t, PyExc_TypeError);
   return result;

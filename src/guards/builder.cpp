@@ -1,5 +1,7 @@
 #include "guards/builder.h"
 
+#include <typeinfo>
+
 #include "frame_hook/internals.h"
 
 namespace dy2st::guards {
@@ -74,8 +76,12 @@ Source Builder::read(Reader reader, Source first, Source second) {
 }
 
 Source Builder::probe(Source object, std::unique_ptr<Probe> probe) {
-  const uintptr_t operand = address(guards_.probes_.emplace_back(std::move(probe)).get());
-  return load(Op::Probe, Op::Probe, object, kNone, operand, Py_None);
+  const Probe& given = *probe;
+  const size_t count = guards_.program_.size();
+  const Source slot = load(Op::Probe, Op::Probe, object, kNone, address(&typeid(given)), Py_None);
+  if (guards_.program_.size() > count) guards_.program_.back().operand = address(&given);
+  guards_.probes_.push_back(std::move(probe));  // Its maker may go on using it.
+  return slot;
 }
 
 bool Builder::pin_type_of(Source object) {
@@ -143,7 +149,7 @@ void Builder::pin_dict_keys(Source dict, PyObject* constant_keys) {
 
 Guards Builder::finish() && {
   guards_.slot_count_ = values_.size();
-  guards_.program_.shrink_to_fit();
+  guards_.shorten();
   return std::move(guards_);
 }
 

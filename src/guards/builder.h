@@ -28,6 +28,7 @@ class Builder {
   Source instance_dict(Source object);
   Source read(Reader reader, Source first, Source second);
 
+  // A probe holds an object to its present state, so a second of one class adds nothing.
   Source probe(Source object, std::unique_ptr<Probe> probe);
 
   // Each guards that the answer stays what it is now. The first two return false if the type

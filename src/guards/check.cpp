@@ -28,6 +28,10 @@ bool has_keys(PyObject* dict, PyObject* keys) {
   return true;
 }
 
+bool is_referent(PyObject* reference, PyObject* object) {
+  return frame_hook::referent(reference) == object && object != Py_None;
+}
+
 bool are_distinct(const std::vector<Source>& group, void* const* slots) {
   std::vector<void*> objects(group.size());
   std::ranges::transform(group, objects.begin(),
@@ -68,9 +72,13 @@ bool same_constant(PyObject* a, PyObject* b) {
 
 const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
   const auto at = [slots](Source source) { return static_cast<PyObject*>(slots[index(source)]); };
+  for (const auto& [slot, object] : fixed_) slots[index(slot)] = object;
   for (const Guard& guard : program_) {
     const auto load = [&](PyObject* value) {
-      return (slots[index(guard.slot)] = value) != nullptr;
+      slots[index(guard.slot)] = value;
+      return value != nullptr &&
+             (guard.type_version == 0 || type_version(Py_TYPE(value)) == guard.type_version) &&
+             (guard.referent == nullptr || is_referent(guard.referent, value));
     };
     const auto read = [&] {
       return reinterpret_cast<Reader>(guard.operand)(at(guard.a), at(guard.b));
@@ -103,9 +111,7 @@ const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
                 type_version(reinterpret_cast<PyTypeObject*>(at(guard.a))) == guard.operand;
         break;
       case Op::HasAddress: holds = at(guard.a) == object; break;
-      case Op::IsReferent:
-        holds = frame_hook::referent(object) == at(guard.a) && at(guard.a) != Py_None;
-        break;
+      case Op::IsReferent: holds = is_referent(object, at(guard.a)); break;
       case Op::Equals: holds = at(guard.a) == object || same_constant(at(guard.a), object); break;
       case Op::Returns: holds = returns(at(guard.a), object); break;
       case Op::Same: holds = at(guard.a) == at(guard.b); break;

@@ -60,7 +60,10 @@ std::string Guards::describe() const {
   std::string lines;
   for (const Guard& guard : program_) {
     if (guard.slot != Source::None) lines += slot_name(guard.slot) + " = ";
-    lines += text(guard, slot_name(guard.a), slot_name(guard.b)) + "\n";
+    lines += text(guard, slot_name(guard.a), slot_name(guard.b));
+    lines += guard.referent != nullptr ? ", the same object\n"
+             : guard.type_version != 0 ? ", of the same type\n"
+                                       : "\n";
   }
   return lines;
 }

@@ -58,6 +58,9 @@ struct Guard {
   Op op;
   Source slot, a, b;
   uintptr_t operand;
+  // HasType and IsReferent checks of a loaded value, where they are folded into its load.
+  unsigned type_version = 0;
+  PyObject* referent = nullptr;
 };
 
 class Guards {
@@ -74,7 +77,10 @@ class Guards {
  private:
   friend class Builder;
 
+  void shorten();
+
   std::vector<Guard> program_;
+  std::vector<std::pair<Source, PyObject*>> fixed_;  // The Fixed loads, once shortened.
   size_t slot_count_ = 0;
   std::vector<Ref> constants_;
   std::vector<std::vector<Source>> groups_;

@@ -33,7 +33,7 @@ ResumePoint* Cache::call_point(size_t slot_count, PyObject* keywords) {
   return calls_.back().get();
 }
 
-ResumePoint& Cache::frame_point(std::span<const frame_hook::FrameShape> frames,
+ResumePoint* Cache::frame_point(std::span<const frame_hook::FrameShape> frames,
                                 std::span<PyObject* const> slots) {
   Key key{{frames.begin(), frames.end()}, {}};
   for (PyObject* slot : slots) key.second.push_back(slot != nullptr);
@@ -43,7 +43,8 @@ ResumePoint& Cache::frame_point(std::span<const frame_hook::FrameShape> frames,
     key.second[code] = reinterpret_cast<uintptr_t>(slots[code]);
     first += frame.slots;
   }
-  return points_.try_emplace(key, ResumePoint{key.first, {}, slots.size()}).first->second;
+  if (points_.size() == kMaxPoints && !points_.contains(key)) return nullptr;
+  return &points_.try_emplace(key, ResumePoint{key.first, {}, slots.size()}).first->second;
 }
 
 void Cache::drop_all_segments() {

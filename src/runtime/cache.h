@@ -14,6 +14,8 @@ namespace dy2st::runtime {
 constexpr size_t kMaxSegmentsPerPoint = 128;
 constexpr size_t kMaxCallShapes = 128;  // Counts of arguments and names of keywords, per callable.
 
+constexpr size_t kMaxPoints = 2048;  // Each stack of calls in which an exit was taken is one.
+
 struct ResumePoint;
 
 struct Segment : bytecode::Segment {
@@ -49,9 +51,9 @@ class Cache {
 
   const Mode mode;
 
-  // Points last as long as the cache. The first gives null past kMaxCallShapes.
+  // Points last as long as the cache. Each gives null past its budget.
   ResumePoint* call_point(size_t slot_count, PyObject* keywords);
-  ResumePoint& frame_point(std::span<const frame_hook::FrameShape> frames,
+  ResumePoint* frame_point(std::span<const frame_hook::FrameShape> frames,
                            std::span<PyObject* const> slots);
 
   static void drop_all_segments();

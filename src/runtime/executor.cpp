@@ -88,7 +88,7 @@ class Suspended {
       outcome = next_segment();
       if (outcome.attempt == Attempt::Returned) return std::move(outcome.result);
       if (outcome.attempt != Attempt::Exited) {
-        return decline(cache_, outcome, [&] { return finish_in_cpython(point_->frames, slots_); });
+        return decline(cache_, outcome, [&] { return finish_in_cpython(frames_, slots_); });
       }
     }
   }
@@ -99,7 +99,10 @@ class Suspended {
     return {reinterpret_cast<PyObject* const*>(slots_.data()), slots_.size()};
   }
 
-  Outcome next_segment() { return run_segment(cache_, *point_, borrowed_slots(), false); }
+  Outcome next_segment() {
+    return point_ != nullptr ? run_segment(cache_, *point_, borrowed_slots(), false)
+                             : Outcome{Attempt::OverBudget};
+  }
 
   void pause() {
     if (++exits_ % kExitsPerPause != 0) return;
@@ -145,10 +148,10 @@ class Suspended {
     std::ranges::move(performed.pushed(), std::back_inserter(slots_));
     top = {next, next, top.slots + performed.count};
     if (attention == RealFrames::Attention::Seen) {
-      point_ = &cache_.frame_point(frames_, borrowed_slots());
+      point_ = cache_.frame_point(frames_, borrowed_slots());
     } else {
       ResumePoint*& successor = segment.successors[performed.jumps];
-      if (successor == nullptr) successor = &cache_.frame_point(frames_, borrowed_slots());
+      if (successor == nullptr) successor = cache_.frame_point(frames_, borrowed_slots());
       point_ = successor;
     }
     return std::nullopt;

@@ -25,7 +25,7 @@ struct Function {
 
 ResumePoint& entry_point(Cache& cache, std::span<PyObject* const> slots) {
   const frame_hook::FrameShape shape{0, 0, slots.size()};
-  return cache.frame_point({&shape, 1}, slots);
+  return *cache.frame_point({&shape, 1}, slots);
 }
 
 // Kept out of on_frame, which every Python call passes through.

@@ -21,7 +21,7 @@ void note_recording(const Segment& segment, double seconds) {
 
 void note_miss(const Segment& segment, const guards::Guard& failed) {
   if (graph::is_logged("recompiles")) {
-    graph::log("recompiles", "no longer true: " + segment.guards.describe(failed));
+    graph::log("recompiles", "changed: " + segment.guards.describe(failed));
   }
 }
 

@@ -54,7 +54,7 @@ Ref slice_of(std::span<const Ref> bounds) {
 }
 
 Ref special_method(PyObject* object, PyObject* name) {
-  const Ref found = Ref::borrow(frame_hook::find_in_mro(Py_TYPE(object), name));
+  Ref found = Ref::borrow(frame_hook::find_in_mro(Py_TYPE(object), name));
   if (!found) return Ref::borrow(object).attr(PyUnicode_AsUTF8(name));
   if (Py_TYPE(found.get())->tp_descr_get == nullptr) return found;
   return bytecode::actions::bind(std::array{found.get(), object}, 0);

@@ -48,13 +48,14 @@ Sym resume(Trace& t, Sym generator, Sym sent, Sym thrown) {
 }
 
 Sym close(Trace& t, Args& args) {
+  const bool was_suspended = args[0]->frame != nullptr;
   const Sym yielded = unless_raises(t, PyExc_StopIteration, [&] {
     return unless_raises(t, PyExc_GeneratorExit, [&] {
       return resume(t, args[0], nullptr, to_exception(t, t.fixed(PyExc_GeneratorExit)));
     });
   });
   if (yielded != nullptr) raise_error(t, PyExc_RuntimeError);
-  return t.none();
+  return PY_MINOR_VERSION >= 13 && was_suspended ? returned_by(t, args[0]) : t.none();
 }
 
 Sym iterate_constant(Trace& t, Args& args) {
