@@ -2,10 +2,11 @@
 
 import sys
 
-import dy2st
 import torch
 import transformers
 from PIL import Image
+
+import dy2st
 
 NAME = "microsoft/resnet-50"
 images = {path: Image.open(path) for path in sys.argv[1:]}

@@ -1,8 +1,9 @@
 """Find the sentence nearest in meaning to a question, with all-MiniLM-L6-v2."""
 
-import dy2st
 import torch
 import transformers
+
+import dy2st
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 question = "When does the boat depart?"
