@@ -40,8 +40,8 @@ def run(statements: list[ast.stmt], path: str, flags: int, scope: dict[str, Any]
     # A string that began a piece would become the module's docstring. None of them does anything.
     statements = [s for s in statements if not is_constant(s)]
     for loops, group in itertools.groupby(statements, has_loop):
-        pieces = [[statement] for statement in group] if loops else [list(group)]
-        for piece in pieces:
+        neighbours = list(group)
+        for piece in [[loop] for loop in neighbours] if loops else [neighbours]:
             first = piece[0]
             if not loops:
                 exec(build(ast.Module(piece, []), "exec"), scope)

@@ -67,7 +67,8 @@ def _twin(module: Target, compiled: _core.Compiled, fullgraph: bool) -> Target:
         # A copy must call its own module, not this one.
         "__reduce_ex__": lambda self, protocol: (_compile_again, (module, fullgraph)),
     }
-    twin: Any = object.__new__(type(base)(base.__name__, (base,), namespace))
+    metaclass: Any = type(base)
+    twin: Any = object.__new__(metaclass(base.__name__, (base,), namespace))
     object.__setattr__(twin, "__dict__", vars(module))
     return cast(Target, twin)
 

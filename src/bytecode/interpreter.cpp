@@ -63,6 +63,7 @@ class Interpreter {
   }
 
   Sym load_global(PyObject* name);
+  void load_attr(const Instruction& instruction);
   Sym load_cell(int slot);
   void call_with(const Instruction& instruction);
   void call_unpacked(bool has_keywords);
@@ -120,6 +121,17 @@ Sym Interpreter::load_global(PyObject* name) {
     if (const Sym value = t.dict_get(dict, name)) return value;
   }
   raise_error(t, PyExc_NameError);
+}
+
+void Interpreter::load_attr(const Instruction& instruction) {
+  const Sym object = pop(), value = get_attr(t, object, instruction.object);
+  // CPython leaves a method unbound for its call, which shows in the wording of a TypeError.
+  const bool is_c_method = value->action == actions::bind &&
+                           value->parts[0]->type == &PyMethodDescr_Type &&
+                           value->parts[1] == object;
+  if (!instruction.flag || !is_c_method) return push_loaded(value, instruction.flag);
+  push(value->parts[0]);
+  push(object);
 }
 
 Sym Interpreter::load_cell(int slot) {
@@ -320,7 +332,7 @@ Sym Interpreter::execute(const Instruction& instruction) {
       t.set_field(frame.locals[arg], kCellContents, nullptr);
       break;
 
-    case LoadAttr: push_loaded(get_attr(t, pop(), name), instruction.flag); break;
+    case LoadAttr: load_attr(instruction); break;
     case LoadSuperAttr: push_loaded(load_super_attr(instruction), instruction.flag); break;
     case LoadSpecial: push_loaded(load_special(pop(), name), true); break;
     case StoreAttr: {

@@ -34,7 +34,10 @@ void drop_generators(Trace& t) {
 bool keeps_its_order(PyObject* set) {
   const Ref order = Ref::checked(PySequence_List(set));
   const Ref rebuilt = Ref::checked(PySet_New(order.get()));
-  return PyObject_RichCompareBool(Ref::checked(PySequence_List(rebuilt.get())).get(), order.get(),
+  const auto *old = reinterpret_cast<PySetObject*>(set),
+             *copy = reinterpret_cast<PySetObject*>(rebuilt.get());
+  return old->fill == copy->fill && old->mask == copy->mask &&
+         PyObject_RichCompareBool(Ref::checked(PySequence_List(rebuilt.get())).get(), order.get(),
                                   Py_EQ) > 0;
 }
 
