@@ -653,3 +653,31 @@ def case_method_error_wording(jit):
         return (x + 1, d.get())
 
     return jit(f)(X, collections.OrderedDict())
+
+
+def case_colliding_key_is_compared_once(jit):
+    log = []
+
+    class Twin:
+        def __hash__(self):
+            return hash("a")
+
+        def __eq__(self, other):
+            log.append(other)
+            return False
+
+    f = jit(lambda x, table: x + table.get("a", 5))
+    return [f(X, table) for table in ({}, {Twin(): 1}, {Twin(): 1}, {"a": 2})], log
+
+
+def case_slot_of_another_class(jit):
+    class Odd(int):
+        __eq__ = str.__eq__
+
+    def f(x, value):
+        try:
+            return x + (value == value)
+        except TypeError:
+            return x - 1
+
+    return jit(f)(X, Odd())

@@ -23,8 +23,8 @@ MODULES = """
     except_star exception_variations exceptions extcall finalization frame fstring funcattrs
     functools generators genexps global grammar index isinstance iter iterlen keywordonlyarg list
     listcomps metaclass module named_expressions opcodes operator ordered_dict patma
-    positional_only_arg property raise range richcmp scope set setcomps slice sort subclassinit super
-    sys_setprofile sys_settrace traceback tuple types unpack unpack_ex weakref with yield_from
+    positional_only_arg property raise range richcmp scope set setcomps slice sort subclassinit
+    super sys_setprofile sys_settrace traceback tuple types unpack unpack_ex weakref with yield_from
 """.split()
 
 

@@ -48,14 +48,8 @@ Ref set_field(Operands operands, size_t offset) {
       std::exchange(guards::field_at(operands[0], offset), Ref::borrow(operands[1]).release()));
 }
 
-Ref set_instance_dict(Operands operands, size_t) {
-#if PY_MINOR_VERSION == 13
-  // Otherwise the object's inline values stay valid there, and hide the new dict.
-  if (PyType_HasFeature(Py_TYPE(operands[0]), Py_TPFLAGS_MANAGED_DICT) != 0)
-    PyObject_ClearManagedDict(operands[0]);
-#endif
-  check(PyObject_GenericSetDict(operands[0], operands[1], nullptr));
-  return {};
+Ref instance_dict(Operands operands, size_t) {
+  return Ref::checked(PyObject_GenericGetDict(operands[0], nullptr));
 }
 
 Ref append(Operands operands, size_t) {

@@ -276,7 +276,8 @@ Sym Heap::instance_dict(Sym object, bool create) {
   if (object->dict != nullptr || !frame_hook::has_instance_dicts(type_of(object))) {
     return object->dict;
   }
-  if (!object->real) return object->dict = create ? make_dict() : nullptr;
+  if (!object->real)
+    return object->dict = create ? make(&PyDict_Type, actions::instance_dict, {object}) : nullptr;
   object->dict = from(guards_.instance_dict(source_of(object)));
   if (object->dict == nullptr && create) {
     refuse(std::string("the first attribute of a ") + object->type->tp_name);

@@ -125,6 +125,7 @@ class Heap {
   void pin_type(PyTypeObject* type);
   Sym original_item(Sym sequence, size_t position);
   Table& table_of(Sym dict);
+  PyObject* peek_value(Sym dict, const Key& key);
   Sym original_value(Sym dict, const Key& key, Sym key_object);
   Syms original_keys(Sym dict);
 

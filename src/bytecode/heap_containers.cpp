@@ -4,6 +4,7 @@
 
 #include "bytecode/actions.h"
 #include "bytecode/heap.h"
+#include "frame_hook/dicts.h"
 #include "frame_hook/names.h"
 
 namespace dy2st::bytecode {
@@ -187,7 +188,15 @@ Table& Heap::table_of(Sym dict) {
   return *dict->table;
 }
 
+// What the real dict holds now, unguarded.
+PyObject* Heap::peek_value(Sym dict, const Key& key) {
+  PyObject* const value = frame_hook::find_key(dict->real.get(), key.token.get());
+  if (value == frame_hook::dict_is_unsure()) refuse("a dict with a key that has its own __eq__");
+  return value;
+}
+
 Sym Heap::original_value(Sym dict, const Key& key, Sym key_object) {
+  peek_value(dict, key);
   if (key.is_constant) return from(guards_.dict_item(source_of(dict), key.token.get()));
   if (key_object->real) return read(read_value, dict, key_object);
   if (PyTuple_Check(key.token.get())) refuse("a new tuple of objects as a key");
@@ -212,7 +221,7 @@ void Heap::dict_set(Sym dict, Sym key_object, Sym value) {
   table.put(entry);
   if (!dict->real) return;
   if (!table.is_complete) table.early_writes.push_back(entry);
-  if (entry.key.is_constant) check_dropped(PyDict_GetItem(dict->real.get(), entry.key.token.get()));
+  check_dropped(peek_value(dict, entry.key));
   // A key that is deleted and set again moves to the end, so stores are not merged across that.
   std::vector<Table::Store>& stores = table.stores[entry.key.hash];
   auto store = std::ranges::find_if(

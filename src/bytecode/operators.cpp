@@ -25,7 +25,7 @@ Sym attempt(Trace& t, Sym self, PyObject* name, Sym other) {
   const Sym method = t.lookup(t.type_of(self), name);
   if (method == nullptr) return nullptr;
   // A built-in number's slots take only numbers, whatever the value of either side.
-  if (t.type_of(method) == &PyWrapperDescr_Type) {
+  if (t.type_of(method) == &PyWrapperDescr_Type && t.is_a(self, PyDescr_TYPE(method->real.get()))) {
     PyTypeObject* const owner = PyDescr_TYPE(method->real.get());
     const bool is_number = owner == &PyLong_Type || owner == &PyFloat_Type || owner == &PyBool_Type;
     if (is_number && !t.is_a(other, &PyLong_Type) && !t.is_a(other, &PyFloat_Type)) return nullptr;

@@ -120,6 +120,11 @@ class Recorder {
              {Reason::Raises, std::string("raising ") + raised.exception->type->tp_name});
     } catch (const Unbuildable& unbuildable) {
       end_before(t, *unbuildable.object);
+    } catch (const PythonError&) {
+      if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw;
+      PyErr_Clear();
+      end_at(t, has_ended ? 0 : t.checkpoint,
+             {Reason::Break, "state that cannot be read without an error"});
     } catch (const std::logic_error& error) {
       end_at(t, 0, {Reason::HandBack, std::string("an error in dy2st: ") + error.what()});
     }

@@ -65,7 +65,7 @@ struct Segment {
   bool is_atomic = false;
 };
 
-// Has no effect on the program's state. Throws PythonError only for the likes of MemoryError.
+// Has no effect on the program's state. Throws PythonError only for the likes of KeyboardInterrupt.
 Segment record(const Start& start, const Options& options);
 
 }  // namespace dy2st::bytecode

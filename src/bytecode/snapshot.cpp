@@ -113,7 +113,7 @@ class RecipeBuilder {
     for (const auto& [offset, value] : object->fields) {
       add_step(actions::set_field, {object, value}, offset);
     }
-    if (object->dict != nullptr) add_step(actions::set_instance_dict, {object, object->dict});
+    place(object->dict);
   }
 
   Trace& t;

@@ -1,4 +1,4 @@
-// Looks a name up in a dict with no call, which is most of what guards do.
+// Dict lookups for guards, which must be quick and must not call a key's Python __eq__.
 #pragma once
 
 #include <Python.h>
@@ -7,41 +7,84 @@
 
 namespace dy2st::frame_hook {
 
-// PyDict_GetItem, for a key that is an exact str with its hash computed.
+// The start of CPython's struct, which a table of indices and then the entries follow.
+struct DictKeys {
+  static constexpr uint8_t kGeneral = 0;  // Any other kind has only exact strs.
+
+  template <class T>
+  const T* indices() const {
+    return reinterpret_cast<const T*>(this + 1);
+  }
+  template <class Entry>
+  const Entry* entries() const {
+    return reinterpret_cast<const Entry*>(indices<char>() + (size_t{1} << log2_index_bytes));
+  }
+
+  Py_ssize_t references;
+  uint8_t log2_size, log2_index_bytes, kind;
+  uint32_t version;
+  Py_ssize_t usable, entry_count;
+};
+
+// The places at which CPython looks for a hash, in order.
+struct DictProbe {
+  static constexpr Py_ssize_t kEmpty = -1;  // Any other negative index is a deleted entry.
+
+  DictProbe(const DictKeys& keys, Py_hash_t hash)
+      : keys(keys),
+        hash(hash),
+        mask((size_t{1} << keys.log2_size) - 1),
+        perturb(hash),
+        slot(perturb & mask) {}
+
+  Py_ssize_t index() const {
+    return keys.log2_size < 8    ? keys.indices<int8_t>()[slot]
+           : keys.log2_size < 16 ? keys.indices<int16_t>()[slot]
+           : keys.log2_size < 32 ? keys.indices<int32_t>()[slot]
+                                 : keys.indices<int64_t>()[slot];
+  }
+  void advance() {
+    perturb >>= 5;
+    slot = (slot * 5 + perturb + 1) & mask;
+  }
+
+  const DictKeys& keys;
+  const Py_hash_t hash;
+  const size_t mask;
+  size_t perturb, slot;
+};
+
+// What a lookup gives where only a key's own __eq__ could answer. It is never a dict's value.
+inline PyObject* dict_is_unsure() {
+  static PyObject marker{};
+  return &marker;
+}
+
+// The value, null or dict_is_unsure(), for a key that is known to hash without an error.
+PyObject* find_key(PyObject* dict, PyObject* key);
+
+// The same with no call, for an exact str whose hash is computed.
 inline PyObject* find_name(PyObject* object, PyObject* name) {
-  // The start of CPython's struct, which a table of indices and then the entries follow.
-  struct Keys {
-    Py_ssize_t references;
-    uint8_t log2_size, log2_index_bytes, kind;
-    uint32_t version;
-    Py_ssize_t usable, entry_count;
-  };
   struct Entry {
     PyObject *key, *value;
   };
-  constexpr int kGeneralKeys = 0, kEmpty = -1, kPerturbShift = 5;
   constexpr size_t kValuesHeader = PY_MINOR_VERSION >= 13 ? 1 : 0;
   const auto hash_of = [](PyObject* key) { return reinterpret_cast<PyASCIIObject*>(key)->hash; };
 
   const auto* dict = reinterpret_cast<PyDictObject*>(object);
-  const auto* keys = reinterpret_cast<const Keys*>(dict->ma_keys);
-  if (keys->kind == kGeneralKeys || keys->log2_size > 15) return PyDict_GetItem(object, name);
-  const auto* indices = reinterpret_cast<const int8_t*>(keys + 1);
-  const auto* entries =
-      reinterpret_cast<const Entry*>(indices + (size_t{1} << keys->log2_index_bytes));
-  const size_t mask = (size_t{1} << keys->log2_size) - 1;
-  for (size_t perturb = hash_of(name), slot = perturb & mask;;
-       perturb >>= kPerturbShift, slot = (slot * 5 + perturb + 1) & mask) {
-    const int index =
-        keys->log2_size < 8 ? indices[slot] : reinterpret_cast<const int16_t*>(indices)[slot];
-    if (index == kEmpty) return nullptr;
+  const auto* keys = reinterpret_cast<const DictKeys*>(dict->ma_keys);
+  if (keys->kind == DictKeys::kGeneral) return find_key(object, name);
+  for (DictProbe probe(*keys, hash_of(name));; probe.advance()) {
+    const Py_ssize_t index = probe.index();
+    if (index == DictProbe::kEmpty) return nullptr;
     if (index < 0) continue;
-    if (entries[index].key == name) {
+    const Entry& entry = keys->entries<Entry>()[index];
+    if (entry.key == name) {
       return dict->ma_values == nullptr
-                 ? entries[index].value
+                 ? entry.value
                  : reinterpret_cast<PyObject**>(dict->ma_values)[kValuesHeader + index];
     }
-    if (hash_of(entries[index].key) == hash_of(name)) return PyDict_GetItem(object, name);
+    if (hash_of(entry.key) == probe.hash) return PyDict_GetItem(object, name);
   }
 }
 

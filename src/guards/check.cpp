@@ -8,6 +8,7 @@
 namespace dy2st::guards {
 namespace {
 
+using frame_hook::find_key;
 using frame_hook::find_name;
 using frame_hook::type_version;
 
@@ -26,6 +27,10 @@ bool has_keys(PyObject* dict, PyObject* keys) {
     if (!same_constant(key, PyTuple_GET_ITEM(keys, i))) return false;
   }
   return true;
+}
+
+PyObject* if_sure(PyObject* found) {
+  return found == frame_hook::dict_is_unsure() ? nullptr : found;
 }
 
 bool is_referent(PyObject* reference, PyObject* object) {
@@ -80,8 +85,16 @@ const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
              (guard.type_version == 0 || type_version(Py_TYPE(value)) == guard.type_version) &&
              (guard.referent == nullptr || is_referent(guard.referent, value));
     };
-    const auto read = [&] {
-      return reinterpret_cast<Reader>(guard.operand)(at(guard.a), at(guard.b));
+    // A reader that raises has found neither the value nor its absence.
+    const auto read = [&](bool is_expected) {
+      try {
+        Ref value = reinterpret_cast<Reader>(guard.operand)(at(guard.a), at(guard.b));
+        return is_expected ? load(temporaries.emplace_back(std::move(value)).get()) : !value;
+      } catch (const PythonError&) {
+        if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw;
+        PyErr_Clear();
+        return false;
+      }
     };
     auto* const object = reinterpret_cast<PyObject*>(guard.operand);
     bool holds = false;
@@ -89,22 +102,22 @@ const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
       case Op::Fixed: holds = load(object); break;
       case Op::Field: holds = load(field_at(at(guard.a), guard.operand)); break;
       case Op::ListItem: holds = load(PyList_GET_ITEM(at(guard.a), guard.operand)); break;
-      case Op::DictItem: holds = load(PyDict_GetItem(at(guard.a), object)); break;
-      case Op::DictName: holds = load(find_name(at(guard.a), object)); break;
+      case Op::DictItem: holds = load(if_sure(find_key(at(guard.a), object))); break;
+      case Op::DictName: holds = load(if_sure(find_name(at(guard.a), object))); break;
       case Op::InstanceDict: holds = load(frame_hook::existing_instance_dict(at(guard.a))); break;
-      case Op::Read: holds = load(temporaries.emplace_back(read()).get()); break;
+      case Op::Read: holds = read(true); break;
       case Op::Probe:
         holds =
             reinterpret_cast<const Probe*>(guard.operand)
                 ->check(guard.a == Source::None ? nullptr : at(guard.a), slots[index(guard.slot)]);
         break;
       case Op::NoField: holds = field_at(at(guard.a), guard.operand) == nullptr; break;
-      case Op::NoDictItem: holds = PyDict_GetItem(at(guard.a), object) == nullptr; break;
+      case Op::NoDictItem: holds = find_key(at(guard.a), object) == nullptr; break;
       case Op::NoDictName: holds = find_name(at(guard.a), object) == nullptr; break;
       case Op::NoInstanceDict:
         holds = frame_hook::existing_instance_dict(at(guard.a)) == nullptr;
         break;
-      case Op::NoRead: holds = !read(); break;
+      case Op::NoRead: holds = read(false); break;
       case Op::HasType: holds = type_version(Py_TYPE(at(guard.a))) == guard.operand; break;
       case Op::IsType:
         holds = PyType_Check(at(guard.a)) &&

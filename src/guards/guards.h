@@ -12,7 +12,7 @@
 namespace dy2st::guards {
 
 // Reads something of one or two objects with no effect. Returns null, with no error set, when
-// there is nothing to read.
+// there is nothing to read. May throw PythonError.
 using Reader = Ref (*)(PyObject* first, PyObject* second);
 
 // Whether two constants can stand for each other: one type, and equal to the last bit.
