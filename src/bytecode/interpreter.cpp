@@ -306,9 +306,14 @@ Sym Interpreter::execute(const Instruction& instruction) {
     case LoadFast: push(bound(frame.locals[arg], PyExc_UnboundLocalError)); break;
     case TakeFast: push(std::exchange(frame.locals[arg], nullptr)); break;
     case StoreFast: frame.locals[arg] = pop(); break;
-    case DeleteFast:
-      bound(std::exchange(frame.locals[arg], nullptr), PyExc_UnboundLocalError);
+    case DeleteFast: {
+      // Whoever writes `del` may be waiting for the object's end, however it is shared now.
+      PyObject* const real =
+          bound(std::exchange(frame.locals[arg], nullptr), PyExc_UnboundLocalError)->real.get();
+      if (real != nullptr && frame_hook::has_weak_references(real))
+        refuse("deleting an object that has weak references");
       break;
+    }
     case LoadGlobal: push_loaded(load_global(name), instruction.flag); break;
     case LoadBuildClass:
       push(bound(t.dict_get(builtins(), "__build_class__"_s), PyExc_NameError));

@@ -7,6 +7,15 @@
 namespace dy2st::frame_hook {
 namespace {
 
+// To a tracer, raising in a frame from outside looks like a call of it. This stands in for the
+// tracer until that event has passed.
+thread_local Py_tracefunc hidden_tracer = nullptr;
+
+int skip_one_call(PyObject* object, PyFrameObject* frame, int event, PyObject* argument) {
+  PyThreadState_Get()->c_tracefunc = hidden_tracer;
+  return event == PyTrace_CALL ? 0 : hidden_tracer(object, frame, event, argument);
+}
+
 void push_values(Frame* frame, std::span<Ref> values) {
   int top = stack_top(frame);
   for (Ref& value : values) frame->localsplus[top++] = to_slot(std::move(value));
@@ -77,6 +86,8 @@ Ref RealFrames::finish(std::span<Ref> values, int next) {
     const bool throwing = PyErr_Occurred() != nullptr;
     if (throwing) {
       set_raising(frame, shapes_[count_].current, shapes_[count_].next);
+      if (thread_->c_tracefunc != nullptr && thread_->c_tracefunc != skip_one_call)
+        hidden_tracer = std::exchange(thread_->c_tracefunc, skip_one_call);
     } else {
       push_values(frame, values);
       set_resuming(frame, next);
