@@ -1,6 +1,8 @@
 """Views, writes and aliasing, in chosen and in seeded random programs."""
 
+import mmap
 import random
+from pathlib import Path
 
 import pytest
 import torch
@@ -66,6 +68,51 @@ def test_written_input_that_overlaps_another():
     assert dy2st.stats().runs >= 3
 
 
+def test_write_that_is_undone_is_seen_through_an_alias():
+    f = program("kept = x.clone(); x.zero_(); total = y.sum(); x.copy_(kept); total", 2)
+    compiled, x = dy2st.compile(f, fullgraph=True), torch.ones(4)
+    assert compiled(x, torch.ones(4)) == 4
+    assert compiled(x, x.detach()) == 0
+
+
+def test_write_that_changes_nothing_still_rejects_an_overlap():
+    x = torch.arange(4)
+    with pytest.raises(RuntimeError, match="single memory location"):
+        dy2st.compile(program("x.add_(y, alpha=0)", 2))(x[1:], x[:-1])
+
+
+RESTRICTED_VIEWS = [
+    "x.split(2)[0]",
+    "(x * 2).chunk(2)[1][1:]",
+    "x.unbind()[3]",
+    "x.split([1, 3], 1)[0].t()",
+    "with torch.no_grad():\n    row = x[1]\nrow[1:]",
+]
+
+
+@pytest.mark.parametrize("source", RESTRICTED_VIEWS)
+def test_autograd_rejects_the_writes_to_views_that_it_does_in_eager(source):
+    def error_of(f):
+        view = f(torch.ones(4, 4))
+        with pytest.raises(RuntimeError, match="is being modified inplace") as raised:
+            view.mul_(torch.ones((), requires_grad=True))
+        return str(raised.value)
+
+    f = program(source, 1)
+    assert error_of(dy2st.compile(f, fullgraph=True)) == error_of(f)
+
+
+def test_detached_piece_is_not_restricted():
+    view = dy2st.compile(lambda x: x.split(2)[0].detach()[1:], fullgraph=True)(torch.ones(4))
+    assert view.mul_(torch.ones((), requires_grad=True)).requires_grad
+
+
+def test_view_of_a_view_that_alone_requires_grad():
+    x = torch.ones(3, 3)[0].requires_grad_()
+    with torch.no_grad():
+        assert dy2st.compile(lambda x: x[0].requires_grad)(x) is x[0].requires_grad
+
+
 def test_failed_check_leaves_inputs_as_eager_does():
     source = "x.add_(1); picked = x[y]; x.add_(100); picked"
     check(source, sample((4,)), torch.tensor([1, 9]), compiles=False)
@@ -79,6 +126,18 @@ def test_view_follows_its_inputs_offset_and_version():
         assert view._base is base and view.storage_offset() == start + 1
         base.add_(1)
         assert view._version == base._version
+
+
+def test_temporaries_of_one_large_call_are_given_back():
+    def resident_megabytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE >> 20
+
+    compiled = dy2st.compile(lambda x: (x @ x.t()) @ x, fullgraph=True)
+    compiled(torch.ones(6000, 2))
+    before = resident_megabytes()
+    for _ in range(1100):
+        assert compiled(torch.ones(8, 2))[0, 0] == 16
+    assert resident_megabytes() < before - 100
 
 
 def test_results_are_torchs_own():

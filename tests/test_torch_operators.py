@@ -147,6 +147,9 @@ REJECTED = [
     "torch.tensor([[1], 2])", "torch.einsum('ijk,ijk->l', x, x)", "torch.einsum('ijkl,k->', x, x)",
     "torch.zeros(2, dtype=torch.float16)", "torch.ones(2, requires_grad=True)", "x.half()",
     "x[0, 0, 0].size(0)", "x.contiguous(memory_format=torch.channels_last)", "x.view(torch.int32)",
+    "x.swapaxes(dim0=0, dim1=1)", "F.elu(x, 1e39)", "torch.baddbmm(x[..., :4], x, x.mT, beta=1e39)",
+    "torch.linalg.vector_norm(x, 1e-50)", "x.swapaxes(axis0=0, axis1=2)",
+    "F.scaled_dot_product_attention(x[None], x[None], x[None], is_causal=True, scale=-1.0)",
 ]
 # fmt: on
 

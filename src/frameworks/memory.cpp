@@ -1,5 +1,7 @@
 #include "frameworks/memory.h"
 
+#include <algorithm>
+
 #include "frameworks/formulas/indexing.h"
 #include "graph/log.h"
 
@@ -69,7 +71,9 @@ Value Memory::read(const Array& array) {
 void Memory::write(const Array& array, Value value) {
   if (array.element_count() == 0) return;
   const Value written = write_strided(contents(array.storage), array.layout, value);
-  storages_[index(array.storage)].contents = written;
+  Storage& storage = storages_[index(array.storage)];
+  storage.contents = written;
+  storage.is_written = true;
 }
 
 Value Memory::shift_of(const Array& array) {
@@ -84,12 +88,15 @@ std::unique_ptr<Computation> Memory::compile(std::span<const Value> results, ker
   std::vector<Computation::Parameter> parameters;
   for (size_t position = 0; position < parameters_.size(); ++position) {
     const Storage& storage = storages_[index(parameters_[position])];
-    const bool is_written = storage.contents->id != graph_.parameters[position];
-    if (is_written) graph_.outputs.push_back({storage.contents->id, static_cast<int>(position)});
+    if (storage.contents->id != graph_.parameters[position]) {
+      graph_.outputs.push_back({storage.contents->id, static_cast<int>(position)});
+    }
     const size_t bytes = graph::element_count(storage.shape) * item_size(storage.dtype);
-    parameters.push_back({storage.slot, bytes, is_written});
+    parameters.push_back({storage.slot, bytes, storage.is_written});
   }
-  if (graph_.outputs.empty() && !has_checks(graph_)) return nullptr;
+  const bool may_overlap =
+      parameters.size() > 1 && std::ranges::any_of(parameters, &Computation::Parameter::is_written);
+  if (graph_.outputs.empty() && !has_checks(graph_) && !may_overlap) return nullptr;
   if (graph::is_logged("graph")) graph::log("graph", graph::print(graph_));
   return std::make_unique<Computation>(std::move(graph_), std::move(parameters), isa);
 }

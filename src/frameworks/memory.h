@@ -63,6 +63,7 @@ class Memory {
     Shape shape;
     guards::Source slot = guards::Source::None;
     std::optional<Value> contents;  // Imported memory becomes a parameter when it is first used.
+    bool is_written = false;  // Even if it ends up as it began: an alias could see it meanwhile.
   };
 
   Array add(Storage storage, Layout layout);

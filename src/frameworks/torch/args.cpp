@@ -83,6 +83,11 @@ Value Args::floats(Name name) const {
   return value(name);
 }
 
+double Args::real(Name name) const {
+  converted(number(name), DType::Float32);
+  return number(name).as_float();
+}
+
 Shape Args::ints(Name name) const {
   const Operand& operand = (*this)[name];
   if (const auto single = as_int(operand)) return {*single};

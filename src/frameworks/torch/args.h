@@ -41,7 +41,8 @@ class Args {
   Value floats(Name name) const;
 
   graph::Scalar number(Name name) const { return as_number((*this)[name]).value(); }
-  double real(Name name) const { return number(name).as_float(); }
+  // Refuses a number beyond float32, at which many operators raise.
+  double real(Name name) const;
   int64_t integer(Name name) const { return as_int((*this)[name]).value(); }
   bool flag(Name name) const { return has(name) && is_object((*this)[name], Py_True); }
   std::string_view text(Name name) const { return as_text((*this)[name]).value(); }
@@ -58,8 +59,8 @@ class Args {
   // For a result in which each element depends only on the operands' elements in the same place.
   Operand elementwise_result(Value value, const Shape& strides) const;
 
-  Operand view(Layout layout) const {
-    return tensor_operand(recording.view(input(), std::move(layout)));
+  Operand view(Layout layout, ViewKind kind = ViewKind::Plain) const {
+    return tensor_operand(recording.view(input(), std::move(layout), kind));
   }
 
   // Refuses to write where another operand lies, since eager raises or depends on its loop order.

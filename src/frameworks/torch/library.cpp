@@ -44,6 +44,8 @@ Library::Library(const Ref& torch)
       increment_version(c_module.attr("_increment_version")),
       as_strided(tensor_base.attr("as_strided")),
       detach(tensor_base.attr("detach")),
+      unsqueeze(tensor_base.attr("unsqueeze")),
+      unbind(tensor_base.attr("unbind")),
       native(c_module),
       forward_ad_globals_(torch.attr("autograd").attr("forward_ad").attr("__dict__")),
       level_name_(Ref::checked(PyUnicode_InternFromString("_current_level"))),

@@ -80,7 +80,7 @@ void Program::derive(std::span<Made> made) const {
       case Origin::Allocated: break;
       case Origin::View:
         advance_version(parent, recipe.earlier_writes);
-        set_grad_mode(recipe.is_grad_enabled);
+        set_grad_mode(recipe.view_kind != ViewKind::WithoutGrad);
         made[i].tensor = make_view(recipe, parent, made[i].shift);
         break;
       case Origin::Detached: made[i].tensor = invoke(library_.detach, parent); break;
@@ -94,8 +94,12 @@ void Program::derive(std::span<Made> made) const {
 
 Ref Program::make_view(const Recipe& recipe, const Ref& parent, int64_t shift) const {
   const int64_t start = library_.native.storage_offset(parent.get());
-  return invoke(library_.as_strided, parent, recipe.shape, recipe.strides,
-                make_int(start + recipe.offset + shift));
+  Ref view = invoke(library_.as_strided, parent, recipe.shape, recipe.strides,
+                    make_int(start + recipe.offset + shift));
+  if (recipe.view_kind != ViewKind::Piece) return view;
+  // Only a call that gives several views marks them so.
+  const Ref pieces = invoke(library_.unbind, invoke(library_.unsqueeze, view, make_int(0)));
+  return Ref::borrow(PyTuple_GET_ITEM(pieces.get(), 0));
 }
 
 void Program::advance_version(const Ref& tensor, size_t writes) const {

@@ -19,16 +19,23 @@ enum class Origin {
   Data,      // parent.data, which has a version counter of its own.
 };
 
+// How a view was taken. Autograd refuses to record a write to any but a plain one.
+enum class ViewKind {
+  Plain,
+  WithoutGrad,
+  Piece,  // One of several from a single call, such as split.
+};
+
 // How to come by one tensor object at run time.
 struct Recipe {
   Origin origin;
   guards::Source slot;  // Imported.
   size_t parent;        // The position of an earlier recipe.
   Ref shape, strides, dtype;
-  size_t bytes;          // Allocated. One with any takes the computation's next result.
-  int64_t offset;        // View: from its parent's first element.
-  bool is_shifted;       // View: it adds the computation's next result to its offset.
-  bool is_grad_enabled;  // View: when it was taken, which decides what autograd lets it do later.
+  size_t bytes;     // Allocated. One with any takes the computation's next result.
+  int64_t offset;   // View: from its parent's first element.
+  bool is_shifted;  // View: it adds the computation's next result to its offset.
+  ViewKind view_kind;
   // A view remembers its version, so its counter advances in eager's order: by `earlier_writes`
   // just before it is made, and by the `last_writes` of the counter's owner once all are made.
   size_t earlier_writes, last_writes;

@@ -64,7 +64,6 @@ const Tensor& Recording::tensor(TensorId id) {
 const Tensor& Recording::add(Tensor tensor) {
   check_shape(tensor.shape());
   tensor.id = next_id();
-  tensor.was_grad_enabled = is_grad_enabled();
   return *entries_.emplace_back(Entry{std::move(tensor)}).tensor;
 }
 
@@ -74,19 +73,22 @@ const Tensor& Recording::allocate(Value value, const Shape& strides) {
       {memory_.allocate(value, strides), id, Origin::Allocated, id, id, false, is_inference_mode_});
 }
 
-const Tensor& Recording::view(const Tensor& of, Array array) {
+const Tensor& Recording::view(const Tensor& of, Array array, ViewKind kind) {
   forbid_autograd(of);
   // Even under no_grad, a view says that it requires grad if its base does.
   Tensor made = of;
   static_cast<Array&>(made) = std::move(array);
   made.origin = Origin::View;
+  if (!is_grad_enabled()) kind = ViewKind::WithoutGrad;
+  // A plain view of another kind of view is restricted as that one is.
+  if (kind != ViewKind::Plain || of.origin != Origin::View) made.view_kind = kind;
   made.first_version = entry(of.counter).writes;
   made.parent = of.origin == Origin::View ? of.parent : of.id;
   return add(std::move(made));
 }
 
-const Tensor& Recording::view(const Tensor& of, Layout layout) {
-  return view(of, Array{of.storage, of.dtype, std::move(layout), of.shifts});
+const Tensor& Recording::view(const Tensor& of, Layout layout, ViewKind kind) {
+  return view(of, Array{of.storage, of.dtype, std::move(layout), of.shifts}, kind);
 }
 
 const Tensor& Recording::detach(const Tensor& tensor, Origin how) {
@@ -129,7 +131,7 @@ Recipe Recording::recipe_for(const Entry& made, std::vector<Value>& results) {
                 .shape = make_int_tuple(tensor.shape()),
                 .strides = make_int_tuple(tensor.layout.strides),
                 .dtype = library.object_for(tensor.dtype),
-                .is_grad_enabled = tensor.was_grad_enabled};
+                .view_kind = tensor.view_kind};
   if (tensor.origin == Origin::Allocated) {
     recipe.bytes = tensor.element_count() * item_size(tensor.dtype);
     if (recipe.bytes > 0) results.push_back(memory_.contents(tensor.storage));

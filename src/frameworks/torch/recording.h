@@ -39,8 +39,8 @@ struct Tensor : Array {
   TensorId counter;  // The owner of its version counter.
   bool requires_grad;
   bool is_inference;
-  bool was_grad_enabled;  // When it was made.
-  size_t first_version;   // The writes to its counter by then.
+  ViewKind view_kind;
+  size_t first_version;  // The writes to its counter by the time it was made.
 };
 
 class Recording {
@@ -61,8 +61,8 @@ class Recording {
   void write(const Tensor& target, Value value);
 
   const Tensor& allocate(Value value, const Shape& strides);
-  const Tensor& view(const Tensor& of, Array array);
-  const Tensor& view(const Tensor& of, Layout layout);
+  const Tensor& view(const Tensor& of, Array array, ViewKind kind = ViewKind::Plain);
+  const Tensor& view(const Tensor& of, Layout layout, ViewKind kind = ViewKind::Plain);
   const Tensor& detach(const Tensor& tensor, Origin how);
 
   // Hands back if autograd would have to record the use of this tensor.

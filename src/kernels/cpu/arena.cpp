@@ -11,6 +11,11 @@ namespace {
 
 constexpr size_t kHugePage = 2 << 20;
 
+// One unusually large run must not hold its memory for good. Mapping it again is slow, so a block
+// this large is given up only after so many runs in a row have left most of it unused.
+constexpr size_t kLargeBlock = 64 << 20;
+constexpr int kMostSmallRuns = 1000;
+
 class Mapping {
  public:
   Mapping() = default;
@@ -18,12 +23,14 @@ class Mapping {
   ~Mapping() { unmap(); }
 
   std::byte* at_least(size_t bytes) {
-    if (bytes > bytes_) grow(bytes);
+    const bool is_oversized = bytes_ >= kLargeBlock && bytes < bytes_ / 4;
+    small_runs_ = is_oversized ? small_runs_ + 1 : 0;
+    if (bytes > bytes_ || small_runs_ > kMostSmallRuns) remap(bytes);
     return static_cast<std::byte*>(start_);
   }
 
  private:
-  void grow(size_t bytes) {
+  void remap(size_t bytes) {
     unmap();
     // Pages cost nothing until they are touched, so a generous size saves growing again.
     bytes = (bytes + kHugePage - 1) / kHugePage * kHugePage;
@@ -41,6 +48,7 @@ class Mapping {
 
   void* start_ = nullptr;
   size_t bytes_ = 0;
+  int small_runs_ = 0;
 };
 
 }  // namespace

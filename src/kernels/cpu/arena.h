@@ -29,8 +29,8 @@ class ArenaLayout {
   std::set<std::pair<size_t, size_t>> by_bytes_;  // The same, the other way round.
 };
 
-// The calling thread's block, grown to this size if need be, which loses its contents. It is freed
-// when the thread ends. Throws std::bad_alloc.
+// The calling thread's block, of at least this size. Its contents may be lost at any call. It is
+// freed when the thread ends. Throws std::bad_alloc.
 std::byte* thread_arena(size_t bytes);
 
 }  // namespace dy2st::kernels::cpu

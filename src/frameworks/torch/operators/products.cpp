@@ -171,6 +171,7 @@ Operand record_attention(const Args& args) {
         "the sizes do not match");
   const double scale = args.has("scale") ? args.real("scale")
                                          : 1 / std::sqrt(static_cast<double>(query.shape().back()));
+  cover(scale > 0 || !args.flag("is_causal"), "eager may scale the causal mask's infinities");
   const auto bias =
       args.has("attn_mask") ? std::optional(attention_bias(args, query, key)) : std::nullopt;
   const Value result = attention(query, key, value, bias, {scale, args.flag("is_causal")});

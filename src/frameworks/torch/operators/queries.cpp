@@ -51,6 +51,14 @@ Operand record_is_contiguous(const Args& args) {
   return bool_operand(is_contiguous(args.input().layout, format));
 }
 
+Operand record_requires_grad(const Args& args) {
+  const Tensor& input = args.input();
+  // A view answers for its base, which need not be the tensor that it was taken from.
+  cover(input.origin != Origin::View || !input.requires_grad,
+        "the answer depends on a view's base");
+  return bool_operand(input.requires_grad);
+}
+
 Operand record_truth(const Args& args) {
   require(args.input().element_count() == 1, "the tensor does not have exactly one element");
   refuse(Reason::ValueExit, "a tensor's value decides a branch");
@@ -149,7 +157,7 @@ Rows query_rows() {
        }},
       {".device", bare, always(&Library::cpu)},
       {".layout", bare, always(&Library::strided)},
-      {".requires_grad", bare, property([](const Tensor& x) { return x.requires_grad; })},
+      {".requires_grad", bare, record_requires_grad},
       {"is_inference", bare, property([](const Tensor& x) { return x.is_inference; })},
       {"is_floating_point", bare, property([](const Tensor& x) { return is_float(x.dtype); })},
       {".is_contiguous", "Tensor input, *, Any memory_format=None", record_is_contiguous},

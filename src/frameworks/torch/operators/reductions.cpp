@@ -111,7 +111,7 @@ Value vector_norm(const Args& args, const Axes& axes) {
   const Value x = float_input(args);
   require(promoted(given, x.dtype()) == x.dtype(), "the dtype is narrower than the input's");
   cover(args.input().element_count() > 0, "the input is empty");
-  return norm(x, axes, args.has("ord") ? converted(args.number("ord"), x.dtype()).as_float() : 2);
+  return norm(x, axes, args.has("ord") ? args.real("ord") : 2);
 }
 
 // Without an order, that of a matrix is the same as that of its elements.

@@ -136,6 +136,10 @@ Layout transpose(const Layout& layout, const Args& args) {
   return swapped(layout, args.integer("dim0"), args.integer("dim1"));
 }
 
+Layout swap_axes(const Layout& layout, const Args& args) {
+  return swapped(layout, args.integer("axis0"), args.integer("axis1"));
+}
+
 Layout transpose_up_to_matrix(const Layout& layout, const Args& /*args*/) {
   require(layout.shape.size() <= 2, "the input has more than two dimensions");
   return swapped(layout, 0, -1);
@@ -220,7 +224,7 @@ Operand pieces(const Args& args, const Shape& lengths) {
   Size start = 0;
   for (Size length : lengths) {
     require(length >= 0 && length <= layout.shape[axis] - start, "the sizes do not add up");
-    views.push_back(args.view(sliced(layout, axis, start, length)));
+    views.push_back(args.view(sliced(layout, axis, start, length), ViewKind::Piece));
     start += length;
   }
   require(start == layout.shape[axis], "the sizes do not add up");
@@ -248,7 +252,8 @@ Operand record_unbind(const Args& args) {
   std::vector<Operand> views;
   views.reserve(size);
   for (Size i = 0; i < size; ++i) {
-    views.push_back(args.view(selected(args.input().layout, existing_axis(args, "dim"), i)));
+    views.push_back(
+        args.view(selected(args.input().layout, existing_axis(args, "dim"), i), ViewKind::Piece));
   }
   return tuple_operand(std::move(views));
 }
@@ -310,7 +315,8 @@ Rows view_rows() {
       {"squeeze", bare, view_by(squeeze)},
       {"squeeze", "Tensor input, Dims dim", view_by(squeeze)},
       {"unsqueeze", "Tensor input, int dim", view_by(unsqueeze)},
-      {"transpose swapdims swapaxes", "Tensor input, int dim0, int dim1", view_by(transpose)},
+      {"transpose swapdims", "Tensor input, int dim0, int dim1", view_by(transpose)},
+      {"swapaxes", "Tensor input, int axis0, int axis1", view_by(swap_axes)},
       {"t", bare, view_by(transpose_up_to_matrix)},
       {".T", bare, view_by(reverse_axes)},
       {".mT", bare, view_by(transpose_matrices)},
