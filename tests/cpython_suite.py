@@ -27,6 +27,12 @@ MODULES = """
     super sys_setprofile sys_settrace traceback tuple types unpack unpack_ex weakref with yield_from
 """.split()
 
+# These measure the interpreter's own memory, and differ only if code with no tensors is compiled.
+KNOWN = {
+    "test.test_descr.ClassPropertiesAndMethods.test_slots": "counts objects, and guards add one",
+    "test.test_descr.SharedKeyTests.test_subclasses": "sizes depend on instances never built",
+}
+
 
 def failures(name, mode):
     """The number of tests that ran, and the ids of those that failed."""
@@ -60,9 +66,10 @@ def main():
         total += count
         for mode in ("enable", "everything"):
             for test in sorted(isolated(f"test.test_{module}", mode)[1] ^ want):
-                different += 1
-                print(f"{mode}: {test}", flush=True)
-    print(f"{total} tests, {different} different outcomes")
+                reason = KNOWN.get(test) if mode == "everything" else None
+                different += reason is None
+                print(f"{mode}: {test}", f"(known: {reason})" if reason else "", flush=True)
+    print(f"{total} tests, {different} unexplained differences")
     return 1 if different else 0
 
 
