@@ -154,7 +154,7 @@ void Interpreter::call_with(const Instruction& instruction) {
 
 void Interpreter::call_unpacked(bool has_keywords) {
   const Sym keywords = has_keywords ? pop() : nullptr;
-  Args args{collect(t, pop()), {}, true};
+  Args args{collect(t, pop(), true), {}, true};
   if (keywords != nullptr) add_keywords(t, args, keywords);
   push(call(t, pop(2)[kNullOverCallable ? 0 : 1], std::move(args)));
 }

@@ -131,9 +131,9 @@ void ask_length_hint(Trace& t, Sym iterable) {
   }
 }
 
-Syms collect(Trace& t, Sym iterable) {
+Syms collect(Trace& t, Sym iterable, bool is_for_tuple) {
   const Sym iterator = get_iter(t, iterable);
-  ask_length_hint(t, iterable);
+  if (!is_for_tuple || PY_MINOR_VERSION < 14) ask_length_hint(t, iterable);
   Syms items;
   while (const Sym item = next_item(t, iterator)) items.push_back(item);
   return items;

@@ -32,7 +32,8 @@ Sym attempt(Trace& t, Sym self, PyObject* name, Sym other) {
     const bool is_comparison =
         reinterpret_cast<PyWrapperDescrObject*>(method->real.get())->d_wrapped ==
         reinterpret_cast<void*>(owner->tp_richcompare);
-    if (owner == &PyUnicode_Type && is_comparison && !t.is_a(other, owner)) return nullptr;
+    const bool takes_own_kind = owner == &PyUnicode_Type || owner == Py_TYPE(Py_None);
+    if (takes_own_kind && is_comparison && !t.is_a(other, owner)) return nullptr;
   }
   const Sym result = call_special(t, self, name, {{other}});
   return t.same(result, t.not_implemented()) ? nullptr : result;

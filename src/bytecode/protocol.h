@@ -60,7 +60,7 @@ Sym get_iter(Trace& t, Sym iterable);
 Sym next_item(Trace& t, Sym iterator);                           // Null at the end.
 Sym unless_stopped(Trace& t, const std::function<Sym()>& body);  // Null for StopIteration.
 void ask_length_hint(Trace& t, Sym iterable);  // For its effects: CPython sizes a new list by it.
-Syms collect(Trace& t, Sym iterable);
+Syms collect(Trace& t, Sym iterable, bool is_for_tuple = false);
 // Why a loop over such an iterator cannot be one segment, once the iterator is real.
 Reason reason_to_step(PyTypeObject* iterator_type);
 

@@ -68,7 +68,7 @@ Sym init_object(Trace& t, Args& args) {
 Sym new_tuple(Trace& t, Args& args) {
   const bool is_exact = t.as_class(args[0]) == &PyTuple_Type;
   if (is_exact && args.count() == 2 && t.type_of(args[1]) == &PyTuple_Type) return args[1];
-  const Sym contents = t.make_tuple(args.count() == 2 ? collect(t, args[1]) : Syms{});
+  const Sym contents = t.make_tuple(args.count() == 2 ? collect(t, args[1], true) : Syms{});
   if (is_exact) return contents;
   const Sym tuple = allocate(t, args);
   tuple->parts.push_back(contents);
@@ -269,6 +269,13 @@ Sym field_or_none(Trace& t, Args& args) {
   return value != nullptr ? value : t.none();
 }
 
+// For a field that a function made in the trace does not have yet.
+template <size_t offset>
+Sym field_of_real(Trace& t, Args& args) {
+  if (!args[0]->real) refuse("this attribute of a new function");
+  return field_or_none<offset>(t, args);
+}
+
 Ref read_annotations(PyObject* function, PyObject*) {
   // From 3.14 the first read evaluates them, which may fail.
   Ref annotations = Ref::steal(PyObject_GetAttr(function, "__annotations__"_s));
@@ -356,6 +363,8 @@ constexpr Model kModels[] = {
     {"types:FunctionType.__name__", 1, 1, field_or_none<offsetof(PyFunctionObject, func_name)>},
     {"types:FunctionType.__qualname__", 1, 1,
      field_or_none<offsetof(PyFunctionObject, func_qualname)>},
+    {"types:FunctionType.__doc__", 1, 1, field_of_real<offsetof(PyFunctionObject, func_doc)>},
+    {"types:FunctionType.__module__", 1, 1, field_of_real<offsetof(PyFunctionObject, func_module)>},
     {"types:FunctionType.__defaults__", 1, 1,
      field_or_none<offsetof(PyFunctionObject, func_defaults)>},
     {"types:FunctionType.__kwdefaults__", 1, 1,

@@ -230,7 +230,7 @@ Sym starmap(Trace& t, Args& args) {
         const Sym item = next_item(t, source);
         return item == nullptr
                    ? item
-                   : unless_stopped(t, [&] { return call(t, function, {collect(t, item)}); });
+                   : unless_stopped(t, [&] { return call(t, function, {collect(t, item, true)}); });
       });
 }
 
@@ -260,7 +260,7 @@ Sym rearrange(Trace& t, Args& args) {
   for (size_t i = 0; i < args.values.size(); ++i) {
     if (i < (takes_one_iterable ? 1 : args.count())) {
       const size_t first = pool.size();
-      for (const Sym item : collect(t, args[i])) pool.push_back(item);
+      for (const Sym item : collect(t, args[i], true)) pool.push_back(item);
       operands.push_back(
           Ref::checked(PyObject_CallFunction(as_object(&PyRange_Type), "nn", first, pool.size())));
     } else {
