@@ -681,3 +681,21 @@ def case_slot_of_another_class(jit):
             return x - 1
 
     return jit(f)(X, Odd())
+
+
+def case_only_lists_and_tuples_ask_for_a_length(jit):
+    log = []
+
+    class Pair:
+        def __iter__(self):
+            return iter("ab")
+
+        def __len__(self):
+            log.append("len")
+            return 2
+
+    def f(x, items):
+        items[:1] = Pair()
+        return x + len(set(Pair())), dict.fromkeys(Pair()), dict([Pair()]), "".join(Pair()), items
+
+    return jit(f)(X, [0]), log

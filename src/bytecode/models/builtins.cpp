@@ -13,7 +13,7 @@ Sym pure(Trace& t, Args& args) { return evaluate_call(t, args.callee, args); }
 // For a pure function whose argument at `position` may be any iterable.
 template <size_t position>
 Sym pure_on_items(Trace& t, Args& args) {
-  args.values[position] = t.make_list(collect(t, args[position]));
+  args.values[position] = t.make_list(collect(t, get_iter(t, args[position])));
   return pure(t, args);
 }
 

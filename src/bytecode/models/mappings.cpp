@@ -99,7 +99,7 @@ Sym update(Trace& t, Args& args) {
       refuse("a mapping with no keys()");
     const Sym iterator = get_iter(t, args[1]);
     while (const Sym item = next_item(t, iterator)) {
-      const Syms pair = collect(t, item);
+      const Syms pair = collect(t, get_iter(t, item));
       if (pair.size() != 2) raise_error(t, PyExc_ValueError);
       put(pair[0], pair[1]);
     }
@@ -120,7 +120,7 @@ Sym merge(Trace& t, Args& args) {
 
 Sym from_keys(Trace& t, Args& args) {
   const Sym dict = call(t, args[0], {});
-  for (const Sym key : collect(t, args[1]))
+  for (const Sym key : collect(t, get_iter(t, args[1])))
     set_item(t, dict, key, args.count() == 3 ? args[2] : t.none());
   return dict;
 }

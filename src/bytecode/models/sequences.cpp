@@ -56,7 +56,7 @@ Sym set(Trace& t, Args& args) {
     t.splice(list, position, position + 1, value != nullptr ? Syms{value} : Syms{});
     return t.none();
   }
-  const Syms items = value != nullptr ? collect(t, value) : Syms{};
+  const Syms items = value != nullptr ? collect(t, get_iter(t, value)) : Syms{};
   const Span span = span_of(t, list, args[1]);
   if (span.step != 1) refuse("changing a slice with a step");
   t.splice(list, span.start, span.start + span.count, items);

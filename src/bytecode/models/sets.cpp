@@ -35,7 +35,7 @@ bool is_set(Trace& t, Sym object) {
 Ref stand_in(Trace& t, Sym iterable) {
   if (iterable->members) return iterable->members;
   if (!is_set(t, iterable)) {
-    Ref tokens = tokens_of(t, collect(t, iterable));
+    Ref tokens = tokens_of(t, collect(t, get_iter(t, iterable)));
     if (iterable->type != &PyDict_Type) return tokens;
     // A set makes room for a dict's keys at once, which changes their order.
     return Ref::checked(
