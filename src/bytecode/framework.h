@@ -11,6 +11,7 @@
 
 #include "bytecode/refusal.h"
 #include "frame_hook/ref.h"
+#include "graph/builder.h"
 #include "guards/source.h"
 
 namespace dy2st::bytecode {
@@ -23,7 +24,9 @@ struct Operand {
   enum class Kind {
     Constant,  // `object`, immutable and already guarded. A torch.Size is one.
     Tensor,    // `tensor`.
-    Tuple,     // `items`. In a result, `object` may name a struct sequence type to build.
+    Integer,   // `size`: an int that is not a constant.
+    Number,    // `value`, a scalar: a bool or a float that is not a constant, as Bool or Float64.
+    Tuple,     // `items`. In a result, `object` may name a struct sequence type or torch.Size.
     List,      // `items`.
     Slice,     // `items`: start, stop and step.
     Other,     // Anything else; `object` is its type.
@@ -33,6 +36,8 @@ struct Operand {
   Ref object;
   TensorId tensor{};
   std::vector<Operand> items;
+  graph::Size size;
+  graph::Value value{};
 };
 
 struct Call {
@@ -85,7 +90,8 @@ class Session {
 
   virtual PyTypeObject* type_of(TensorId tensor) const = 0;
 
-  // Records a call for which Framework::knows is true.
+  // Records a call for which Framework::knows is true. Throws graph::Undecided, before it has
+  // written to any tensor, if it needs the value of an Integer or a Number.
   virtual Operand call(const Call& call) = 0;
 
   // Compiles. `escaping` has no repeats, and only tensors that `call` made. Returns null when

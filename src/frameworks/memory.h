@@ -14,24 +14,14 @@ namespace dy2st::frameworks {
 
 enum class StorageId : uint32_t {};
 
-// An axis that was indexed by a tensor's value, so that the offset is known only at run time.
-struct Shift {
-  Value index;  // An Int64 scalar, checked to lie in [0, size).
-  Size size, stride;
-};
-
 struct Array {
   StorageId storage;
   DType dtype;
-  Layout layout;
-  std::vector<Shift> shifts;
+  Layout layout;  // Indexing by a value that only the plan knows gives a symbolic offset.
 
   const Shape& shape() const { return layout.shape; }
   size_t rank() const { return layout.shape.size(); }
   Size element_count() const { return graph::element_count(layout.shape); }
-
-  // Every element that it may stand for: the layout with the shifts put back as leading axes.
-  Layout footprint() const;
 };
 
 class Memory {
@@ -45,13 +35,11 @@ class Memory {
   Array allocate(Value value, const Shape& strides);
 
   Value read(const Array& array);
-  // The array has no shifts and does not overlap itself, and `value` has its shape and dtype.
+  // The array does not overlap itself, and `value` has its shape and dtype.
   void write(const Array& array, Value value);
 
   // All of a storage's elements, in the order in which they lie.
   Value contents(StorageId id);
-  // What the shifts add to the array's offset.
-  Value shift_of(const Array& array);
 
   // Compiles the writes to imported arrays, the checks, and `results`, each of which gets a
   // buffer. Returns null when there is none of these. It takes the graph away.

@@ -1,7 +1,9 @@
 // Functions that add primitives to a graph. They infer the result's shape and dtype, fold what is
 // exact to fold, and throw InternalError on operands that the primitive does not accept.
 //
-// A value with no elements is always an Input or a Constant, and no other node reads one.
+// A value that surely has no elements is always an Input or a Constant, and no other node reads
+// one. A symbolic size may turn out to be anything within its bounds, 0 and 1 included. Sizes that
+// a primitive needs to be equal have one canonical form.
 #pragma once
 
 #include <optional>
@@ -25,6 +27,15 @@ Value constant(Graph& graph, Scalar value, const Shape& shape = {});
 Value constant_like(Value like, double value);
 Value literal(Graph& graph, DType dtype, const Shape& shape, std::span<const int64_t> bits);
 Value iota(Graph& graph, const Shape& shape, size_t axis);
+
+// A size as an Int64 scalar, and a fact as a Bool scalar. Neither assumes anything.
+Value as_value(Graph& graph, Size size);
+Value as_value(Graph& graph, Fact fact);
+// An Int64 scalar as a size: what as_value was given, or else an inner symbol, defined by a Bind
+// node. The caller vouches for the bounds, so it checks them first if need be. Asking again for
+// the same node gives the same symbol, wherever that Bind is still in scope.
+Size as_size(Value scalar, int64_t hint, std::optional<Size> least = {},
+             std::optional<Size> most = {});
 
 // The value of every element, when it is known to be one constant.
 std::optional<Scalar> as_constant(Value x);

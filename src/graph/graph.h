@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "graph/size.h"
+
 namespace dy2st::graph {
 
 // A broken invariant of ours, never the user's mistake.
@@ -26,7 +28,6 @@ constexpr size_t item_size(DType t) {
 }
 std::string_view name(DType dtype);  // "bool", "i32", "i64", "f32" or "f64".
 
-using Size = int64_t;
 using Shape = std::vector<Size>;
 Size element_count(std::span<const Size> shape);
 Shape row_major_strides(std::span<const Size> shape);
@@ -78,7 +79,11 @@ struct ConvOptions {
   Size groups;
 };
 
-enum class Kind : uint8_t { Leaf, Pointwise, Compare, Movement, Reduce, Scan, Product, Effect };
+// clang-format off
+enum class Kind : uint8_t {
+  Leaf, Pointwise, Compare, Movement, Reduce, Scan, Product, Effect, Control,
+};
+// clang-format on
 
 enum class Op : uint8_t {
 #define DY_OP(name, ...) name,
@@ -114,9 +119,13 @@ Scalar convert(Scalar x, DType dtype);  // What Cast means.
 struct Output {
   NodeId node;
   int overwrites = -1;  // The position of an input of the same dtype and element count.
+  // It has no buffer: the plan hands it to its host instead. So its shape may hold inner symbols.
+  bool is_handed = false;
 };
 
 // Nodes are in topological order, and equal nodes are one node. Spans stay valid as it grows.
+// flow.h says how nodes are grouped into branches and loops. The graph shares in owning the
+// Symbols that were current when it was made.
 class Graph {
  public:
   Graph();
@@ -127,6 +136,9 @@ class Graph {
   // Appends a node as given. Use builder.h, which infers shapes, checks and folds.
   NodeId add(Op op, DType dtype, std::span<const Size> shape, std::span<const NodeId> inputs,
              std::span<const int64_t> attrs = {});
+
+  // From here on, no node from `first` to the latest is taken to be equal to a new one.
+  void forget_since(NodeId first);
 
   size_t size() const { return nodes_.size(); }
   Op op(NodeId id) const { return nodes_[index(id)].op; }
@@ -142,6 +154,8 @@ class Graph {
 
   std::vector<NodeId> parameters;  // The Input nodes, by position. Each is dense and row-major.
   std::vector<Output> outputs;     // With the Check nodes, all that has to be computed.
+  // What each Exit node gives in place of `outputs`. Each is handed over or overwrites an input.
+  std::vector<std::vector<Output>> exits;
 
  private:
   struct Tables;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -10,24 +11,51 @@
 
 namespace dy2st::kernels {
 
+// What a running plan needs of its caller. It is called on the calling thread, outside any
+// parallel region, must not throw, and may run other plans.
+class Host {
+ public:
+  static constexpr int kEnd = -1;
+
+  // Asked for Poll nodes, about once in a millisecond of work.
+  virtual bool should_pause() = 0;
+
+  // The last thing that a run does, if it takes an Exit or if the graph's outputs include handed
+  // ones. `values` has the handed outputs in order, dense and row-major, valid during the call.
+  virtual void receive(int exit, std::span<const void* const> values) = 0;
+
+ protected:
+  ~Host() = default;
+};
+
+struct Run {
+  // The graph's parameters, then each output that is not handed and overwrites no input. All are
+  // dense and row-major, and aligned only to their item size. An overwritten input overlaps no
+  // other buffer. After an Exit, the outputs' buffers hold nothing of use.
+  void* const* buffers;
+  int threads = 1;
+  const int64_t* symbols = nullptr;  // The values of the entry symbols.
+  Host* host = nullptr;              // Needed only for Poll, Exit and handed outputs.
+};
+
 // Immutable, so any number of threads may run one plan at once.
 class Plan {
  public:
   virtual ~Plan() = default;
 
-  // `buffers` points to the graph's parameters, then to each output that overwrites no input.
-  // All are dense and row-major, and aligned only to their item size. An overwritten input
-  // overlaps no other buffer. Returns false when a Check failed; no input has changed then.
-  [[nodiscard]] virtual bool run(void* const* buffers, int threads) const = 0;
+  // Returns false when a Check failed; no input has changed then. So does std::bad_alloc leave them.
+  [[nodiscard]] virtual bool run(const Run& run) const = 0;
 
-  // A short plan ignores `threads`, and is not worth releasing the GIL for.
-  virtual bool is_short() const = 0;
+  // A short run ignores `threads`, and is not worth releasing the GIL for. A loop whose trips are
+  // not known counts as one trip: its Poll lets the host release the GIL later.
+  virtual bool is_short(const int64_t* symbols) const = 0;
 
   // One line for each kernel, in order, such as "matmul f32[9,1536] + add erf mul".
   virtual std::vector<std::string> describe() const = 0;
 };
 
-// The plan keeps no reference to the graph.
+// The plan keeps no reference to the graph or to its Symbols, and assumes nothing of the symbols
+// beyond their bounds.
 std::unique_ptr<Plan> compile(const graph::Graph& graph, Isa isa);
 
 }  // namespace dy2st::kernels
