@@ -15,7 +15,7 @@ Computation::Computation(graph::Graph graph, std::vector<Parameter> parameters, 
     : graph_(std::move(graph)),
       parameters_(std::move(parameters)),
       plan_(kernels::compile(graph_, isa)),
-      is_short_(plan_->is_short()),
+      is_short_(plan_->is_short(nullptr)),
       writes_(std::ranges::any_of(parameters_, &Parameter::is_written)) {}
 
 bool Computation::bind(void* const* slots, void** buffers) const {
@@ -44,7 +44,7 @@ bool Computation::run_without_gil(void* const* buffers, int threads) const {
     frame_hook::may_wait_for_gil([&] { PyEval_RestoreThread(thread); });
   };
   const std::unique_ptr<PyThreadState, decltype(take_gil)> released(PyEval_SaveThread(), take_gil);
-  return plan_->run(buffers, threads);
+  return plan_->run({buffers, threads});
 }
 
 void prepare_pages(void* data, size_t bytes) {

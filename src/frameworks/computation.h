@@ -31,8 +31,8 @@ class Computation {
   // only for a plan that can use them. Returns false when a check failed.
   template <typename CountThreads>
   bool run(void* const* buffers, CountThreads count_threads, bool keeps_gil) const {
-    if (is_short_) return plan_->run(buffers, 1);
-    return keeps_gil ? plan_->run(buffers, count_threads())
+    if (is_short_) return plan_->run({buffers});
+    return keeps_gil ? plan_->run({buffers, count_threads()})
                      : run_without_gil(buffers, count_threads());
   }
 

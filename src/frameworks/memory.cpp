@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "frameworks/formulas/indexing.h"
 #include "graph/log.h"
 
 namespace dy2st::frameworks {
@@ -18,14 +17,6 @@ bool has_checks(const graph::Graph& graph) {
 }
 
 }  // namespace
-
-Layout Array::footprint() const {
-  Layout whole = layout;
-  for (size_t i = 0; i < shifts.size(); ++i) {
-    whole = with_axis(std::move(whole), i, shifts[i].size, shifts[i].stride);
-  }
-  return whole;
-}
 
 Array Memory::add(Storage storage, Layout layout) {
   storages_.push_back(std::move(storage));
@@ -60,12 +51,7 @@ Value Memory::read(const Array& array) {
   if (array.element_count() == 0) {
     return constant(graph_, graph::Scalar::of_int(array.dtype, 0), array.shape());
   }
-  const Value whole = read_strided(contents(array.storage), array.footprint());
-  if (array.shifts.empty()) return whole;
-  std::vector<Value> indices;
-  indices.reserve(array.shifts.size());
-  for (const Shift& shift : array.shifts) indices.push_back(shift.index);
-  return formulas::take(whole, 0, indices);
+  return read_strided(contents(array.storage), array.layout);
 }
 
 void Memory::write(const Array& array, Value value) {
@@ -76,13 +62,6 @@ void Memory::write(const Array& array, Value value) {
   storage.is_written = true;
 }
 
-Value Memory::shift_of(const Array& array) {
-  const auto integer = [&](Size n) { return constant(graph_, {DType::Int64, n}); };
-  Value total = integer(0);
-  for (const Shift& shift : array.shifts) total = total + shift.index * integer(shift.stride);
-  return total;
-}
-
 std::unique_ptr<Computation> Memory::compile(std::span<const Value> results, kernels::Isa isa) {
   for (Value result : results) graph_.outputs.push_back({result.id});
   std::vector<Computation::Parameter> parameters;
@@ -91,7 +70,7 @@ std::unique_ptr<Computation> Memory::compile(std::span<const Value> results, ker
     if (storage.contents->id != graph_.parameters[position]) {
       graph_.outputs.push_back({storage.contents->id, static_cast<int>(position)});
     }
-    const size_t bytes = graph::element_count(storage.shape) * item_size(storage.dtype);
+    const size_t bytes = graph::element_count(storage.shape).pin() * item_size(storage.dtype);
     parameters.push_back({storage.slot, bytes, storage.is_written});
   }
   const bool may_overlap =

@@ -22,13 +22,13 @@ Value repeat_runs(Value x, size_t axis, size_t grown, Size count) {
 
 Value checked_index(Value index, Size size) {
   const Value wide = cast(index, DType::Int64);
-  check((wide >= 0) & (wide < static_cast<double>(size)));
+  check((wide >= 0) & (wide < as_value(*wide.graph, size)));
   return wide;
 }
 
 Value wrapped_index(Value index, Size size) {
   const Value wide = cast(index, DType::Int64);
-  return checked_index(where(wide < 0, wide + static_cast<double>(size), wide), size);
+  return checked_index(where(wide < 0, wide + as_value(*wide.graph, size), wide), size);
 }
 
 Value with_unit_axes(Value x, size_t before, size_t after) {

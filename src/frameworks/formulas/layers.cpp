@@ -64,10 +64,10 @@ Value average_pool(Value x, const std::vector<Window>& windows, bool counts_padd
     const Size size = x.shape()[x.rank() - windows.size() + i];
     const Size margin = counts_padding ? window.padding : 0;
     std::vector<int64_t> counts;
-    for (Size position = 0; position < window.count; ++position) {
+    for (Size position = 0; position < window.count; position += 1) {
       const Size start = position * window.stride - window.padding;
       const Size count = std::min(start + window.size, size + margin) - std::max(start, -margin);
-      counts.push_back(graph::Scalar::of_int(x.dtype(), count).bits);
+      counts.push_back(graph::Scalar::of_int(x.dtype(), count.pin()).bits);
     }
     const bool is_uniform = std::ranges::count(counts, counts[0]) == window.count;
     const Value along = is_uniform ? constant(*x.graph, {x.dtype(), counts[0]})

@@ -27,7 +27,7 @@ Value reduced(Op op, Value x, const Axes& axes) {
 }
 
 Value mean(Value x, const Axes& axes) {
-  return sum(x, axes) / static_cast<double>(count_along(x, axes));
+  return sum(x, axes) / static_cast<double>(count_along(x, axes).pin());
 }
 
 Value all(Value x, const Axes& axes) { return ~any(~truth(x), axes); }
@@ -43,12 +43,13 @@ Value position_of(Op extreme, Value x, const Axes& axes) {
   const DType dtype = is_narrow ? DType::Int32 : DType::Int64;
   Value position = constant(*x.graph, {DType::Int64, 0});
   for (size_t axis : axes) {
-    position = position * static_cast<double>(x.shape()[axis]) + iota(*x.graph, shape_of(x), axis);
+    position =
+        position * static_cast<double>(x.shape()[axis].pin()) + iota(*x.graph, shape_of(x), axis);
   }
   Value is_extreme = equal(x, reduced(extreme, x, axes));
   if (is_float(x.dtype())) is_extreme = is_extreme | is_nan(x);
   const Value candidates =
-      where(is_extreme, cast(position, dtype), constant(*x.graph, {dtype, count}));
+      where(is_extreme, cast(position, dtype), constant(*x.graph, {dtype, count.pin()}));
   return cast(reduced(Op::Amin, candidates, axes), DType::Int64);
 }
 
@@ -56,7 +57,7 @@ Value variance(Value x, const Axes& axes, double correction) {
   const Value wide = cast(x, DType::Float64);
   const Value deviation = wide - mean(wide, axes);
   return sum(deviation * deviation, axes) /
-         (static_cast<double>(count_along(x, axes)) - correction);
+         (static_cast<double>(count_along(x, axes).pin()) - correction);
 }
 
 Value norm(Value x, const Axes& axes, double order) {

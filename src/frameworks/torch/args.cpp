@@ -14,8 +14,8 @@ size_t wrap_axis(int64_t axis, size_t rank) {
 
 Axes wrap_axes(const Shape& axes, size_t rank) {
   Axes wrapped;
-  for (int64_t given : axes) {
-    const size_t axis = wrap_axis(given, rank);
+  for (Size given : axes) {
+    const size_t axis = wrap_axis(given.pin(), rank);
     require(std::ranges::count(wrapped, axis) == 0, "a dimension is repeated");
     wrapped.push_back(axis);
   }
@@ -137,10 +137,8 @@ Operand Args::elementwise_result(Value value, const Shape& strides) const {
 
 void Args::forbid_overlap(const Tensor& target, const Array& source, bool is_elementwise) const {
   if (source.storage != target.storage) return;
-  const Layout footprint = source.footprint();
-  if (is_elementwise && source.shifts.empty() && has_same_elements(target.layout, footprint))
-    return;
-  cover(!may_overlap(target.layout, footprint), "an operand overlaps the target");
+  if (is_elementwise && has_same_elements(target.layout, source.layout)) return;
+  cover(!may_overlap(target.layout, source.layout), "an operand overlaps the target");
 }
 
 Operand Args::deliver(Value value, const Shape& strides, bool is_elementwise) const {

@@ -6,10 +6,10 @@ namespace dy2st::frameworks::torch {
 
 Ref make_int(int64_t value) { return Ref::checked(PyLong_FromLongLong(value)); }
 
-Ref make_int_tuple(std::span<const int64_t> values) {
+Ref make_int_tuple(std::span<const graph::Size> values) {
   Ref tuple = Ref::checked(PyTuple_New(std::ssize(values)));
   for (size_t i = 0; i < values.size(); ++i) {
-    PyTuple_SET_ITEM(tuple.get(), i, make_int(values[i]).release());
+    PyTuple_SET_ITEM(tuple.get(), i, make_int(values[i].pin()).release());
   }
   return tuple;
 }
@@ -57,7 +57,7 @@ Library::Library(const Ref& torch)
 
 void Library::calibrate() {
   if (std::exchange(is_calibrated_, true)) return;
-  const Ref one = make_int_tuple(std::array<int64_t, 1>{1});
+  const Ref one = make_int_tuple(graph::Shape{1});
   native.calibrate(invoke(empty_strided, one, one, object_for(graph::DType::Float32)));
 }
 

@@ -15,7 +15,7 @@ Ref invoke(const Ref& callable, const Refs&... args) {
   return Ref::checked(PyObject_CallFunctionObjArgs(callable.get(), args.get()..., nullptr));
 }
 Ref make_int(int64_t value);
-Ref make_int_tuple(std::span<const int64_t> values);
+Ref make_int_tuple(std::span<const graph::Size> values);  // Pins them.
 
 // A function of no arguments, called without CPython's dispatch where it is plain C.
 class Query {

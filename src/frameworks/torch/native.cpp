@@ -22,7 +22,7 @@ void* find_symbol(const char* name) {
 }
 
 template <typename Function>
-void bind(Function*& function, const std::string& name) {
+void find_function(Function*& function, const std::string& name) {
   function = reinterpret_cast<Function*>(find_symbol(("aoti_torch_" + name).c_str()));
   if (function != nullptr) return;
   PyErr_Format(PyExc_ImportError, "torch's C interface lacks %s", name.c_str());
@@ -35,17 +35,17 @@ Native::Native(Ref c_module)
     : c_module_(std::move(c_module)),
       plain_keys_(keys_named({"CPU", "ADInplaceOrView", "AutogradCPU", "AutocastCPU"})),
       inference_keys_(keys_named({"CPU", "AutocastCPU"})) {
-  bind(get_data_, "get_data_ptr");
-  bind(get_rank_, "get_dim");
-  bind(get_offset_, "get_storage_offset");
-  bind(get_shape_, "get_sizes");
-  bind(get_strides_, "get_strides");
-  bind(get_dtype_, "get_dtype");
-  bind(is_grad_enabled_, "grad_mode_is_enabled");
-  bind(set_grad_enabled_, "grad_mode_set_enabled");
+  find_function(get_data_, "get_data_ptr");
+  find_function(get_rank_, "get_dim");
+  find_function(get_offset_, "get_storage_offset");
+  find_function(get_shape_, "get_sizes");
+  find_function(get_strides_, "get_strides");
+  find_function(get_dtype_, "get_dtype");
+  find_function(is_grad_enabled_, "grad_mode_is_enabled");
+  find_function(set_grad_enabled_, "grad_mode_set_enabled");
   for (size_t i = 0; i < dtype_codes_.size(); ++i) {
     int32_t (*code)() = nullptr;
-    bind(code, std::string("dtype_") + kDTypeNames[i]);
+    find_function(code, std::string("dtype_") + kDTypeNames[i]);
     dtype_codes_[i] = code();
   }
 }
@@ -101,7 +101,7 @@ bool Native::describe(PyObject* tensor, Description& description) const {
                  get(get_data_, impl),
                  keys == inference_keys_};
   // A storage can be freed from under its tensors.
-  return description.data != nullptr || graph::element_count(description.shape) == 0;
+  return description.data != nullptr || std::ranges::count(description.shape, 0) > 0;
 }
 
 std::array<uint64_t, 2> Native::thread_keys() const {

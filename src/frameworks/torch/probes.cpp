@@ -7,7 +7,7 @@ namespace {
 
 std::string list_text(const Shape& values) {
   std::string text;
-  for (Size value : values) text += (text.empty() ? "" : ",") + std::to_string(value);
+  for (Size value : values) text += (text.empty() ? "" : ",") + graph::print(value);
   return "[" + text + "]";
 }
 
@@ -55,8 +55,8 @@ bool TensorProbe::check(PyObject* tensor, void*& found) const {
   if (!library_.native.describe(tensor, seen)) return !facts_;
   found = seen.data;
   return facts_ && seen.dtype == facts_->dtype && seen.is_inference == facts_->is_inference &&
-         std::ranges::equal(seen.shape, facts_->shape) &&
-         std::ranges::equal(seen.strides, facts_->strides) &&
+         std::ranges::equal(seen.shape, facts_->shape, {}, {}, &Size::bits) &&
+         std::ranges::equal(seen.strides, facts_->strides, {}, {}, &Size::bits) &&
          library_.requires_grad(tensor) == facts_->requires_grad;
 }
 

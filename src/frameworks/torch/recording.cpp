@@ -14,7 +14,7 @@ void check_shape(const Shape& shape) {
   double count = 1;
   for (Size size : shape) {
     require(size >= 0, "a size is negative");
-    count *= static_cast<double>(std::max<Size>(size, 1));
+    count *= static_cast<double>(std::max<int64_t>(size.hint(), 1));
   }
   cover(count <= kMostElements && shape.size() <= kMostAxes, "the shape is too large");
 }
@@ -88,11 +88,10 @@ const Tensor& Recording::view(const Tensor& of, Array array, ViewKind kind) {
 }
 
 const Tensor& Recording::view(const Tensor& of, Layout layout, ViewKind kind) {
-  return view(of, Array{of.storage, of.dtype, std::move(layout), of.shifts}, kind);
+  return view(of, Array{of.storage, of.dtype, std::move(layout)}, kind);
 }
 
 const Tensor& Recording::detach(const Tensor& tensor, Origin how) {
-  cover(tensor.shifts.empty(), "the operand was indexed by a tensor");
   cover(how == Origin::Detached || tensor.is_inference == is_inference_mode_,
         "the operand was made in another inference mode");
   Tensor made = tensor;
@@ -106,7 +105,6 @@ const Tensor& Recording::detach(const Tensor& tensor, Origin how) {
 void Recording::write(const Tensor& target, Value value) {
   forbid_autograd(target);
   require(is_inference_mode_ || !target.is_inference, "an inference tensor is written");
-  cover(target.shifts.empty(), "the target was indexed by a tensor");
   cover(!may_overlap_itself(target.layout), "the target's elements may share memory");
   memory_.write(target, broadcast_to(cast(value, target.dtype), target.shape()));
   if (!target.is_inference) ++entry(target.counter).writes;
@@ -133,12 +131,10 @@ Recipe Recording::recipe_for(const Entry& made, std::vector<Value>& results) {
                 .dtype = library.object_for(tensor.dtype),
                 .view_kind = tensor.view_kind};
   if (tensor.origin == Origin::Allocated) {
-    recipe.bytes = tensor.element_count() * item_size(tensor.dtype);
+    recipe.bytes = tensor.element_count().pin() * item_size(tensor.dtype);
     if (recipe.bytes > 0) results.push_back(memory_.contents(tensor.storage));
   } else if (tensor.origin == Origin::View) {
-    recipe.offset = tensor.layout.offset - entry(tensor.parent).tensor->layout.offset;
-    recipe.is_shifted = !tensor.shifts.empty();
-    if (recipe.is_shifted) results.push_back(memory_.shift_of(tensor));
+    recipe.offset = (tensor.layout.offset - entry(tensor.parent).tensor->layout.offset).pin();
   }
   return recipe;
 }

@@ -74,7 +74,7 @@ Operand record_arange(const Args& args) {
   }
   const double span = (end.as_float() - start.as_float()) / step.as_float();
   cover(step.as_float() != 0 && span >= 0 && span < 0x1p50, "the step does not lead to the end");
-  const Shape shape{static_cast<Size>(std::ceil(span))};
+  const Shape shape{static_cast<int64_t>(std::ceil(span))};
   check_shape(shape);
   Value values = cast(iota(args.recording.graph(), shape, 0), kind);
   if (step.as_float() != 1) values = values * step.as_float();
@@ -89,7 +89,7 @@ Operand record_linspace(const Args& args) {
   cover(is_float(dtype) && shape[0] > 1, "the dtype is not floating point, or there is no step");
   const double start = converted(args.number("start"), dtype).as_float();
   const double end = converted(args.number("end"), dtype).as_float();
-  const auto last = static_cast<double>(shape[0] - 1);
+  const auto last = static_cast<double>(shape[0].pin() - 1);
   const double step = (end - start) / last;
   cover(std::isfinite(converted(Scalar::of_float(DType::Float64, end - start), dtype).as_float()),
         "the range is not finite");

@@ -32,7 +32,7 @@ int64_t slice_part(const Operand& part, int64_t otherwise) {
 }
 
 Subscript::Index list_index(const Args& args, size_t axis, const Operand& list) {
-  Shape values;
+  std::vector<int64_t> values;
   for (const Operand& item : list.items) {
     cover(as_int(item).has_value(), "a list in the subscript holds more than ints");
     values.push_back(*as_int(item));
@@ -83,11 +83,7 @@ Subscript parse_subscript(const Args& args) {
         continue;
       }
       // Eager takes an integer tensor of rank 0 for an int, so the result is still a view.
-      cover(tensor.dtype != DType::Bool, "an index is a single bool");
-      require(layout.shape[axis] > 0, "an index is out of range");
-      subscript.view.shifts.push_back(
-          {wrapped_index(values, layout.shape[axis]), layout.shape[axis], layout.strides[axis]});
-      layout = selected(layout, axis, 0);
+      refuse(Reason::EagerOp, "an index is a tensor of rank 0");
     }
   }
   return subscript;

@@ -140,7 +140,7 @@ std::vector<Window> pooling_windows(const Args& args, size_t spatial) {
     // Rounding up adds a partial window, unless that would start in the padding.
     if (args.flag("ceil_mode") && slack % strides[i] > 0 &&
         count * strides[i] < size + paddings[i]) {
-      ++count;
+      count += 1;
     }
     windows.push_back({sizes[i], strides[i], paddings[i], dilations[i], count});
   }
@@ -187,12 +187,13 @@ Operand record_upsample_nearest(const Args& args) {
     const std::optional<graph::Scalar> number = as_number(request.items[axis - 2]);
     cover(number.has_value(), "a scale is not a number");
     const double factor =
-        number->as_float() / (args.has("output_size") ? static_cast<double>(x.shape()[axis]) : 1);
+        number->as_float() /
+        (args.has("output_size") ? static_cast<double>(x.shape()[axis].pin()) : 1);
     // Eager finds each source in floating point, which is exact only for these.
     int exponent = 0;
     cover(std::frexp(factor, &exponent) == 0.5 && factor >= 1 && factor <= 1024,
           "a scale is not a power of two");
-    x = repeat_each(x, axis, static_cast<Size>(factor));
+    x = repeat_each(x, axis, static_cast<int64_t>(factor));
   }
   return pooled_result(args, x, 2);
 }
@@ -218,7 +219,7 @@ Operand record_mse_loss(const Args& args) {
         "the operands are not alike and contiguous");
   const Value error = x - args.value_of("target", x.dtype());
   return loss_result(args, error * error,
-                     scalar_like(x, static_cast<double>(args.input().element_count())));
+                     scalar_like(x, static_cast<double>(args.input().element_count().pin())));
 }
 
 template <bool takes_logits>

@@ -169,8 +169,9 @@ Operand record_attention(const Args& args) {
   const size_t rows = query.rank() - 2;
   cover(key.shape().back() == query.shape().back() && key.shape()[rows] == value.shape()[rows],
         "the sizes do not match");
-  const double scale = args.has("scale") ? args.real("scale")
-                                         : 1 / std::sqrt(static_cast<double>(query.shape().back()));
+  const double scale = args.has("scale")
+                           ? args.real("scale")
+                           : 1 / std::sqrt(static_cast<double>(query.shape().back().pin()));
   cover(scale > 0 || !args.flag("is_causal"), "eager may scale the causal mask's infinities");
   const auto bias =
       args.has("attn_mask") ? std::optional(attention_bias(args, query, key)) : std::nullopt;

@@ -33,7 +33,7 @@ Recorder always(Ref Library::* answer) {
 Operand per_dimension(const Args& args, const Shape& values, const Ref& type) {
   if (!args.has("dim")) return constant_operand(invoke(type, make_int_tuple(values)));
   require(!values.empty(), "the tensor has no dimensions");
-  return int_operand(values[args.axis("dim", values.size())]);
+  return int_operand(values[args.axis("dim", values.size())].pin());
 }
 
 Operand record_size(const Args& args) {
@@ -147,10 +147,11 @@ Rows query_rows() {
       {".size", "Tensor input, int dim=None", record_size},
       {".stride", "Tensor input, int dim=None", record_stride},
       {".dim .ndim .ndimension", bare, fact([](const Tensor& x) { return std::ssize(x.shape()); })},
-      {"numel .nelement", bare, fact([](const Tensor& x) { return x.element_count(); })},
+      {"numel .nelement", bare, fact([](const Tensor& x) { return x.element_count().pin(); })},
       {".element_size .itemsize", bare,
        fact([](const Tensor& x) { return static_cast<int64_t>(item_size(x.dtype)); })},
-      {"__len__", bare, fact([](const Tensor& x) { return x.rank() == 0 ? 0 : x.shape()[0]; })},
+      {"__len__", bare,
+       fact([](const Tensor& x) { return x.rank() == 0 ? 0 : x.shape()[0].pin(); })},
       {".dtype", bare,
        [](const Args& a) {
          return constant_operand(a.recording.library.object_for(a.input().dtype));

@@ -105,7 +105,8 @@ Operand record_roll(const Args& args) {
   require(shifts.size() == dims.size(), "the lengths differ");
   cover(suggested_format(input.layout) == Format::Contiguous, "the input is channels-last");
   Value x = args.value("input");
-  for (size_t i = 0; i < dims.size(); ++i) x = roll(x, wrap_axis(dims[i], x.rank()), shifts[i]);
+  for (size_t i = 0; i < dims.size(); ++i)
+    x = roll(x, wrap_axis(dims[i].pin(), x.rank()), shifts[i]);
   return args.result(x);
 }
 

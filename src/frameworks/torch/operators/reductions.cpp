@@ -99,7 +99,7 @@ Value spread(const Args& args, const Axes& axes) {
   const double correction = args.has("correction") ? args.real("correction")
                             : args.has("unbiased") ? args.real("unbiased")
                                                    : 1;
-  const auto count = static_cast<double>(count_along(x, axes));
+  const auto count = static_cast<double>(count_along(x, axes).pin());
   cover(count > correction && args.input().element_count() > 0,
         "there are no degrees of freedom, and eager warns");
   const Value wide = variance(x, axes, correction);

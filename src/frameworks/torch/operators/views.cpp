@@ -17,7 +17,8 @@ Layout select_index(const Layout& layout, size_t axis, int64_t index) {
 Layout slice_range(const Layout& layout, size_t axis, int64_t start, int64_t stop, int64_t step) {
   require(axis < layout.shape.size(), "there are too many indices");
   require(step > 0, "a step is not positive");
-  cover(step <= INT32_MAX && layout.strides[axis] <= INT64_MAX / step, "a step is too large");
+  cover(step <= INT32_MAX && layout.strides[axis].hint() <= INT64_MAX / step,
+        "a step is too large");
   const Size size = layout.shape[axis];
   const auto bounded = [&](int64_t i) { return std::clamp<Size>(i < 0 ? i + size : i, 0, size); };
   const Size span = std::max<Size>(bounded(stop) - bounded(start), 0);
@@ -236,7 +237,7 @@ Size size_along_dim(const Args& args) { return args.input().shape()[existing_axi
 Operand equal_pieces(const Args& args, Size length) {
   const Size size = size_along_dim(args);
   cover(length > 0 && size > 0 && size / length <= kMostPieces, "there are too few or many pieces");
-  Shape lengths(size / length, length);
+  Shape lengths((size / length).pin(), length);
   if (size % length > 0) lengths.push_back(size % length);
   return pieces(args, lengths);
 }
@@ -250,8 +251,8 @@ Operand record_unbind(const Args& args) {
   const Size size = size_along_dim(args);
   cover(size <= kMostPieces, "there are too many pieces");
   std::vector<Operand> views;
-  views.reserve(size);
-  for (Size i = 0; i < size; ++i) {
+  views.reserve(size.pin());
+  for (int64_t i = 0; i < size; ++i) {
     views.push_back(
         args.view(selected(args.input().layout, existing_axis(args, "dim"), i), ViewKind::Piece));
   }
