@@ -1,9 +1,11 @@
 // Functions that add primitives to a graph. They infer the result's shape and dtype, fold what is
 // exact to fold, and throw InternalError on operands that the primitive does not accept.
 //
-// A value that surely has no elements is always an Input or a Constant, and no other node reads
-// one. A symbolic size may turn out to be anything within its bounds, 0 and 1 included. Sizes that
-// a primitive needs to be equal have one canonical form.
+// A value that surely has no elements is always an Input or a Constant, and only Cond, Carry and
+// While read one. A symbolic size may turn out to be anything within its bounds, 0 and 1 included.
+// Sizes that a primitive needs to be equal have one canonical form: where they do not, the builder
+// expects them to be equal and adds a View. Besides that, only broadcasting assumes anything. That
+// a view stays inside its source, or that a size is not negative, is for the caller to see to.
 #pragma once
 
 #include <optional>
@@ -103,6 +105,13 @@ Value cumsum(Value x, size_t axis);
 Value matmul(Value a, Value b);  // Both of rank 2 or more. Batch axes broadcast.
 Value attention(Value q, Value k, Value v, std::optional<Value> bias, AttentionOptions options);
 Value conv(Value x, Value weight, const ConvOptions& options);
+
+// The Int64 positions that sort each row of the last axis. Equal elements keep their order, in
+// either direction, and NaN is greater than everything.
+Value argsort(Value x, bool descending);
+// The Int64 positions of the first `count` true elements of a Bool vector. If it has fewer, the
+// rest are 0.
+Value nonzero(Value mask, Size count);
 
 void check(Value condition);
 

@@ -81,6 +81,7 @@ class Flow {
   struct Scope {
     Value marker;
     Moment opened;
+    size_t known_facts;  // Those about inner symbols that are assumed in it end with it.
     std::vector<Change> changes;
     std::vector<NodeId> nexts;  // Pairs, as the While has them.
   };
@@ -90,6 +91,8 @@ class Flow {
   Value carry_in(Scope& loop, Value first, const Shape& shape);
   std::vector<Version>& versions(Variable variable);
   Value bring_into(size_t depth, Variable variable);  // Into that many of the open scopes.
+  void open(Value marker);
+  Scope close(Op op, std::span<const NodeId> inputs);
   Scope end_if();
 
   Graph& graph_;

@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -58,7 +60,7 @@ struct IndexMap {
     return steps[source_axis * view_rank + view_axis];
   }
 
-  bool operator==(const IndexMap&) const = default;
+  bool operator==(const IndexMap& other) const;  // By canonical form: it assumes nothing.
 
   size_t view_rank;
   std::vector<Size> offset;
@@ -151,6 +153,21 @@ class Graph {
   IndexMap index_map(NodeId id) const;  // Of a View or an Update.
   AttentionOptions attention_options(NodeId id) const;
   ConvOptions conv_options(NodeId id) const;
+  Shape low_pads(NodeId id) const;
+  Size size_value(NodeId id) const;  // Of a SizeValue, or the symbol that a Bind defines.
+
+  // Every size in the node's shape and attributes, but for the symbol that a Bind defines.
+  void for_each_size(NodeId id, const std::function<void(Size)>& visit) const;
+
+  const std::shared_ptr<Symbols>& symbols() const;           // May be null.
+  std::optional<NodeId> bind_of(SymbolId symbol) const;      // Nothing for one defined elsewhere.
+  std::optional<NodeId> reusable_bind(NodeId scalar) const;  // One that is not forgotten.
+
+  // The If or Loop that the node is directly in. A Carry is in its own loop, and the markers of a
+  // scope are outside it. A leaf without inner symbols is in none, wherever it lies.
+  std::optional<NodeId> scope(NodeId id) const;
+  NodeId end_of(NodeId marker) const;  // The EndIf of an If, or the While of a Loop.
+  NodeId next_of(NodeId carry) const;  // The Carry itself, if its While names no next.
 
   std::vector<NodeId> parameters;  // The Input nodes, by position. Each is dense and row-major.
   std::vector<Output> outputs;     // With the Check nodes, all that has to be computed.
@@ -166,7 +183,9 @@ class Graph {
 // Throws InternalError unless every node agrees with its row of the op table and its shape rule.
 void verify(const Graph& graph);
 
-// For each node, whether it is a Check or an output or one of those depends on it.
+// For each node, whether it is a Check, an Exit or an output, or one of those depends on it. A node
+// depends on its inputs, the Binds of its symbols and both markers of its scope, and a Carry on its
+// next. A While does not keep its Carries alive, so some that it names may be dead.
 std::vector<bool> live_nodes(const Graph& graph);
 
 // Such as "f32[9,384]".
