@@ -39,7 +39,9 @@ struct Worker {
   void barrier() const;
 };
 
-// Immutable once made. No operand and no result is empty.
+struct Problem;
+
+// Immutable once made, and for sizes that are numbers. product_family.h makes it.
 class Product {
  public:
   virtual ~Product() = default;
@@ -54,6 +56,13 @@ class Product {
 
   // True for a library that opens its own parallel region: run() is then called once, outside any.
   virtual bool starts_threads() const { return false; }
+
+  // A rough estimate of its time on one thread.
+  double cycles() const { return cycles_; }
+
+ private:
+  friend std::unique_ptr<Product> make_product(Isa isa, Problem problem);
+  double cycles_ = 0;
 };
 
 // Operands are read where they lie, with any strides. These two write a row-major result.

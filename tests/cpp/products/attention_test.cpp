@@ -9,16 +9,16 @@ namespace dy2st::kernels::cpu {
 namespace {
 
 struct Sizes {
-  Size heads, queries, keys, depth, width;
+  int64_t heads, queries, keys, depth, width;
 };
 
 // The result is laid out as transformers wants it, with the heads inside the queries.
 Case attention_case(Random& random, DType dtype, Sizes n, bool has_bias, bool causal) {
-  std::vector<Strided> layouts = {random.layout({n.heads, n.queries, n.depth}),
+  std::vector<Layout> layouts = {random.layout({n.heads, n.queries, n.depth}),
                                   random.layout({n.heads, n.keys, n.depth}),
                                   random.layout({n.heads, n.keys, n.width})};
   if (has_bias) layouts.push_back(random.layout({n.heads, n.queries, n.keys}));
-  const Strided result{{n.heads, n.queries, n.width}, {n.width, n.heads * n.width, 1}};
+  const Layout result{{n.heads, n.queries, n.width}, {n.width, n.heads * n.width, 1}};
   const graph::AttentionOptions options{1 / std::sqrt(n.depth), causal};
   Case test{{},
             [=](auto inputs) {
@@ -29,7 +29,7 @@ Case attention_case(Random& random, DType dtype, Sizes n, bool has_bias, bool ca
             200,
             {},
             result.strides};
-  for (const Strided& layout : layouts) test.operands.push_back(random.normal(dtype, layout));
+  for (const Layout& layout : layouts) test.operands.push_back(random.normal(dtype, layout));
   return test;
 }
 
@@ -53,12 +53,12 @@ TEST(Attention, CausalOverSeveralBlocksOfKeys) {
 }
 
 TEST(Attention, HiddenAndSpoiledRows) {
-  constexpr Size kKeys = 700;
+  constexpr int64_t kKeys = 700;
   for (unsigned seed = 0; seed < 4; ++seed) {
     Random random(seed);
     Case test = attention_case(random, DType::Float32, {1, 6, kKeys, 32, 32}, true, false);
     Array& bias = test.operands[3];
-    for (Size key = 0; key < kKeys; ++key) {
+    for (int64_t key = 0; key < kKeys; ++key) {
       bias.set(key, -INFINITY);
       bias.set(kKeys + key, -FLT_MAX);
       if (key < kKeys - 1) bias.set(2 * kKeys + key, -INFINITY);

@@ -8,61 +8,64 @@
 namespace dy2st::kernels::cpu {
 namespace {
 
-using graph::ConvOptions;
-using graph::element_count;
 
-Size positions(const Shape& input, const Shape& weight, const ConvOptions& options) {
-  graph::Graph graph;
-  const auto x = graph::input(graph, DType::Float32, input);
-  return element_count(conv(x, graph::input(graph, x.dtype(), weight), options).shape().subspan(2));
+graph::ConvOptions to_options(const ConvSteps& steps) {
+  return {to_shape(steps.stride), to_shape(steps.padding), to_shape(steps.dilation), steps.groups};
 }
 
-Case conv_case(Random& random, const Strided& input, const Strided& weight,
-               const ConvOptions& options) {
-  const Size depth = element_count(weight.shape) / weight.shape[0];
+int64_t positions(const Numbers& input, const Numbers& weight, const ConvSteps& options) {
+  graph::Graph graph;
+  const auto x = graph::input(graph, DType::Float32, to_shape(input));
+  const auto y = conv(x, graph::input(graph, x.dtype(), to_shape(weight)), to_options(options));
+  return product_of(to_numbers(y.shape().subspan(2)));
+}
+
+Case conv_case(Random& random, const Layout& input, const Layout& weight,
+               const ConvSteps& options) {
+  const int64_t depth = product_of(weight.shape) / weight.shape[0];
   return {{random.normal(DType::Float32, input), random.normal(DType::Float32, weight)},
-          [=](auto inputs) { return conv(inputs[0], inputs[1], options); },
+          [=](auto inputs) { return conv(inputs[0], inputs[1], to_options(options)); },
           [=](Isa isa) { return make_conv(isa, input, weight, options); },
           8.0 * depth,
           {input.shape[0], weight.shape[0], positions(input.shape, weight.shape, options)}};
 }
 
-Strided channels_last(const Shape& s) { return {s, {s[1] * s[2] * s[3], 1, s[1] * s[3], s[1]}}; }
+Layout channels_last(const Numbers& s) { return {s, {s[1] * s[2] * s[3], 1, s[1] * s[3], s[1]}}; }
 
 TEST(Conv, RandomShapesOptionsAndStrides) {
   for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
     Random random(seed);
-    const Size rank = random.between(1, 3);
+    const int64_t rank = random.between(1, 3);
     const bool pointwise = random.one_in(6), depthwise = random.one_in(4);
-    Shape input, weight;
-    ConvOptions options;
+    Numbers input, weight;
+    ConvSteps options;
     do {
       options = {{}, {}, {}, depthwise || random.one_in(4) ? random.between(2, 9) : 1};
-      const Size channels = depthwise ? 1 : random.size_up_to(80);
+      const int64_t channels = depthwise ? 1 : random.size_up_to(80);
       input = {random.size_up_to(5), channels * options.groups};
       weight = {random.size_up_to(depthwise ? 2 : 40) * options.groups, channels};
-      for (Size a = 0; a < rank; ++a) {
-        const Size taps = pointwise ? 1 : random.size_up_to(7);
-        const Size padding = pointwise ? 0 : random.between(0, taps);
-        const Size dilation = random.one_in(4) ? random.between(2, 3) : 1;
+      for (int64_t a = 0; a < rank; ++a) {
+        const int64_t taps = pointwise ? 1 : random.size_up_to(7);
+        const int64_t padding = pointwise ? 0 : random.between(0, taps);
+        const int64_t dilation = random.one_in(4) ? random.between(2, 3) : 1;
         input.push_back(std::max(random.size_up_to(90), dilation * (taps - 1) + 1 - 2 * padding));
         weight.push_back(taps);
         options.stride.push_back(!pointwise && random.one_in(3) ? random.between(2, 4) : 1);
         options.padding.push_back(padding);
         options.dilation.push_back(dilation);
       }
-    } while (input[0] * element_count(weight) * positions(input, weight, options) > 400'000);
-    const auto layout = [&](const Shape& s) {
+    } while (input[0] * product_of(weight) * positions(input, weight, options) > 400'000);
+    const auto layout = [&](const Numbers& s) {
       return random.one_in(3) ? random.layout(s) : dense(s);
     };
-    const Strided input_layout = layout(input);
+    const Layout input_layout = layout(input);
     expect_matches_reference(conv_case(random, input_layout, layout(weight), options));
   }
 }
 
 TEST(Conv, SeveralBlocksOfTapsAndPositions) {
   Random random(1);
-  const ConvOptions same{{1, 1}, {1, 1}, {1, 1}, 1};
+  const ConvSteps same{{1, 1}, {1, 1}, {1, 1}, 1};
   for (const auto layout : {dense, channels_last}) {
     expect_matches_reference(
         conv_case(random, layout({2, 130, 14, 14}), layout({7, 130, 3, 3}), same));
@@ -89,17 +92,17 @@ constexpr bool kHasOneDnn = true;
 constexpr bool kHasOneDnn = false;
 #endif
 
-Case small_images(Random& random, Size rank, Size groups) {
-  Shape input = {8, 16 * groups}, weight = {(groups > 1 ? 16 : random.between(9, 20)) * groups, 16};
-  ConvOptions options{{}, {}, {}, groups};
-  for (Size a = 0; a < rank; ++a) {
+Case small_images(Random& random, int64_t rank, int64_t groups) {
+  Numbers input = {8, 16 * groups}, weight = {(groups > 1 ? 16 : random.between(9, 20)) * groups, 16};
+  ConvSteps options{{}, {}, {}, groups};
+  for (int64_t a = 0; a < rank; ++a) {
     input.push_back(3);
     weight.push_back(a == 0 ? 3 : 2);
     options.stride.push_back(random.between(1, 2));
     options.dilation.push_back(random.between(1, 2));
     options.padding.push_back(a == 0 ? options.dilation.back() : 0);
   }
-  Strided filters = dense(weight);
+  Layout filters = dense(weight);
   if (random.one_in(3)) filters.strides[2] *= -1;
   return conv_case(random, dense(input), filters, options);
 }

@@ -20,8 +20,8 @@ namespace {
 constexpr size_t kPage = 4096;
 
 // The lowest and the highest offset of an element.
-std::pair<Size, Size> reach(const Strided& layout) {
-  Size lowest = 0, highest = 0;
+std::pair<int64_t, int64_t> reach(const Layout& layout) {
+  int64_t lowest = 0, highest = 0;
   for (size_t a = 0; a < layout.shape.size(); ++a) {
     (layout.strides[a] < 0 ? lowest : highest) += layout.strides[a] * (layout.shape[a] - 1);
   }
@@ -36,8 +36,8 @@ struct Collector {
     ASSERT_LE(block->first_row + block->rows, self.shape[1]);
     ASSERT_LE(block->first_column + block->columns, self.shape[2]);
     const size_t size = item_size(self.result.dtype());
-    for (Size r = 0; r < block->rows; ++r) {
-      const Size row = block->batch * self.shape[1] + block->first_row + r;
+    for (int64_t r = 0; r < block->rows; ++r) {
+      const int64_t row = block->batch * self.shape[1] + block->first_row + r;
       std::memcpy(static_cast<std::byte*>(self.result.first()) +
                       (row * self.shape[2] + block->first_column) * size,
                   static_cast<const std::byte*>(block->values) + r * block->row_stride * size,
@@ -47,8 +47,8 @@ struct Collector {
   }
 
   const Array& result;
-  const Shape& shape;
-  std::atomic<Size> count = 0;
+  const Numbers& shape;
+  std::atomic<int64_t> count = 0;
 };
 
 void run(const Product& product, const std::vector<Array>& arrays, void* result,
@@ -80,7 +80,7 @@ Array reference_result(const Case& test) {
   }
   const graph::Value value = test.meaning(inputs);
   graph.outputs = {{value.id}};
-  Array result(value.dtype(), dense({value.shape().begin(), value.shape().end()}));
+  Array result(value.dtype(), dense(to_numbers(value.shape())));
   buffers.push_back(result.first());
   EXPECT_TRUE(reference::evaluate(graph, buffers.data()));
   return result;
@@ -88,7 +88,7 @@ Array reference_result(const Case& test) {
 
 void expect_near(const Array& actual, const Array& expected, double tolerance) {
   tolerance *= expected.dtype() == DType::Float32 ? FLT_EPSILON : DBL_EPSILON;
-  for (Size i = 0; i < expected.count(); ++i) {
+  for (int64_t i = 0; i < expected.count(); ++i) {
     const double x = actual.get(i), y = expected.get(i);
     if (x == y || (std::isnan(x) && std::isnan(y)) || std::abs(x - y) <= tolerance) continue;
     FAIL() << "element " << i << " is " << x << ", not " << y << " within " << tolerance;
@@ -96,6 +96,12 @@ void expect_near(const Array& actual, const Array& expected, double tolerance) {
 }
 
 }  // namespace
+
+Numbers to_numbers(std::span<const graph::Size> shape) {
+  Numbers numbers(shape.size());
+  std::ranges::transform(shape, numbers.begin(), &graph::Size::hint);
+  return numbers;
+}
 
 std::vector<Isa> isas() {
   const std::optional<Isa> widest = widest_isa();
@@ -113,21 +119,21 @@ GuardedBuffer::GuardedBuffer(size_t bytes, size_t alignment) {
   data_ = start + usable - round_up(bytes, alignment);
 }
 
-Array::Array(DType dtype, const Strided& layout)
+Array::Array(DType dtype, const Layout& layout)
     : dtype_(dtype),
       layout_(layout),
       start_(-reach(layout).first),
       span_(start_ + reach(layout).second + 1),
       memory_(span_ * item_size(dtype)) {}
 
-double Array::get(Size i) const {
-  const Size at = offset_of(layout_, i);
+double Array::get(int64_t i) const {
+  const int64_t at = layout_.offset_of(i);
   if (dtype_ == DType::Float32) return static_cast<const float*>(first())[at];
   return static_cast<const double*>(first())[at];
 }
 
-void Array::set(Size i, double value) {
-  const Size at = offset_of(layout_, i);
+void Array::set(int64_t i, double value) {
+  const int64_t at = layout_.offset_of(i);
   if (dtype_ == DType::Float32) {
     static_cast<float*>(first())[at] = value;
   } else {
@@ -136,21 +142,21 @@ void Array::set(Size i, double value) {
 }
 
 graph::Value Array::as_input(graph::Graph& graph) const {
-  return read_strided(input(graph, dtype_, {span_}), {layout_.shape, layout_.strides, start_});
+  return read_strided(input(graph, dtype_, {span_}), {to_shape(layout_.shape), to_shape(layout_.strides), start_});
 }
 
-Size Random::size_up_to(Size limit) {
+int64_t Random::size_up_to(int64_t limit) {
   return std::exp(std::uniform_real_distribution(0.0, std::log(limit + 1.0))(engine_));
 }
 
-Strided Random::layout(const Shape& shape) {
+Layout Random::layout(const Numbers& shape) {
   std::vector<size_t> inner_first(shape.size());
   std::iota(inner_first.rbegin(), inner_first.rend(), 0);
   if (one_in(2)) std::swap(inner_first[0], inner_first[1]);
   const bool odd = one_in(3);
   if (odd && one_in(2)) std::ranges::shuffle(inner_first, engine_);
-  Strided result{shape, Shape(shape.size())};
-  Size stride = 1;
+  Layout result{shape, Numbers(shape.size())};
+  int64_t stride = 1;
   for (const size_t a : inner_first) {
     if (odd && one_in(8)) continue;
     if (odd && one_in(3)) stride += between(1, 3);
@@ -160,23 +166,22 @@ Strided Random::layout(const Shape& shape) {
   return result;
 }
 
-Array Random::normal(DType dtype, const Strided& layout) {
+Array Random::normal(DType dtype, const Layout& layout) {
   Array array(dtype, layout);
   std::normal_distribution<double> normal;
-  for (Size i = 0; i < array.count(); ++i) array.set(i, normal(engine_));
+  for (int64_t i = 0; i < array.count(); ++i) array.set(i, normal(engine_));
   return array;
 }
 
-Strided dense(const Shape& shape) { return {shape, graph::row_major_strides(shape)}; }
 
 void expect_matches_reference(const Case& test, int most_workers) {
   std::string operands;
   for (const Array& array : test.operands) {
-    operands += graph::print_type(array.dtype(), array.layout().shape) + " strides " +
+    operands += graph::print_type(array.dtype(), to_shape(array.layout().shape)) + " strides " +
                 testing::PrintToString(array.layout().strides) + " ";
   }
   const Array expected = reference_result(test);
-  Strided layout = expected.layout();
+  Layout layout = expected.layout();
   if (!test.result_strides.empty()) layout.strides = test.result_strides;
   for (const Isa isa : isas()) {
     const std::unique_ptr<Product> product = test.make(isa);

@@ -8,13 +8,14 @@
 #include <vector>
 
 #include "graph/builder.h"
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/products/makers.h"
 
 namespace dy2st::kernels::cpu {
 
 using graph::DType;
-using graph::Shape;
-using graph::Size;
+
+inline graph::Shape to_shape(const Numbers& numbers) { return {numbers.begin(), numbers.end()}; }
+Numbers to_numbers(std::span<const graph::Size> shape);
 
 // Every instruction set that this machine has.
 std::vector<Isa> isas();
@@ -33,24 +34,24 @@ class GuardedBuffer {
 // A tensor in memory of its own, with NaNs between its elements.
 class Array {
  public:
-  Array(DType dtype, const Strided& layout);
+  Array(DType dtype, const Layout& layout);
 
-  const Strided& layout() const { return layout_; }
+  const Layout& layout() const { return layout_; }
   DType dtype() const { return dtype_; }
-  Size count() const { return graph::element_count(layout_.shape); }
+  int64_t count() const { return product_of(layout_.shape); }
   void* first() const { return memory_.data() + start_ * item_size(dtype_); }
 
   // By row-major index.
-  double get(Size i) const;
-  void set(Size i, double value);
+  double get(int64_t i) const;
+  void set(int64_t i, double value);
 
   graph::Value as_input(graph::Graph& graph) const;
   void* memory() const { return memory_.data(); }
 
  private:
   DType dtype_;
-  Strided layout_;
-  Size start_ = 0, span_ = 1;
+  Layout layout_;
+  int64_t start_ = 0, span_ = 1;
   GuardedBuffer memory_;
 };
 
@@ -58,19 +59,18 @@ class Random {
  public:
   explicit Random(unsigned seed) : engine_(seed) {}
 
-  Size between(Size low, Size high) { return std::uniform_int_distribution(low, high)(engine_); }
+  int64_t between(int64_t low, int64_t high) { return std::uniform_int_distribution(low, high)(engine_); }
   bool one_in(int n) { return between(1, n) == 1; }
-  Size size_up_to(Size limit);  // Each order of magnitude is as likely.
+  int64_t size_up_to(int64_t limit);  // Each order of magnitude is as likely.
 
   // Mostly dense or with the last two axes swapped; else shuffled, padded, flipped and broadcast.
-  Strided layout(const Shape& shape);
-  Array normal(DType dtype, const Strided& layout);
+  Layout layout(const Numbers& shape);
+  Array normal(DType dtype, const Layout& layout);
 
  private:
   std::mt19937 engine_;
 };
 
-Strided dense(const Shape& shape);
 
 struct Case {
   std::vector<Array> operands;
@@ -79,8 +79,8 @@ struct Case {
 
   // The largest error allowed, in units of the dtype's epsilon.
   double tolerance;
-  Shape epilogue_shape;  // [batch, rows, columns], if the product takes an epilogue.
-  Shape result_strides;  // If not row-major.
+  Numbers epilogue_shape;  // [batch, rows, columns], if the product takes an epilogue.
+  Numbers result_strides;  // If not row-major.
 };
 
 // Checks it at every width, with each number of workers, and with and without an epilogue.

@@ -7,39 +7,39 @@
 namespace dy2st::kernels::cpu {
 namespace {
 
-Case matmul_case(Random& random, DType dtype, const Strided& a, const Strided& b) {
-  const Size rows = a.shape.end()[-2], depth = a.shape.back(), columns = b.shape.back();
+Case matmul_case(Random& random, DType dtype, const Layout& a, const Layout& b) {
+  const int64_t rows = a.shape.end()[-2], depth = a.shape.back(), columns = b.shape.back();
   // Sums of unit normals are about sqrt(depth), but larger where a stride of 0 repeats a term.
   const bool repeats = a.strides.back() == 0 && b.strides.end()[-2] == 0;
   const double size = repeats ? 10.0 * depth : std::sqrt(depth);
-  const double tolerance = 8 * size * std::sqrt(std::min<Size>(depth, 512));
+  const double tolerance = 8 * size * std::sqrt(std::min<int64_t>(depth, 512));
   return {{random.normal(dtype, a), random.normal(dtype, b)},
           [](auto inputs) { return matmul(inputs[0], inputs[1]); },
           [=](Isa isa) { return make_matmul(isa, dtype, a, b); },
           tolerance,
-          {graph::element_count(a.shape) / rows / depth, rows, columns}};
+          {product_of(a.shape) / rows / depth, rows, columns}};
 }
 
-Strided transposed(Size rows, Size columns) { return {{rows, columns}, {1, rows}}; }
+Layout transposed(int64_t rows, int64_t columns) { return {{rows, columns}, {1, rows}}; }
 
 TEST(MatMul, RandomShapesAndStrides) {
   for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
     Random random(seed);
-    Shape batch(random.between(0, 2));
-    for (Size& size : batch) size = random.between(1, 3);
-    Size rows = 0, columns = 0, depth = 0;
+    Numbers batch(random.between(0, 2));
+    for (int64_t& size : batch) size = random.between(1, 3);
+    int64_t rows = 0, columns = 0, depth = 0;
     do {
       rows = random.size_up_to(200);
       columns = random.size_up_to(700);
       depth = random.size_up_to(1500);
-    } while (graph::element_count(batch) * rows * columns * depth > 1'000'000);
-    const auto matrices = [&](Size m, Size n) {
-      Shape shape = batch;
+    } while (product_of(batch) * rows * columns * depth > 1'000'000);
+    const auto matrices = [&](int64_t m, int64_t n) {
+      Numbers shape = batch;
       shape.insert(shape.end(), {m, n});
       return random.layout(shape);
     };
-    const Strided a = matrices(rows, depth);
-    Strided b = matrices(depth, columns);
+    const Layout a = matrices(rows, depth);
+    Layout b = matrices(depth, columns);
     if (random.one_in(2)) std::fill_n(b.strides.begin(), batch.size(), 0);
     const DType dtype = random.one_in(3) ? DType::Float64 : DType::Float32;
     expect_matches_reference(matmul_case(random, dtype, a, b));
@@ -49,7 +49,7 @@ TEST(MatMul, RandomShapesAndStrides) {
 TEST(MatMul, SeveralBlocksOfEveryLoop) {
   Random random(1);
   for (const auto& [a, b] :
-       std::vector<std::pair<Strided, Strided>>{{dense({133, 530}), transposed(530, 150)},
+       std::vector<std::pair<Layout, Layout>>{{dense({133, 530}), transposed(530, 150)},
                                                 {transposed(40, 520), dense({520, 270})},
                                                 {{{101, 530}, {1, 1024}}, dense({530, 70})},
                                                 {dense({50, 600}), dense({600, 196})},
@@ -64,12 +64,12 @@ TEST(MatMul, SeveralBlocksOfEveryLoop) {
 
 // Added one by one, 100,000 equal terms would be off by thousands of ulps.
 TEST(MatMul, LongSumsStayAccurate) {
-  constexpr Size kDepth = 100'000;
+  constexpr int64_t kDepth = 100'000;
   Random random(2);
-  for (const Strided& b : {dense({kDepth, 2}), transposed(kDepth, 2)}) {
+  for (const Layout& b : {dense({kDepth, 2}), transposed(kDepth, 2)}) {
     Case test = matmul_case(random, DType::Float32, dense({2, kDepth}), b);
     for (Array& array : test.operands) {
-      for (Size i = 0; i < array.count(); ++i) array.set(i, 0.3);
+      for (int64_t i = 0; i < array.count(); ++i) array.set(i, 0.3);
     }
     test.tolerance = 40 * kDepth * 0.09;
     expect_matches_reference(test);
@@ -78,8 +78,8 @@ TEST(MatMul, LongSumsStayAccurate) {
 
 TEST(MatMul, InfinitiesAndNaNsReachOnlyTheirOwnSums) {
   Random random(3);
-  for (const Size rows : {3, 70}) {
-    for (const Strided& b : {dense({21, 19}), transposed(21, 19)}) {
+  for (const int64_t rows : {3, 70}) {
+    for (const Layout& b : {dense({21, 19}), transposed(21, 19)}) {
       Case test = matmul_case(random, DType::Float32, dense({rows, 21}), b);
       test.operands[0].set(20, INFINITY);
       test.operands[1].set(18, NAN);

@@ -1,7 +1,7 @@
 // Attention, a block of queries against a block of keys at a time. softmax.h has the method.
 #include <bit>
 
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/products/makers.h"
 #include "kernels/cpu/products/batch.h"
 #include "kernels/cpu/products/pack.h"
 #include "kernels/cpu/products/shares.h"
@@ -82,7 +82,7 @@ HeadProduct weighting(Format format, int64_t queries, int64_t scores_stride, con
 
 class Attention final : public Product {
  public:
-  Attention(Format format, const std::vector<Strided>& operands, const Strided& result,
+  Attention(Format format, const std::vector<Layout>& operands, const Layout& result,
             graph::AttentionOptions options)
       : format_(format),
         causal_(options.causal),
@@ -90,7 +90,7 @@ class Attention final : public Product {
         q_(operands[0]),
         bias_(has_bias_ ? Matrices(operands[3]) : Matrices()),
         result_(result),
-        heads_(graph::element_count(q_.batch.shape)),
+        heads_(product_of(q_.batch.shape)),
         keys_(operands[1].shape.end()[-2]),
         // The extra vector keeps the rows of a tile out of each other's cache sets.
         scores_stride_(round_up(std::min(keys_, kKeyBlock), format.lanes()) + format.lanes()),
@@ -178,7 +178,7 @@ class Attention final : public Product {
 }  // namespace
 
 std::unique_ptr<Product> make_attention(Isa isa, graph::DType dtype,
-                                        const std::vector<Strided>& operands, const Strided& result,
+                                        const std::vector<Layout>& operands, const Layout& result,
                                         graph::AttentionOptions options) {
   return std::make_unique<Attention>(Format{isa, dtype}, operands, result, options);
 }

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <optional>
 
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/products/makers.h"
 #include "kernels/cpu/products/direct_conv.h"
 #include "kernels/cpu/products/gemm.h"
 #include "kernels/cpu/products/onednn_conv.h"
@@ -17,7 +17,7 @@ namespace {
 // The place in a Window of an axis of the input or the weight, past the first.
 size_t window_axis(size_t axis, size_t rank) { return axis == 1 ? 0 : axis + 4 - rank; }
 
-Window window_of(const Strided& input, const Strided& weight, const graph::ConvOptions& options) {
+Window window_of(const Layout& input, const Layout& weight, const ConvSteps& options) {
   Window window;
   window[kChannels] = {weight.shape[1], input.strides[1], weight.shape[1]};
   for (size_t a = 2; a < input.shape.size(); ++a) {
@@ -33,7 +33,7 @@ Window window_of(const Strided& input, const Strided& weight, const graph::ConvO
 
 // Numbers the taps in the order that a filter lies in memory, be it channels first or last.
 // Returns the stride between them, if they are evenly spaced.
-std::optional<int64_t> order_taps(Window& window, const Strided& weight) {
+std::optional<int64_t> order_taps(Window& window, const Layout& weight) {
   std::vector<size_t> axes(weight.shape.size() - 1);
   std::iota(axes.begin(), axes.end(), 1);
   std::ranges::sort(axes, {}, [&](size_t a) { return std::abs(weight.strides[a]); });
@@ -65,11 +65,11 @@ std::optional<int64_t> pointwise_stride(const Window& window) {
 // For filters whose taps are not evenly spaced, as after slicing or flipping one axis.
 class WithDenseWeight final : public Product {
  public:
-  WithDenseWeight(Isa isa, const Strided& input, const Strided& weight,
-                  const graph::ConvOptions& options)
+  WithDenseWeight(Isa isa, const Layout& input, const Layout& weight,
+                  const ConvSteps& options)
       : weight_(weight),
-        count_(graph::element_count(weight.shape)),
-        dense_(make_conv(isa, input, {weight.shape, graph::row_major_strides(weight.shape)},
+        count_(product_of(weight.shape)),
+        dense_(make_conv(isa, input, {weight.shape, dense_strides(weight.shape)},
                          options)) {}
 
   void run(const void* const* operands, void* result, const Epilogue& epilogue,
@@ -78,7 +78,7 @@ class WithDenseWeight final : public Product {
     const bool is_alone = starts_threads();
     const Range mine = is_alone ? Range{0, count_} : share(count_, worker);
     for (int64_t i = mine.begin; i < mine.end; ++i) {
-      copy[i] = static_cast<const float*>(operands[1])[offset_of(weight_, i)];
+      copy[i] = static_cast<const float*>(operands[1])[weight_.offset_of(i)];
     }
     if (!is_alone) worker.barrier();
     const void* const dense_operands[] = {operands[0], copy};
@@ -92,13 +92,13 @@ class WithDenseWeight final : public Product {
  private:
   size_t dense_bytes() const { return round_up(dense_->shared_bytes(), kCacheLine); }
 
-  Strided weight_;
+  Layout weight_;
   int64_t count_;
   std::unique_ptr<Product> dense_;
 };
 
-bool is_row_major(const Strided& operand) {
-  const graph::Shape dense = graph::row_major_strides(operand.shape);
+bool is_row_major(const Layout& operand) {
+  const Numbers dense = dense_strides(operand.shape);
   for (size_t a = 0; a < dense.size(); ++a) {
     if (operand.shape[a] != 1 && operand.strides[a] != dense[a]) return false;
   }
@@ -107,16 +107,16 @@ bool is_row_major(const Strided& operand) {
 
 // oneDNN wins on a batch of small images: its lanes stay full, it skips the taps that fall on
 // padding, and the batch pays for reordering the weights. docs/products.md has the timings.
-bool suits_onednn(Format format, const Strided& input, const Strided& weight, int64_t positions) {
-  const bool has_window = graph::element_count(std::span(weight.shape).subspan(2)) > 1;
+bool suits_onednn(Format format, const Layout& input, const Layout& weight, int64_t positions) {
+  const bool has_window = product_of(std::span(weight.shape).subspan(2)) > 1;
   return input.shape[0] >= 8 && positions <= 2 * format.lanes() && has_window &&
          weight.shape[1] >= format.lanes() && is_row_major(input) && is_row_major(weight);
 }
 
 }  // namespace
 
-std::unique_ptr<Product> make_conv(Isa isa, const Strided& input, const Strided& weight,
-                                   const graph::ConvOptions& options) {
+std::unique_ptr<Product> make_conv(Isa isa, const Layout& input, const Layout& weight,
+                                   const ConvSteps& options) {
   const Format format(isa, graph::DType::Float32);
   Window window = window_of(input, weight, options);
   const int64_t images = input.shape[0], groups = options.groups;
@@ -127,11 +127,11 @@ std::unique_ptr<Product> make_conv(Isa isa, const Strided& input, const Strided&
     return make_direct_conv(group, images, input.strides[0], groups);
   }
 
-  graph::Shape result = {images, weight.shape[0]};
+  Numbers result = {images, weight.shape[0]};
   for (size_t a = 2; a < input.shape.size(); ++a) {
     result.push_back(window[window_axis(a, input.shape.size())].outputs());
   }
-  const int64_t positions = graph::element_count(result) / images / weight.shape[0];
+  const int64_t positions = product_of(result) / images / weight.shape[0];
   if (suits_onednn(format, input, weight, positions)) {
     if (auto product = make_onednn_conv(isa, input.shape, weight.shape, result, options))
       return product;
@@ -139,7 +139,7 @@ std::unique_ptr<Product> make_conv(Isa isa, const Strided& input, const Strided&
 
   const std::optional<int64_t> tap_stride = order_taps(window, weight);
   if (!tap_stride) return std::make_unique<WithDenseWeight>(isa, input, weight, options);
-  const int64_t taps = graph::element_count(weight.shape) / weight.shape[0];
+  const int64_t taps = product_of(weight.shape) / weight.shape[0];
   const Gemm gemm{format,
                   Matrices({{images, groups, filters, taps},
                             {0, filters * weight.strides[0], weight.strides[0], *tap_stride}}),

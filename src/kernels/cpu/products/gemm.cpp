@@ -25,7 +25,7 @@ class BlockedGemm final : public Product {
  public:
   BlockedGemm(const Gemm& gemm, const ImplicitMatrix* implicit_b)
       : gemm_(gemm),
-        items_(graph::element_count(gemm.a.batch.shape)),
+        items_(product_of(gemm.a.batch.shape)),
         rows_(gemm.a.rows),
         columns_(gemm.b.columns),
         depth_(gemm.a.columns),
@@ -93,8 +93,8 @@ class BlockedGemm final : public Product {
                         .rows = rows_,
                         .columns = columns_};
     for (int64_t item = items.begin; item < items.end; ++item) {
-      call.a = job.a + bytes(offset_of(gemm_.a.batch, item));
-      call.b = job.b + bytes(offset_of(gemm_.b.batch, item));
+      call.a = job.a + bytes(gemm_.a.batch.offset_of(item));
+      call.b = job.b + bytes(gemm_.b.batch.offset_of(item));
       if (direct) call.c = job.result + bytes(item * rows_ * columns_);
       multiply_(call);
       if (!direct) finish(job.epilogue, call, item * rows_, {0, columns_});
@@ -102,8 +102,8 @@ class BlockedGemm final : public Product {
   }
 
   void run_block(const Job& job, int64_t item, Range rows, Range columns) const {
-    const std::byte* const a = job.a + bytes(offset_of(gemm_.a.batch, item));
-    const std::byte* const b = job.b + bytes(offset_of(gemm_.b.batch, item));
+    const std::byte* const a = job.a + bytes(gemm_.a.batch.offset_of(item));
+    const std::byte* const b = job.b + bytes(gemm_.b.batch.offset_of(item));
     const bool direct = job.result != nullptr, has_strays = strays_ && columns.end == columns_;
     Multiply::Call call{.c_stride = direct ? columns_ : sums_stride(),
                         .columns = columns.size() - (has_strays ? blocks_.stray_columns : 0)};

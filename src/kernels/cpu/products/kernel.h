@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include "graph/graph.h"
 #include "kernels/cpu/products/tiling.h"
@@ -47,6 +48,31 @@ class Format {
   int lanes_;
 };
 
+// Holds on to the code of every Kernel that is made while it is in use, so that a family of
+// products generates each of its kernels once.
+class KeptCode {
+ public:
+  class Use {
+   public:
+    explicit Use(KeptCode& kept) { current_ = &kept; }
+    Use(const Use&) = delete;
+    ~Use() { current_ = nullptr; }
+  };
+
+  static void keep(const std::shared_ptr<const x86::Code>& code) {
+    if (current_ == nullptr) return;
+    // Convolutions have code for each shape of filter, so the set has no end of its own.
+    if (current_->codes_.size() == kMost) current_->codes_.clear();
+    current_->codes_.insert(code);
+  }
+
+ private:
+  static constexpr size_t kMost = 1024;
+  static inline thread_local KeptCode* current_ = nullptr;
+
+  std::set<std::shared_ptr<const x86::Code>> codes_;
+};
+
 // A generated function of one argument, a `Spec::Call`. Equal specs share their code while it is
 // in use, since a model repeats a few shapes many times. `Spec::emit` writes the function.
 template <class Spec>
@@ -55,7 +81,9 @@ class Kernel {
   using Call = Spec::Call;
 
   Kernel() = default;
-  explicit Kernel(const Spec& spec) : code_(share(spec)), entry_(code_->as<void(Call*)>()) {}
+  explicit Kernel(const Spec& spec) : code_(share(spec)), entry_(code_->as<void(Call*)>()) {
+    KeptCode::keep(code_);
+  }
 
   explicit operator bool() const { return entry_ != nullptr; }
   void operator()(Call& call) const { entry_(&call); }

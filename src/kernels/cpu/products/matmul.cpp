@@ -1,4 +1,4 @@
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/products/makers.h"
 #include "kernels/cpu/products/gemm.h"
 
 namespace dy2st::kernels::cpu {
@@ -16,7 +16,7 @@ void fold_batch_into_rows(Matrices& a, Matrices& b) {
       if (stride != a.rows * a.strides.row) return;
       a.rows *= size;
     }
-    for (Strided* batch : {&a.batch, &b.batch}) {
+    for (Layout* batch : {&a.batch, &b.batch}) {
       batch->shape.pop_back();
       batch->strides.pop_back();
     }
@@ -25,8 +25,8 @@ void fold_batch_into_rows(Matrices& a, Matrices& b) {
 
 }  // namespace
 
-std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Strided& a,
-                                     const Strided& b) {
+std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Layout& a,
+                                     const Layout& b) {
   Gemm gemm{{isa, dtype}, Matrices(a), Matrices(b), a.shape.end()[-2]};
   fold_batch_into_rows(gemm.a, gemm.b);
   if (gemm.b.columns == 1 && gemm.a.rows > 1 && gemm.a.rows * gemm.a.columns > kFewElements) {

@@ -16,7 +16,6 @@ namespace dy2st::kernels::cpu {
 namespace {
 
 using dnnl::memory;
-using graph::Shape;
 
 constexpr auto kFloat = memory::data_type::f32;
 
@@ -44,8 +43,8 @@ struct Layouts {
   memory::desc input, weight, result;
 };
 
-memory::desc row_major(const Shape& shape) {
-  return {shape, kFloat, graph::row_major_strides(shape)};
+memory::desc row_major(const Numbers& shape) {
+  return {shape, kFloat, dense_strides(shape)};
 }
 
 // Channels in blocks of one vector. Left to choose, oneDNN puts them last, and its kernel for that
@@ -84,9 +83,9 @@ struct Step {
 
 class OneDnnConv final : public Product {
  public:
-  OneDnnConv(Isa isa, Layouts ours, graph::ConvOptions options)
+  OneDnnConv(Isa isa, Layouts ours, ConvSteps options)
       : ours_(std::move(ours)), options_(std::move(options)) {
-    for (graph::Size& dilation : options_.dilation) --dilation;  // oneDNN counts the gaps.
+    for (int64_t& dilation : options_.dilation) --dilation;  // oneDNN counts the gaps.
     const memory::desc any_weight(ours_.weight.get_dims(), kFloat, memory::format_tag::any);
     const auto plan = describe({blocked(isa, ours_.input), any_weight, blocked(isa, ours_.result)});
     if (!std::string_view(plan.impl_info_str()).starts_with("jit")) {
@@ -165,8 +164,8 @@ class OneDnnConv final : public Product {
   }
 
   void finish(const Epilogue& epilogue, const float* values, int threads) const {
-    const Shape shape = ours_.result.get_dims();
-    const int64_t positions = graph::element_count(std::span(shape).subspan(2));
+    const Numbers shape = ours_.result.get_dims();
+    const int64_t positions = product_of(std::span(shape).subspan(2));
 #pragma omp parallel for num_threads(threads)
     for (int64_t image = 0; image < shape[0]; ++image) {
       const Block block{
@@ -176,16 +175,16 @@ class OneDnnConv final : public Product {
   }
 
   Layouts ours_, theirs_;
-  graph::ConvOptions options_;
+  ConvSteps options_;
   mutable std::mutex mutex_;
   mutable std::map<int, Steps> steps_;
 };
 
 }  // namespace
 
-std::unique_ptr<Product> make_onednn_conv(Isa isa, const Shape& input, const Shape& weight,
-                                          const Shape& result, const graph::ConvOptions& options) {
-  Shape filters = weight;
+std::unique_ptr<Product> make_onednn_conv(Isa isa, const Numbers& input, const Numbers& weight,
+                                          const Numbers& result, const ConvSteps& options) {
+  Numbers filters = weight;
   if (options.groups > 1) {
     filters[0] /= options.groups;
     filters.insert(filters.begin(), options.groups);
@@ -204,8 +203,8 @@ std::unique_ptr<Product> make_onednn_conv(Isa isa, const Shape& input, const Sha
 
 namespace dy2st::kernels::cpu {
 
-std::unique_ptr<Product> make_onednn_conv(Isa, const graph::Shape&, const graph::Shape&,
-                                          const graph::Shape&, const graph::ConvOptions&) {
+std::unique_ptr<Product> make_onednn_conv(Isa, const Numbers&, const Numbers&,
+                                          const Numbers&, const ConvSteps&) {
   return nullptr;
 }
 

@@ -4,13 +4,13 @@
 
 #include <memory>
 
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/products/makers.h"
 
 namespace dy2st::kernels::cpu {
 
 // For row-major operands. Null if the build leaves oneDNN out, or it has no kernel for this case.
-std::unique_ptr<Product> make_onednn_conv(Isa isa, const graph::Shape& input,
-                                          const graph::Shape& weight, const graph::Shape& result,
-                                          const graph::ConvOptions& options);
+std::unique_ptr<Product> make_onednn_conv(Isa isa, const Numbers& input,
+                                          const Numbers& weight, const Numbers& result,
+                                          const ConvSteps& options);
 
 }  // namespace dy2st::kernels::cpu

@@ -1,0 +1,151 @@
+#include "kernels/cpu/product_family.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <mutex>
+#include <utility>
+
+#include "kernels/cpu/products/any_product.h"
+#include "kernels/cpu/products/kernel.h"
+
+namespace dy2st::kernels::cpu {
+namespace {
+
+using graph::Shape;
+using graph::Size;
+
+// The call in numbers, of which `value` gives the symbolic ones.
+template <class Function>
+Problem problem_of(const fusion::ProductCall& call, const Function& value) {
+  const auto numbers = [&](const Shape& sizes, uint64_t* open = nullptr) {
+    Numbers result(sizes.size());
+    for (size_t a = 0; a < sizes.size(); ++a) {
+      result[a] = sizes[a].is_constant() ? sizes[a].bits() : value(sizes[a]);
+      if (open != nullptr && !sizes[a].is_constant()) *open |= uint64_t{1} << a % 64;
+    }
+    return result;
+  };
+  const auto layout = [&](const fusion::Tensor& tensor) {
+    Layout result;
+    result.shape = numbers(tensor.shape, &result.open_sizes);
+    result.strides = numbers(tensor.strides, &result.open_strides);
+    return result;
+  };
+  Problem problem{call.op, call.dtype, {}, layout(call.result), call.attention};
+  problem.operands.reserve(call.operands.size());
+  for (const fusion::Tensor& operand : call.operands) problem.operands.push_back(layout(operand));
+  if (call.op == graph::Op::Conv) {
+    problem.conv = {numbers(call.conv.stride), numbers(call.conv.padding),
+                    numbers(call.conv.dilation), numbers({call.conv.groups})[0]};
+  }
+  return problem;
+}
+
+}  // namespace
+
+class ProductFamily::Members {
+ public:
+  Members(fusion::ProductCall call, Isa isa) : call_(std::move(call)), isa_(isa) {
+    problem_of(call_, [&](Size size) {
+      if (position(size) == sizes.size()) sizes.push_back(size);
+      return 0;
+    });
+  }
+
+  std::shared_ptr<const Product> at(std::span<const int64_t> values) {
+    uint64_t hash = 0;
+    for (const int64_t value : values) hash = (hash + value) * 0x9e3779b97f4a7c15;
+    Recent& recent = recent_[hash >> (64 - kRecentBits)];
+    const std::lock_guard lock(mutex_);
+    if (!recent.product || !std::ranges::equal(recent.values, values)) {
+      const KeptCode::Use use(kept_);
+      Problem problem = problem_of(call_, [&](Size size) { return values[position(size)]; });
+      problem.is_open = !sizes.empty();
+      recent = {{values.begin(), values.end()}, make_product(isa_, std::move(problem))};
+    }
+    return recent.product;
+  }
+
+  Shape sizes;
+
+ private:
+  static constexpr int kRecentBits = 5;
+
+  struct Recent {
+    Numbers values;
+    std::shared_ptr<const Product> product;
+  };
+
+  size_t position(Size size) const {
+    return std::ranges::find(sizes, size.bits(), &Size::bits) - sizes.begin();
+  }
+
+  const fusion::ProductCall call_;
+  const Isa isa_;
+  std::mutex mutex_;
+  std::array<Recent, 1 << kRecentBits> recent_;
+  KeptCode kept_;
+};
+
+ProductFamily::ProductFamily(const fusion::ProductCall& call, Isa isa)
+    : members_(std::make_unique<Members>(call, isa)) {}
+
+ProductFamily::~ProductFamily() = default;
+
+const Shape& ProductFamily::sizes() const { return members_->sizes; }
+
+std::shared_ptr<const Product> ProductFamily::at(const int64_t* values) const {
+  return members_->at({values, sizes().size()});
+}
+
+std::vector<int64_t> product_key(const fusion::ProductCall& call) {
+  Numbers key = {static_cast<int64_t>(call.op), static_cast<int64_t>(call.dtype),
+                 call.conv.groups.bits(), std::bit_cast<int64_t>(call.attention.scale),
+                 call.attention.causal};
+  const auto append = [&](const Shape& list) {
+    key.push_back(std::ssize(list));
+    for (const Size size : list) key.push_back(size.bits());
+  };
+  for (const fusion::Tensor& operand : call.operands) {
+    append(operand.shape);
+    append(operand.strides);
+  }
+  for (const Shape* list : {&call.result.shape, &call.result.strides, &call.conv.stride,
+                            &call.conv.padding, &call.conv.dilation}) {
+    append(*list);
+  }
+  return key;
+}
+
+std::optional<loop::Function> small_product(const fusion::ProductCall& /*call*/, Isa /*isa*/) {
+  return std::nullopt;
+}
+
+namespace {
+Numbers pinned(const Shape& sizes) {
+  Numbers result;
+  for (const Size size : sizes) result.push_back(size.pin());
+  return result;
+}
+Layout pinned(const Strided& operand) { return {pinned(operand.shape), pinned(operand.strides)}; }
+}  // namespace
+
+std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Strided& a,
+                                     const Strided& b) {
+  return make_matmul(isa, dtype, pinned(a), pinned(b));
+}
+std::unique_ptr<Product> make_conv(Isa isa, const Strided& input, const Strided& weight,
+                                   const graph::ConvOptions& o) {
+  return make_conv(isa, pinned(input), pinned(weight),
+                   {pinned(o.stride), pinned(o.padding), pinned(o.dilation), o.groups.pin()});
+}
+std::unique_ptr<Product> make_attention(Isa isa, graph::DType dtype,
+                                        const std::vector<Strided>& operands, const Strided& result,
+                                        graph::AttentionOptions options) {
+  std::vector<Layout> layouts;
+  for (const Strided& operand : operands) layouts.push_back(pinned(operand));
+  return make_attention(isa, dtype, layouts, pinned(result), options);
+}
+
+}  // namespace dy2st::kernels::cpu

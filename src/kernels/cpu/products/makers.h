@@ -1,0 +1,30 @@
+// The products for sizes that are numbers. No operand and no result is empty.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "graph/graph.h"
+#include "kernels/cpu/product.h"
+#include "kernels/cpu/products/layout.h"
+#include "kernels/target.h"
+
+namespace dy2st::kernels::cpu {
+
+// As graph::ConvOptions.
+struct ConvSteps {
+  Numbers stride, padding, dilation;
+  int64_t groups;
+};
+
+// Operands are read where they lie, with any strides. These two write a row-major result.
+std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Layout& a, const Layout& b);
+std::unique_ptr<Product> make_conv(Isa isa, const Layout& input, const Layout& weight,
+                                   const ConvSteps& options);
+
+// Takes no epilogue. The result may have any strides that leave its last axis adjacent.
+std::unique_ptr<Product> make_attention(Isa isa, graph::DType dtype,
+                                        const std::vector<Layout>& operands, const Layout& result,
+                                        graph::AttentionOptions options);
+
+}  // namespace dy2st::kernels::cpu
