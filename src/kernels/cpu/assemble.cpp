@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <map>
+#include <numeric>
 #include <utility>
 
 #include "graph/log.h"
@@ -26,21 +27,22 @@ constexpr double kMostThreads = 1024;
 
 double product_cycles(const ProductCall& call) {
   const Shape& second = call.operands[1].shape;
-  const auto results = static_cast<double>(graph::element_count(call.result.shape));
+  const auto results = static_cast<double>(graph::element_count(call.result.shape).hint());
   Size depth = call.operands[0].shape.back();
   if (call.op == Op::Conv) depth = graph::element_count(second) / second[0];
   if (call.op == Op::Attention) depth = 4 * second[second.size() - 2];  // With the softmax.
-  return results * static_cast<double>(depth) / kMultiplyAddsPerCycle +
-         static_cast<double>(graph::element_count(second)) / kWeightsPerCycle;
+  return results * static_cast<double>(depth.hint()) / kMultiplyAddsPerCycle +
+         static_cast<double>(graph::element_count(second).hint()) / kWeightsPerCycle;
 }
 
 // Equal for calls that one Product can serve.
-Shape product_key(const ProductCall& call) {
-  Shape key = {static_cast<Size>(call.op), static_cast<Size>(call.dtype), call.conv.groups,
-               std::bit_cast<Size>(call.attention.scale), call.attention.causal};
+std::vector<int64_t> product_key(const ProductCall& call) {
+  std::vector<int64_t> key = {static_cast<int64_t>(call.op), static_cast<int64_t>(call.dtype),
+                              call.conv.groups.bits(), std::bit_cast<int64_t>(call.attention.scale),
+                              call.attention.causal};
   const auto append = [&](const Shape& list) {
     key.push_back(std::ssize(list));
-    key.insert(key.end(), list.begin(), list.end());
+    for (const Size size : list) key.push_back(size.bits());
   };
   for (const Tensor& operand : call.operands) {
     append(operand.shape);
@@ -126,7 +128,7 @@ class Assembler {
   }
 
   size_t bytes_of(BufferId id) const {
-    return program_.buffers[id].count * item_size(program_.buffers[id].dtype);
+    return program_.buffers[id].count.pin() * item_size(program_.buffers[id].dtype);
   }
 
   Location allocate(BufferId id) {
@@ -144,7 +146,7 @@ class Assembler {
   Location locate(BufferId id, Size element) {
     if (!locations_[id]) locations_[id] = allocate(id);
     const auto size = static_cast<Size>(item_size(program_.buffers[id].dtype));
-    return {locations_[id]->base, locations_[id]->offset + element * size};
+    return {locations_[id]->base, locations_[id]->offset + (element * size).pin()};
   }
 
   void release_dead_buffers(size_t s) {
@@ -164,7 +166,7 @@ class Assembler {
       const Schedule chosen = schedule(entry->first, machine_);
       const Emitted emitted = emit(entry->first, chosen, machine_);
       if (graph::is_logged("loops")) graph::log("loops", print(emitted.function));
-      need_scratch(emitted.scratch_bytes);
+      need_scratch(Size(emitted.scratch_bytes).pin());
       entry->second = {x86::generate(emitted.function), chosen.task_counts, chosen.cycles};
     }
     return entry->second;
@@ -187,7 +189,7 @@ class Assembler {
     }
     const Compiled& compiled = compile(std::move(kernel));
     stage.code = compiled.code;
-    stage.task_counts = compiled.task_counts;
+    for (const Size count : compiled.task_counts) stage.task_counts.push_back(count.pin());
     return compiled.cycles;
   }
 
@@ -227,8 +229,10 @@ class Assembler {
   }
 
   void add_stage(Stage stage, double cycles) {
-    const double tasks =
-        stage.product ? kMostThreads : static_cast<double>(graph::element_count(stage.task_counts));
+    const double tasks = stage.product
+                             ? kMostThreads
+                             : std::reduce(stage.task_counts.begin(), stage.task_counts.end(), 1.0,
+                                           std::multiplies<>());
     stage.most_threads =
         static_cast<int>(std::clamp(cycles / kCyclesPerThread, 1.0, std::min(tasks, kMostThreads)));
     const bool starts_threads = stage.product && stage.product->starts_threads();
@@ -259,7 +263,7 @@ class Assembler {
   std::vector<std::optional<Location>> locations_;
 
   std::map<Kernel, Compiled> kernels_;
-  std::map<Shape, std::shared_ptr<const Product>> products_;
+  std::map<std::vector<int64_t>, std::shared_ptr<const Product>> products_;
 };
 
 }  // namespace

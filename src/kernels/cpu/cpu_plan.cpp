@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "kernels/cpu/arena.h"
@@ -38,8 +39,9 @@ struct Frame {
 // Each thread has one range of tasks, the same in every run.
 void run_tasks(const Stage& stage, void* const* slots, std::byte* scratch, int thread,
                int threads) {
-  const graph::Shape& counts = stage.task_counts;
-  const int64_t total = graph::element_count(counts), end = total * (thread + 1) / threads;
+  const std::vector<int64_t>& counts = stage.task_counts;
+  const int64_t total = std::reduce(counts.begin(), counts.end(), int64_t{1}, std::multiplies<>());
+  const int64_t end = total * (thread + 1) / threads;
   int64_t tasks[fusion::kMaxAxes + 1];
   const size_t last = counts.size() - 1;
   for (int64_t task = total * thread / threads; task < end;) {
@@ -109,11 +111,11 @@ CpuPlan::CpuPlan(Parts parts)
     : parts_(std::move(parts)),
       is_threaded_(std::ranges::any_of(parts_.phases, &Phase::is_threaded)) {}
 
-bool CpuPlan::run(void* const* buffers, int threads) const {
-  threads = is_threaded_ && !is_forked_child ? std::max(threads, 1) : 1;
+bool CpuPlan::run(const Run& run) const {
+  const int threads = is_threaded_ && !is_forked_child ? std::max(run.threads, 1) : 1;
   const size_t bytes = parts_.arena_bytes + threads * parts_.scratch_bytes;
   std::byte* const arena = bytes > 0 ? thread_arena(bytes) : nullptr;
-  const Frame frame{buffers, arena, const_cast<std::byte*>(parts_.literals.data()),
+  const Frame frame{run.buffers, arena, const_cast<std::byte*>(parts_.literals.data()),
                     arena + parts_.arena_bytes, parts_.scratch_bytes};
   for (const Phase& phase : parts_.phases) {
     if (phase.flag && *static_cast<const int32_t*>(frame.at(*phase.flag)) != 0) continue;

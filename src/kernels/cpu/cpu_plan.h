@@ -28,7 +28,7 @@ struct Stage {
 
   x86::Code code;
   std::vector<Location> slots;
-  graph::Shape task_counts;  // As in Schedule.
+  std::vector<int64_t> task_counts;  // As in Schedule.
 
   std::shared_ptr<const Product> product;
   std::vector<Location> operands;
@@ -61,8 +61,8 @@ class CpuPlan final : public Plan {
 
   explicit CpuPlan(Parts parts);
 
-  bool run(void* const* buffers, int threads) const override;
-  bool is_short() const override { return parts_.is_quick && !is_threaded_; }
+  bool run(const Run& run) const override;
+  bool is_short(const int64_t*) const override { return parts_.is_quick && !is_threaded_; }
   std::vector<std::string> describe() const override { return parts_.description; }
 
  private:

@@ -32,12 +32,12 @@ class Run : public ::testing::Test {
     const Value centred = x - reduce(Op::Amax, x, std::array<size_t, 2>{0, 1});
     graph_.outputs = {{(matmul(centred, floats({400, 16})) + 1.0).id}};
     expected_ = std::make_unique<Arguments>(graph_, 0);
-    ASSERT_TRUE(plan()->run(expected_->buffers(), 1));
+    ASSERT_TRUE(plan()->run({expected_->buffers(), 1}));
   }
 
   bool repeats_the_work(const kernels::Plan& compiled, int threads) const {
     const Arguments actual(graph_, 0);
-    return compiled.run(actual.buffers(), threads) &&
+    return compiled.run({actual.buffers(), threads}) &&
            actual.difference(*expected_, actual.size(), 0).empty();
   }
 
@@ -67,7 +67,7 @@ class SparseFloats {
 };
 
 TEST_F(Run, AnUpdateTouchesOnlyItsPartEvenFarIntoAnInput) {
-  constexpr Size kRows = 5'000'000, kWidth = 1024, kRow = kRows - 2;
+  constexpr int64_t kRows = 5'000'000, kWidth = 1024, kRow = kRows - 2;
   const Value x = floats({kRows, kWidth});
   const Layout row{{kWidth}, {1}, kRow * kWidth};
   const Value old = read_strided(x, row);
@@ -83,7 +83,7 @@ TEST_F(Run, AnUpdateTouchesOnlyItsPartEvenFarIntoAnInput) {
   rows[2 * kWidth - 1] = 2;
   std::vector<float> result(2 * kWidth);
   void* const buffers[] = {memory.data(), result.data()};
-  ASSERT_TRUE(plan()->run(buffers, 2));
+  ASSERT_TRUE(plan()->run({buffers, 2}));
   EXPECT_EQ(rows[kWidth], 12);
   EXPECT_EQ(rows[2 * kWidth - 1], 1);
   EXPECT_EQ(result[0], 1);
@@ -91,7 +91,7 @@ TEST_F(Run, AnUpdateTouchesOnlyItsPartEvenFarIntoAnInput) {
 }
 
 TEST_F(Run, AnUpdateMayGatherFromItsBaseAndMultiplyIt) {
-  constexpr Size kRows = 1000, kWidth = 1024;
+  constexpr int64_t kRows = 1000, kWidth = 1024;
   const Value x = floats({kRows, kWidth}), first = slice(x, 0, 0, 1);
   const Value picks = input(graph_, DType::Int64, {1, 2});
   const Value picked = gather(first, std::array{iota(graph_, {1, 2}, 0), picks});
@@ -104,23 +104,23 @@ TEST_F(Run, AnUpdateMayGatherFromItsBaseAndMultiplyIt) {
   int64_t columns[] = {9, 0};
   float swap[] = {0, 1, 1, 0};
   void* const buffers[] = {memory.data(), columns, swap};
-  ASSERT_TRUE(plan()->run(buffers, 1));
+  ASSERT_TRUE(plan()->run({buffers, 1}));
   EXPECT_EQ(std::vector(row, row + 3), (std::vector<float>{12, 2, 3}));
 }
 
 TEST_F(Run, StridesMayExceed32Bits) {
-  constexpr Size kRows = 3, kWidth = Size{1} << 32;
+  constexpr int64_t kRows = 3, kWidth = int64_t{1} << 32;
   const Value x = floats({kRows, kWidth}), picks = input(graph_, DType::Int64, {kRows});
   const Value column = reshape(slice(x, 1, 0, 1), {kRows});
   graph_.outputs = {{(column * 10.0 + gather(column, {&picks, 1})).id}};
 
   const SparseFloats memory(kRows * kWidth);
-  for (Size row = 0; row < kRows; ++row) memory.open(row * kWidth, 1)[0] = float(row + 1);
+  for (int64_t row = 0; row < kRows; ++row) memory.open(row * kWidth, 1)[0] = float(row + 1);
   for (const kernels::Isa isa : plan_isas()) {
     int64_t rows[] = {2, 0, 1};
     std::vector<float> result(kRows);
     void* const buffers[] = {memory.data(), rows, result.data()};
-    ASSERT_TRUE(kernels::compile(graph_, isa)->run(buffers, 1));
+    ASSERT_TRUE(kernels::compile(graph_, isa)->run({buffers, 1}));
     EXPECT_EQ(result, (std::vector<float>{13, 21, 32}));
   }
 }
@@ -145,12 +145,12 @@ TEST_F(Run, ACheckOnAWrittenValueLeavesTheInputAsItWas) {
   check(changed < 50.0);
   graph_.outputs = {{changed.id, 0}};
   const Arguments before(graph_, 0), after(graph_, 0);
-  EXPECT_FALSE(plan()->run(after.buffers(), 1));
+  EXPECT_FALSE(plan()->run({after.buffers(), 1}));
   EXPECT_EQ(after.difference(before, before.size(), 0), "");
 }
 
 TEST_F(Run, LongSumsAreAccurate) {
-  constexpr Size kCount = 3'000'017;
+  constexpr int64_t kCount = 3'000'017;
   const Value x = floats({kCount});
   const auto sum = [&](const Shape& shape, const std::vector<size_t>& axes) {
     const Value part = reshape(slice(x, 0, 0, element_count(shape)), shape);
@@ -163,7 +163,7 @@ TEST_F(Run, LongSumsAreAccurate) {
   for (const kernels::Isa isa : plan_isas()) {
     const Arguments arguments(graph_, 0);
     std::fill_n(arguments.data<float>(0), kCount, 0.1F);
-    ASSERT_TRUE(kernels::compile(graph_, isa)->run(arguments.buffers(), 2));
+    ASSERT_TRUE(kernels::compile(graph_, isa)->run({arguments.buffers(), 2}));
     for (size_t i = 1; i < arguments.size(); ++i) {
       const double exact = double(0.1F) * (i == 1 ? kCount : 150'000);
       EXPECT_NEAR(arguments.data<float>(i)[0] / exact, 1, 6e-7) << i;
@@ -173,9 +173,9 @@ TEST_F(Run, LongSumsAreAccurate) {
 
 TEST_F(Run, OnlySmallPlansAreShort) {
   graph_.outputs = {{(floats({8}) * 2.0).id}};
-  EXPECT_TRUE(plan()->is_short());
+  EXPECT_TRUE(plan()->is_short(nullptr));
   graph_.outputs = {{(floats({1 << 20}) * 2.0).id}};
-  EXPECT_FALSE(plan()->is_short());
+  EXPECT_FALSE(plan()->is_short(nullptr));
 }
 
 TEST_F(Run, AnyNumberOfThreadsWillDo) {
@@ -218,10 +218,10 @@ TEST_F(Run, AForkedChildDoesNotHang) {
 
 TEST_F(Run, ATemporaryTooLargeForMemoryThrowsBeforeAnyWrite) {
   const Value x = floats({1});
-  const Value huge = cumsum(broadcast_to(x, {Size{1} << 50}), 0);
+  const Value huge = cumsum(broadcast_to(x, {int64_t{1} << 50}), 0);
   graph_.outputs = {{(x + 1.0).id, 0}, {slice(huge, 0, 5, 1).id}};
   const Arguments before(graph_, 0), after(graph_, 0);
-  EXPECT_THROW(static_cast<void>(plan()->run(after.buffers(), 1)), std::bad_alloc);
+  EXPECT_THROW(static_cast<void>(plan()->run({after.buffers(), 1})), std::bad_alloc);
   EXPECT_EQ(after.difference(before, 1, 0), "");
 }
 
