@@ -12,7 +12,7 @@ namespace {
 
 using namespace fusion;
 
-constexpr Size kMostUnrolledTerms = 300;
+constexpr int64_t kMostUnrolledTerms = 300;
 
 void keep_faster(Kernel& kernel, Kernel other, const loop::Machine& machine) {
   if (schedule(other, machine).cycles < schedule(kernel, machine).cycles) kernel = std::move(other);
@@ -21,7 +21,8 @@ void keep_faster(Kernel& kernel, Kernel other, const loop::Machine& machine) {
 // An innermost axis too short to fill a vector may do better as so many copies of the work.
 void unroll_short_axis(Kernel& kernel, const loop::Machine& machine) {
   if (kernel.extents.size() < 2 || kernel.product_slot >= 0 || kernel.reduces()) return;
-  const Size extent = kernel.extents.back();
+  if (!kernel.extents.back().is_constant()) return;
+  const int64_t extent = kernel.extents.back().pin();
   if (extent > kShuffledStride || extent * std::ssize(kernel.terms) > kMostUnrolledTerms) return;
   Kernel unrolled = kernel;
   unroll_axis(unrolled, static_cast<int>(kernel.extents.size()) - 1);
@@ -37,7 +38,7 @@ void tile_transposes(Kernel& kernel, const loop::Machine& machine) {
   AxisSet adjacent = 0;
   const auto note = [&](const Affine& address) {
     for (const auto& [axis, step] : address.parts) {
-      if (step == 1 && address.parts.size() > 1) adjacent |= only(axis) & outer;
+      if (identical(step, 1) && address.parts.size() > 1) adjacent |= only(axis) & outer;
     }
   };
   for (const Term& term : kernel.terms) note(term.address);

@@ -22,7 +22,14 @@ using loop::Value;
 using loop::Variable;
 
 // The most floats that are added one after another. Longer sums go by levels, as eager's do.
-constexpr Size kLongestRun = 32;
+constexpr int64_t kLongestRun = 32;
+
+// A symbolic length gets the levels of this many trips, and the top level takes any more.
+constexpr int64_t kMostTrips = kLongestRun * kLongestRun * kLongestRun * kLongestRun;
+
+int64_t most_trips(Size extent, int step) {
+  return extent.is_constant() ? extent.pin() / step : std::min(extent.bounds().most / step, kMostTrips);
+}
 
 graph::Scalar identity(Op op, DType dtype) {
   if (op == Op::Add || op == Op::Mul) return graph::Scalar::of_int(dtype, op == Op::Mul ? 1 : 0);
@@ -54,7 +61,7 @@ class KernelWriter {
     } else {
       write_body(schedule_.root, {});
     }
-    return {b_.finish(), scratch_bytes_};
+    return {b_.finish(), scratch_bytes_, std::move(sizes_)};
   }
 
  private:
@@ -62,7 +69,11 @@ class KernelWriter {
   struct Vector {
     int axis = -1;
     int lanes = 1;
-    Value active;  // How many of its lanes exist, if not all.
+    Value active;  // How many of its lanes exist, unless all surely do. It may exceed them.
+  };
+
+  struct Range {
+    Value begin, end;
   };
 
   using Accumulators = std::vector<Variable>;  // One for each of a nest's reductions.
@@ -79,56 +90,77 @@ class KernelWriter {
     return b_.load(DType::Int64, {b_.parameter(parameter), word, true});
   }
 
+  // Sums and multiples stay in view, so that they fold into addresses.
+  Value size_of(Size size) {
+    if (size.is_constant()) return b_.int64(size.pin());
+    const auto [form, symbol, left, right] = formula_of(size);
+    if (form == graph::Formula::Form::Sum) return size_of(left) + size_of(right);
+    if (form == graph::Formula::Form::Product && (left.is_constant() || right.is_constant())) {
+      return size_of(left) * size_of(right);
+    }
+    const size_t place = std::ranges::find(sizes_, size.bits(), &Size::bits) - sizes_.begin();
+    if (place == sizes_.size()) sizes_.push_back(size);
+    return field(0, kernel_.buffers.size() + place);
+  }
+
+  Value extent_of(int axis) { return size_of(kernel_.extents[axis]); }
+
   Value mask() { return vector_.active ? b_.first_lanes(vector_.active, vector_.lanes) : Value(); }
 
   // Of the first lane.
   Value position(const Affine& affine) {
-    Value sum = b_.int64(affine.offset);
-    for (const auto& [axis, step] : affine.parts) sum = sum + counters_[axis] * step;
+    Value sum = size_of(affine.offset);
+    for (const auto& [axis, step] : affine.parts) sum = sum + counters_[axis] * size_of(step);
     return sum;
   }
 
+  Value lane_offsets(Size step) { return b_.iota({DType::Int64, vector_.lanes}) * size_of(step); }
+
   Value lane_positions(const Affine& affine) {
     const Size step = affine.step(vector_.axis);
-    if (step == 0) return position(affine);
-    return b_.iota({DType::Int64, vector_.lanes}) * step + position(affine);
+    return identical(step, 0) ? position(affine) : lane_offsets(step) + position(affine);
   }
 
-  Value read(DType dtype, const loop::Address& address, Size step) {
-    if (step == 0) return b_.load(dtype, address);
-    if (step == 1) return b_.load({dtype, vector_.lanes}, address, mask());
-    return b_.load_strided({dtype, vector_.lanes}, address, step, mask());
+  Value mask_with(Value guard) { return guard && mask() ? guard & mask() : guard ? guard : mask(); }
+
+  Value read(DType dtype, const loop::Address& address, Size step, Value guard = {}) {
+    if (identical(step, 0)) return b_.load(dtype, address, guard);
+    if (step.is_constant()) {
+      return b_.load_strided({dtype, vector_.lanes}, address, step.pin(), mask_with(guard));
+    }
+    return b_.gather(dtype, {loop::pointer_to(dtype, address), lane_offsets(step), address.read_only}, mask_with(guard));
   }
 
   void write(const loop::Address& address, Size step, Value value) {
     value = loop::broadcast(value, vector_.lanes);
-    if (step == 0 || step == 1) return b_.store(address, value, mask());
-    b_.store_strided(address, step, value, mask());
+    if (step.is_constant()) return b_.store_strided(address, step.pin(), value, mask());
+    b_.scatter({loop::pointer_to(value.dtype(), address), lane_offsets(step)}, value, mask());
   }
 
   Value active_lanes() { return vector_.active ? vector_.active : b_.int64(vector_.lanes); }
 
   // Reads whole vectors and picks out the term's elements. Its neighbours, such as the other
   // columns of an [n, 4] array, ask for the same vectors, so that they are read once.
-  Value load_interleaved(const Term& term, Size step) {
-    std::set<Size> offsets;
+  Value load_interleaved(const Term& term, int64_t step) {
+    std::set<int64_t> offsets;  // From the term's own.
     for (const Term& other : kernel_.terms) {
-      const bool is_alike = other.slot == term.slot && other.address.parts == term.address.parts;
-      if (is_alike && other.operands.empty()) offsets.insert(other.address.offset);
+      if (other.slot != term.slot || other.address.parts != term.address.parts) continue;
+      const Size offset = other.address.offset - term.address.offset;
+      if (other.operands.empty() && offset.is_constant()) offsets.insert(offset.pin());
     }
-    Size first = *offsets.begin();
-    while (first + step <= term.address.offset) first = *offsets.lower_bound(first + step);
-    const Size last = *std::prev(offsets.lower_bound(first + step));
+    int64_t first = *offsets.begin();
+    while (first + step <= 0) first = *offsets.lower_bound(first + step);
+    const int64_t last = *std::prev(offsets.lower_bound(first + step));
 
-    const Value start = position({first, term.address.parts});
+    const Value start = position({term.address.offset + first, term.address.parts});
     const Value needed = (active_lanes() - 1) * step + (last - first + 1);
     std::vector<Value> packed;
-    for (Size done = 0; done < step * vector_.lanes; done += vector_.lanes) {
+    for (int64_t done = 0; done < step * vector_.lanes; done += vector_.lanes) {
       const loop::Address address{pointers_[term.slot], start + done, !kernel_.writes(term.slot)};
       packed.push_back(b_.load({term.dtype, vector_.lanes}, address,
                                b_.first_lanes(needed - done, vector_.lanes)));
     }
-    return loop::deinterleave(packed)[term.address.offset - first];
+    return loop::deinterleave(packed)[-first];
   }
 
   Value load(const Term& term) {
@@ -139,14 +171,15 @@ class KernelWriter {
     }
     const bool read_only = !kernel_.writes(term.slot);
     if (term.operands.empty()) {
-      if (step > 1 && step <= kShuffledStride) return load_interleaved(term, step);
+      if (shuffled_stride(step) != 0) return load_interleaved(term, step.pin());
       return read(term.dtype, {base, position(term.address), read_only}, step);
     }
     const Value moved = value_of(term.operands[0]);
+    const Value guard = term.operands.size() > 1 ? value_of(term.operands[1]) : Value();
     if (moved.lanes() == 1) {
-      return read(term.dtype, {base, position(term.address) + moved, read_only}, step);
+      return read(term.dtype, {base, position(term.address) + moved, read_only}, step, guard);
     }
-    return b_.gather(term.dtype, {base, lane_positions(term.address) + moved, read_only}, mask());
+    return b_.gather(term.dtype, {base, lane_positions(term.address) + moved, read_only}, mask_with(guard));
   }
 
   Value compute(int t) {
@@ -177,20 +210,20 @@ class KernelWriter {
     return values_[t];
   }
 
-  Tiles tiles_of(DType dtype, int slot, const Affine& address, int columns, Value buffer) {
+  Tiles tiles_of(DType dtype, int slot, const Affine& address, Value columns, Value buffer) {
     return {loop::pointer_to(dtype, {pointers_[slot], position(address)}),
             dtype,
-            address.step(vector_.axis),
-            static_cast<int>(active_lanes().as_int().value()),
+            size_of(address.step(vector_.axis)),
+            active_lanes(),
             columns,
             buffer,
             vector_.lanes};
   }
 
   Value add_scratch(Size elements, DType dtype) {
-    const size_t offset =
-        std::exchange(scratch_bytes_, scratch_bytes_ + aligned(elements * item_size(dtype)));
-    return b_.parameter(2) + offset;
+    const Value start = b_.parameter(2) + size_of(scratch_bytes_);
+    scratch_bytes_ += (elements * item_size(dtype) + (kAlignment - 1)) / kAlignment * kAlignment;
+    return start;
   }
 
   // The last loop of a pass whose accesses go through tiles. Returns false if none does.
@@ -207,7 +240,7 @@ class KernelWriter {
     }
     if (loads.empty() && stores.empty()) return false;
 
-    const auto write_block = [&](Value first, int count, const Accumulators& into) {
+    const auto write_block = [&](Value first, Value count, const Accumulators& into) {
       counters_[axis] = first;
       for (const auto& [t, buffer] : loads) {
         const Term& load = kernel_.terms[t];
@@ -227,13 +260,17 @@ class KernelWriter {
         store_tiles(tiles_of(dtype_of(store), store.slot, store.address, count, buffer));
       }
     };
-    const Size extent = kernel_.extents[axis], whole = extent / side * side;
-    write_loop(nest, b_.int64(0), b_.int64(whole), side, whole / side, totals,
+    const Size extent = kernel_.extents[axis];
+    const Value whole = extent_of(axis) & -side;
+    write_loop(nest, b_.int64(0), whole, side, most_trips(extent, side), totals,
                [&](Value first, const Accumulators& into) {
                  subtotal(nest, into,
-                          [&](const Accumulators& to) { write_block(first, side, to); });
+                          [&](const Accumulators& to) { write_block(first, b_.int64(side), to); });
                });
-    if (whole < extent) write_block(b_.int64(whole), static_cast<int>(extent - whole), totals);
+    if (possibly(extent % side != 0)) {
+      const Value rest = extent_of(axis) - whole;
+      b_.if_then(rest > 0, [&] { write_block(whole, rest, totals); });
+    }
     return true;
   }
 
@@ -270,7 +307,7 @@ class KernelWriter {
         columns.push_back(loop::broadcast(values_[kernel_.stores[s].term], vector_.lanes));
       }
       const Value total = active_lanes() * group.size();
-      Size done = 0;
+      int done = 0;
       for (const Value packed : loop::interleave(columns)) {
         b_.store({base, start + done}, packed, b_.first_lanes(total - done, vector_.lanes));
         done += vector_.lanes;
@@ -351,13 +388,13 @@ class KernelWriter {
     });
   }
 
-  // A loop of at most `trips` trips.
-  void write_loop(const Nest& nest, Value begin, Value end, Size step, Size trips,
+  // A loop that is accurate for up to `trips` trips.
+  void write_loop(const Nest& nest, Value begin, Value end, int64_t step, int64_t trips,
                   const Accumulators& totals, const Trip& trip) {
     if (trips <= kLongestRun || !sums_floats(nest)) {
       return b_.for_range(begin, end, step, [&](Value counter) { trip(counter, totals); });
     }
-    Size block = kLongestRun;
+    int64_t block = kLongestRun;
     while (block * kLongestRun < trips) block *= kLongestRun;
     b_.for_range(begin, end, block * step, [&](Value first) {
       subtotal(nest, totals, [&](const Accumulators& partial) {
@@ -369,52 +406,68 @@ class KernelWriter {
   // Whole vectors in [begin, end), and the axis's last few elements if the range includes them.
   void write_vector_loop(const Nest& nest, Value begin, Value end, const Accumulators& totals) {
     const int axis = nest.axes.back();
-    const Size extent = kernel_.extents[axis], whole = extent / nest.lanes * nest.lanes;
+    const Size extent = kernel_.extents[axis];
+    const Value whole = extent_of(axis) & -nest.lanes;
     const auto trip = [&](Value counter, int lanes, Value active, const Accumulators& into) {
       counters_[axis] = counter;
       vector_ = {axis, lanes, active};
       write_body(nest, into);
       vector_ = {};
     };
-    if (whole > 0) {
+    if (const int64_t trips = most_trips(extent, nest.lanes); trips > 0) {
       write_loop(
-          nest, begin, min(end, whole), nest.lanes, whole / nest.lanes, totals,
+          nest, begin, min(end, whole), nest.lanes, trips, totals,
           [&](Value counter, const Accumulators& into) { trip(counter, nest.lanes, {}, into); });
     }
-    if (whole == extent) return;
-    const auto rest = static_cast<int>(extent - whole);
-    const int lanes =
-        std::max(static_cast<int>(std::bit_ceil<unsigned>(rest)), b_.lanes(DType::Float64));
-    const Value active = rest < lanes ? b_.int64(rest) : Value();
-    b_.if_then(end > whole, [&] { trip(b_.int64(whole), lanes, active, totals); });
+    const Size rest = extent % nest.lanes;
+    if (surely(rest == 0)) return;
+    if (rest.is_constant()) {
+      const int lanes =
+          std::max(static_cast<int>(std::bit_ceil<uint64_t>(rest.pin())), b_.lanes(DType::Float64));
+      const Value active = rest.pin() < lanes ? size_of(rest) : Value();
+      return b_.if_then((begin <= whole) & (whole < end), [&] { trip(whole, lanes, active, totals); });
+    }
+    // It may be nearly as long as a whole trip, or very short, so it goes one register at a time.
+    const int lanes = std::min(nest.lanes, schedule_.width);
+    const bool is_masked = possibly(extent % lanes != 0);
+    b_.for_range(max(begin, whole), min(end, extent_of(axis)), lanes, [&](Value counter) {
+      trip(counter, lanes, is_masked ? extent_of(axis) - counter : Value(), totals);
+    });
   }
 
-  void write_loops(const Nest& nest, size_t depth, const Accumulators& totals) {
+  // `tasks` is those to run, of the ones that lie within the enclosing loops' present trip.
+  void write_loops(const Nest& nest, size_t depth, const Accumulators& totals, Range tasks) {
     if (depth == nest.axes.size()) return write_body(nest, totals);
     const int axis = nest.axes[depth];
     const bool is_last = depth + 1 == nest.axes.size();
-    const size_t task_loops =
-        &nest == schedule_.root.passes.data() ? schedule_.task_counts.size() : 0;
-    if (depth + 1 < task_loops) {
-      counters_[axis] = field(1, depth);
-      return write_loops(nest, depth + 1, totals);
+    const std::span<const Size> task_trips = schedule_.task_trips;
+    Range trips{b_.int64(0), extent_of(axis)};
+    Value tasks_each;
+    if (tasks.begin && depth + 1 < task_trips.size()) {
+      tasks_each = size_of(graph::element_count(task_trips.subspan(depth + 1)));
+      trips = {tasks.begin / tasks_each, (tasks.end + tasks_each - 1) / tasks_each};
+    } else if (tasks.begin) {
+      const int step = is_last ? nest.lanes : 1;
+      trips = {tasks.begin * step, tasks.end * step};
     }
-    Value begin = b_.int64(0), end = b_.int64(kernel_.extents[axis]);
-    if (depth + 1 == task_loops) {
-      begin = field(1, depth) * (is_last ? nest.lanes : 1);
-      end = field(1, depth + 1) * (is_last ? nest.lanes : 1);
-    }
-    if (is_last && nest.lanes > 1) return write_vector_loop(nest, begin, end, totals);
+    if (is_last && nest.lanes > 1) return write_vector_loop(nest, trips.begin, trips.end, totals);
     if (is_last && write_tiled_loop(nest, totals)) return;
 
-    Size run = 1;
-    for (size_t d = depth; d < nest.axes.size(); ++d) run *= kernel_.extents[nest.axes[d]];
+    double run = 1;
+    for (const int inner : std::span(nest.axes).subspan(depth)) {
+      run *= static_cast<double>(most_trips(kernel_.extents[inner], 1));
+    }
     const bool is_long = !is_last && sums_floats(nest) && run > kLongestRun * nest.lanes;
-    write_loop(nest, begin, end, 1, kernel_.extents[axis], totals,
+    write_loop(nest, trips.begin, trips.end, 1, most_trips(kernel_.extents[axis], 1), totals,
                [&](Value counter, const Accumulators& into) {
                  counters_[axis] = counter;
+                 Range within;
+                 if (tasks_each) {
+                   const Value done = counter * tasks_each;
+                   within = {max(tasks.begin - done, 0), min(tasks.end - done, tasks_each)};
+                 }
                  const auto inner = [&](const Accumulators& to) {
-                   write_loops(nest, depth + 1, to);
+                   write_loops(nest, depth + 1, to, within);
                  };
                  is_long ? subtotal(nest, into, inner) : inner(into);
                });
@@ -435,7 +488,8 @@ class KernelWriter {
       scans_[t] = b_.variable(b_.constant(identity(Op::Add, dtype), vector_.lanes));
     }
     const Accumulators totals = start_totals(nest);
-    write_loops(nest, 0, totals);
+    const bool has_tasks = &nest == schedule_.root.passes.data() && !schedule_.task_trips.empty();
+    write_loops(nest, 0, totals, has_tasks ? Range{field(1, 0), field(1, 1)} : Range{});
     for (size_t r = 0; r < totals.size(); ++r) {
       const int t = nest.reductions[r];
       values_[t] = nest.lanes > 1 ? reduce(kernel_.terms[t].op, totals[r].get()) : totals[r].get();
@@ -449,15 +503,15 @@ class KernelWriter {
     const int columns = nest.axes.back();
     const Value first_column = block_field(offsetof(Block, first_column));
     const Value end_column = first_column + block_field(offsetof(Block, columns));
-    const Value first_row = block_field(offsetof(Block, batch)) * kernel_.product_rows +
+    const Value first_row = block_field(offsetof(Block, batch)) * size_of(kernel_.product_rows) +
                             block_field(offsetof(Block, first_row));
     for (const int t : nest.invariants) value_of(t);
 
     b_.for_range(0, block_field(offsetof(Block, rows)), 1, [&](Value row) {
       Value rest = first_row + row;
       for (int axis = columns - 1; axis > 0; --axis) {
-        counters_[axis] = rest % kernel_.extents[axis];
-        rest = rest / kernel_.extents[axis];
+        counters_[axis] = rest % extent_of(axis);
+        rest = rest / extent_of(axis);
       }
       counters_[0] = rest;
       pointers_[kernel_.product_slot] = loop::pointer_to(
@@ -491,7 +545,8 @@ class KernelWriter {
   std::vector<Value> kept_;  // Its scratch.
   std::vector<Variable> scans_;
 
-  size_t scratch_bytes_ = 0;
+  Size scratch_bytes_;
+  Shape sizes_;
 };
 
 }  // namespace

@@ -9,13 +9,15 @@
 
 namespace dy2st::kernels::cpu {
 
-// Runs consecutive tasks. `tasks` has the trip of each task loop but the last, then the first trip
-// of the last and the one after its final trip. An epilogue is an Epilogue::function instead.
+// `slots` has a pointer to each of the kernel's buffers, then the value of each of Emitted::sizes.
+// `tasks` has the first task to run and the one after the last, if the schedule has any. An epilogue
+// is an Epilogue::function instead.
 using KernelFunction = void(void* const* slots, const int64_t* tasks, std::byte* scratch);
 
 struct Emitted {
   loop::Function function;
-  size_t scratch_bytes;
+  graph::Size scratch_bytes;
+  graph::Shape sizes;
 };
 
 Emitted emit(const fusion::Kernel& kernel, const Schedule& schedule, const loop::Machine& machine);

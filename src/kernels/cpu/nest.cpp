@@ -12,7 +12,7 @@ using namespace fusion;
 
 // A value that costs this much to compute again is kept in scratch, if the pass is short enough.
 constexpr int kWorthKeeping = 4;
-constexpr Size kLongestKeptPass = 1 << 18;
+constexpr double kLongestKeptPass = 1 << 18;
 
 // Two passes might round a reduction differently, so one is always kept: argmax compares it.
 constexpr int kAlwaysKept = 1 << 20;
@@ -115,7 +115,7 @@ class NestBuilder {
     std::vector<Nest*> first_in(terms_.size());
     for (Nest& pass : nest.passes) {
       const AxisSet own = set_of(pass.axes);
-      const int least = kernel_.volume(own) <= kLongestKeptPass ? kWorthKeeping : kAlwaysKept;
+      const int least = kernel_.points(own) <= kLongestKeptPass ? kWorthKeeping : kAlwaysKept;
       std::vector<int> cost(terms_.size());
       for (int t = 0; t < std::ssize(terms_); ++t) {
         if (is_within(t, bound)) continue;

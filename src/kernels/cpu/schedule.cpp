@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
+#include <cmath>
+#include <map>
 #include <ranges>
-#include <tuple>
 #include <utility>
+
+#include "kernels/fusion/estimates.h"
 
 namespace dy2st::kernels::cpu {
 namespace {
@@ -13,40 +15,44 @@ namespace {
 using namespace fusion;
 
 constexpr int kScalar = -1;          // In place of a vector axis.
-constexpr Size kEnoughTasks = 512;   // To keep many threads about equally busy.
-constexpr Size kWorthRepacking = 8;  // Reads of each element.
+constexpr double kEnoughTasks = 512;   // To keep many threads about equally busy.
+constexpr double kSmallTask = kCyclesPerThread / 8;
+constexpr double kWorthRepacking = 8;  // Reads of each element.
 constexpr double kFoldCost = 9;      // Of reducing the lanes of a vector.
 constexpr double kGatherCost = 3;    // Of each lane.
 constexpr double kTileCost = 6;      // Of each vector of a whole tile.
-constexpr Size kShortestTile = 5;
+constexpr double kShortestTile = 5;
 constexpr double kPrefetchedBytes = 1 << 21;
 constexpr int kPrefetchingWork = 10;
 constexpr double kLoopCost = 2;  // Of entering one.
 constexpr double kInstructionsPerCycle = 2;
 constexpr double kBytesPerCycle = 24;
 
-Size divide_up(Size a, Size b) { return (a + b - 1) / b; }
-
 bool suits_tiles(const Kernel& kernel, const Nest& pass, const Affine& address, int axis) {
   if (axis == kScalar || std::ranges::count(pass.axes, axis) != 0) return false;
-  return address.step(pass.axes.back()) == 1 && std::abs(address.step(axis)) >= kShortestTile &&
-         kernel.extents[pass.axes.back()] >= kShortestTile;
+  return identical(address.step(pass.axes.back()), 1) && magnitude(address.step(axis)) >= kShortestTile &&
+         magnitude(kernel.extents[pass.axes.back()]) >= kShortestTile;
 }
 
 class Scheduler {
  public:
   Scheduler(const Kernel& kernel, const loop::Machine& machine)
-      : kernel_(kernel), machine_(machine), width_(machine.lanes(narrowest_dtype())) {}
+      : kernel_(kernel), machine_(machine), width_(machine.lanes(narrowest_dtype())) {
+    for (const Size extent : kernel.extents) extents_.push_back(magnitude(extent));
+  }
 
   Schedule run() && {
     Nest& root = result_.root = build_nests(kernel_);
     const bool is_epilogue = kernel_.product_slot >= 0;
     const double cost = is_epilogue ? vectorize_columns(root.passes[0]) : choose_axes(root, 0);
     result_.cycles = cost / kInstructionsPerCycle + bytes_moved() / kBytesPerCycle;
+    result_.work = work_at_run_time();
+    result_.width = width_;
     find_repacks(root, 0, kScalar);
     for (Nest& rows : root.passes) add_prefetches(rows);
     const bool is_one_loop = !is_epilogue && root.stores.empty() && root.passes.size() == 1;
-    if (is_one_loop && kernel_.outer_axes() != 0 && result_.cycles >= 2 * kCyclesPerThread) {
+    const bool may_be_long = Amount(result_.work).most >= 2 * kCyclesPerThread;
+    if (is_one_loop && kernel_.outer_axes() != 0 && may_be_long) {
       divide_into_tasks(root.passes[0]);
     }
     return std::move(result_);
@@ -61,16 +67,56 @@ class Scheduler {
     return is_wide && !is_narrow ? DType::Float64 : DType::Float32;
   }
 
-  double bytes_moved() const {
-    double bytes = 0;
-    const auto count = [&](DType dtype, AxisSet axes) {
-      bytes += static_cast<double>(item_size(dtype)) * static_cast<double>(kernel_.volume(axes));
-    };
+  double points(AxisSet axes) const {
+    double count = 1;
+    for (; axes != 0; axes &= axes - 1) count *= extents_[std::countr_zero(axes)];
+    return count;
+  }
+
+  bool are_constant(AxisSet axes) const {
+    return std::ranges::all_of(members(axes), [&](int a) { return kernel_.extents[a].is_constant(); });
+  }
+
+  // Gives the bytes and the axes of each load and store.
+  template <typename Visit>
+  void for_each_access(Visit visit) const {
     for (const Term& term : kernel_.terms) {
-      if (term.form == Form::Load) count(term.dtype, term.axes);
+      if (term.form == Form::Load) visit(static_cast<double>(item_size(term.dtype)), term.axes);
     }
-    for (const Store& store : kernel_.stores) count(kernel_.terms[store.term].dtype, store.axes);
-    return bytes;
+    for (const Store& store : kernel_.stores) {
+      visit(static_cast<double>(item_size(kernel_.terms[store.term].dtype)), store.axes);
+    }
+  }
+
+  double bytes_moved() const {
+    double total = 0;
+    for_each_access([&](double bytes, AxisSet axes) { total += bytes * points(axes); });
+    return total;
+  }
+
+  // The cycles that each point of some loops takes.
+  void add_rates(const Nest& nest, AxisSet outside, int axis, std::map<AxisSet, double>& rates) const {
+    const AxisSet loops = within(nest, outside);
+    if (nest.lanes > 1) axis = nest.axes.back();
+    const double lanes = axis == kScalar ? 1 : std::min<double>(width_, extents_[axis]);
+    if (loops != 0) rates[loops] += body_cost(nest, loops, axis) / lanes / kInstructionsPerCycle;
+    for (const Nest& pass : nest.passes) add_rates(pass, loops, axis, rates);
+  }
+
+  Size work_at_run_time() const {
+    constexpr double kMost = 1e15;
+    if (std::ranges::all_of(kernel_.extents, &Size::is_constant)) {
+      return static_cast<int64_t>(std::min(result_.cycles, kMost));
+    }
+    std::map<AxisSet, double> rates;
+    add_rates(result_.root, 0, kScalar, rates);
+    for_each_access([&](double bytes, AxisSet axes) { rates[axes] += bytes / kBytesPerCycle; });
+    constexpr int kFraction = 16;
+    Size total;
+    for (const auto& [axes, rate] : rates) {
+      total += kernel_.volume(axes) * static_cast<int64_t>(std::ceil(rate * kFraction));
+    }
+    return total / kFraction;
   }
 
   static AxisSet within(const Nest& nest, AxisSet outside) {
@@ -81,20 +127,19 @@ class Scheduler {
   bool is_worth_repacking(const Term& term, AxisSet loops, int axis) const {
     if (term.form != Form::Load || axis == kScalar || !term.operands.empty()) return false;
     const Size step = term.address.step(axis);
-    return step != 0 && step != 1 && !kernel_.writes(term.slot) &&
-           kernel_.volume(loops & ~term.axes) >= kWorthRepacking;
+    return !identical(step, 0) && !identical(step, 1) && !kernel_.writes(term.slot) &&
+           points(loops & ~term.axes) >= kWorthRepacking;
   }
 
   double access_cost(Size step, int axis) const {
-    if (step == 0 || step == 1) return 1;
-    if (step >= -1 && step <= kShuffledStride) return 1 + static_cast<double>(std::abs(step));
-    return kGatherCost * static_cast<double>(std::min<Size>(width_, kernel_.extents[axis]));
+    if (identical(step, 0) || identical(step, 1)) return 1;
+    if (identical(step, -1) || shuffled_stride(step) != 0) return 1 + magnitude(step);
+    return kGatherCost * std::min<double>(width_, extents_[axis]);
   }
 
   double tile_cost(const Nest& pass) const {
-    const Size extent = kernel_.extents[pass.axes.back()];
-    return kTileCost * static_cast<double>(divide_up(extent, width_) * width_) /
-           static_cast<double>(extent);
+    const double extent = extents_[pass.axes.back()];
+    return kTileCost * std::ceil(extent / width_) * width_ / extent;
   }
 
   double term_cost(const Term& term, const Nest& nest, AxisSet loops, int axis) const {
@@ -115,13 +160,13 @@ class Scheduler {
     if (axis == kScalar) return cost;
     for (const std::vector<int>& group : group_stores(kernel_, nest, axis)) {
       const Size step = kernel_.stores[group[0]].address.step(axis);
-      if (step == 1) continue;
+      if (identical(step, 1)) continue;
       if (is_tiled(kernel_, nest, kernel_.stores[group[0]], axis)) {
         cost += tile_cost(nest);
         continue;
       }
-      cost += group.size() > 1 ? static_cast<double>(step * step)
-                               : 2 * access_cost(step == -1 ? step : INT32_MAX, axis);
+      cost += group.size() > 1 ? static_cast<double>(group.size() * group.size())
+                               : 2 * access_cost(identical(step, -1) ? step : INT32_MAX, axis);
     }
     return cost;
   }
@@ -129,8 +174,7 @@ class Scheduler {
   double trips(const Nest& nest, int vector_axis) const {
     double count = 1;
     for (const int axis : nest.axes) {
-      count *=
-          static_cast<double>(divide_up(kernel_.extents[axis], axis == vector_axis ? width_ : 1));
+      count *= std::ceil(extents_[axis] / (axis == vector_axis ? width_ : 1));
     }
     return count;
   }
@@ -215,10 +259,9 @@ class Scheduler {
 
   void vectorize(Nest& nest) const {
     clear_lanes(nest);
-    const auto whole =
-        static_cast<Size>(std::bit_ceil<uint64_t>(kernel_.extents[nest.axes.back()]));
-    nest.lanes = static_cast<int>(std::clamp<Size>(whole, machine_.lanes(DType::Float64),
-                                                   width_ * best_unroll(nest, nest.axes.back())));
+    const auto most = std::clamp<int64_t>(kernel_.extents[nest.axes.back()].bounds().most, 1, kMostLanes);
+    nest.lanes = std::clamp(static_cast<int>(std::bit_ceil<uint64_t>(most)), machine_.lanes(DType::Float64),
+                                                   width_ * best_unroll(nest, nest.axes.back()));
   }
 
   // The first pass over a row waits for memory and the last one writes to it, while those between
@@ -230,7 +273,7 @@ class Scheduler {
     if (longest.lanes == 1 || work_in(longest).total < kPrefetchingWork) return;
     const auto add = [&](int slot, DType dtype, Affine address, Size rows_ahead) {
       const bool is_streamed = address.axes() == within(longest, within(rows, 0)) &&
-                               address.step(longest.axes.back()) == 1;
+                               identical(address.step(longest.axes.back()), 1);
       address.offset += rows_ahead * address.step(rows.axes.back());
       if (is_streamed) longest.prefetches.push_back({slot, dtype, std::move(address)});
     };
@@ -256,16 +299,23 @@ class Scheduler {
   }
 
   void divide_into_tasks(const Nest& nest) {
+    AxisSet shared = 0, rest = ~AxisSet{0} >> (kMaxAxes - kernel_.extents.size());
+    Size count = 1;
     for (const int axis : nest.axes) {
-      if (graph::element_count(result_.task_counts) >= kEnoughTasks) return;
       const int step = axis == nest.axes.back() ? nest.lanes : 1;
-      result_.task_counts.push_back(divide_up(kernel_.extents[axis], step));
+      count *= result_.task_trips.emplace_back((kernel_.extents[axis] + step - 1) / step);
+      shared |= only(axis);
+      rest &= ~only(axis);
+      if (static_cast<double>(count.bounds().least) >= kEnoughTasks) break;
+      if (are_constant(rest) && result_.cycles < kSmallTask * points(shared)) break;
     }
+    result_.task_counts = {count};
   }
 
   const Kernel& kernel_;
   const loop::Machine& machine_;
-  const int width_;  // The lanes of one register.
+  const int width_;
+  std::vector<double> extents_;  // As estimated.
   Schedule result_;
 };
 
@@ -288,18 +338,18 @@ std::vector<std::vector<int>> group_stores(const Kernel& kernel, const Nest& nes
   std::vector<int> order = nest.stores;
   std::ranges::sort(order, {}, [&](int s) {
     const Store& store = kernel.stores[s];
-    return std::tie(store.slot, store.address.offset);
+    return std::pair(store.slot, store.address.offset.hint());
   });
   std::vector<std::vector<int>> groups;
   for (auto first = order.begin(); first != order.end(); first += std::ssize(groups.back())) {
     const Store& store = kernel.stores[*first];
-    const Size step = store.address.step(axis);
+    const int64_t step = shuffled_stride(store.address.step(axis));
     Affine next = store.address;
     auto end = first;
-    while (end != order.end() && end - first < std::min(step, kShuffledStride) &&
+    while (end != order.end() && end - first < step &&
            kernel.stores[*end].slot == store.slot && kernel.stores[*end].address == next) {
       ++end;
-      ++next.offset;
+      next.offset += 1;
     }
     groups.emplace_back(first, step > 1 && end - first == step ? end : first + 1);
   }

@@ -12,7 +12,7 @@ namespace dy2st::kernels::cpu {
 constexpr double kCyclesPerThread = 4000;
 
 // Up to this stride, elements are moved as whole vectors and shuffled, not gathered or scattered.
-constexpr graph::Size kShuffledStride = 8;
+constexpr int64_t kShuffledStride = 8;
 
 constexpr int kMostLanes = 64;
 
@@ -23,16 +23,25 @@ struct Schedule {
   };
 
   Nest root;
-  double cycles = 0;  // A rough estimate.
+  int width = 1;  // The lanes of one register.
+
+  double cycles = 0;  // A rough estimate, at typical sizes,
+  graph::Size work;   // and the same at those of a run.
 
   // A task is one trip of the outermost loops of the root's only pass, which have these trip
   // counts. None if the kernel runs on one thread.
-  graph::Shape task_counts;
+  graph::Shape task_trips;
+  graph::Shape task_counts;  // Their product, if there are any.
 
   std::vector<Repack> repacks;
 };
 
 Schedule schedule(const fusion::Kernel& kernel, const loop::Machine& machine);
+
+// A stride along the vector that shuffles can serve, or else 0.
+inline int64_t shuffled_stride(graph::Size step) {
+  return step.is_constant() && step.pin() > 1 && step.pin() <= kShuffledStride ? step.pin() : 0;
+}
 
 // Whether an access in a pass, under a vector along `axis`, moves through square tiles that are
 // transposed in registers. That suits one which is adjacent along the pass's own last axis instead.

@@ -9,8 +9,9 @@ namespace dy2st::kernels::cpu {
 struct Tiles {
   loop::Value first;  // A pointer into the tensor.
   graph::DType dtype;
-  int64_t row_step;
-  int rows, columns;
+  loop::Value row_step;
+  loop::Value rows;     // At least one. Those beyond the lanes do not count.
+  loop::Value columns;  // No more than a register has Float32 lanes.
 
   loop::Value buffer;
   int lanes;

@@ -13,10 +13,7 @@ std::vector<int> members(AxisSet set) {
 
 Size volume(AxisSet set, std::span<const Size> extents) {
   Size points = 1;
-  for (; set != 0; set &= set - 1) {
-    // A union of unrelated loops may span more than any tensor does.
-    if (__builtin_mul_overflow(points, extents[std::countr_zero(set)], &points)) return INT64_MAX;
-  }
+  for (; set != 0; set &= set - 1) points *= extents[std::countr_zero(set)];
   return points;
 }
 
@@ -31,15 +28,19 @@ AxisSet Affine::axes() const {
   return set;
 }
 
+bool Affine::is_constant() const {
+  return offset.is_constant() && std::ranges::all_of(parts, &Size::is_constant, &Part::step);
+}
+
 void Affine::add(int axis, Size step) {
-  if (step == 0) return;
+  if (identical(step, 0)) return;
   const auto part = std::ranges::lower_bound(parts, axis, {}, &Part::axis);
   if (part == parts.end() || part->axis != axis) {
     parts.insert(part, {axis, step});
     return;
   }
   part->step += step;
-  if (part->step == 0) parts.erase(part);
+  if (identical(part->step, 0)) parts.erase(part);
 }
 
 void Affine::add(const Affine& other, Size factor) {
@@ -76,6 +77,20 @@ Affine packed_address(std::span<const int> order, std::span<const Size> extents)
     step *= extents[axis];
   }
   return address;
+}
+
+std::optional<std::vector<int>> packed_order(const Affine& address, std::span<const Size> extents) {
+  std::vector<int> order;
+  Size step = 1;
+  for (std::vector<Affine::Part> rest = address.parts; !rest.empty();) {
+    const auto next = std::ranges::find_if(
+        rest, [&](const Affine::Part& part) { return identical(part.step, step); });
+    if (next == rest.end() || next->axis >= kMaxAxes) return std::nullopt;
+    order.insert(order.begin(), next->axis);
+    step *= extents[next->axis];
+    rest.erase(next);
+  }
+  return order;
 }
 
 }  // namespace dy2st::kernels::fusion

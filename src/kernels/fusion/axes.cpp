@@ -1,8 +1,9 @@
 #include "kernels/fusion/axes.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
+
+#include "kernels/fusion/estimates.h"
 
 namespace dy2st::kernels::fusion {
 namespace {
@@ -32,11 +33,11 @@ AxisSet merge_axes(Kernel& kernel) {
   for (const AxisSet* set : mentions.sets) used |= *set;
   const auto merge = [&](int outer, int inner) {
     const auto treats_as_one = [&](const Affine* address) {
-      return address->step(outer) == address->step(inner) * kernel.extents[inner];
+      return identical(address->step(outer), address->step(inner) * kernel.extents[inner]);
     };
     const auto has_both = [&](const AxisSet* set) { return has(*set, outer) == has(*set, inner); };
-    if (!std::ranges::all_of(mentions.addresses, treats_as_one)) return;
     if (!std::ranges::all_of(mentions.sets, has_both)) return;
+    if (!std::ranges::all_of(mentions.addresses, treats_as_one)) return;
     for (Affine* address : mentions.addresses) address->substitute(outer, {});
     for (AxisSet* set : mentions.sets) *set &= ~only(outer);
     kernel.extents[inner] *= kernel.extents[outer];
@@ -57,10 +58,10 @@ std::vector<int> order_by_stride(const Kernel& kernel, AxisSet used) {
   const size_t count = kernel.extents.size();
   std::vector<double> outside(count * count);  // [a, b] is positive if a should be outside b.
   const auto vote = [&](const Affine& address, double weight) {
-    weight *= static_cast<double>(kernel.volume(address.axes()));
+    weight *= kernel.points(address.axes());
     for (const Affine::Part& a : address.parts) {
       for (const Affine::Part& b : address.parts) {
-        if (std::abs(a.step) <= std::abs(b.step)) continue;
+        if (a.axis == b.axis || magnitude(a.step) <= magnitude(b.step)) continue;
         outside[a.axis * count + b.axis] += weight;
         outside[b.axis * count + a.axis] -= weight;
       }
@@ -109,7 +110,7 @@ void reorder_axes(Kernel& kernel, std::span<const int> order) {
 void split_axis(Kernel& kernel, int axis, Size inner_extent) {
   const Mentions mentions(kernel);
   const int inner = static_cast<int>(kernel.extents.size());
-  kernel.extents[axis] /= inner_extent;
+  kernel.extents[axis] = exact_quotient(kernel.extents[axis], inner_extent).value();
   kernel.extents.push_back(inner_extent);
   const Affine both{0, {{axis, inner_extent}, {inner, 1}}};
   for (Affine* address : mentions.addresses) address->substitute(axis, both);
@@ -120,7 +121,7 @@ void unroll_axis(Kernel& kernel, int axis) {
   const std::vector<Term> terms = std::exchange(kernel.terms, {});
   const std::vector<Store> stores = std::exchange(kernel.stores, {});
   std::vector<int> copies(terms.size());
-  for (Size point = 0; point < kernel.extents[axis]; ++point) {
+  for (int64_t point = 0; point < kernel.extents[axis].pin(); ++point) {
     const auto fix = [&](auto item) {
       item.axes &= ~only(axis);
       item.address.substitute(axis, {point});

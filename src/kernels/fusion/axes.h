@@ -17,7 +17,7 @@ void reorder_axes(Kernel& kernel, std::span<const int> order);
 // Replaces an axis by two. The new last axis is the inner one, and its extent divides the old.
 void split_axis(Kernel& kernel, int axis, Size inner_extent);
 
-// Repeats the kernel's work for each point of an axis. It must have no reduction.
+// Repeats the kernel's work for each point of a constant axis. It must have no reduction.
 void unroll_axis(Kernel& kernel, int axis);
 
 }  // namespace dy2st::kernels::fusion

@@ -23,7 +23,7 @@ Copy copy_out(Program& program, BufferId source, const Affine& address, std::spa
 
 Copy copy_whole(Program& program, BufferId source) {
   const Size count = program.buffers[source].count;
-  const Affine address = count == 1 ? Affine{} : Affine::of_axis(0);
+  const Affine address = identical(count, 1) ? Affine{} : Affine::of_axis(0);
   return copy_out(program, source, address, members(address.axes()), {count});
 }
 

@@ -1,7 +1,7 @@
 #include "kernels/fusion/draft.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <cmath>
 #include <utility>
 
 namespace dy2st::kernels::fusion {
@@ -16,7 +16,7 @@ constexpr size_t kMostTargets = 8;
 constexpr size_t kMostWrites = 40;
 
 // A row this short stays in cache even if its elements lie far apart.
-constexpr Size kShortRow = 64;
+constexpr double kShortRow = 64;
 
 // Where each part of a Concat starts, then where the last one ends.
 Shape boundaries_of(const graph::Graph& graph, NodeId concat) {
@@ -27,11 +27,13 @@ Shape boundaries_of(const graph::Graph& graph, NodeId concat) {
   return boundaries;
 }
 
-size_t part_at(const Shape& boundaries, Size position) {
-  return std::ranges::upper_bound(boundaries, position) - boundaries.begin() - 1;
-}
-
 }  // namespace
+
+bool suits_one_draft(const graph::Graph& graph, NodeId concat) {
+  const Shape boundaries = boundaries_of(graph, concat);
+  const auto is_inside = [&](Size at) { return surely(at >= 0) && surely(at <= boundaries.back()); };
+  return graph.inputs(concat).size() <= kMostRanges && std::ranges::all_of(boundaries, is_inside);
+}
 
 Draft::Draft(const Survey& survey, Readers& readers, int position, NodeId root, BufferId buffer,
              std::span<const Size> strides, Size offset)
@@ -79,7 +81,7 @@ void Draft::add_writes(const Target& target) {
   }
 }
 
-void Draft::replay() {
+bool Draft::replay() {
   demands_.clear();
   indices_.clear();
   for (auto& [node, ids] : demands_by_node_) ids.clear();
@@ -87,12 +89,12 @@ void Draft::replay() {
   decided_.space.clear_lookups();
   writes_.clear();
   for (const Target& target : decided_.targets) add_writes(target);
-  for (const NodeId node : absorbed_) expand(node);
+  return std::ranges::all_of(absorbed_, [&](NodeId node) { return expand(node); });
 }
 
 void Draft::restore(Decisions decisions) {
   decided_ = std::move(decisions);
-  replay();
+  if (!replay()) throw graph::InternalError("a kernel cannot repeat its decisions");
 }
 
 std::optional<AxisSet> Draft::row() const {
@@ -112,12 +114,12 @@ AxisSet Draft::common_axes() const {
 
 bool Draft::leads(AxisSet axes) const {
   return std::ranges::all_of(writes_, [&](const Write& write) {
-    Size outer = INT64_MAX, inner = 0;
+    double outer = INFINITY, inner = 0;
     for (const auto& [axis, step] : write.address.parts) {
       if (has(axes, axis)) {
-        outer = std::min(outer, std::abs(step));
+        outer = std::min(outer, magnitude(step));
       } else {
-        inner = std::max(inner, std::abs(step));
+        inner = std::max(inner, magnitude(step));
       }
     }
     return outer > inner;
@@ -131,10 +133,10 @@ bool Draft::is_oversized() const {
 }
 
 double Draft::work(NodeId node) const {
-  if (survey_.count(node) == 1) return demands(node) ? 1 : 0;  // It leaves every loop.
+  if (identical(survey_.count(node), 1)) return demands(node) ? 1 : 0;  // It leaves every loop.
   double elements = 0;
   for (const int id : demands_on(node)) {
-    elements += static_cast<double>(space().volume(loops_around(demands_[id])));
+    elements += space().amount(loops_around(demands_[id])).typical;
   }
   return elements;
 }
@@ -142,10 +144,10 @@ double Draft::work(NodeId node) const {
 bool Draft::try_row(AxisSet axes, AxisSet loops) {
   if (decided_.row) return row() == axes;
   if (!covers(common_axes(), axes)) return false;
-  const Size rows = space().volume(axes), elements = space().volume(loops);
-  const bool suits_threads = rows >= kEnoughRows || elements < kThreadedElements;
-  const bool suits_caches = leads(axes) || elements / rows <= kShortRow;
-  if (suits_threads && suits_caches) decided_.row = axes;
+  const bool suits_caches = leads(axes) || space().amount(loops & ~axes).typical <= kShortRow;
+  if (suits_caches && !starves_threads(space().amount(axes), space().amount(loops))) {
+    decided_.row = axes;
+  }
   return decided_.row.has_value();
 }
 
@@ -166,10 +168,9 @@ bool Draft::absorb(NodeId node) {
   const Decisions before = decided_;
   if (refine_for(node)) {
     absorbed_.push_back(node);
-    expand(node);
-    if (!is_oversized()) return true;
+    if (expand(node) && !is_oversized()) return true;
     absorbed_.pop_back();
-  } else if (space().extents() == before.space.extents() && op != Op::Concat) {
+  } else if (op == Op::Reshape && identical(space().extents(), before.space.extents())) {
     return false;
   }
   restore(before);
@@ -181,9 +182,8 @@ void Draft::absorb_root(NodeId node) {
     scanned_ = decided_.targets[0].index[graph_.attrs(node)[0]].axes();
     decided_.row = common_axes() & ~scanned_;
   }
-  if (!refine_for(node)) throw graph::InternalError("a kernel cannot compute its own root");
+  if (!refine_for(node) || !expand(node)) throw graph::InternalError("a kernel cannot compute its own root");
   absorbed_.push_back(node);
-  expand(node);
 }
 
 bool Draft::absorb_and_store(NodeId node, BufferId buffer, double most_work) {
@@ -205,14 +205,10 @@ std::optional<Index> Draft::index_for_storing(NodeId node) {
   const auto shape = graph_.shape(node);
   for (const int id : demands_on(node)) {
     const Demand& demand = demands_[id];
-    Affine position = position_in(demand);
-    if (demand.axes != loops_around(demand) || position.offset != 0) continue;
-    std::ranges::sort(position.parts, {}, &Affine::Part::step);
-    Size covered = 1;
-    for (const auto& [axis, step] : position.parts) {
-      covered = axis < kMaxAxes && step == covered ? covered * space().extent(axis) : 0;
-    }
-    if (covered != survey_.count(node)) continue;
+    const Affine position = position_in(demand);
+    if (demand.axes != loops_around(demand) || !identical(position.offset, 0)) continue;
+    if (!packed_order(position, space().extents()) || position.axes() != demand.axes) continue;
+    if (!identical(volume(demand.axes, space().extents()), survey_.count(node))) continue;
     const bool is_beside =
         std::ranges::all_of(writes_, [&](const Write& write) { return write.axes == demand.axes; });
     // Otherwise it lies in a reduction's loop, which has to stay within the stores' loops.
@@ -227,10 +223,11 @@ std::optional<Index> Draft::index_for_storing(NodeId node) {
   if (shape.size() != root_shape.size()) return std::nullopt;
   Index index(shape.size());
   for (size_t i = 0; i < shape.size(); ++i) {
-    if (shape[i] != 1 && shape[i] != root_shape[i]) return std::nullopt;
-    if (shape[i] != 1) index[i] = root.index[i];
+    if (identical(shape[i], 1)) continue;
+    if (!identical(shape[i], root_shape[i])) return std::nullopt;
+    index[i] = root.index[i];
   }
-  if (std::ranges::equal(shape, root_shape)) return index;
+  if (identical(shape, root_shape)) return index;
   if (!survey_.facts(node).from_reduce) return std::nullopt;
   const auto pieces = space().pieces(space().axes_of(index), index);
   const bool is_row = pieces.size() == 1 && try_row(pieces[0].axes, writes_[0].axes);
@@ -241,74 +238,94 @@ Affine Draft::position_in(const Demand& demand) const {
   return address_of(*demand.index, graph::row_major_strides(graph_.shape(demand.node)));
 }
 
+std::optional<std::pair<NodeId, Index>> Draft::source_of(const Demand& demand) const {
+  const auto inputs = graph_.inputs(demand.node);
+  Index index;
+  if (graph_.op(demand.node) == Op::Reshape) {
+    for (const auto& [position, shape] : merged_axes(*demand.index, graph_.shape(demand.node), graph_.shape(inputs[0]))) {
+      const std::optional<Index> within = space().unflatten(position, shape);
+      if (!within) return std::nullopt;
+      index.insert(index.end(), within->begin(), within->end());
+    }
+    return std::pair(inputs[0], std::move(index));
+  }
+  const Shape boundaries = boundaries_of(graph_, demand.node);
+  index = *demand.index;
+  Affine& along = index[graph_.attrs(demand.node)[0]];
+  const std::optional<size_t> part = space().range_of(along, boundaries);
+  if (!part) return std::nullopt;
+  along.offset -= boundaries[*part];
+  return std::pair(inputs[*part], std::move(index));
+}
+
 // Refines the axes until every demand on the node is an affine index into one of its inputs.
 bool Draft::refine_for(NodeId node) {
   const Op op = graph_.op(node);
-  if (graph::info(op).kind == Kind::Reduce) claim_axes(node);
+  if (graph::info(op).kind == Kind::Reduce) return claim_axes(node);
   if (op != Op::Reshape && op != Op::Concat) return true;
 
-  const auto source = graph_.shape(graph_.inputs(node)[0]);
-  const Shape boundaries = op == Op::Concat ? boundaries_of(graph_, node) : Shape();
-  const auto position = [&](int id) {
-    return op == Op::Reshape ? position_in(demands_[id])
-                             : (*demands_[id].index)[graph_.attrs(node)[0]];
-  };
-  const auto is_affine = [&](int id) {
-    if (op == Op::Reshape) return space().unflatten(position(id), source).has_value();
-    const auto [low, high] = space().interval(position(id));
-    return part_at(boundaries, low) == part_at(boundaries, high);
+  Space& axes = decided_.space;
+  const auto refine = [&](const Index& index) {
+    if (op == Op::Concat) {
+      return axes.cut_at(index[graph_.attrs(node)[0]], boundaries_of(graph_, node), scanned_ | row().value_or(0));
+    }
+    const auto groups = merged_axes(index, graph_.shape(node), graph_.shape(graph_.inputs(node)[0]));
+    return std::ranges::any_of(groups, [&](const Merged& group) {
+      return !axes.unflatten(group.position, group.shape) && axes.split_to_unflatten(group.position, group.shape, scanned_);
+    });
   };
   while (true) {
     const auto ids = demands_on(node);
-    const auto unmet = std::ranges::find_if_not(ids, is_affine);
+    const auto unmet = std::ranges::find_if(ids, [&](int id) { return !source_of(demands_[id]); });
     if (unmet == ids.end()) return true;
     if (space().is_crowded() || is_oversized()) return false;
-    Space& axes = decided_.space;
-    const bool refined =
-        op == Op::Reshape ? axes.split_to_unflatten(position(*unmet), source, scanned_)
-                          : axes.cut_at(position(*unmet), boundaries, scanned_ | row().value_or(0));
-    if (!refined) return false;
-    replay();
+    if (!refine(*demands_[*unmet].index) || !replay()) return false;
   }
 }
 
 bool Draft::can_reduce(NodeId node) const {
-  Size rows = 1;
+  Amount rows = Size(1);
   for (const Write& write : writes_) {
-    rows = std::max(rows, space().volume(row().value_or(write.axes)));
+    const Amount own = space().amount(row().value_or(write.axes));
+    rows.typical = std::max(rows.typical, own.typical);
+    rows.most = std::max(rows.most, own.most);
   }
-  const Size length = survey_.count(graph_.inputs(node)[0]) / survey_.count(node);
+  Amount length = Size(1);
+  for (const int64_t axis : graph_.attrs(node)) length *= graph_.shape(graph_.inputs(node)[0])[axis];
   return std::ranges::all_of(demands_on(node), [&](int id) {
     const Demand& demand = demands_[id];
     if (demand.axes != loops_around(demand)) return false;
     // On its own it might keep more threads busy.
-    const Size own_rows = space().volume(demand.axes);
-    return rows >= kEnoughRows || own_rows <= rows || own_rows < kThreadedElements / length;
+    Amount own = space().amount(demand.axes);
+    const bool has_more_rows = own.typical > rows.typical || own.most > rows.most;
+    return !has_more_rows || !starves_threads(rows, own *= length);
   });
 }
 
-void Draft::claim_axes(NodeId node) {
+bool Draft::claim_axes(NodeId node) {
   AxisSet taken = 0;
   for (const int id : demands_on(node)) taken |= loops_around(demands_[id]);
   const auto source = graph_.shape(graph_.inputs(node)[0]);
   std::vector<int>& axes = reduced_[node] = {};
-  Size length = 1, longest = 1;
+  double length = 1, longest = 1;
   for (const int64_t reduced : graph_.attrs(node)) {
-    const Size extent = source[reduced];
-    axes.push_back(decided_.space.claim(extent, taken));
+    axes.push_back(decided_.space.claim(source[reduced], taken));
+    const double extent = source[reduced].is_constant() ? magnitude(source[reduced]) : INFINITY;
     length *= extent;
     longest = std::max(longest, extent);
   }
+  const auto is_constant = [&](int axis) { return space().extent(axis).is_constant(); };
   const bool is_short = length <= 4 || (longest <= 3 && length <= 27);
-  if (!is_short || (taken & scanned_) != 0) return;
+  if (!is_short || (taken & scanned_) != 0) return true;
   bool is_shared = false;
   for (const int axis : axes) {
     const AxisSet leaves = space().leaves(only(axis));
+    if (!std::ranges::all_of(members(leaves), is_constant)) continue;
     is_shared |= std::ranges::any_of(
         demands_, [&](const Demand& demand) { return (demand.loops & leaves) != 0; });
     decided_.space.unroll(axis);
   }
-  if (is_shared) replay();
+  return !is_shared || replay();
 }
 
 void Draft::add_operand(int id, NodeId input, Index index, AxisSet over) {
@@ -317,7 +334,7 @@ void Draft::add_operand(int id, NodeId input, Index index, AxisSet over) {
   demands_[id].over.push_back(over);
 }
 
-void Draft::expand(NodeId node) {
+bool Draft::expand(NodeId node) {
   const Op op = graph_.op(node);
   const auto inputs = graph_.inputs(node);
   for (const int id : demands_on(node)) {
@@ -328,11 +345,10 @@ void Draft::expand(NodeId node) {
         const int operand = add_demand(input, &index, demands_[id].axes, loops);
         demands_[id].operands.push_back(operand);
       }
-    } else if (op == Op::Reshape) {
-      const Affine position = position_in(demands_[id]);
-      add_operand(id, inputs[0], space().unflatten(position, graph_.shape(inputs[0])).value());
-    } else if (op == Op::Concat) {
-      expand_concat(id);
+    } else if (op == Op::Reshape || op == Op::Concat) {
+      auto source = source_of(demands_[id]);
+      if (!source) return false;
+      add_operand(id, source->first, std::move(source->second));
     } else if (op == Op::Gather) {
       expand_gather(id);
     } else if (op == Op::CumSum) {
@@ -341,16 +357,7 @@ void Draft::expand(NodeId node) {
       expand_reduction(id);
     }
   }
-}
-
-void Draft::expand_concat(int id) {
-  const NodeId node = demands_[id].node;
-  const Shape boundaries = boundaries_of(graph_, node);
-  Index index = *demands_[id].index;
-  Affine& along = index[graph_.attrs(node)[0]];
-  const size_t part = part_at(boundaries, along.offset);
-  along.offset -= boundaries[part];
-  add_operand(id, graph_.inputs(node)[part], std::move(index));
+  return true;
 }
 
 void Draft::expand_gather(int id) {
@@ -358,17 +365,17 @@ void Draft::expand_gather(int id) {
   const auto source = graph_.shape(inputs[0]);
   Index index(source.size());
   for (size_t axis = 0; axis < source.size(); ++axis) {
-    if (source[axis] == 1) continue;
+    if (identical(source[axis], 1)) continue;
     const int value = add_demand(inputs[axis + 1], *demands_[id].index, loops_around(demands_[id]));
     const Demand& picker = demands_[value];
     if (graph_.op(picker.node) == Op::Iota) {
       index[axis] = (*picker.index)[graph_.attrs(picker.node)[0]];
       // Whether this holds must not change as the axes are refined, so it ignores the demand.
-      if (graph_.shape(picker.node)[graph_.attrs(picker.node)[0]] <= source[axis]) continue;
+      if (surely(graph_.shape(picker.node)[graph_.attrs(picker.node)[0]] <= source[axis])) continue;
     }
     int lookup = kMaxAxes;
     const int end = kMaxAxes + static_cast<int>(looked_up_.size());
-    while (lookup < end && (looked_up(lookup) != value || space().extent(lookup) != source[axis])) {
+    while (lookup < end && (looked_up(lookup) != value || !identical(space().extent(lookup), source[axis]))) {
       ++lookup;
     }
     if (lookup == end) {

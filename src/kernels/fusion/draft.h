@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "kernels/fusion/space.h"
@@ -16,6 +17,9 @@ class Draft;
 
 // For each node, the drafts that have demanded it at some time.
 using Readers = std::vector<std::vector<Draft*>>;
+
+// Whether a draft that is made for this Concat can cut its axis into the parts.
+bool suits_one_draft(const graph::Graph& graph, NodeId concat);
 
 class Draft {
  public:
@@ -87,7 +91,8 @@ class Draft {
   int add_demand(NodeId node, Index index, AxisSet loops);
   int add_demand(NodeId node, const Index* index, AxisSet axes, AxisSet loops);
   void add_writes(const Target& target);
-  void replay();
+  // Fails if what was provable of symbolic indices no longer is, once the axes are refined.
+  [[nodiscard]] bool replay();
   void restore(Decisions decisions);
 
   AxisSet loops_around(const Demand& demand) const;
@@ -98,11 +103,13 @@ class Draft {
 
   bool refine_for(NodeId node);
   bool can_reduce(NodeId node) const;
-  void claim_axes(NodeId node);
+  bool claim_axes(NodeId node);
   Affine position_in(const Demand& demand) const;
 
-  void expand(NodeId node);
-  void expand_concat(int id);
+  // The input of a Reshape or a Concat that a demand is on, and the index into it, if it is affine.
+  std::optional<std::pair<NodeId, Index>> source_of(const Demand& demand) const;
+
+  bool expand(NodeId node);
   void expand_gather(int id);
   void expand_reduction(int id);
   void add_operand(int id, NodeId input, Index index, AxisSet over = 0);

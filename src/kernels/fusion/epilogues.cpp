@@ -9,36 +9,45 @@
 namespace dy2st::kernels::fusion {
 namespace {
 
+// The result of so small a MatMul stays in the first cache, and its readers may fuse with each other.
+constexpr size_t kSmallResultBytes = 16 << 10;
+constexpr int64_t kSmallMultiplyAdds = 1 << 17;
+
 // Gives the kernel the axes of the product's result, in order, if it reads each element just once
 // and stores along the columns.
 bool try_as_epilogue(Kernel& kernel, const ProductCall& call) {
   const int slot = kernel.slot_of(call.result.buffer);
   const size_t column_axis = call.op == Op::Conv ? 2 : call.result.shape.size() - 1;
   const Size columns = graph::element_count(std::span(call.result.shape).subspan(column_axis));
-  if (columns == 1 || std::ranges::count(kernel.terms, slot, &Term::slot) != 1) return false;
+  if (identical(columns, 1) || std::ranges::count(kernel.terms, slot, &Term::slot) != 1) return false;
   const Term& load = *std::ranges::find(kernel.terms, slot, &Term::slot);
-  if (!load.operands.empty()) return false;
-  if (kernel.volume(load.axes) != graph::element_count(call.result.shape)) return false;
+  if (!load.operands.empty() || !identical(load.address.offset, 0)) return false;
+  if (!identical(kernel.volume(load.axes), graph::element_count(call.result.shape))) return false;
 
-  std::vector<int> order = members(load.axes);
-  std::ranges::sort(order, std::greater(), [&](int axis) { return load.address.step(axis); });
-  const int last = order.back();
+  const std::optional<std::vector<int>> order = packed_order(load.address, kernel.extents);
+  if (!order || !exact_quotient(kernel.extents[order->back()], columns)) return false;
   const auto is_along_columns = [&](const Store& store) {
-    return store.axes == load.axes && store.address.step(last) == 1;
+    return store.axes == load.axes && identical(store.address.step(order->back()), 1);
   };
-  if (load.address != packed_address(order, kernel.extents)) return false;
-  if (kernel.extents[last] % columns != 0) return false;
   if (!std::ranges::all_of(kernel.stores, is_along_columns)) return false;
 
-  reorder_axes(kernel, order);
-  const int axis = static_cast<int>(order.size()) - 1;
-  if (kernel.extents[axis] > columns) split_axis(kernel, axis, columns);
+  reorder_axes(kernel, *order);
+  const int axis = static_cast<int>(order->size()) - 1;
+  if (!identical(kernel.extents[axis], columns)) split_axis(kernel, axis, columns);
   kernel.product_slot = slot;
   kernel.product_rows = call.result.shape[column_axis - 1];
   return true;
 }
 
 }  // namespace
+
+bool takes_epilogue(Op op, std::span<const Size> first, std::span<const Size> result, DType dtype) {
+  if (op != Op::MatMul) return op == Op::Conv;
+  const Size count = graph::element_count(result);
+  if (!are_constant(count, first.back())) return true;
+  return count.pin() * item_size(dtype) > kSmallResultBytes ||
+         count.pin() * first.back().pin() > kSmallMultiplyAdds;
+}
 
 void attach_epilogues(Program& program) {
   // Counting the write, a product that one step reads and nothing overwrites has two uses.
@@ -47,7 +56,7 @@ void attach_epilogues(Program& program) {
     const Step& step = program.steps[s];
     for (const BufferId buffer : buffers_read(step)) ++uses[program.buffers[buffer].memory];
     for (const BufferId buffer : buffers_written(step)) ++uses[program.buffers[buffer].memory];
-    if (step.product && step.product->op != Op::Attention)
+    if (step.product && takes_epilogue(step.product->op, step.product->operands[0].shape, step.product->result.shape, step.product->dtype))
       producers[step.product->result.buffer] = s;
   }
 

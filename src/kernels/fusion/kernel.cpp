@@ -2,15 +2,12 @@
 
 #include <algorithm>
 #include <cctype>
+#include <tuple>
+
+#include "kernels/fusion/estimates.h"
 
 namespace dy2st::kernels::fusion {
 namespace {
-
-std::string lower_name(Op op) {
-  std::string text(graph::info(op).name);
-  for (char& letter : text) letter = static_cast<char>(std::tolower(letter));
-  return text;
-}
 
 // Empty for a term that only fetches a value.
 std::string work_name(const Term& term) {
@@ -26,9 +23,10 @@ std::string work_name(const Term& term) {
 std::string print(const Affine& affine) {
   std::string text;
   for (const auto& [axis, step] : affine.parts) {
-    text += (step == 1 ? "" : std::to_string(step) + "*") + "i" + std::to_string(axis) + " + ";
+    const std::string factor = step.is_constant() ? print(step) : "(" + print(step) + ")";
+    text += (identical(step, 1) ? "" : factor + "*") + "i" + std::to_string(axis) + " + ";
   }
-  return text + std::to_string(affine.offset);
+  return text + print(affine.offset);
 }
 
 std::string print(AxisSet axes) {
@@ -38,6 +36,23 @@ std::string print(AxisSet axes) {
 }
 
 }  // namespace
+
+std::strong_ordering Kernel::operator<=>(const Kernel& other) const {
+  const auto fields = [](const Kernel& kernel) {
+    return std::tie(kernel.terms, kernel.stores, kernel.buffers, kernel.row, kernel.in_place,
+                    kernel.product_slot);
+  };
+  std::strong_ordering order = std::lexicographical_compare_three_way(
+      extents.begin(), extents.end(), other.extents.begin(), other.extents.end(), order_of);
+  if (order == 0) order = order_of(product_rows, other.product_rows);
+  return order != 0 ? order : fields(*this) <=> fields(other);
+}
+
+double Kernel::points(AxisSet axes) const {
+  double count = 1;
+  for (; axes != 0; axes &= axes - 1) count *= magnitude(extents[std::countr_zero(axes)]);
+  return count;
+}
 
 int Kernel::slot_of(BufferId buffer) {
   const int slot = static_cast<int>(std::ranges::find(buffers, buffer) - buffers.begin());
@@ -74,6 +89,12 @@ int cost_of(Op op) {
     case Op::Pow: return 60;
     default: return 1;
   }
+}
+
+std::string lower_name(Op op) {
+  std::string text(graph::info(op).name);
+  for (char& letter : text) letter = static_cast<char>(std::tolower(letter));
+  return text;
 }
 
 std::string op_names(const Kernel& kernel) {

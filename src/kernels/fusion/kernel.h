@@ -19,7 +19,8 @@ using BufferId = int;
 enum class Form : uint8_t {
   Constant,  // A Scalar's `bits`.
   Position,  // The value of `address`.
-  Load,      // Element `address` of `slot`, moved by the Int64 operand if there is one.
+  Load,      // Element `address` of `slot`, moved by the Int64 operand if there is one. A second
+             // operand is a Bool scalar, without which nothing is read.
   Apply,     // A Pointwise or Compare op.
   Reduce,    // Combines the operand's values along `over` with Add, Mul, Min or Max.
   Scan,      // The running sum of the operand along `over`. Only a store may use it.
@@ -52,9 +53,11 @@ struct Store {
 // Passes over one row share axes, so an axis that one term reduces over may index a store too.
 // A Reduce is needed only where all of its `axes` are looped over and none of `over` is.
 struct Kernel {
-  auto operator<=>(const Kernel&) const = default;
+  bool operator==(const Kernel& other) const { return (*this <=> other) == 0; }
+  std::strong_ordering operator<=>(const Kernel& other) const;
 
   Size volume(AxisSet axes) const { return fusion::volume(axes, extents); }
+  double points(AxisSet axes) const;  // An estimate of that.
   int slot_of(BufferId buffer);  // Adds one if there is none.
   bool writes(int slot) const;
   bool reduces() const;
@@ -62,7 +65,7 @@ struct Kernel {
   // The axes of the outermost loops, which every store has.
   AxisSet outer_axes() const;
 
-  Shape extents;            // All above 1.
+  Shape extents;            // Above 1, but a symbolic one may turn out to be 0 or 1.
   std::vector<Term> terms;  // Each is needed by a store.
   std::vector<Store> stores;
   std::vector<BufferId> buffers;  // By slot.
@@ -81,6 +84,8 @@ struct Kernel {
 
 // A rough count of vector instructions.
 int cost_of(Op op);
+
+std::string lower_name(Op op);
 
 // Such as "f32[9,1536] add erf mul".
 std::string summarize(const Kernel& kernel);

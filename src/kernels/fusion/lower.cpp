@@ -39,7 +39,10 @@ class Lowering {
   int constant(graph::Scalar value) {
     return add({.form = Form::Constant, .dtype = value.dtype, .bits = value.bits});
   }
-  int integer(Size value) { return constant(graph::Scalar::of_int(DType::Int64, value)); }
+  int integer(Size value) {
+    if (value.is_constant()) return constant(graph::Scalar::of_int(DType::Int64, value.pin()));
+    return add({.form = Form::Position, .dtype = DType::Int64, .address = {value}});
+  }
 
   int apply(Op op, int a, int b) {
     return add(
@@ -55,7 +58,7 @@ class Lowering {
       int part = value_of(draft_.looked_up(axis));
       part = apply(Op::Max, part, integer(0));
       part = apply(Op::Min, part, integer(draft_.space().extent(axis) - 1));
-      if (step != 1) part = apply(Op::Mul, part, integer(step));
+      if (!identical(step, 1)) part = apply(Op::Mul, part, integer(step));
       sum = {sum.empty() ? part : apply(Op::Add, sum[0], part)};
     }
     return sum;
@@ -73,7 +76,15 @@ class Lowering {
               .dtype = graph_.dtype(demand.node),
               .slot = kernel_.slot_of(homes_[index(where.base)]),
               .address = address_of(*demand.index, where.strides, where.offset)};
+    // Clamping finds no element along an axis that is empty.
+    Size shortest = 1;
+    for (const Affine::Part& part : term.address.parts) {
+      if (part.axis >= kMaxAxes) shortest = min(shortest, draft_.space().extent(part.axis));
+    }
     term.operands = take_lookups(term.address);
+    if (possibly(shortest <= 0)) {
+      term.operands.push_back(add({.form = Form::Apply, .dtype = DType::Bool, .op = Op::Lt, .operands = {integer(0), integer(shortest)}}));
+    }
     return add(std::move(term));
   }
 
@@ -102,6 +113,7 @@ class Lowering {
     const NodeId node = demand.node;
     const Op op = graph_.op(node);
     if (op == Op::Constant) return constant(graph_.constant(node));
+    if (op == Op::SizeValue) return integer(graph_.size_value(node));
     if (op == Op::Iota) return position((*demand.index)[graph_.attrs(node)[0]]);
     if (demand.operands.empty()) return load(demand);
     const graph::Kind kind = graph::info(op).kind;
@@ -132,10 +144,9 @@ class Lowering {
 bool shares_outer_loops(const Draft& draft) {
   if (draft.row()) return true;
   const AxisSet common = draft.common_axes();
-  Size elements = 0;
-  for (const Draft::Write& write : draft.writes()) elements += draft.space().volume(write.axes);
-  return draft.leads(common) &&
-         (elements < kThreadedElements || draft.space().volume(common) >= kEnoughRows);
+  Amount elements;
+  for (const Draft::Write& write : draft.writes()) elements += draft.space().amount(write.axes);
+  return draft.leads(common) && !starves_threads(draft.space().amount(common), elements);
 }
 
 }  // namespace

@@ -56,12 +56,12 @@ class Partition {
       homes_[index(id)] =
           program_.add({Buffer::Kind::Parameter, graph_.dtype(id), survey_.count(id), argument++});
     }
-    for (const auto& [node, overwrites] : graph_.outputs) {
+    for (const auto& [node, overwrites, is_handed] : graph_.outputs) {
       const BufferId buffer = overwrites >= 0
                                   ? add_version(homes_[index(graph_.parameters[overwrites])])
                                   : program_.add({Buffer::Kind::Result, graph_.dtype(node),
                                                   survey_.count(node), argument++});
-      if (survey_.count(node) > 0)
+      if (possibly(survey_.count(node) != 0))
         destinations_[index(survey_.dense_source(node))].push_back(buffer);
     }
   }
@@ -107,7 +107,7 @@ class Partition {
 
     const bool is_wanted = !destinations_[index(id)].empty() || loaded_by_[index(id)] >= 0;
     std::vector<Draft*> readers;
-    if (op != Op::Constant && op != Op::Iota) readers = readers_of(id);
+    if (!is_generated(op)) readers = readers_of(id);
     if (survey_.facts(id).from_reduce && !prepared_.partial_results.contains(id)) {
       for (Draft* reader : readers) reader->try_hoisting(id);
     }
@@ -134,12 +134,12 @@ class Partition {
   bool gathers_before_update(NodeId id) const {
     if (graph_.op(id) != Op::Gather) return false;
     const NodeId source = survey_.placement(graph_.inputs(id)[0]).base;
-    return updated_.contains(source) && survey_.count(id) < survey_.count(source);
+    return updated_.contains(source) && survey_.typical_count(id) < survey_.typical_count(source);
   }
 
   double most_work(NodeId id) const {
     const Facts& facts = survey_.facts(id);
-    const auto count = static_cast<double>(survey_.count(id));
+    const double count = survey_.typical_count(id);
     // A product's epilogue stores for free what would otherwise be computed from the product.
     if (facts.cost > kCheapCost || facts.from_reduce || facts.from_product) {
       return count * kTolerableWork;
@@ -166,7 +166,7 @@ class Partition {
     if (op == Op::Input || op == Op::Literal) return;
     if (kind == Kind::Product) return add_product(id);
     if (op == Op::Update) return add_update(id);
-    if (op == Op::Concat && graph_.inputs(id).size() > kMostRanges) return add_parts(id);
+    if (op == Op::Concat && !suits_one_draft(graph_, id)) return add_parts(id);
     const bool is_computed = kind != Kind::Leaf && op != Op::View;
     const bool may_join = is_computed && op != Op::CumSum && !gathers_before_update(id);
     if (may_join && join_kernel(id, readers)) return;
@@ -253,7 +253,8 @@ class Partition {
       }
     } else if (unit.product) {
       const NodeId id = *unit.product;
-      ProductCall call{graph_.op(id), graph_.dtype(id), {}, tensor_of(id)};
+      ProductCall call{graph_.op(id), graph_.dtype(graph_.inputs(id)[0]), {}, tensor_of(id)};
+      call.attrs.assign(graph_.attrs(id).begin(), graph_.attrs(id).end());
       for (const NodeId input : graph_.inputs(id)) call.operands.push_back(tensor_of(input));
       if (call.op == Op::Attention) call.attention = graph_.attention_options(id);
       if (call.op == Op::Conv) call.conv = graph_.conv_options(id);

@@ -16,17 +16,20 @@ using graph::Scalar;
 using graph::Value;
 
 // Rows of partial results to aim for: a few for each thread of a large machine.
-constexpr Size kPartialRows = 256;
-constexpr Size kShortestPartialRow = 4096;
+constexpr int64_t kPartialRows = 256;
+constexpr int64_t kShortestPartialRow = 4096;
 
 // Summing columns reads this many rows side by side, which the prefetchers can still follow.
-constexpr Size kRowsSideBySide = 16;
+constexpr int64_t kRowsSideBySide = 16;
+
+// So few columns give threads nothing to share.
+constexpr double kColumnsOfOneThread = 64;
 
 Shape shape_of(Value x) { return {x.shape().begin(), x.shape().end()}; }
 
 // A divisor of `extent` near `wanted` if there is one, since it leaves no remainder.
-Size chunk_count(Size extent, Size wanted) {
-  for (Size distance = 0; distance <= std::min<Size>(wanted / 2, 256); ++distance) {
+int64_t chunk_count(int64_t extent, int64_t wanted) {
+  for (int64_t distance = 0; distance <= std::min<int64_t>(wanted / 2, 256); ++distance) {
     if (extent % (wanted + distance) == 0) return wanted + distance;
     if (extent % (wanted - distance) == 0) return wanted - distance;
   }
@@ -95,7 +98,7 @@ class Rewriter {
 
     if (op == Op::Pad) return pad_by_concat(id, inputs[0]);
     if (graph::info(op).kind == Kind::Reduce) {
-      return reduce_in_stages(op, inputs[0], {attrs.begin(), attrs.end()});
+      return reduce_in_stages(op, inputs[0], std::vector<size_t>(attrs.begin(), attrs.end()));
     }
 
     std::vector<NodeId> ids;
@@ -107,10 +110,11 @@ class Rewriter {
   Value pad_by_concat(NodeId id, Value x) {
     const Scalar fill = source_.constant(id);
     const auto padded = source_.shape(id);
+    const Shape lows = source_.low_pads(id);
     for (size_t axis = x.rank(); axis-- > 0;) {
-      const Size low = source_.attrs(id)[1 + axis];
+      const Size low = lows[axis];
       const Size high = padded[axis] - low - x.shape()[axis];
-      if (low == 0 && high == 0) continue;
+      if (identical(low, 0) && identical(high, 0)) continue;
       const auto border = [&](Size width) {
         Shape shape = shape_of(x);
         shape[axis] = width;
@@ -133,7 +137,7 @@ class Rewriter {
   int guess_adjacent_axis(NodeId id) {
     const auto shape = graph().shape(id);
     const auto inputs = graph().inputs(id);
-    if (graph().op(id) == Op::Constant) return -1;
+    if (graph().op(id) == Op::Constant || graph().op(id) == Op::SizeValue) return -1;
     if (is_elementwise(graph().op(id))) {
       int last = -1;
       for (const NodeId input : inputs) last = std::max(last, adjacent_axes_[index(input)]);
@@ -143,55 +147,108 @@ class Rewriter {
     if (graph().op(id) == Op::View) map = graph().index_map(id);
     const int source_axis = map ? adjacent_axes_[index(inputs[0])] : 0;
     for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0 && source_axis >= 0; --axis) {
-      if (shape[axis] > 1 && (!map || map->step(source_axis, axis) != 0)) return axis;
+      if (!identical(shape[axis], 1) && (!map || !identical(map->step(source_axis, axis), 0))) return axis;
     }
     return -1;
   }
 
-  // How many partial results each result should have. One means a single stage.
-  Size partial_count(Value x, std::span<const size_t> axes) {
-    Size length = 1;
-    for (const size_t axis : axes) length *= x.shape()[axis];
-    const Size count = graph::element_count(x.shape()), results = count / length;
-    if (count < kThreadedElements) return 1;
-    const int adjacent = adjacent_axis(x);
-    if (adjacent < 0 || std::ranges::find(axes, static_cast<size_t>(adjacent)) != axes.end()) {
-      if (results >= kEnoughRows) return 1;
-      return std::min(kPartialRows / results, length / kShortestPartialRow);
+  // How many elements a partial result should cover. Nothing means a single stage.
+  std::optional<int64_t> partial_length(Value x, std::span<const size_t> axes) {
+    Amount length = Size(1), results = Size(1);
+    for (size_t axis = 0; axis < x.rank(); ++axis) {
+      (std::ranges::count(axes, axis) != 0 ? length : results) *= x.shape()[axis];
     }
-    const Size rows = std::max(kRowsSideBySide, kShortestPartialRow / x.shape()[adjacent]);
-    return length < 4 * rows ? 1 : length / rows;
+    const Amount count = Amount(length) *= results;
+    const int adjacent = adjacent_axis(x);
+    double wanted = kShortestPartialRow, fewest = 2;
+    if (adjacent < 0 || std::ranges::count(axes, static_cast<size_t>(adjacent)) != 0) {
+      if (!starves_threads(results, count)) return std::nullopt;
+      wanted = std::max(wanted, length.typical * results.typical / kPartialRows);
+    } else {
+      const bool is_narrow = results.most <= kColumnsOfOneThread;
+      if ((is_narrow ? count.most : count.typical) < kThreadedElements) return std::nullopt;
+      wanted = std::max<double>(kRowsSideBySide, wanted / magnitude(x.shape()[adjacent]));
+      fewest = 4;
+    }
+    return length.most < fewest * wanted ? std::nullopt : std::optional<int64_t>(wanted);
   }
 
-  Value reduce_in_stages(Op op, Value x, const std::vector<size_t>& axes) {
-    Size wanted = partial_count(x, axes);
-    if (wanted < 2) return reduce(op, x, axes);
-    const auto first_stage = [&](Value rows, const std::vector<size_t>& within) {
-      const Value partial = reduce(op, rows, within);
-      result_.partial_results.insert(partial.id);
-      return partial;
+  // Not the builder's, which takes Amin and Amax to have an element: a part of x may have none.
+  Value reduce_part(Op op, Value x, std::span<const size_t> axes) {
+    Shape shape = shape_of(x);
+    std::vector<int64_t> attrs;
+    Size length = 1;
+    for (const size_t axis : axes) {
+      if (!identical(shape[axis], 1)) attrs.push_back(static_cast<int64_t>(axis));
+      length *= std::exchange(shape[axis], 1);
+    }
+    if (length.is_constant()) return reduce(op, x, axes);
+    return {&graph(), graph().add(op, x.dtype(), shape, {&x.id, 1}, attrs)};
+  }
+
+  Value first_stage(Op op, Value rows, std::span<const size_t> axes) {
+    const Value partial = reduce_part(op, rows, axes);
+    result_.partial_results.insert(partial.id);
+    return partial;
+  }
+
+  // A symbolic length would always seem worth another stage.
+  Value later_stages(Op op, Value x, std::span<const size_t> axes) {
+    const auto is_constant = [&](size_t axis) { return x.shape()[axis].is_constant(); };
+    return std::ranges::all_of(axes, is_constant) ? reduce_in_stages(op, x, axes) : reduce_part(op, x, axes);
+  }
+
+  Value reduce_in_stages(Op op, Value x, std::span<const size_t> axes) {
+    const std::optional<int64_t> wanted = partial_length(x, axes);
+    if (!wanted) return reduce_part(op, x, axes);
+
+    // Outer axes are left whole for the second stage, as far as that leaves enough within them. The
+    // next is cut into chunks.
+    const auto length_from = [&](size_t first) {
+      Size length = 1;
+      for (const size_t axis : axes.subspan(first)) length *= x.shape()[axis];
+      return length;
     };
+    const auto leaves_enough = [&](size_t first) {
+      const Size extent = x.shape()[axes[first]], inner = length_from(first + 1);
+      if (inner.is_constant()) return inner.pin() >= *wanted;
+      return extent.is_constant() && extent.pin() < kEnoughRows;
+    };
+    size_t first = 0;
+    while (leaves_enough(first)) ++first;
+    const std::span<const size_t> inner_axes = axes.subspan(first);
+    if (surely(length_from(first) < 2 * *wanted)) {
+      return later_stages(op, first_stage(op, x, inner_axes), axes);
+    }
 
-    // Short outer axes are left whole for the second stage, and the next is cut into chunks.
-    auto first = axes.begin();
-    while (x.shape()[*first] <= wanted) wanted /= x.shape()[*first++];
-    if (wanted < 2) return reduce_in_stages(op, first_stage(x, {first, axes.end()}), axes);
+    const size_t axis = axes[first];
+    const Size extent = x.shape()[axis];
+    Size chunk = *wanted / max(length_from(first + 1), 1) , chunks;
+    if (length_from(first).is_constant()) {
+      chunks = chunk_count(extent.pin(), std::min(extent.pin(), length_from(first).pin() / *wanted));
+      chunk = extent / chunks;
+    } else {
+      chunk = max(chunk, 1);
+      chunks = extent / chunk;
+    }
 
-    const size_t axis = *first;
-    const Size extent = x.shape()[axis], chunks = chunk_count(extent, wanted);
-    const Size whole = extent / chunks * chunks;
     Shape chunked = shape_of(x), reduced = shape_of(x);
-    chunked[axis] = extent / chunks;
+    chunked[axis] = chunk;
     chunked.insert(chunked.begin() + static_cast<ptrdiff_t>(axis), chunks);
-    std::vector<size_t> within(first, axes.end());
+    graph::IndexMap map(x.rank(), x.rank() + 1);
+    for (size_t a = 0; a < x.rank(); ++a) map.step(a, a < axis ? a : a + 1) = 1;
+    map.step(axis, axis) = chunk;
+    std::vector<size_t> within(inner_axes.begin(), inner_axes.end());
     for (size_t& inner : within) reduced[inner++] = 1;
     reduced[axis] = chunks;
 
-    const Value partial = first_stage(reshape(slice(x, axis, 0, whole), chunked), within);
-    const Value total = reduce_in_stages(op, reshape(partial, reduced), axes);
-    if (whole == extent) return total;
-    const Value rest = reduce_in_stages(op, slice(x, axis, whole, extent - whole), axes);
-    return apply(combining_op(op), total, rest);
+    const Value partial = first_stage(op, view(x, chunked, map), within);
+    graph::IndexMap squeeze(x.rank() + 1, x.rank());
+    for (size_t a = 0; a < x.rank(); ++a) squeeze.step(a <= axis ? a : a + 1, a) = 1;
+    const Value total = later_stages(op, view(partial, reduced, squeeze), axes);
+    const Size whole = chunks * chunk;
+    if (surely(whole == extent)) return total;
+    return apply(combining_op(op), total, later_stages(op, slice(x, axis, whole, extent - whole), axes));
   }
 
   const Graph& source_;

@@ -53,10 +53,8 @@ std::string summarize(const Step& step) {
   if (step.checkpoint) return "check";
   if (!step.product) return summarize(*step.kernel);
   const ProductCall& call = *step.product;
-  const std::string name = call.op == Op::MatMul ? "matmul "
-                           : call.op == Op::Conv ? "conv "
-                                                 : "attention ";
-  return name + graph::print_type(call.dtype, call.result.shape) +
+  const DType dtype = call.op == Op::ArgSort || call.op == Op::NonZero ? DType::Int64 : call.dtype;
+  return lower_name(call.op) + " " + graph::print_type(dtype, call.result.shape) +
          (step.kernel ? " + " + op_names(*step.kernel) : "");
 }
 

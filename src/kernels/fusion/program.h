@@ -33,11 +33,12 @@ struct Tensor {
 
 struct ProductCall {
   Op op;
-  DType dtype;
+  DType dtype;  // Of the operands.
   std::vector<Tensor> operands;
   Tensor result;
   graph::AttentionOptions attention;
   graph::ConvOptions conv;
+  std::vector<int64_t> attrs;  // The node's.
 };
 
 // The run fails here if the Int32 in `flag` is zero, after `undo` has restored the parameters.

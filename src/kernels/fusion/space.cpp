@@ -1,23 +1,44 @@
 #include "kernels/fusion/space.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
-#include <numeric>
 #include <utility>
 
 namespace dy2st::kernels::fusion {
 namespace {
 
+// An index with this row-major position. Among symbols, it may well lie outside the shape.
 Shape digits(Size position, std::span<const Size> shape) {
   Shape result(shape.size());
-  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) {
-    result[axis] = position % shape[axis];
+  for (size_t axis = shape.size(); axis-- > 1;) {
+    const Size extent = shape[axis];
+    const Size above = extent.is_constant() ? position / extent : exact_quotient(position, extent).value_or(0);
+    result[axis] = position - above * extent;
+    position = above;
   }
+  result[0] = position;
   return result;
 }
 
 }  // namespace
+
+std::vector<Merged> merged_axes(const Index& index, std::span<const Size> shape,
+                                std::span<const Size> source) {
+  std::vector<Merged> groups;
+  size_t next = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const size_t first = next;
+    Size count = 1;
+    while (next < source.size() && (!identical(count, shape[axis]) || identical(source[next], 1))) {
+      count *= source[next++];
+    }
+    if (!identical(count, shape[axis])) break;
+    if (next > first) groups.push_back({index[axis], source.subspan(first, next - first)});
+    if (axis + 1 == shape.size() && next == source.size()) return groups;
+  }
+  if (source.empty()) return {};
+  return {{address_of(index, graph::row_major_strides(shape)), source}};
+}
 
 int Space::add_axis(Size extent) {
   if (extents_.size() == kMaxAxes) throw graph::InternalError("a kernel has too many axes");
@@ -29,7 +50,7 @@ int Space::add_axis(Size extent) {
 Index Space::add_axes(std::span<const Size> shape) {
   Index index;
   for (const Size size : shape) {
-    index.push_back(size == 1 ? Affine{} : Affine::of_axis(add_axis(size)));
+    index.push_back(identical(size, 1) ? Affine{} : Affine::of_axis(add_axis(size)));
   }
   return index;
 }
@@ -37,7 +58,7 @@ Index Space::add_axes(std::span<const Size> shape) {
 int Space::claim(Size extent, AxisSet& taken) {
   int axis = 0;
   const int count = static_cast<int>(extents_.size());
-  while (axis < count && (extents_[axis] != extent || (family(axis) & taken) != 0)) ++axis;
+  while (axis < count && (!identical(extents_[axis], extent) || (family(axis) & taken) != 0)) ++axis;
   if (axis == count) add_axis(extent);
   taken |= family(axis);
   return axis;
@@ -76,10 +97,12 @@ AxisSet Space::leaves(AxisSet axes) const {
   return result;
 }
 
-Interval Space::interval(const Affine& affine) const {
+std::optional<Space::Interval> Space::interval(const Affine& affine) const {
   Interval result{affine.offset, affine.offset};
   for (const auto& [axis, step] : affine.parts) {
-    (step < 0 ? result.low : result.high) += step * (extent(axis) - 1);
+    const bool rises = surely(step >= 0);
+    if (!rises && possibly(step > 0)) return std::nullopt;
+    (rises ? result.high : result.low) += step * (extent(axis) - 1);
   }
   return result;
 }
@@ -101,32 +124,49 @@ std::vector<Piece> Space::pieces(AxisSet axes, Index index) const {
 }
 
 // An affine index is fixed by its value at the origin and one step along each axis. It is the right
-// one everywhere if it stays within the shape, since no other index there has that position.
+// one everywhere if it stays within the shape, since no other index there has that position. Its
+// first axis is sure to, if the others do.
 std::optional<Index> Space::unflatten(const Affine& position, std::span<const Size> shape) const {
+  if (shape.size() == 1) return Index{position};
   const Shape origin = digits(position.offset, shape);
   Index index;
   for (const Size digit : origin) index.push_back({digit});
+  const bool is_constant = position.is_constant() && std::ranges::all_of(shape.subspan(1), &Size::is_constant);
   for (const auto& [axis, step] : position.parts) {
-    const Shape next = digits(position.offset + step, shape);
-    for (size_t i = 0; i < shape.size(); ++i) index[i].add(axis, next[i] - origin[i]);
+    const bool falls = !is_constant && surely(step <= 0);
+    const Shape next = digits(is_constant ? position.offset + step : falls ? -step : step, shape);
+    for (size_t i = 0; i < shape.size(); ++i) {
+      index[i].add(axis, is_constant ? next[i] - origin[i] : falls ? -next[i] : next[i]);
+    }
   }
-  for (size_t i = 0; i < shape.size(); ++i) {
-    const auto [low, high] = interval(index[i]);
-    if (low < 0 || high >= shape[i]) return std::nullopt;
+  for (size_t i = 1; i < shape.size(); ++i) {
+    const std::optional<Interval> range = interval(index[i]);
+    if (!range || possibly(range->low < 0) || possibly(range->high >= shape[i])) return std::nullopt;
   }
   return index;
+}
+
+std::optional<size_t> Space::range_of(const Affine& position, std::span<const Size> boundaries) const {
+  const std::optional<Interval> range = interval(position);
+  for (size_t i = 0; range && i + 1 < boundaries.size(); ++i) {
+    if (i > 0 && possibly(range->low < boundaries[i])) continue;
+    if (i + 2 == boundaries.size() || surely(range->high < boundaries[i + 1])) return i;
+  }
+  return std::nullopt;
 }
 
 bool Space::split_to_unflatten(const Affine& position, std::span<const Size> shape,
                                AxisSet locked) {
   for (const int axis : members(position.axes() & ~locked)) {
-    const Size step = std::abs(position.step(axis)), size = extents_[axis];
+    const Size step = position.step(axis);
     for (const Size stride : graph::row_major_strides(shape)) {
-      const Size inner = stride / step;
-      if (stride % step != 0 || inner <= 1 || inner >= size || size % inner != 0) continue;
+      const std::optional<Size> inner = exact_quotient(stride, surely(step <= 0) ? -step : step);
+      if (!inner || identical(*inner, 1) || possibly(*inner < 0)) continue;
+      const std::optional<Size> outer = exact_quotient(extents_[axis], *inner);
+      if (!outer || identical(*outer, 1) || possibly(*outer < 0)) continue;
       Affine both;
-      both.add(add_axis(size / inner), inner);
-      both.add(add_axis(inner), 1);
+      both.add(add_axis(*outer), *inner);
+      both.add(add_axis(*inner), 1);
       refinements_[axis] = {both};
       return true;
     }
@@ -135,46 +175,51 @@ bool Space::split_to_unflatten(const Affine& position, std::span<const Size> sha
 }
 
 bool Space::cut_at(const Affine& position, std::span<const Size> boundaries, AxisSet locked) {
+  const std::optional<Interval> whole = interval(position);
+  if (!whole || position.parts.empty()) return false;
   const auto [axis, step] = *std::ranges::max_element(
-      position.parts, {}, [](const Affine::Part& part) { return std::abs(part.step); });
-  if (axis >= kMaxAxes || has(locked, axis)) return false;
+      position.parts, {}, [](const Affine::Part& part) { return magnitude(part.step); });
+  if (axis >= kMaxAxes || has(locked, axis) || possibly(step == 0)) return false;
   Affine rest = position;
   rest.add(axis, -step);
-  const Interval whole = interval(position), first = interval(rest);
+  const Interval first = interval(rest).value();
+  const bool rises = surely(step >= 0);
+  const Size stride = rises ? step : -step;
 
   Shape points;
-  for (const Size boundary : boundaries) {
-    if (boundary <= whole.low || boundary > whole.high) continue;
+  for (const Size boundary : boundaries.subspan(1, boundaries.size() - 2)) {
+    if (surely(boundary <= whole->low) || surely(boundary > whole->high)) continue;
     // How far the nearest and the farthest position have to go before they are across.
-    const Size nearest = step > 0 ? boundary - first.high : first.low - boundary + 1;
+    const Size nearest = rises ? boundary - first.high : first.low - boundary + 1;
     const Size farthest = nearest + first.high - first.low;
-    const Size point = (farthest - 1) / std::abs(step) + 1;
-    if (nearest <= (point - 1) * std::abs(step)) return false;  // They cross at different steps.
-    points.push_back(point);
+    const Size point = (farthest - 1) / stride + 1;
+    if (possibly(nearest <= (point - 1) * stride)) return false;  // They cross at different steps.
+    if (possibly(point < 0) || possibly(point > extents_[axis])) return false;
+    if (identical(point, 0) || identical(point, extents_[axis])) continue;
+    if (points.empty() || !identical(point, points.back())) points.push_back(point);
   }
-  std::ranges::sort(points);
-  points.erase(std::ranges::unique(points).begin(), points.end());
-  if (points.size() >= kMostRanges) return false;
+  if (!rises) std::ranges::reverse(points);
+  if (points.empty() || points.size() >= kMostRanges) return false;
   cut(axis, points);
   return true;
 }
 
 void Space::unroll(int axis) {
   for (const int leaf : members(leaves(only(axis)))) {
-    Shape points(extents_[leaf] - 1);
-    std::iota(points.begin(), points.end(), 1);
+    Shape points;
+    for (int64_t point = 1; point < extents_[leaf].pin(); ++point) points.push_back(point);
     cut(leaf, points);
   }
 }
 
 // Ranges of one length share an axis, and so a loop, where they can share work too.
 void Space::cut(int axis, std::span<const Size> points) {
-  std::map<Size, int> by_length;
+  std::map<Size, int, graph::ByBits> by_length;
   std::vector<Affine> ranges;
   for (size_t i = 0; i <= points.size(); ++i) {
     Affine range{i == 0 ? 0 : points[i - 1]};
     const Size length = (i == points.size() ? extents_[axis] : points[i]) - range.offset;
-    if (length > 1) {
+    if (!identical(length, 1)) {
       if (!by_length.contains(length)) by_length[length] = add_axis(length);
       range.add(by_length[length], 1);
     }

@@ -6,14 +6,19 @@
 #include <vector>
 
 #include "kernels/fusion/affine.h"
+#include "kernels/fusion/estimates.h"
 
 namespace dy2st::kernels::fusion {
 
 constexpr size_t kMostRanges = 24;  // That an axis is cut into.
 
-struct Interval {
-  Size low, high;  // Both are included.
+// One axis of a Reshape: a row-major position among the axes of its source that it merges.
+struct Merged {
+  Affine position;
+  std::span<const Size> shape;
 };
+std::vector<Merged> merged_axes(const Index& index, std::span<const Size> shape,
+                                std::span<const Size> source);
 
 // A box of unrefined axes, and an index in terms of them.
 struct Piece {
@@ -23,7 +28,7 @@ struct Piece {
 
 class Space {
  public:
-  // The index of a tensor of this shape, with a new axis for each size above 1.
+  // The index of a tensor of this shape, with a new axis for each size that is not 1.
   Index add_axes(std::span<const Size> shape);
 
   // An axis to loop over within `taken`, to which its parts are added. It is an old one if
@@ -36,24 +41,26 @@ class Space {
   void clear_lookups() { lookups_.clear(); }
 
   const Shape& extents() const { return extents_; }
-  Size volume(AxisSet axes) const { return fusion::volume(axes, extents_); }
+  Amount amount(AxisSet axes) const { return {axes, extents_}; }
   Size extent(int axis) const;
   AxisSet axes_of(const Index& index) const;  // With those of its lookups.
   AxisSet leaves(AxisSet axes) const;         // The unrefined axes that these now consist of.
-  Interval interval(const Affine& affine) const;
   bool is_crowded() const;  // Further refinement might run out of axes.
 
   // The boxes that together cover `axes`.
   std::vector<Piece> pieces(AxisSet axes, Index index) const;
 
-  // The index into `shape` of a row-major position, if it is affine.
+  // The index into `shape` of a row-major position, if it is provably affine.
   std::optional<Index> unflatten(const Affine& position, std::span<const Size> shape) const;
+
+  // Which two neighbours among `boundaries` a position provably stays between.
+  std::optional<size_t> range_of(const Affine& position, std::span<const Size> boundaries) const;
 
   // Each refines one axis outside `locked`, or returns false if that would not help.
   bool split_to_unflatten(const Affine& position, std::span<const Size> shape, AxisSet locked);
   bool cut_at(const Affine& position, std::span<const Size> boundaries, AxisSet locked);
 
-  void unroll(int axis);
+  void unroll(int axis);  // Its leaves must be constant.
 
  private:
   struct Lookup {
@@ -61,6 +68,11 @@ class Space {
     AxisSet axes;
   };
 
+  struct Interval {
+    Size low, high;  // Both are included.
+  };
+
+  std::optional<Interval> interval(const Affine& affine) const;  // Needs each step's sign.
   int add_axis(Size extent);
   AxisSet family(int axis) const;
   void cut(int axis, std::span<const Size> points);

@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "kernels/fusion/epilogues.h"
+
 namespace dy2st::kernels::fusion {
 namespace {
 
@@ -19,16 +21,16 @@ std::optional<Shape> reshaped_strides(std::span<const Size> from, const Shape& s
   size_t source = from.size();
   Size run = 1, stride = 1;  // Evenly spaced elements that no axis of `to` has taken yet.
   for (size_t axis = to.size(); axis-- > 0;) {
-    while (run % to[axis] != 0) {
-      --source;
-      if (from[source] == 1) continue;
-      if (run == 1) stride = strides[source];
-      if (strides[source] != stride * run) return std::nullopt;
+    while (!exact_quotient(run, to[axis])) {
+      if (source-- == 0) return std::nullopt;
+      if (identical(from[source], 1)) continue;
+      if (identical(run, 1)) stride = strides[source];
+      if (!identical(strides[source], stride * run)) return std::nullopt;
       run *= from[source];
     }
     result[axis] = stride;
     stride *= to[axis];
-    run /= to[axis];
+    run = *exact_quotient(run, to[axis]);
   }
   return result;
 }
@@ -36,13 +38,13 @@ std::optional<Shape> reshaped_strides(std::span<const Size> from, const Shape& s
 // The strides of the source that make a view row-major, if it only permutes axes.
 std::optional<Shape> strides_for_view(const graph::IndexMap& map, std::span<const Size> source,
                                       std::span<const Size> view) {
-  if (graph::element_count(source) != graph::element_count(view)) return std::nullopt;
+  if (!identical(graph::element_count(source), graph::element_count(view))) return std::nullopt;
   Shape unclaimed = graph::row_major_strides(view), strides(source.size(), 1);
   for (size_t s = 0; s < source.size(); ++s) {
-    if (source[s] == 1) continue;
+    if (identical(source[s], 1)) continue;
     size_t v = 0;
-    while (v < view.size() && (map.step(s, v) != 1 || view[v] != source[s])) ++v;
-    if (v == view.size() || unclaimed[v] == 0) return std::nullopt;
+    while (v < view.size() && !(identical(map.step(s, v), 1) && identical(view[v], source[s]))) ++v;
+    if (v == view.size() || identical(unclaimed[v], 0)) return std::nullopt;
     strides[s] = std::exchange(unclaimed[v], 0);
   }
   return strides;
@@ -54,6 +56,8 @@ bool is_elementwise(Op op) {
   const Kind kind = graph::info(op).kind;
   return kind == Kind::Pointwise || kind == Kind::Compare;
 }
+
+bool is_generated(Op op) { return op == Op::Constant || op == Op::Iota || op == Op::SizeValue; }
 
 Op combining_op(Op reduction) {
   switch (reduction) {
@@ -80,12 +84,13 @@ Survey::Survey(const graph::Graph& graph) : graph_(graph) {
   for (size_t n = 0; n < graph.size(); ++n) {
     const auto inputs = graph.inputs(static_cast<NodeId>(n));
     if (graph.op(static_cast<NodeId>(n)) != Op::Conv) continue;
-    if (graph::element_count(graph.shape(inputs[1]).subspan(2)) > 1) {
+    if (!identical(graph::element_count(graph.shape(inputs[1]).subspan(2)), 1)) {
       is_convolved[index(inputs[0])] = true;
     }
   }
   facts_.reserve(graph.size());
   for (size_t n = 0; n < graph.size(); ++n) {
+    typical_counts_.push_back(Amount(count(static_cast<NodeId>(n))).typical);
     place(static_cast<NodeId>(n), is_convolved[n]);
     facts_.push_back(derive(static_cast<NodeId>(n)));
   }
@@ -111,9 +116,9 @@ NodeId Survey::dense_source(NodeId id) const {
   const auto shape = graph_.shape(id);
   const Shape dense = graph::row_major_strides(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] > 1 && where.strides[axis] != dense[axis]) return id;
+    if (!identical(shape[axis], 1) && possibly(where.strides[axis] != dense[axis])) return id;
   }
-  return count(where.base) == count(id) ? where.base : id;
+  return surely(count(where.base) == count(id)) ? where.base : id;
 }
 
 // Attention whose only use is to be permuted writes its result already permuted.
@@ -130,7 +135,7 @@ void Survey::choose_attention_layouts() {
     if (graph_.op(source) != Op::Attention || uses[index(source)] != 1) continue;
     const auto strides =
         strides_for_view(graph_.index_map(view), graph_.shape(source), graph_.shape(view));
-    if (strides && strides->back() == 1) placements_[source] = {source, 0, *strides};
+    if (strides && identical(strides->back(), 1)) placements_[source] = {source, 0, *strides};
   }
 }
 
@@ -147,7 +152,7 @@ void Survey::place(NodeId id, bool wants_adjacent) {
   } else {
     where.reset();
   }
-  if (!where || (wants_adjacent && shape.back() > 1 && where->strides.back() != 1)) {
+  if (!where || (wants_adjacent && !identical(shape.back(), 1) && !identical(where->strides.back(), 1))) {
     where = {op == Op::View ? id : dense_source(id), 0, graph::row_major_strides(shape)};
   }
   placements_[id] = std::move(*where);
@@ -157,9 +162,9 @@ Facts Survey::derive(NodeId id) const {
   const Op op = graph_.op(id);
   const Kind kind = graph::info(op).kind;
   const auto inputs = graph_.inputs(id);
-  Facts result{.cost = op == Op::Constant ? 0 : 1,
+  Facts result{.cost = op == Op::Constant || op == Op::SizeValue ? 0 : 1,
                .from_reduce = kind == Kind::Reduce,
-               .from_product = kind == Kind::Product,
+               .from_product = kind == Kind::Product && takes_epilogue(op, graph_.shape(inputs[0]), graph_.shape(id), graph_.dtype(id)),
                .update_root = op == Op::Update ? facts(dense_source(inputs[0])).update_root : id,
                .region = id};
   if (kind == Kind::Leaf || kind == Kind::Reduce || is_always_stored(id)) return result;
@@ -169,7 +174,7 @@ Facts Survey::derive(NodeId id) const {
     return result;
   }
   // What is broadcast will be hoisted or stored, and then costs one load at most.
-  if (op == Op::View && count(id) > count(inputs[0])) {
+  if (op == Op::View && typical_count(id) > typical_count(inputs[0])) {
     result.cost = std::min(facts(inputs[0]).cost, 1);
     return result;
   }
@@ -192,8 +197,8 @@ void Survey::find_regions() {
     const auto id = static_cast<NodeId>(n);
     if (is_always_stored(id)) continue;
     for (const NodeId input : graph_.inputs(id)) {
-      const bool is_small = graph_.op(input) == Op::Constant || count(input) < count(id) ||
-                            count(placement(input).base) < count(input);
+      const bool is_small = graph_.op(input) == Op::Constant || graph_.op(input) == Op::SizeValue || typical_count(input) < typical_count(id) ||
+                            typical_count(placement(input).base) < typical_count(input);
       if (!is_small) facts_[index(root(id))].region = root(input);
     }
   }

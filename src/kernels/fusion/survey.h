@@ -5,17 +5,15 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "kernels/fusion/estimates.h"
 #include "kernels/fusion/kernel.h"
 
 namespace dy2st::kernels::fusion {
 
 using graph::NodeId;
 
-// Work on this many elements is worth sharing among threads, which takes this many rows.
-constexpr Size kThreadedElements = 1 << 16;
-constexpr Size kEnoughRows = 16;
-
 bool is_elementwise(Op op);
+bool is_generated(Op op);  // A leaf that needs no memory.
 Op combining_op(Op reduction);  // Add for Sum, and so on.
 
 // Where a node's elements lie among those of `base`, once that is stored.
@@ -31,7 +29,7 @@ Placement through(const Placement& from, const graph::IndexMap& map);
 struct Facts {
   int cost = 0;               // Of computing one element again, in instructions.
   bool from_reduce = false;   // It is a reduction, or elementwise work on one.
-  bool from_product = false;  // The same for a product.
+  bool from_product = false;  // The same for a product that takes an epilogue.
   NodeId update_root;         // What it updates, through any number of Updates; or itself.
   NodeId region;              // The same for nodes that might share loads or work.
 };
@@ -43,6 +41,7 @@ class Survey {
   const graph::Graph& graph() const { return graph_; }
   const Facts& facts(NodeId id) const { return facts_[index(id)]; }
   Size count(NodeId id) const { return graph::element_count(graph_.shape(id)); }
+  double typical_count(NodeId id) const { return typical_counts_[index(id)]; }
   Placement placement(NodeId id) const;
 
   // Whether no kernel can compute the node as a part of something else.
@@ -59,6 +58,7 @@ class Survey {
 
   const graph::Graph& graph_;
   std::vector<Facts> facts_;
+  std::vector<double> typical_counts_;
   std::unordered_map<NodeId, Placement> placements_;  // Other nodes are their own base, row-major.
 };
 

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -56,23 +57,32 @@ std::vector<kernels::Isa> plan_isas() {
   return isas;
 }
 
-Arguments::Arguments(const graph::Graph& graph, unsigned seed, bool specials) {
+int64_t value_at(Size size, const Values& symbols) {
+  if (size.is_constant()) return size.pin();
+  graph::Evaluator evaluator;
+  const size_t place = evaluator.add(size);
+  Values words(evaluator.word_count());
+  return evaluator.run(symbols.data(), words.data()) ? words[place] : INT64_MAX;
+}
+
+Arguments::Arguments(const graph::Graph& graph, unsigned seed, bool specials, const Values& symbols) {
+  const auto count_of = [&](graph::NodeId id) { return value_at(graph::element_count(graph.shape(id)), symbols); };
   std::minstd_rand random(seed + 1);
   for (const graph::NodeId id : graph.parameters) {
-    const Size count = graph::element_count(graph.shape(id));
+    const int64_t count = count_of(id);
     add(graph.dtype(id), count);
     with_type(graph.dtype(id), pointers_.back(), [&]<typename T>(T* data) {
-      for (Size i = 0; i < count; ++i) {
+      for (int64_t i = 0; i < count; ++i) {
         data[i] = static_cast<T>(random_element(graph.dtype(id), random, specials));
       }
     });
   }
-  for (const auto& [id, overwrites] : graph.outputs) {
-    if (overwrites < 0) add(graph.dtype(id), graph::element_count(graph.shape(id)));
+  for (const auto& [id, overwrites, is_handed] : graph.outputs) {
+    if (overwrites < 0) add(graph.dtype(id), count_of(id));
   }
 }
 
-void Arguments::add(DType dtype, Size count) {
+void Arguments::add(DType dtype, int64_t count) {
   const size_t bytes = count * item_size(dtype), usable = (bytes + kPage - 1) / kPage * kPage;
   auto* const start = static_cast<std::byte*>(
       mmap(nullptr, usable + kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -87,7 +97,7 @@ std::string Arguments::difference(const Arguments& expected, size_t count, doubl
   for (size_t b = 0; b < count && text.empty(); ++b) {
     with_type(buffers_[b].dtype, pointers_[b], [&]<typename T>(T* actual) {
       const T* const wanted = expected.data<T>(b);
-      for (Size i = 0; i < buffers_[b].count && text.empty(); ++i) {
+      for (int64_t i = 0; i < buffers_[b].count && text.empty(); ++i) {
         if (agree(actual[i], wanted[i], tolerance)) continue;
         text = "buffer " + std::to_string(b) + "[" + std::to_string(i) + "] is " +
                std::to_string(actual[i]) + ", not " + std::to_string(wanted[i]);
@@ -98,19 +108,31 @@ std::string Arguments::difference(const Arguments& expected, size_t count, doubl
 }
 
 std::string disagreement(const graph::Graph& graph, const Trial& trial) {
-  const Arguments expected(graph, trial.seed, trial.specials);
-  const bool passes = kernels::reference::evaluate(graph, expected.buffers());
-  const size_t defined = passes ? expected.size() : graph.parameters.size();
-  for (const kernels::Isa isa : plan_isas()) {
-    const auto plan = kernels::compile(graph, isa);
-    for (const int threads : trial.threads) {
-      const Arguments actual(graph, trial.seed, trial.specials);
-      const std::string text = plan->run(actual.buffers(), threads) == passes
-                                   ? actual.difference(expected, defined, trial.tolerance)
-                                   : "the checks have the wrong outcome";
-      if (text.empty()) continue;
-      return text + " with " + std::string(name(isa)) + " and " + std::to_string(threads) +
-             " threads, in\n" + print(graph);
+  const auto assumptions = [&] { return graph.symbols() ? graph.symbols()->assumptions() : std::vector<graph::Fact>(); };
+  const size_t assumed = assumptions().size();
+  std::vector<std::pair<kernels::Isa, std::unique_ptr<kernels::Plan>>> plans;
+  for (const kernels::Isa isa : plan_isas()) plans.emplace_back(isa, kernels::compile(graph, isa));
+  if (assumptions().size() != assumed) return "compiling assumed " + print(assumptions().back());
+
+  for (const Values& symbols : trial.runs) {
+    const auto holds = [&](graph::Fact fact) {
+      return graph::Fact::holds(fact.relation, value_at(fact.left, symbols), value_at(fact.right, symbols));
+    };
+    if (!std::ranges::all_of(assumptions(), holds)) continue;
+    const Arguments expected(graph, trial.seed, trial.specials, symbols);
+    const bool passes = kernels::reference::evaluate(graph, {expected.buffers(), 1, symbols.data()});
+    const size_t defined = passes ? expected.size() : graph.parameters.size();
+    for (const auto& [isa, plan] : plans) {
+      for (const int threads : trial.threads) {
+        const Arguments actual(graph, trial.seed, trial.specials, symbols);
+        std::string text = plan->run({actual.buffers(), threads, symbols.data()}) == passes
+                               ? actual.difference(expected, defined, trial.tolerance)
+                               : "the checks have the wrong outcome";
+        if (text.empty()) continue;
+        for (const int64_t value : symbols) text += ", at " + std::to_string(value);
+        return text + " with " + std::string(name(isa)) + " and " + std::to_string(threads) +
+               " threads, in\n" + print(graph);
+      }
     }
   }
   return "";

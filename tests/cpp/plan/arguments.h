@@ -15,11 +15,16 @@ namespace dy2st::testing {
 // Every instruction set that this machine runs.
 std::vector<kernels::Isa> plan_isas();
 
+using Values = std::vector<int64_t>;  // Of a graph's entry symbols.
+
+// The graph's Symbols must be current.
+int64_t value_at(graph::Size size, const Values& symbols);
+
 // Each buffer ends where a page that faults begins, so that an access past its end crashes.
 class Arguments {
  public:
   // Floats are multiples of 1/4 in [-4, 4], but for a few special values if `specials` is set.
-  Arguments(const graph::Graph& graph, unsigned seed, bool specials = false);
+  Arguments(const graph::Graph& graph, unsigned seed, bool specials = false, const Values& symbols = {});
 
   void* const* buffers() const { return pointers_.data(); }
 
@@ -35,11 +40,11 @@ class Arguments {
  private:
   struct Buffer {
     graph::DType dtype;
-    graph::Size count;
+    int64_t count;
     std::shared_ptr<void> pages;
   };
 
-  void add(graph::DType dtype, graph::Size count);
+  void add(graph::DType dtype, int64_t count);
 
   std::vector<Buffer> buffers_;
   std::vector<void*> pointers_;
@@ -50,9 +55,11 @@ struct Trial {
   bool specials = false;
   double tolerance = 0;  // Both absolute and relative.
   std::vector<int> threads = {1, 3};
+  std::vector<Values> runs = {{}};  // Those that break an assumption of the graph are left out.
 };
 
-// Empty if the graph's plans do what the reference evaluator does, at each width and thread count.
+// Empty if the graph's plans do what the reference evaluator does, at each width and thread count,
+// and if compiling them assumes nothing.
 std::string disagreement(const graph::Graph& graph, const Trial& trial = {});
 
 }  // namespace dy2st::testing

@@ -18,7 +18,7 @@ class Fusion : public ::testing::Test {
 
   Value floats(const Shape& shape) { return input(graph_, DType::Float32, shape); }
   static Value reduce_last(Op op, Value x) { return reduce(op, x, std::array{x.rank() - 1}); }
-  static Value mean(Value x) { return reduce_last(Op::Sum, x) / double(x.shape().back()); }
+  static Value mean(Value x) { return reduce_last(Op::Sum, x) / cast(as_value(*x.graph, x.shape().back()), x.dtype()); }
   static Value relu(Value x) { return apply(Op::Max, x, constant_like(x, 0)); }
 
   static Value softmax(Value x) {
@@ -107,9 +107,9 @@ TEST_F(Fusion, AFullReductionHasAStageThatThreadsShare) {
 }
 
 TEST_F(Fusion, WorkAfterAProductIsItsEpilogue) {
-  const Value x = floats({9, 32});
+  const Value x = floats({90, 32});
   EXPECT_EQ(kernels({linear(relu(linear(x, 100)), 32) + x}),
-            (Lines{"matmul f32[9,100] + add max", "matmul f32[9,32] + add"}));
+            (Lines{"matmul f32[90,100] + add max", "matmul f32[90,32] + add"}));
 }
 
 TEST_F(Fusion, BatchNormAfterAConvIsItsEpilogue) {
@@ -127,19 +127,19 @@ TEST_F(Fusion, AConvGetsAdjacentRows) {
 }
 
 TEST_F(Fusion, AttentionNeedsNoCopyBeforeOrAfter) {
-  const Value x = floats({2, 9, 32}) * 0.125;
+  const Value x = floats({20, 9, 32}) * 0.125;
   constexpr std::array<size_t, 4> kHeadsFirst = {0, 2, 1, 3};
-  const auto heads = [&] { return permute(reshape(linear(x, 32), {2, 9, 4, 8}), kHeadsFirst); };
+  const auto heads = [&] { return permute(reshape(linear(x, 32), {20, 9, 4, 8}), kHeadsFirst); };
   const Value q = heads(), k = heads(), v = heads();
   const Value mixed = attention(q, k, v, std::nullopt, {0.1, false});
-  const Lines lines = kernels({linear(reshape(permute(mixed, kHeadsFirst), {2, 9, 32}), 16)});
+  const Lines lines = kernels({linear(reshape(permute(mixed, kHeadsFirst), {20, 9, 32}), 32)});
   ASSERT_EQ(lines.size(), 6);
-  EXPECT_EQ(lines[4], "attention f32[2,4,9,8]");
+  EXPECT_EQ(lines[4], "attention f32[20,4,9,8]");
 }
 
 TEST_F(Fusion, RepeatedStencilsDoNotMultiplyTheWork) {
   Value x = floats({300});
-  for (Size size = 299; size > 240; --size) x = (slice(x, 0, 0, size) + slice(x, 0, 1, size)) * 0.5;
+  for (int size = 299; size > 240; --size) x = (slice(x, 0, 0, size) + slice(x, 0, 1, size)) * 0.5;
   EXPECT_LE(kernels({x}).size(), 60);
 }
 

@@ -22,25 +22,68 @@ Size count_of(Value x) { return element_count(x.shape()); }
 
 class Generator {
  public:
-  Generator(unsigned seed, Size elements) : random_(seed), elements_(elements) {}
+  Generator(unsigned seed, int64_t elements) : random_(seed), elements_(elements) {}
 
-  Graph run() && {
+  RandomGraph run() && {
     values_.push_back(leaf(pick(kDTypes), random_shape()));
-    for (Size steps = 1 + below(one_in(30) ? 200 : 14); steps > 0; --steps) {
+    for (int64_t steps = 1 + below(one_in(30) ? 200 : 14); steps > 0; --steps) {
       const Value x = step(recent());
-      if (count_of(x) <= 3 * elements_ && x.rank() <= 5) values_.push_back(x);
+      if (largest(count_of(x)) <= 3 * elements_ && x.rank() <= 5) values_.push_back(x);
     }
     graph_.outputs.push_back({values_.back().id});
-    for (Size more = below(4); more > 0; --more) graph_.outputs.push_back({pick(values_).id});
+    for (int64_t more = below(4); more > 0; --more) graph_.outputs.push_back({pick(values_).id});
     if (one_in(2)) overwrite_parameters();
     if (one_in(4)) add_check();
     if (one_in(8)) add_check();
-    return std::move(graph_);
+    return {std::move(graph_), random_runs()};
   }
 
  private:
-  Size below(Size limit) { return static_cast<Size>(random_() % limit); }
-  bool one_in(Size n) { return below(n) == 0; }
+  int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
+  bool one_in(size_t n) { return random_() % n == 0; }
+
+  // Most sizes grow with the symbols, and the rest stay below those that do.
+  int64_t largest(Size size) const { return value_at(size, largest_); }
+
+  // Its hint is far from the largest value as often as not.
+  Size new_symbol(int64_t most) {
+    const int64_t least = std::min(most, one_in(2) ? 0 : below(4));
+    const int64_t hint = one_in(2) ? most : one_in(4) ? 50 * most : least + below(3);
+    least_.push_back(least);
+    largest_.push_back(most);
+    const int64_t bound = one_in(5) ? std::max(hint, most) : int64_t{1} << 40;
+    return symbols_.emplace_back(Symbols::current()->add_entry(hint, least, bound));
+  }
+
+  // In [0, most], for a `most` that is not negative.
+  Size up_to(Size most) {
+    if (most.is_constant() && (symbols_.empty() || !one_in(4))) return below(most.pin() + 1);
+    switch (below(6)) {
+      case 0: return most;
+      case 1: return most / (2 + below(2));
+      case 2: return min(most, pick(symbols_));
+      case 3: return max(most - below(4), 0);
+      default: return std::min(below(4), std::max<int64_t>(most.bounds().least, 0));
+    }
+  }
+
+  Size small_size(int64_t least, int64_t limit) {
+    if (symbols_.empty() || !one_in(3)) return least + below(limit);
+    const Size symbol = pick(symbols_);
+    return largest(symbol) <= 4 * limit ? symbol : min(symbol, limit);
+  }
+
+  std::vector<Values> random_runs() {
+    if (symbols_.empty()) return {{}};
+    std::vector<Values> runs = {least_, largest_, least_, least_, least_};
+    for (Values& run : std::span(runs).subspan(2)) {
+      for (size_t i = 0; i < run.size(); ++i) {
+        const int64_t value = one_in(3) ? below(3) : below(largest_[i] + 1);
+        run[i] = std::clamp(value, least_[i], largest_[i]);
+      }
+    }
+    return runs;
+  }
 
   template <typename List>
   std::ranges::range_value_t<List> pick(const List& list) {
@@ -48,25 +91,33 @@ class Generator {
   }
 
   Value recent() { return one_in(4) ? pick(values_) : values_.back(); }
-  size_t axis_of(Value x) { return below(static_cast<Size>(x.rank())); }
+  size_t axis_of(Value x) { return below(std::ssize(x.shape())); }
 
   Shape random_shape() {
-    constexpr Size kSizes[] = {1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 12, 16, 17, 24, 33, 64, 70, 128, 131};
-    Shape shape(one_in(20) ? 0 : 1 + below(4));
-    for (Size& size : shape) size = one_in(100) ? 0 : pick(kSizes);
-    while (element_count(shape) > elements_) *std::ranges::max_element(shape) /= 2;
-    const Size count = element_count(shape);
-    if (!shape.empty() && count > 0 && one_in(2))
-      shape[below(std::ssize(shape))] *= elements_ / count;
+    constexpr int64_t kSizes[] = {1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 12, 16, 17, 24, 33, 64, 70, 128, 131};
+    Values sizes(one_in(20) ? 0 : 1 + below(4));
+    const auto count = [&] { return element_count(Shape(sizes.begin(), sizes.end())).pin(); };
+    for (int64_t& size : sizes) size = one_in(100) ? 0 : pick(kSizes);
+    while (count() > elements_) *std::ranges::max_element(sizes) /= 2;
+    if (!sizes.empty() && count() > 0 && one_in(2)) sizes[below(std::ssize(sizes))] *= elements_ / count();
+    Shape shape(sizes.begin(), sizes.end());
+    for (size_t axis = 0; Symbols::current() && axis < shape.size(); ++axis) {
+      if (one_in(2) && (axis + 1 < shape.size() || !symbols_.empty())) continue;
+      const int64_t factor = sizes[axis] >= 8 && one_in(6) ? 2 << below(3) : 1;
+      shape[axis] = new_symbol(sizes[axis] / factor) * factor;
+    }
     return shape;
   }
 
   Value leaf(DType dtype, const Shape& shape) {
     if (one_in(12)) return constant(graph_, Scalar::of_int(dtype, below(5) - 2), shape);
+    if (!symbols_.empty() && one_in(15)) {
+      return cast(broadcast_to(as_value(graph_, up_to(pick(symbols_)) - 2), shape), dtype);
+    }
     if (!shape.empty() && one_in(12))
       return cast(iota(graph_, shape, below(std::ssize(shape))), dtype);
-    if (element_count(shape) < 100 && one_in(10)) {
-      std::vector<int64_t> bits(element_count(shape));
+    if (const Size count = element_count(shape); count.is_constant() && count < 100 && one_in(10)) {
+      std::vector<int64_t> bits(count.pin());
       for (int64_t& element : bits) element = Scalar::of_int(dtype, below(7) - 3).bits;
       return literal(graph_, dtype, shape, bits);
     }
@@ -80,12 +131,16 @@ class Generator {
   Value operand(DType dtype, const Shape& shape) {
     for (int attempt = 0; attempt < 3; ++attempt) {
       const Value x = pick(values_);
-      if (broadcast_shapes(x.shape(), shape) == shape) return broadcast_to(cast(x, dtype), shape);
-      if (count_of(x) == element_count(shape)) return reshape(cast(x, dtype), shape);
-      if (x.rank() == shape.size() && std::ranges::equal(x.shape(), shape, std::greater_equal())) {
+      const auto stretches = [](Size from, Size to) { return identical(from, 1) || identical(from, to); };
+      const auto contains = [](Size from, Size to) { return surely(from >= to); };
+      if (x.rank() <= shape.size() && std::ranges::equal(x.shape(), std::span(shape).last(x.rank()), stretches)) {
+        return broadcast_to(cast(x, dtype), shape);
+      }
+      if (identical(count_of(x), element_count(shape))) return reshape(cast(x, dtype), shape);
+      if (std::ranges::equal(x.shape(), shape, contains)) {
         Value part = cast(x, dtype);
         for (size_t axis = 0; axis < shape.size(); ++axis) {
-          part = slice(part, axis, below(x.shape()[axis] - shape[axis] + 1), shape[axis]);
+          part = slice(part, axis, up_to(x.shape()[axis] - shape[axis]), shape[axis]);
         }
         return part;
       }
@@ -125,7 +180,7 @@ class Generator {
       Shape wider = shape_of(x);
       wider.insert(wider.begin() + below(std::ssize(wider) + 1), 1);
       x = reshape(x, wider);
-      *std::ranges::find(wider, 1) = 2 + below(20);
+      *std::ranges::find(wider, 1, &Size::bits) = small_size(2, 20);
       x = broadcast_to(x, wider);
     }
     return apply(x.dtype() == DType::Bool ? pick(kOnBits) : pick(kOnNumbers), x, operand_like(x));
@@ -137,7 +192,8 @@ class Generator {
       if (one_in(axis + 1 == x.rank() ? 2 : 4)) axes.push_back(axis);
     }
     if (axes.empty()) axes.push_back(axis_of(x));
-    const Size kind = below(8);
+    const auto is_filled = [&](size_t axis) { return surely(x.shape()[axis] > 0); };
+    const int64_t kind = below(std::ranges::all_of(axes, is_filled) ? 8 : 5);
     const Value result =
         kind < 4    ? reduce(Op::Sum, whole(x, 4), axes)
         : kind == 4 ? reduce(Op::Prod, whole(x, 1), axes)
@@ -147,11 +203,24 @@ class Generator {
     return number(x) - result;
   }
 
+  struct Slice {
+    Size start, length;
+  };
+
+  Slice random_slice(Size size, int64_t step) {
+    if (size.is_constant() && (symbols_.empty() || one_in(2))) {
+      const int64_t length = 1 + below((size.pin() - 1) / step + 1);
+      return {below(size.pin() - (length - 1) * step), length};
+    }
+    if (surely(size > 0) && one_in(3)) return {up_to(size - 1), 1};
+    const Size start = up_to(size), length = (size - start + step - 1) / step;
+    return {start, one_in(2) ? length : up_to(length)};
+  }
+
   Value sliced(Value x) {
     const size_t axis = axis_of(x);
-    const Size size = x.shape()[axis], step = one_in(3) ? 2 + below(3) : 1;
-    const Size length = 1 + below((size - 1) / step + 1);
-    const Size start = below(size - (length - 1) * step);
+    const int64_t step = one_in(3) ? 2 + below(3) : 1;
+    const auto [start, length] = random_slice(x.shape()[axis], step);
     if (one_in(5)) return slice(x, axis, start + (length - 1) * step, length, -step);
     return slice(x, axis, start, length, step);
   }
@@ -166,11 +235,11 @@ class Generator {
   Value reshaped(Value x) {
     Shape shape;
     Size rest = count_of(x);
-    for (Size axes = below(4); axes > 0; --axes) {
+    for (int64_t axes = below(4); axes > 0; --axes) {
       Size size = one_in(2) ? pick(x.shape()) : 1 + below(12);
-      while (rest % size != 0) --size;
+      while (!exact_quotient(rest, size)) size = size.is_constant() ? size - 1 : 1;
       shape.push_back(size);
-      rest /= size;
+      rest = *exact_quotient(rest, size);
     }
     shape.insert(one_in(2) ? shape.begin() : shape.end(), rest);
     return reshape(x, shape);
@@ -179,7 +248,7 @@ class Generator {
   Value padded(Value x) {
     Shape low(x.rank()), high(x.rank());
     for (size_t axis = 0; axis < x.rank(); ++axis) {
-      if (one_in(2)) std::tie(low[axis], high[axis]) = std::pair{below(3), below(3)};
+      if (one_in(2)) std::tie(low[axis], high[axis]) = std::pair{small_size(0, 3), small_size(0, 3)};
     }
     return pad(x, low, high, Scalar::of_int(x.dtype(), below(3) - 1));
   }
@@ -193,7 +262,8 @@ class Generator {
     for (size_t axis = 0; axis < x.rank(); ++axis) {
       map.step(axis, axis) = 1;
       if (axis + windows < x.rank()) continue;
-      const Size window = std::min(shape[axis], 2 + below(4)), stride = 1 + below(2);
+      const int64_t window = std::min(shape[axis].bounds().least, 2 + below(4)), stride = 1 + below(2);
+      if (window < 1) return x;
       shape[axis] = (shape[axis] - window) / stride + 1;
       map.step(axis, axis) = stride;
       map.step(axis, shape.size()) = 1;
@@ -208,9 +278,9 @@ class Generator {
   Value joined(Value x) {
     const size_t axis = axis_of(x);
     std::vector<Value> parts = {x};
-    for (Size more = one_in(6) ? 5 + below(30) : 1 + below(3); more > 0; --more) {
+    for (int64_t more = one_in(6) ? 5 + below(30) : 1 + below(3); more > 0; --more) {
       Shape shape = shape_of(x);
-      if (one_in(2)) shape[axis] = below(4);
+      if (one_in(2)) shape[axis] = small_size(0, 4);
       parts.insert(one_in(2) ? parts.begin() : parts.end(), operand(x.dtype(), shape));
     }
     return concat(parts, axis);
@@ -219,7 +289,7 @@ class Generator {
   Value gathered(Value x) {
     const size_t chosen = axis_of(x);
     Shape shape = shape_of(x);
-    if (one_in(2)) shape[chosen] = 1 + below(20);
+    if (one_in(2)) shape[chosen] = small_size(1, 20);
     std::vector<Value> indices;
     for (size_t axis = 0; axis < x.rank(); ++axis) {
       Shape along(x.rank(), 1);
@@ -233,30 +303,36 @@ class Generator {
 
   Value updated(Value x) {
     Layout layout{shape_of(x), row_major_strides(x.shape())};
+    IndexMap map(x.rank(), x.rank());
     for (size_t axis = 0; axis < x.rank(); ++axis) {
+      map.step(axis, axis) = 1;
       if (one_in(2)) continue;
-      const Size size = x.shape()[axis], step = one_in(4) ? 2 : 1;
-      layout.shape[axis] = 1 + below((size - 1) / step + 1);
-      layout.offset += layout.strides[axis] * below(size - (layout.shape[axis] - 1) * step);
-      layout.strides[axis] *= step;
+      const int64_t step = one_in(4) ? 2 : 1;
+      const auto [start, length] = random_slice(x.shape()[axis], step);
+      layout.shape[axis] = length;
+      layout.offset += layout.strides[axis] * (map.offset[axis] = start);
+      layout.strides[axis] *= map.step(axis, axis) = step;
     }
-    const Value old = read_strided(x, layout);
-    const Value part = one_in(2) ? operand_like(old) : apply(Op::Ne, old, operand_like(old));
-    return write_strided(x, layout, cast(part, x.dtype()));
+    const bool is_strided = one_in(2);
+    const Value old = is_strided ? read_strided(x, layout) : view(x, layout.shape, map);
+    const Value part = cast(one_in(2) ? operand_like(old) : apply(Op::Ne, old, operand_like(old)), x.dtype());
+    return is_strided ? write_strided(x, layout, part) : update(x, map, part);
   }
 
   Value multiplied(Value x) {
     x = whole(real(x), 3);
-    if (x.shape().back() > 1000) return x;
+    const int64_t depth = largest(x.shape().back());
+    if (depth > 1000) return x;
     if (x.rank() == 1) x = reshape(x, {1, count_of(x)});
-    const Shape shape = {x.shape().back(), 1 + below(one_in(2) ? 70 : x.shape().back())};
-    if (count_of(x) * shape[1] > 40 * elements_) return x;
+    const Shape shape = {x.shape().back(), small_size(1, one_in(2) ? 70 : depth + 1)};
+    if (largest(count_of(x) * shape[1]) > 40 * elements_) return x;
     return unsigned_zeros(matmul(x, whole(operand(x.dtype(), shape), 3)));
   }
 
   Value convolved(Value x) {
-    if (x.rank() != 4 || x.shape()[1] > 16) return x;
-    const Size size = 1 + 2 * below(2), stride = 1 + below(2);
+    if (x.rank() != 4 || largest(x.shape()[1]) > 16) return x;
+    if (possibly(x.shape()[2] * x.shape()[3] < 1)) return x;
+    const int64_t size = 1 + 2 * below(2), stride = 1 + below(2);
     const Value weight = operand(DType::Float32, {1 + below(6), x.shape()[1], size, size});
     const ConvOptions options{{stride, stride}, {size / 2, size / 2}, {1, 1}, 1};
     // Zero padding times a NaN weight is not defined.
@@ -266,7 +342,7 @@ class Generator {
 
   // Each query sees only its own key, which makes the result exact.
   Value attended(Value x) {
-    if (x.rank() != 3 || x.shape()[1] > 64) return x;
+    if (x.rank() != 3 || largest(x.shape()[1]) > 64) return x;
     x = cast(cast(x, DType::Bool), DType::Float32);
     const Shape square = {x.shape()[0], x.shape()[1], x.shape()[1]};
     const Value zero = constant(graph_, Scalar::of_int(DType::Float32, 0), square);
@@ -276,7 +352,7 @@ class Generator {
   }
 
   Value step(Value x) {
-    if (x.rank() == 0 || count_of(x) == 0) return one_in(2) ? unary(x) : binary(x);
+    if (x.rank() == 0 || surely(count_of(x) == 0)) return one_in(2) ? unary(x) : binary(x);
     using Move = Value (Generator::*)(Value);
     constexpr Move kMoves[] = {
         &Generator::unary,     &Generator::unary,   &Generator::binary,    &Generator::binary,
@@ -292,7 +368,7 @@ class Generator {
     const auto count = static_cast<int>(graph_.parameters.size());
     for (int position = 0; position < count; ++position) {
       Value x{&graph_, graph_.parameters[position]};
-      if (one_in(2) || count_of(x) == 0) continue;
+      if (one_in(2) || surely(count_of(x) == 0)) continue;
       if (x.rank() == 0 || one_in(2)) x = operand_like(x);
       while (x.rank() > 0 && one_in(2)) values_.push_back(x = updated(x));
       graph_.outputs.push_back({x.id, position});
@@ -306,13 +382,15 @@ class Generator {
   }
 
   std::mt19937_64 random_;
-  const Size elements_;
+  const int64_t elements_;
+  Shape symbols_;
+  Values least_, largest_;  // By symbol.
   Graph graph_;
   std::vector<Value> values_;
 };
 
 }  // namespace
 
-Graph random_graph(unsigned seed, Size elements) { return Generator(seed, elements).run(); }
+RandomGraph random_graph(unsigned seed, int64_t elements) { return Generator(seed, elements).run(); }
 
 }  // namespace dy2st::testing
