@@ -8,21 +8,32 @@
 namespace dy2st::graph {
 namespace {
 
-std::vector<int64_t> join(std::initializer_list<std::span<const int64_t>> parts) {
-  std::vector<int64_t> attrs;
-  for (const auto part : parts) attrs.insert(attrs.end(), part.begin(), part.end());
+std::vector<int64_t> join(std::initializer_list<std::span<const Size>> parts) {
+  size_t count = 0;
+  for (const auto part : parts) count += part.size();
+  std::vector<int64_t> attrs(count);
+  auto next = attrs.begin();
+  for (const auto part : parts) next = std::ranges::transform(part, next, &Size::bits).out;
   return attrs;
 }
 
 }  // namespace
+
+std::vector<int64_t> encode(std::span<const Size> sizes) { return join({sizes}); }
+
+Shape decode_sizes(std::span<const int64_t> attrs) {
+  Shape sizes(attrs.size());
+  std::ranges::transform(attrs, sizes.begin(), Size::from_bits);
+  return sizes;
+}
 
 std::vector<int64_t> encode(const IndexMap& map) { return join({map.offset, map.steps}); }
 
 IndexMap decode_index_map(std::span<const int64_t> attrs, size_t source_rank, size_t view_rank) {
   require(attrs.size() == source_rank * (view_rank + 1), "the index map has the wrong ranks");
   IndexMap map(source_rank, view_rank);
-  std::ranges::copy(attrs.first(source_rank), map.offset.begin());
-  std::ranges::copy(attrs.subspan(source_rank), map.steps.begin());
+  std::ranges::transform(attrs.first(source_rank), map.offset.begin(), Size::from_bits);
+  std::ranges::transform(attrs.subspan(source_rank), map.steps.begin(), Size::from_bits);
   return map;
 }
 
@@ -42,10 +53,9 @@ std::vector<int64_t> encode(const ConvOptions& options) {
 ConvOptions decode_conv_options(std::span<const int64_t> attrs, size_t spatial_rank) {
   require(attrs.size() == 3 * spatial_rank + 1, "each spatial axis needs its options");
   const auto part = [&](size_t n) {
-    const auto items = attrs.subspan(n * spatial_rank, spatial_rank);
-    return Shape(items.begin(), items.end());
+    return decode_sizes(attrs.subspan(n * spatial_rank, spatial_rank));
   };
-  return {part(0), part(1), part(2), attrs.back()};
+  return {part(0), part(1), part(2), Size::from_bits(attrs.back())};
 }
 
 Scalar Graph::constant(NodeId id) const { return {dtype(id), attrs(id)[0]}; }
@@ -61,6 +71,26 @@ AttentionOptions Graph::attention_options(NodeId id) const {
 
 ConvOptions Graph::conv_options(NodeId id) const {
   return decode_conv_options(attrs(id), shape(id).size() - 2);
+}
+
+Shape Graph::low_pads(NodeId id) const { return decode_sizes(attrs(id).subspan(1)); }
+
+Size Graph::size_value(NodeId id) const { return Size::from_bits(attrs(id)[0]); }
+
+void Graph::for_each_size(NodeId id, const std::function<void(Size)>& visit) const {
+  for (const Size size : shape(id)) visit(size);
+  switch (op(id)) {
+    case Op::SizeValue:
+    case Op::View:
+    case Op::Update:
+    case Op::Conv:
+    case Op::Pad:
+      for (const int64_t bits : attrs(id).subspan(op(id) == Op::Pad ? 1 : 0)) {
+        visit(Size::from_bits(bits));
+      }
+      break;
+    default: break;
+  }
 }
 
 }  // namespace dy2st::graph

@@ -8,10 +8,12 @@
 
 namespace dy2st::graph {
 
+std::vector<int64_t> encode(std::span<const Size> sizes);
 std::vector<int64_t> encode(const IndexMap& map);
 std::vector<int64_t> encode(AttentionOptions options);
 std::vector<int64_t> encode(const ConvOptions& options);
 
+Shape decode_sizes(std::span<const int64_t> attrs);
 // These throw InternalError for a list of the wrong length.
 IndexMap decode_index_map(std::span<const int64_t> attrs, size_t source_rank, size_t view_rank);
 AttentionOptions decode_attention_options(std::span<const int64_t> attrs);

@@ -1,4 +1,4 @@
-// All of builder.h but views, reshapes and updates, which are in views.cpp.
+// All of builder.h but what is in views.cpp and size_values.cpp.
 #include "graph/builder.h"
 
 #include <algorithm>
@@ -12,10 +12,44 @@
 namespace dy2st::graph {
 namespace {
 
-bool is_empty(Value x) { return element_count(x.shape()) == 0; }
+bool is_empty(Value x) { return graph::is_empty(x.shape()); }
 
 Value filled(Graph& graph, const Type& type, int64_t value) {
   return constant(graph, Scalar::of_int(type.dtype, value), type.shape);
+}
+
+Value with_size(Value x, size_t axis, Size size) {
+  if (identical(x.shape()[axis], size)) return x;
+  Shape shape(x.shape().begin(), x.shape().end());
+  shape[axis] = size;
+  return relabel(x, shape);
+}
+
+// Of two sizes that are equal, the form that both are to take.
+Size common_form(Size a, Size b) {
+  if (identical(a, b)) return a;
+  a = resolved(a);
+  b = resolved(b);
+  return b.is_constant() || (!a.is_known_at_entry() && b.is_known_at_entry()) ? b : a;
+}
+
+// Gives an axis of each of two values one size.
+void unify(Value& x, size_t x_axis, Value& y, size_t y_axis) {
+  const Size a = x.shape()[x_axis], b = y.shape()[y_axis];
+  require(expect(a == b), "sizes disagree");
+  x = with_size(x, x_axis, common_form(a, b));
+  y = with_size(y, y_axis, common_form(a, b));
+}
+
+// The hint of an inner symbol is only a guess, so it is taken to be 1 only if nothing else will do.
+std::optional<Size> broadcast_sizes(Size a, Size b) {
+  if (identical(a, b) || surely(b == 1)) return a;
+  if (surely(a == 1)) return b;
+  const auto seems_one = [](Size size) { return size.is_known_at_entry() && size.hint() == 1; };
+  if (seems_one(a) == seems_one(b) && expect(a == b)) return common_form(a, b);
+  if (seems_one(b)) std::swap(a, b);
+  if (expect(a == 1)) return b;
+  return expect(b == 1) ? std::optional(a) : std::nullopt;
 }
 
 Shape must_broadcast(std::span<const Size> a, std::span<const Size> b) {
@@ -25,7 +59,7 @@ Shape must_broadcast(std::span<const Size> a, std::span<const Size> b) {
 }
 
 void broadcast_together(std::span<Value> values) {
-  const auto differ = [](Value a, Value b) { return !std::ranges::equal(a.shape(), b.shape()); };
+  const auto differ = [](Value a, Value b) { return !identical(a.shape(), b.shape()); };
   if (std::ranges::adjacent_find(values, differ) == values.end()) return;
   Shape shape;
   for (const Value x : values) shape = must_broadcast(shape, x.shape());
@@ -95,6 +129,16 @@ std::optional<Value> fold(Op op, Value x, Value y, const Type& type) {
 // A sum of one term.
 Value added_to_zero(Value x) { return x + 0.0; }
 
+// Positions along the last axis. `if_none` is what they are when that axis is empty.
+Value positions(Op op, Value x, std::span<const int64_t> attrs, Size count, int64_t if_none) {
+  require(x.rank() > 0, "a scalar has no positions");
+  Shape shape(x.shape().begin(), x.shape().end());
+  shape.back() = count;
+  const Draft draft{op, {&x.id, 1}, attrs, {}, shape};
+  const Type type = infer(*x.graph, draft);
+  return is_empty(x) ? filled(*x.graph, type, if_none) : emit(*x.graph, draft, type);
+}
+
 }  // namespace
 
 Value input(Graph& graph, DType dtype, const Shape& shape) {
@@ -126,7 +170,7 @@ Value iota(Graph& graph, const Shape& shape, size_t axis) {
   const int64_t attrs[] = {static_cast<int64_t>(axis)};
   const Draft draft{Op::Iota, {}, attrs, DType::Int64, shape};
   const Type type = infer(graph, draft);
-  return shape[axis] == 1 ? filled(graph, type, 0) : emit(graph, draft, type);
+  return surely(shape[axis] == 1) ? filled(graph, type, 0) : emit(graph, draft, type);
 }
 
 std::optional<Scalar> as_constant(Value x) {
@@ -139,8 +183,9 @@ std::optional<Shape> broadcast_shapes(std::span<const Size> a, std::span<const S
   Shape shape(a.begin(), a.end());
   for (size_t i = 0; i < b.size(); ++i) {
     Size& size = shape[a.size() - b.size() + i];
-    if (size == 1) size = b[i];
-    if (b[i] != size && b[i] != 1) return std::nullopt;
+    const std::optional<Size> common = broadcast_sizes(size, b[i]);
+    if (!common) return std::nullopt;
+    size = *common;
   }
   return shape;
 }
@@ -196,11 +241,11 @@ Value pad(Value x, const Shape& low, const Shape& high, Scalar fill) {
   require(fill.dtype == x.dtype(), "the fill has another dtype");
   Shape shape(x.rank());
   for (size_t a = 0; a < shape.size(); ++a) shape[a] = low[a] + x.shape()[a] + high[a];
-  std::vector<int64_t> attrs = low;
+  std::vector<int64_t> attrs = encode(low);
   attrs.insert(attrs.begin(), fill.bits);
   const Draft draft{Op::Pad, {&x.id, 1}, attrs, {}, shape};
   const Type type = infer(*x.graph, draft);
-  if (std::ranges::equal(shape, x.shape())) return x;
+  if (surely_equal(shape, x.shape())) return relabel(x, shape);
   const std::optional<Scalar> c = as_constant(x);
   if (is_empty(x) || (c && c->bits == fill.bits)) return constant(*x.graph, fill, shape);
   return emit(*x.graph, draft, type);
@@ -210,11 +255,20 @@ Value concat(std::span<const Value> parts, size_t axis) {
   require(!parts.empty(), "there is nothing to concatenate");
   Graph& graph = *parts[0].graph;
   const int64_t attrs[] = {static_cast<int64_t>(axis)};
-  std::vector<NodeId> inputs = ids(parts);
-  const Type type = infer(graph, {Op::Concat, inputs, attrs});
-  std::erase_if(inputs, [&](NodeId id) { return is_empty({&graph, id}); });
-  if (inputs.size() == 1) return {&graph, inputs[0]};
-  return emit(graph, {Op::Concat, inputs, attrs}, type);
+  std::vector<Value> operands(parts.begin(), parts.end());
+  const size_t rank = parts[0].rank();
+  for (const Value x : parts) require(x.rank() == rank, "the parts have different ranks");
+  for (size_t a = 0; a < rank; ++a) {
+    if (a == axis) continue;
+    for (Value& x : std::span(operands).subspan(1)) unify(operands[0], a, x, a);
+    for (Value& x : operands) x = with_size(x, a, operands[0].shape()[a]);
+  }
+  const Type type = infer(graph, {Op::Concat, ids(operands), attrs});
+  std::erase_if(operands, [](Value x) { return is_empty(x); });
+  if (operands.empty()) return filled(graph, type, 0);
+  const Value whole =
+      operands.size() == 1 ? operands[0] : emit(graph, {Op::Concat, ids(operands), attrs});
+  return relabel(whole, type.shape);
 }
 
 Value gather(Value source, std::span<const Value> indices) {
@@ -238,13 +292,14 @@ Value reduce(Op op, Value x, std::span<const size_t> axes) {
   std::ranges::sort(attrs);
   const Type type = infer(graph, {op, {&x.id, 1}, attrs});
   if (is_empty(x)) return filled(graph, type, op == Op::Prod ? 1 : 0);
-  std::erase_if(attrs, [&](int64_t axis) { return x.shape()[axis] == 1; });
+  std::erase_if(attrs, [&](int64_t axis) { return identical(x.shape()[axis], 1); });
   if (attrs.empty()) return op == Op::Sum ? added_to_zero(x) : x;
   const std::optional<Scalar> c = as_constant(x);
   if (c && (op == Op::Amin || op == Op::Amax)) return constant(graph, *c, type.shape);
   if (c && op == Op::Sum && is_integer(type.dtype)) {
-    const Size terms = element_count(x.shape()) / element_count(type.shape);
-    return constant(graph, *c, type.shape) * filled(graph, type, terms);
+    Size terms = 1;
+    for (const int64_t axis : attrs) terms *= x.shape()[axis];
+    return constant(graph, *c, type.shape) * cast(as_value(graph, terms), type.dtype);
   }
   return emit(graph, {op, {&x.id, 1}, attrs}, type);
 }
@@ -253,12 +308,14 @@ Value cumsum(Value x, size_t axis) {
   const int64_t attrs[] = {static_cast<int64_t>(axis)};
   const Draft draft{Op::CumSum, {&x.id, 1}, attrs};
   const Type type = infer(*x.graph, draft);
-  return x.shape()[axis] == 1 ? added_to_zero(x) : emit(*x.graph, draft, type);
+  return surely(x.shape()[axis] == 1) ? added_to_zero(x) : emit(*x.graph, draft, type);
 }
 
 Value matmul(Value a, Value b) {
   std::array operands = {a, b};
   broadcast_batches(operands);
+  const size_t last = operands[0].rank() - 1;
+  unify(operands[0], last, operands[1], last - 1);
   const NodeId inputs[] = {operands[0].id, operands[1].id};
   const Draft draft{Op::MatMul, inputs};
   const Type type = infer(*a.graph, draft);
@@ -269,15 +326,18 @@ Value attention(Value q, Value k, Value v, std::optional<Value> bias, AttentionO
   Graph& graph = *q.graph;
   std::vector<Value> operands = {q, k, v};
   broadcast_batches(operands);
+  const size_t last = operands[0].rank() - 1;
+  unify(operands[0], last, operands[1], last);
+  unify(operands[1], last - 1, operands[2], last - 1);
   if (bias) {
     Shape scores(operands[0].shape().begin(), operands[0].shape().end());
-    scores.back() = k.shape()[k.rank() - 2];
+    scores.back() = operands[1].shape()[last - 1];
     operands.push_back(broadcast_to(*bias, scores));
   }
   const std::vector<int64_t> attrs = encode(options);
   const Type type = infer(graph, {Op::Attention, ids(operands), attrs});
   if (is_empty(v)) return filled(graph, type, 0);
-  if (q.shape().back() == 0) {
+  if (surely(q.shape().back() == 0)) {
     // A head of no width scores zero, as a head of one zero does.
     Shape low(type.shape.size()), high = low;
     high.back() = 1;
@@ -290,12 +350,25 @@ Value conv(Value x, Value weight, const ConvOptions& options) {
   require(options.padding.size() == options.stride.size() &&
               options.dilation.size() == options.stride.size(),
           "the options of a convolution have different ranks");
+  require(x.rank() > 1 && weight.rank() > 1, "an operand of a convolution has no channels");
+  x = with_size(x, 1, weight.shape()[1] * options.groups);
   const NodeId inputs[] = {x.id, weight.id};
   const std::vector<int64_t> attrs = encode(options);
   const Draft draft{Op::Conv, inputs, attrs};
   const Type type = infer(*x.graph, draft);
   return is_empty(x) ? filled(*x.graph, type, 0) : emit(*x.graph, draft, type);
 }
+
+Value argsort(Value x, bool descending, Size count) {
+  const int64_t attrs[] = {descending};
+  return positions(Op::ArgSort, x, attrs, count, 0);
+}
+
+Value last_positions(Value indices, Size count) {
+  return positions(Op::LastPositions, indices, {}, count, -1);
+}
+
+Value nonzero(Value mask, Size count) { return positions(Op::NonZero, mask, {}, count, 0); }
 
 void check(Value condition) {
   const Draft draft{Op::Check, {&condition.id, 1}};

@@ -1,44 +1,55 @@
 #include "graph/flow.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "graph/rules.h"
+#include "graph/sizes/tables.h"
 
 namespace dy2st::graph {
 namespace {
 
 Shape shape_of(Value x) { return {x.shape().begin(), x.shape().end()}; }
 
+auto& innermost_loop(auto& scopes, const Graph& graph) {
+  const auto loop = std::find_if(scopes.rbegin(), scopes.rend(), [&](const auto& scope) {
+    return graph.op(scope.marker.id) == Op::Loop;
+  });
+  require(loop != scopes.rend(), "no loop is open");
+  return *loop;
+}
+
 }  // namespace
 
 Value cond(Value condition, Value a, Value b, const Shape& shape) {
   Graph& graph = *condition.graph;
-  const auto has_shape = [&](Value x) {
-    return std::ranges::equal(x.shape(), shape, {}, &Size::bits, &Size::bits);
-  };
   const std::optional<Scalar> known = as_constant(condition);
   const Value picked = known && known->bits == 0 ? b : a;
-  if ((known || a.id == b.id) && has_shape(picked)) return picked;
+  if ((known || a.id == b.id) && identical(picked.shape(), shape)) return picked;
   const NodeId inputs[] = {condition.id, a.id, b.id};
   return emit(graph, {Op::Cond, inputs, {}, a.dtype(), shape});
 }
 
 Value Flow::mark(Op op, std::span<const NodeId> inputs, bool has_serial) {
   const int64_t serial[] = {static_cast<int64_t>(graph_.size())};
-  return {&graph_, graph_.add(op, DType::Bool, {}, inputs, std::span(serial, has_serial ? 1 : 0))};
+  return emit(graph_, {op, inputs, std::span(serial, has_serial ? 1 : 0), DType::Bool});
 }
 
-void Flow::open_if(Value condition) {
-  scopes_.push_back({mark(Op::If, {&condition.id, 1}, true), now()});
-}
+void Flow::open(Value marker) { scopes_.push_back({marker, now(), symbolic::local_lemma_count()}); }
 
-Flow::Scope Flow::end_if() {
+Flow::Scope Flow::close(Op op, std::span<const NodeId> inputs) {
+  mark(op, inputs, false);
   Scope scope = std::move(scopes_.back());
   scopes_.pop_back();
-  mark(Op::EndIf, {&scope.marker.id, 1}, false);
   graph_.forget_since(scope.marker.id);
+  symbolic::forget_local_lemmas(scope.known_facts);
   return scope;
+}
+
+void Flow::open_if(Value condition) { open(mark(Op::If, {&condition.id, 1}, true)); }
+
+Flow::Scope Flow::end_if() {
+  require(!scopes_.empty(), "no If is open");
+  return close(Op::EndIf, {&scopes_.back().marker.id, 1});
 }
 
 void Flow::close_if() {
@@ -56,7 +67,7 @@ void Flow::close_dead_end() {
   }
 }
 
-void Flow::open_loop() { scopes_.push_back({mark(Op::Loop, {}, true), now()}); }
+void Flow::open_loop() { open(mark(Op::Loop, {}, true)); }
 
 Value Flow::carry_in(Scope& loop, Value first, const Shape& shape) {
   const NodeId inputs[] = {loop.marker.id, first.id};
@@ -65,33 +76,35 @@ Value Flow::carry_in(Scope& loop, Value first, const Shape& shape) {
 }
 
 Value Flow::carry(Value first, const Shape& shape) {
-  return carry_in(scopes_.back(), first, shape);
+  return carry_in(innermost_loop(scopes_, graph_), first, shape);
 }
 
 void Flow::set_next(Value carry, Value next) {
   if (graph_.op(carry.id) != Op::Carry) return;  // An empty one is a Constant.
-  const NodeId loop = graph_.inputs(carry.id)[0];
-  std::vector<NodeId>& nexts =
-      std::ranges::find(scopes_, loop, [](const Scope& scope) { return scope.marker.id; })->nexts;
-  nexts.insert(nexts.end(), {carry.id, next.id});
+  const auto loop = std::ranges::find(scopes_, graph_.inputs(carry.id)[0],
+                                      [](const Scope& scope) { return scope.marker.id; });
+  require(loop != scopes_.end(), "the loop of a Carry is closed");
+  loop->nexts.insert(loop->nexts.end(), {carry.id, next.id});
 }
 
 Value Flow::poll() {
-  const auto loop =
-      std::ranges::find_if(scopes_ | std::views::reverse, [&](const Scope& s) { return is_loop(s); });
-  return mark(Op::Poll, {&loop->marker.id, 1}, false);
+  return mark(Op::Poll, {&innermost_loop(scopes_, graph_).marker.id, 1}, false);
 }
 
 void Flow::close_loop(Value again) {
-  for (const auto& [variable, carried] : scopes_.back().changes) {
-    const Value last = versions(variable).back().value;
-    if (last.id != carried.id) set_next(carried, last);
+  require(!scopes_.empty(), "no loop is open");
+  Scope& loop = scopes_.back();
+  for (const auto& [variable, carried] : loop.changes) {
+    std::vector<Version>& all = versions(variable);
+    if (all.back().value.id != carried.id) {
+      set_next(carried, all.back().value);
+    } else if (graph_.op(carried.id) == Op::Carry) {
+      // The loop only read it, so its later readers do not need the loop.
+      all.push_back({now(), {&graph_, graph_.inputs(carried.id)[1]}});
+    }
   }
-  Scope scope = std::move(scopes_.back());
-  scopes_.pop_back();
-  scope.nexts.insert(scope.nexts.begin(), {scope.marker.id, again.id});
-  mark(Op::While, scope.nexts, false);
-  graph_.forget_since(scope.marker.id);
+  loop.nexts.insert(loop.nexts.begin(), {loop.marker.id, again.id});
+  close(Op::While, loop.nexts);
 }
 
 size_t Flow::exit() {
@@ -129,7 +142,9 @@ Value Flow::get(Variable variable) {
 }
 
 void Flow::set(Variable variable, Value value) {
-  bring_into(scopes_.size(), variable);
+  const Value before = bring_into(scopes_.size(), variable);
+  require(value.dtype() == before.dtype(), "a variable changes its dtype");
+  value = relabel(value, before.shape());
   versions(variable).push_back({now(), value});
 }
 

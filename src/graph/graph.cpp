@@ -5,6 +5,9 @@
 #include <functional>
 #include <memory_resource>
 #include <numeric>
+#include <unordered_map>
+
+#include "graph/rules.h"
 
 namespace dy2st::graph {
 namespace {
@@ -69,17 +72,22 @@ class Numbering {
   uint32_t count_ = 0;
 };
 
+uint64_t word_of(Size size) { return size.bits(); }
+uint64_t word_of(auto item) { return static_cast<uint64_t>(item); }
+
 template <class T>
 class Lists {
  public:
   ListId intern(std::span<const T> items) {
     uint64_t hash = items.size();
-    for (const T item : items) hash = mix(hash, static_cast<uint64_t>(item));
-    const uint32_t number = numbering_.find_or_add(
-        mix(hash, 0), [&](uint32_t other) { return std::ranges::equal(lists_[other], items); });
+    for (const T item : items) hash = mix(hash, word_of(item));
+    const uint32_t number = numbering_.find_or_add(mix(hash, 0), [&](uint32_t other) {
+      return std::ranges::equal(lists_[other], items,
+                                [](T a, T b) { return word_of(a) == word_of(b); });
+    });
     if (number == lists_.size()) {
       T* const copy = std::pmr::polymorphic_allocator<T>(&arena_).allocate(items.size());
-      std::ranges::copy(items, copy);
+      std::uninitialized_copy(items.begin(), items.end(), copy);
       lists_.emplace_back(copy, items.size());
     }
     return ListId{number};
@@ -115,11 +123,53 @@ Shape row_major_strides(std::span<const Size> shape) {
 IndexMap::IndexMap(size_t source_rank, size_t view_rank)
     : view_rank(view_rank), offset(source_rank), steps(source_rank * view_rank) {}
 
+bool IndexMap::operator==(const IndexMap& other) const {
+  return view_rank == other.view_rank && identical(offset, other.offset) &&
+         identical(steps, other.steps);
+}
+
 struct Graph::Tables {
+  struct Place {
+    std::optional<NodeId> scope;
+    bool is_forgotten = false;
+  };
+
+  Lists<Size> shapes;
   Lists<int64_t> numbers;
   Lists<NodeId> inputs;
   Numbering nodes;
+
+  std::shared_ptr<Symbols> symbols = Symbols::current();
+  std::vector<Place> places;  // For each node.
+  std::vector<NodeId> open_scopes;
+  std::unordered_map<NodeId, NodeId> ends, nexts;
+  std::unordered_map<SymbolId, NodeId> binds;
+  std::unordered_multimap<NodeId, NodeId> binds_of_scalars;
+
+  void note(const Graph& graph, NodeId id);
 };
+
+void Graph::Tables::note(const Graph& graph, NodeId id) {
+  const Op op = graph.op(id);
+  const std::span<const NodeId> operands = graph.inputs(id);
+  if (op == Op::EndIf || op == Op::While) {
+    require(!operands.empty() && !open_scopes.empty() && open_scopes.back() == operands[0],
+            "scopes do not nest");
+    open_scopes.pop_back();
+    ends[operands[0]] = id;
+    for (size_t i = 2; i + 1 < operands.size(); i += 2) nexts[operands[i]] = operands[i + 1];
+  } else if (op == Op::Bind) {
+    binds[formula_of(graph.size_value(id)).symbol] = id;
+    binds_of_scalars.emplace(operands[0], id);
+  }
+  Place& place = places.emplace_back();
+  if (!open_scopes.empty()) {
+    bool is_anywhere = info(op).kind == Kind::Leaf;
+    if (is_anywhere) graph.for_each_size(id, [&](Size n) { is_anywhere &= n.is_known_at_entry(); });
+    if (!is_anywhere) place.scope = op == Op::Carry ? operands[0] : open_scopes.back();
+  }
+  if (op == Op::If || op == Op::Loop) open_scopes.push_back(id);
+}
 
 Graph::Graph() : tables_(std::make_unique<Tables>()) {}
 Graph::Graph(Graph&&) noexcept = default;
@@ -128,20 +178,32 @@ Graph::~Graph() = default;
 
 NodeId Graph::add(Op op, DType dtype, std::span<const Size> shape, std::span<const NodeId> inputs,
                   std::span<const int64_t> attrs) {
-  const Node node{op, dtype, tables_->numbers.intern(shape), tables_->inputs.intern(inputs),
+  const Node node{op, dtype, tables_->shapes.intern(shape), tables_->inputs.intern(inputs),
                   tables_->numbers.intern(attrs)};
   uint64_t hash = mix(static_cast<uint64_t>(op), static_cast<uint64_t>(dtype));
   for (const ListId list : {node.shape, node.inputs, node.attrs}) {
     hash = mix(hash, static_cast<uint64_t>(list));
   }
-  const uint32_t number =
-      tables_->nodes.find_or_add(hash, [&](uint32_t other) { return nodes_[other] == node; });
-  if (number == nodes_.size()) nodes_.push_back(node);
+  const uint32_t number = tables_->nodes.find_or_add(hash, [&](uint32_t other) {
+    return nodes_[other] == node && !tables_->places[other].is_forgotten;
+  });
+  if (number == nodes_.size()) {
+    nodes_.push_back(node);
+    tables_->note(*this, NodeId{number});
+  }
   return NodeId{number};
 }
 
+// A leaf that is in no scope is at hand everywhere, so there is no need for a second one.
+void Graph::forget_since(NodeId first) {
+  for (size_t i = index(first); i < size(); ++i) {
+    Tables::Place& place = tables_->places[i];
+    place.is_forgotten = place.scope || info(nodes_[i].op).kind != Kind::Leaf;
+  }
+}
+
 std::span<const Size> Graph::shape(NodeId id) const {
-  return tables_->numbers[nodes_[index(id)].shape];
+  return tables_->shapes[nodes_[index(id)].shape];
 }
 
 std::span<const NodeId> Graph::inputs(NodeId id) const {
@@ -152,13 +214,66 @@ std::span<const int64_t> Graph::attrs(NodeId id) const {
   return tables_->numbers[nodes_[index(id)].attrs];
 }
 
+const std::shared_ptr<Symbols>& Graph::symbols() const { return tables_->symbols; }
+
+std::optional<NodeId> Graph::bind_of(SymbolId symbol) const {
+  const auto found = tables_->binds.find(symbol);
+  return found == tables_->binds.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<NodeId> Graph::reusable_bind(NodeId scalar) const {
+  for (auto [at, end] = tables_->binds_of_scalars.equal_range(scalar); at != end; ++at) {
+    if (!tables_->places[index(at->second)].is_forgotten) return at->second;
+  }
+  return std::nullopt;
+}
+
+std::optional<NodeId> Graph::scope(NodeId id) const { return tables_->places[index(id)].scope; }
+
+NodeId Graph::end_of(NodeId marker) const {
+  const auto found = tables_->ends.find(marker);
+  require(found != tables_->ends.end(), "a scope has no end");
+  return found->second;
+}
+
+NodeId Graph::next_of(NodeId carry) const {
+  const auto found = tables_->nexts.find(carry);
+  return found == tables_->nexts.end() ? carry : found->second;
+}
+
 std::vector<bool> live_nodes(const Graph& graph) {
+  const Symbols::Use use(graph.symbols());
   std::vector<bool> live(graph.size());
-  for (const Output& output : graph.outputs) live[index(output.node)] = true;
-  for (uint32_t i = graph.size(); i-- > 0;) {
-    if (info(graph.op(NodeId{i})).kind == Kind::Effect) live[i] = true;
-    if (!live[i]) continue;
-    for (const NodeId input : graph.inputs(NodeId{i})) live[index(input)] = true;
+  std::vector<NodeId> waiting;
+  const auto need = [&](std::optional<NodeId> id) {
+    if (!id || live[index(*id)]) return;
+    live[index(*id)] = true;
+    waiting.push_back(*id);
+  };
+  const std::function<void(Size)> need_binds = [&](Size size) {
+    if (!size.is_known_at_entry())
+      for_each_symbol(size, [&](SymbolId n) { need(graph.bind_of(n)); });
+  };
+  for (const Output& output : graph.outputs) need(output.node);
+  for (const std::vector<Output>& outputs : graph.exits) {
+    for (const Output& output : outputs) need(output.node);
+  }
+  bool has_binds = false;
+  for (uint32_t i = 0; i < graph.size(); ++i) {
+    const Op op = graph.op(NodeId{i});
+    if (op == Op::Check || op == Op::Exit) need(NodeId{i});
+    has_binds |= op == Op::Bind;
+  }
+  while (!waiting.empty()) {
+    const NodeId id = waiting.back();
+    waiting.pop_back();
+    const Op op = graph.op(id);
+    const std::span<const NodeId> inputs = graph.inputs(id);
+    for (const NodeId input : op == Op::While ? inputs.first(2) : inputs) need(input);
+    need(graph.scope(id));
+    if (op == Op::If || op == Op::Loop) need(graph.end_of(id));
+    if (op == Op::Carry) need(graph.next_of(id));
+    if (has_binds) graph.for_each_size(id, need_binds);
   }
   return live;
 }

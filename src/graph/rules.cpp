@@ -12,20 +12,22 @@ using Sizes = std::span<const Size>;
 
 Shape copy(Sizes shape) { return {shape.begin(), shape.end()}; }
 
-void require_equal(Sizes a, Sizes b) { require(std::ranges::equal(a, b), "shapes disagree"); }
+// A rule assumes nothing, so it can object only to what is false for all values of the symbols.
+void require_possible(Fact fact, const char* complaint) { require(possibly(fact), complaint); }
+
+void require_equal(Sizes a, Sizes b) { require(identical(a, b), "shapes disagree"); }
 
 void require_axis(int64_t axis, Sizes shape) {
   require(axis >= 0 && axis < std::ssize(shape), "an axis is out of range");
 }
 
 void require_inside(Sizes source, Sizes view, const IndexMap& map) {
-  if (element_count(view) == 0) return;
+  if (possibly(element_count(view) == 0)) return;
   for (size_t s = 0; s < source.size(); ++s) {
-    Size lowest = map.offset[s], highest = lowest;
-    for (size_t v = 0; v < view.size(); ++v) {
-      (map.step(s, v) < 0 ? lowest : highest) += map.step(s, v) * (view[v] - 1);
-    }
-    require(lowest >= 0 && highest < source[s], "the view leaves its source");
+    const Reach reach =
+        reach_of(map.offset[s], {map.steps.data() + s * view.size(), view.size()}, view);
+    require(possibly(reach.lowest >= 0) && possibly(reach.highest < source[s]),
+            "the view leaves its source");
   }
 }
 
@@ -42,6 +44,10 @@ Size from_end(Sizes shape, size_t n) {
   return shape[shape.size() - n];
 }
 
+bool gives_positions(Op op) {
+  return op == Op::ArgSort || op == Op::NonZero || op == Op::LastPositions;
+}
+
 class Rules {
  public:
   Rules(const Graph& graph, const Draft& draft) : graph_(graph), node_(draft) {}
@@ -50,7 +56,8 @@ class Rules {
     const OpInfo& row = info(node_.op);
     require(row.arity < 0 ? !node_.inputs.empty() : std::ssize(node_.inputs) == row.arity,
             "wrong number of inputs");
-    const size_t first_data = node_.op == Op::Where ? 1 : 0;
+    if (row.kind == Kind::Control && node_.op != Op::Cond) return control_dtype();
+    const size_t first_data = node_.op == Op::Where || node_.op == Op::Cond ? 1 : 0;
     const DType data = node_.inputs.empty() ? node_.dtype : graph_.dtype(node_.inputs[first_data]);
     require((row.accepts >> static_cast<int>(data) & 1) != 0, "the dtype is not accepted");
     for (size_t i = 0; i < node_.inputs.size(); ++i) {
@@ -58,15 +65,19 @@ class Rules {
       const DType expected = i < first_data ? DType::Bool : is_index ? DType::Int64 : data;
       require(graph_.dtype(node_.inputs[i]) == expected, "dtypes disagree");
     }
+    if (gives_positions(node_.op)) return DType::Int64;
     return node_.op == Op::Cast ? node_.dtype : row.kind == Kind::Compare ? DType::Bool : data;
   }
 
   Shape shape() const {
     if (info(node_.op).kind == Kind::Reduce) return reduce();
+    if (info(node_.op).kind == Kind::Control) return control_shape();
+    if (gives_positions(node_.op)) return positions();
     switch (node_.op) {
       case Op::Input:
+      case Op::SizeValue:
       case Op::Constant: require_attrs(1); return declared();
-      case Op::Literal: require_attrs(element_count(node_.shape)); return declared();
+      case Op::Literal: require_attrs(element_count(node_.shape).bits()); return declared();
       case Op::Iota: axis(node_.shape); return declared();
       case Op::View: mapped(node_.shape); return declared();
       case Op::Reshape: return reshape();
@@ -97,7 +108,7 @@ class Rules {
   }
 
   Shape declared() const {
-    require(std::ranges::all_of(node_.shape, [](Size n) { return n >= 0; }), "a size is negative");
+    for (const Size size : node_.shape) require_possible(size >= 0, "a size is negative");
     return copy(node_.shape);
   }
 
@@ -113,7 +124,7 @@ class Rules {
   }
 
   Shape reshape() const {
-    require(element_count(in(0)) == element_count(node_.shape), "element counts disagree");
+    require_possible(element_count(in(0)) == element_count(node_.shape), "element counts disagree");
     return declared();
   }
 
@@ -121,8 +132,9 @@ class Rules {
     require_attrs(1 + in(0).size());
     require(node_.shape.size() == in(0).size(), "ranks disagree");
     for (size_t a = 0; a < node_.shape.size(); ++a) {
-      const Size low = node_.attrs[1 + a];
-      require(low >= 0 && low + in(0)[a] <= node_.shape[a], "a pad is negative");
+      const Size low = Size::from_bits(node_.attrs[1 + a]);
+      require(possibly(low >= 0) && possibly(low + in(0)[a] <= node_.shape[a]),
+              "a pad is negative");
     }
     return declared();
   }
@@ -148,10 +160,11 @@ class Rules {
   // Only the plain ways of not being one to one are caught: the full test is a knapsack problem.
   Shape update() const {
     const IndexMap map = mapped(in(1));
-    require(element_count(in(1)) <= element_count(in(0)), "the part is larger than its base");
-    for (size_t v = 0; v < map.view_rank && element_count(in(1)) > 0; ++v) {
-      bool moves = in(1)[v] == 1;
-      for (size_t s = 0; s < in(0).size(); ++s) moves |= map.step(s, v) != 0;
+    require_possible(element_count(in(1)) <= element_count(in(0)),
+                     "the part is larger than its base");
+    for (size_t v = 0; v < map.view_rank && surely(element_count(in(1)) > 0); ++v) {
+      bool moves = possibly(in(1)[v] == 1);
+      for (size_t s = 0; s < in(0).size(); ++s) moves |= possibly(map.step(s, v) != 0);
       require(moves, "two elements are written to one place");
     }
     return copy(in(0));
@@ -164,7 +177,7 @@ class Rules {
     Shape shape = copy(in(0));
     for (const int64_t a : node_.attrs) {
       require_axis(a, shape);
-      require(has_identity || shape[a] > 0, "there is no element to choose");
+      require(has_identity || possibly(shape[a] > 0), "there is no element to choose");
       shape[a] = 1;
     }
     return shape;
@@ -190,58 +203,105 @@ class Rules {
     const Sizes x = in(0), weight = in(1);
     require(x.size() >= 3 && x.size() <= 5 && weight.size() == x.size(), "ranks are wrong");
     const ConvOptions options = decode_conv_options(node_.attrs, x.size() - 2);
-    require(
-        options.groups > 0 && weight[0] % options.groups == 0 && x[1] == weight[1] * options.groups,
-        "channels disagree");
+    require(possibly(options.groups > 0) && possibly(weight[0] % options.groups == 0) &&
+                identical(x[1], weight[1] * options.groups),
+            "channels disagree");
     Shape shape = {x[0], weight[0]};
     for (size_t a = 0; a < x.size() - 2; ++a) {
-      require(options.stride[a] > 0 && options.dilation[a] > 0 && options.padding[a] >= 0 &&
-                  weight[2 + a] > 0,
-              "an option is out of range");
+      for (const Fact fact : {options.stride[a] > 0, options.dilation[a] > 0,
+                              options.padding[a] >= 0, weight[2 + a] > 0}) {
+        require_possible(fact, "an option is out of range");
+      }
       const Size reach = options.dilation[a] * (weight[2 + a] - 1) + 1;
       const Size room = x[2 + a] + 2 * options.padding[a] - reach;
-      require(room >= 0, "the kernel is larger than the padded input");
+      require_possible(room >= 0, "the kernel is larger than the padded input");
       shape.push_back(room / options.stride[a] + 1);
     }
     return shape;
+  }
+
+  Shape positions() const {
+    require_attrs(node_.op == Op::ArgSort ? 1 : 0);
+    const Size count = from_end(node_.shape, 1), length = from_end(in(0), 1);
+    require_equal(in(0).first(in(0).size() - 1), node_.shape.first(node_.shape.size() - 1));
+    require(node_.op != Op::NonZero || in(0).size() == 1, "the mask is not a vector");
+    require(node_.op != Op::ArgSort || possibly(count <= length), "there are too few to sort");
+    return declared();
+  }
+
+  void require_scalar(size_t i, DType dtype) const {
+    require(i < node_.inputs.size() && in(i).empty() && graph_.dtype(node_.inputs[i]) == dtype,
+            "an operand is not the scalar that is needed");
+  }
+
+  void require_marker(Op op) const {
+    require(graph_.op(node_.inputs[0]) == op, "an operand is not the marker that is needed");
+  }
+
+  // Only the run can tell whether symbolic sizes are equal.
+  void require_takeable(NodeId value, DType dtype, Sizes shape) const {
+    require(graph_.dtype(value) == dtype &&
+                std::ranges::equal(graph_.shape(value), shape,
+                                   [](Size a, Size b) { return !are_constant(a, b) || a == b; }),
+            "a value does not have the type of what takes it");
+  }
+
+  DType control_dtype() const {
+    if (node_.op == Op::Carry) return graph_.dtype(node_.inputs[1]);
+    return node_.op == Op::Bind ? DType::Int64 : DType::Bool;
+  }
+
+  Shape control_shape() const {
+    const bool has_attr = node_.op != Op::EndIf && node_.op != Op::Cond && node_.op != Op::While &&
+                          node_.op != Op::Poll;
+    require_attrs(has_attr ? 1 : 0);
+    switch (node_.op) {
+      case Op::Bind: require_scalar(0, DType::Int64); break;
+      case Op::If: require_scalar(0, DType::Bool); break;
+      case Op::EndIf: require_marker(Op::If); break;
+      case Op::Poll: require_marker(Op::Loop); break;
+      case Op::While: loop_end(); break;
+      case Op::Cond:
+        // An operand of another constant shape is allowed: it must never be picked.
+        require_scalar(0, DType::Bool);
+        require(in(1).size() == node_.shape.size() && in(2).size() == in(1).size(),
+                "ranks disagree");
+        return declared();
+      case Op::Carry:
+        require_marker(Op::Loop);
+        require_takeable(node_.inputs[1], control_dtype(), node_.shape);
+        return declared();
+      default: break;
+    }
+    return {};
+  }
+
+  void loop_end() const {
+    require_marker(Op::Loop);
+    require_scalar(1, DType::Bool);
+    require(node_.inputs.size() % 2 == 0, "a Carry has no next");
+    for (size_t i = 2; i < node_.inputs.size(); i += 2) {
+      const NodeId carry = node_.inputs[i];
+      require(graph_.op(carry) == Op::Carry && graph_.inputs(carry)[0] == node_.inputs[0],
+              "an operand is not a Carry of this loop");
+      require_takeable(node_.inputs[i + 1], graph_.dtype(carry), in(i));
+    }
   }
 
   const Graph& graph_;
   const Draft& node_;
 };
 
-void verify_node(const Graph& graph, NodeId id) {
-  for (const NodeId input : graph.inputs(id)) {
-    require(input < id, "a node comes before its input");
-  }
-  const Type type = infer(
-      graph, {graph.op(id), graph.inputs(id), graph.attrs(id), graph.dtype(id), graph.shape(id)});
-  require(type.dtype == graph.dtype(id) && std::ranges::equal(type.shape, graph.shape(id)),
-          "a node does not have the type that its rule gives");
-  if (graph.op(id) == Op::Input) {
-    const auto position = static_cast<size_t>(graph.attrs(id)[0]);
-    require(position < graph.parameters.size() && graph.parameters[position] == id,
-            "an Input is not the parameter that it names");
-  }
-}
-
-void verify_outputs(const Graph& graph) {
-  std::vector<bool> overwritten(graph.parameters.size());
-  for (const auto [node, overwrites] : graph.outputs) {
-    require(index(node) < graph.size() && info(graph.op(node)).kind != Kind::Effect,
-            "an output is not a value");
-    if (overwrites < 0) continue;
-    require(overwrites < std::ssize(overwritten) && !overwritten[overwrites],
-            "an output overwrites no free input");
-    overwritten[overwrites] = true;
-    const NodeId target = graph.parameters[overwrites];
-    require(graph.dtype(target) == graph.dtype(node) &&
-                element_count(graph.shape(target)) == element_count(graph.shape(node)),
-            "an output does not fit the input that it overwrites");
-  }
-}
-
 }  // namespace
+
+Reach reach_of(Size start, Sizes steps, Sizes shape) {
+  Reach reach{start, start};
+  for (size_t v = 0; v < shape.size(); ++v) {
+    reach.lowest += min(steps[v], 0) * (shape[v] - 1);
+    reach.highest += max(steps[v], 0) * (shape[v] - 1);
+  }
+  return reach;
+}
 
 Type infer(const Graph& graph, const Draft& draft) {
   try {
@@ -255,22 +315,11 @@ Type infer(const Graph& graph, const Draft& draft) {
 }
 
 Value emit(Graph& graph, const Draft& draft, const Type& type) {
-  if (draft.op != Op::Input && element_count(type.shape) == 0) {
+  if (draft.op != Op::Input && is_empty(type.shape)) {
     constexpr int64_t kZero[] = {0};
     return {&graph, graph.add(Op::Constant, type.dtype, type.shape, {}, kZero)};
   }
   return {&graph, graph.add(draft.op, type.dtype, type.shape, draft.inputs, draft.attrs)};
-}
-
-void verify(const Graph& graph) {
-  for (uint32_t i = 0; i < graph.size(); ++i) verify_node(graph, NodeId{i});
-  for (size_t i = 0; i < graph.parameters.size(); ++i) {
-    const NodeId id = graph.parameters[i];
-    require(index(id) < graph.size() && graph.op(id) == Op::Input &&
-                static_cast<size_t>(graph.attrs(id)[0]) == i,
-            "a parameter is not the Input of its position");
-  }
-  verify_outputs(graph);
 }
 
 }  // namespace dy2st::graph

@@ -13,7 +13,8 @@ inline void require(bool holds, const char* complaint) {
 }
 
 // A node that is not in the graph yet. `dtype` and `shape` are read only where the inputs do not
-// settle them: the dtype of a leaf or a Cast, and the shape of a leaf, View, Reshape or Pad.
+// settle them: the dtype of a leaf or a Cast, and the shape of a leaf, View, Reshape, Pad, Cond,
+// Carry or list of positions.
 struct Draft {
   Op op;
   std::span<const NodeId> inputs;
@@ -30,10 +31,22 @@ struct Type {
 // Throws InternalError, naming the op and its operands, when the draft breaks a rule.
 Type infer(const Graph& graph, const Draft& draft);
 
-// Adds a draft of the inferred type. A result with no elements becomes a Constant.
+// Adds a draft of the inferred type. A result that surely has no elements becomes a Constant.
 Value emit(Graph& graph, const Draft& draft, const Type& type);
 inline Value emit(Graph& graph, const Draft& draft) {
   return emit(graph, draft, infer(graph, draft));
 }
+
+// The extremes of start + sum of steps[v] * index[v], over the indices of a shape that is not
+// empty.
+struct Reach {
+  Size lowest, highest;
+};
+Reach reach_of(Size start, std::span<const Size> steps, std::span<const Size> shape);
+
+inline bool is_empty(std::span<const Size> shape) { return surely(element_count(shape) == 0); }
+
+// The same value, with sizes that it is expected to have already, in just the given forms.
+Value relabel(Value x, std::span<const Size> shape);
 
 }  // namespace dy2st::graph

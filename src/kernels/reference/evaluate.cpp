@@ -1,64 +1,19 @@
+// Walks the graph's scopes, and keeps the values of its nodes and symbols.
 #include "kernels/reference/evaluate.h"
 
-#include <algorithm>
-#include <cmath>
-#include <functional>
-#include <limits>
+#include <memory>
+
+#include "graph/rules.h"
+#include "graph/sizes/tables.h"
+#include "kernels/reference/step.h"
 
 namespace dy2st::kernels::reference {
 namespace {
 
 using namespace graph;
-using Index = std::vector<Size>;
+using Held = std::shared_ptr<const Tensor>;  // Null for an unspecified value.
 
-// Wider than either float, so that even a float64 sum is judged against something better.
-using Wide = long double;
-
-// Calls `visit` with each index of the shape, in row-major order.
-void for_each_index(std::span<const Size> shape, const std::function<void(const Index&)>& visit) {
-  Index at(shape.size());
-  for (Size left = element_count(shape); left > 0; --left) {
-    visit(at);
-    for (size_t a = at.size(); a-- > 0;) {
-      if (++at[a] < shape[a]) break;
-      at[a] = 0;
-    }
-  }
-}
-
-Index apply_map(const IndexMap& map, const Index& at) {
-  Index source = map.offset;
-  for (size_t s = 0; s < source.size(); ++s) {
-    for (size_t v = 0; v < at.size(); ++v) source[s] += map.step(s, v) * at[v];
-  }
-  return source;
-}
-
-struct Tensor {
-  DType dtype;
-  std::span<const Size> shape;
-  std::vector<int64_t> bits;  // Of each element's Scalar, row-major.
-
-  Size position(const Index& at) const {
-    Size flat = 0;
-    for (size_t a = 0; a < shape.size(); ++a) flat = flat * shape[a] + at[a];
-    return flat;
-  }
-  bool contains(const Index& at) const {
-    return std::ranges::equal(at, shape, [](Size i, Size size) { return i >= 0 && i < size; });
-  }
-  Scalar operator[](Size flat) const { return {dtype, bits[flat]}; }
-  Scalar operator[](const Index& at) const { return (*this)[position(at)]; }
-
-  // For a batch of matrices.
-  Size rows() const { return shape[shape.size() - 2]; }
-  Size columns() const { return shape.back(); }
-  Wide entry(Size batch, Size row, Size column) const {
-    return (*this)[(batch * rows() + row) * columns() + column].as_float();
-  }
-};
-
-Scalar load(DType dtype, const void* buffer, Size i) {
+Scalar load(DType dtype, const void* buffer, int64_t i) {
   switch (dtype) {
     case DType::Bool: return Scalar::of_int(dtype, static_cast<const uint8_t*>(buffer)[i]);
     case DType::Int32: return Scalar::of_int(dtype, static_cast<const int32_t*>(buffer)[i]);
@@ -67,7 +22,7 @@ Scalar load(DType dtype, const void* buffer, Size i) {
   }
 }
 
-void store(Scalar x, void* buffer, Size i) {
+void store(Scalar x, void* buffer, int64_t i) {
   switch (x.dtype) {
     case DType::Bool: static_cast<uint8_t*>(buffer)[i] = x.bits; break;
     case DType::Int32: static_cast<int32_t*>(buffer)[i] = x.bits; break;
@@ -76,249 +31,195 @@ void store(Scalar x, void* buffer, Size i) {
   }
 }
 
-// A running Sum, Prod, Amin or Amax.
-class Accumulator {
+Held scalar(DType dtype, int64_t bits) {
+  return std::make_shared<Tensor>(Tensor{dtype, {}, {bits}});
+}
+
+class Interpreter {
  public:
-  Accumulator(Op op, DType dtype)
-      : op_(op), wide_(op == Op::Prod ? 1 : 0), exact_(Scalar::of_float(dtype, wide_)) {}
+  Interpreter(const Graph& graph, const Run& run)
+      : graph_(graph), run_(run), live_(live_nodes(graph)), values_(graph.size()) {}
 
-  void add(Scalar x) {
-    if (op_ == Op::Amin || op_ == Op::Amax) {
-      exact_ = started_ ? graph::evaluate(op_ == Op::Amin ? Op::Min : Op::Max, exact_, x) : x;
-    } else if (is_float(x.dtype)) {
-      wide_ = op_ == Op::Sum ? wide_ + x.as_float() : wide_ * x.as_float();
-      exact_ = Scalar::of_float(x.dtype, wide_);
-    } else {
-      exact_ = graph::evaluate(op_ == Op::Sum ? Op::Add : Op::Mul, exact_, x);
+  bool run() {
+    require_assumptions();
+    for (uint32_t i = 0; i < graph_.size(); ++i) {
+      if (live_[i] && is_anywhere(NodeId{i})) values_[i] = value_of(NodeId{i});
     }
-    started_ = true;
-  }
-  Scalar result() const { return exact_; }
-
- private:
-  Op op_;
-  bool started_ = false;
-  Wide wide_;
-  Scalar exact_;
-};
-
-// Computes one node from the values of earlier ones.
-class Step {
- public:
-  Step(const Graph& graph, NodeId id, const std::vector<Tensor>& values)
-      : graph_(graph),
-        id_(id),
-        values_(values),
-        attrs_(graph.attrs(id)),
-        out_{graph.dtype(id), graph.shape(id), {}} {}
-
-  Tensor run(void* const* buffers) && {
-    const Op op = graph_.op(id_);
-    switch (op) {
-      case Op::Input: each([&](Size i) { return load(out_.dtype, buffers[attrs_[0]], i); }); break;
-      case Op::Constant: each([&](Size) { return graph_.constant(id_); }); break;
-      case Op::Literal: each([&](Size i) { return Scalar{out_.dtype, attrs_[i]}; }); break;
-      case Op::Iota:
-        each_index([&](const Index& at) { return Scalar{out_.dtype, at[attrs_[0]]}; });
-        break;
-      case Op::Cast: each([&](Size i) { return convert(in(0)[i], out_.dtype); }); break;
-      case Op::Where: each([&](Size i) { return in(in(0).bits[i] != 0 ? 1 : 2)[i]; }); break;
-      case Op::View: view(); break;
-      case Op::Reshape: out_.bits = in(0).bits; break;
-      case Op::Pad: pad(); break;
-      case Op::Concat: concat(); break;
-      case Op::Gather: gather(); break;
-      case Op::Update: update(); break;
-      case Op::Sum:
-      case Op::Prod:
-      case Op::Amin:
-      case Op::Amax: reduce(op); break;
-      case Op::CumSum: cumsum(); break;
-      case Op::MatMul: matmul(); break;
-      case Op::Attention: attention(); break;
-      case Op::Conv: conv(); break;
-      case Op::Check: out_.bits = {std::ranges::count(in(0).bits, 0) == 0}; break;
-      default: each([&](Size i) { return graph::evaluate(op, in(0)[i], in(arity() - 1)[i]); });
-    }
-    return std::move(out_);
-  }
-
- private:
-  size_t arity() const { return graph_.inputs(id_).size(); }
-  const Tensor& in(size_t i) const { return values_[index(graph_.inputs(id_)[i])]; }
-  Scalar rounded(Wide x) const { return Scalar::of_float(out_.dtype, x); }
-
-  void each(const std::function<Scalar(Size)>& element) {
-    out_.bits.resize(element_count(out_.shape));
-    for (size_t i = 0; i < out_.bits.size(); ++i) out_.bits[i] = element(i).bits;
-  }
-
-  void each_index(const std::function<Scalar(const Index&)>& element) {
-    for_each_index(out_.shape, [&](const Index& at) { out_.bits.push_back(element(at).bits); });
-  }
-
-  void view() {
-    const IndexMap map = graph_.index_map(id_);
-    each_index([&](const Index& at) { return in(0)[apply_map(map, at)]; });
-  }
-
-  void pad() {
-    each_index([&](Index at) {
-      for (size_t a = 0; a < at.size(); ++a) at[a] -= attrs_[1 + a];
-      return in(0).contains(at) ? in(0)[at] : graph_.constant(id_);
-    });
-  }
-
-  void concat() {
-    const int64_t axis = attrs_[0];
-    out_.bits.resize(element_count(out_.shape));
-    Size start = 0;
-    for (size_t part = 0; part < arity(); start += in(part++).shape[axis]) {
-      for_each_index(in(part).shape, [&](const Index& at) {
-        Index to = at;
-        to[axis] += start;
-        out_.bits[out_.position(to)] = in(part)[at].bits;
-      });
-    }
-  }
-
-  void gather() {
-    each([&](Size i) {
-      Index at(in(0).shape.size());
-      for (size_t a = 0; a < at.size(); ++a) {
-        at[a] = std::clamp<Size>(in(1 + a).bits[i], 0, in(0).shape[a] - 1);
-      }
-      return in(0)[at];
-    });
-  }
-
-  void update() {
-    const IndexMap map = graph_.index_map(id_);
-    out_.bits = in(0).bits;
-    for_each_index(in(1).shape, [&](const Index& at) {
-      out_.bits[out_.position(apply_map(map, at))] = in(1)[at].bits;
-    });
-  }
-
-  void reduce(Op op) {
-    std::vector totals(element_count(out_.shape), Accumulator(op, out_.dtype));
-    for_each_index(in(0).shape, [&](const Index& at) {
-      Index kept = at;
-      for (const int64_t axis : attrs_) kept[axis] = 0;
-      totals[out_.position(kept)].add(in(0)[at]);
-    });
-    each([&](Size i) { return totals[i].result(); });
-  }
-
-  void cumsum() {
-    std::vector totals(element_count(out_.shape), Accumulator(Op::Sum, out_.dtype));
-    each_index([&](const Index& at) {
-      Index first = at;
-      first[attrs_[0]] = 0;
-      Accumulator& total = totals[out_.position(first)];
-      total.add(in(0)[at]);
-      return total.result();
-    });
-  }
-
-  void matmul() {
-    const Tensor &a = in(0), &b = in(1);
-    each([&](Size i) {
-      const Size column = i % b.columns(), row = i / b.columns() % a.rows();
-      const Size batch = i / b.columns() / a.rows();
-      Wide sum = 0;
-      for (Size k = 0; k < a.columns(); ++k) {
-        sum += a.entry(batch, row, k) * b.entry(batch, k, column);
-      }
-      return rounded(sum);
-    });
-  }
-
-  // The softmax of one query's scores, over the keys that it may see.
-  std::vector<Wide> attention_weights(Size batch, Size query) const {
-    const auto [scale, causal] = graph_.attention_options(id_);
-    const Tensor &q = in(0), &k = in(1);
-    std::vector<Wide> weights(causal ? std::min(query + 1, k.rows()) : k.rows());
-    constexpr Wide kHidden = -std::numeric_limits<Wide>::infinity();
-    Wide highest = kHidden;
-    for (Size key = 0; key < std::ssize(weights); ++key) {
-      Wide score = 0;
-      for (Size e = 0; e < q.columns(); ++e) {
-        score += q.entry(batch, query, e) * k.entry(batch, key, e);
-      }
-      score *= scale;
-      if (arity() == 4) score += in(3).entry(batch, query, key);
-      weights[key] = score;
-      highest = std::max(highest, score);
-    }
-    Wide total = 0;
-    for (Wide& weight : weights) {
-      total += weight = std::exp(highest == kHidden ? weight : weight - highest);
-    }
-    for (Wide& weight : weights) weight = total == 0 ? 0 : weight / total;
-    return weights;
-  }
-
-  void attention() {
-    std::vector<Wide> weights;
-    each([&](Size i) {
-      const Size column = i % out_.columns(), row = i / out_.columns();
-      const Size batch = row / out_.rows();
-      if (column == 0) weights = attention_weights(batch, row % out_.rows());
-      Wide sum = 0;
-      for (Size key = 0; key < std::ssize(weights); ++key) {
-        sum += weights[key] * in(2).entry(batch, key, column);
-      }
-      return rounded(sum);
-    });
-  }
-
-  void conv() {
-    const ConvOptions options = graph_.conv_options(id_);
-    const Tensor &x = in(0), &weight = in(1);
-    const Size filter_size = element_count(weight.shape.subspan(1));
-    each_index([&](const Index& at) {
-      const Size group = at[1] / (weight.shape[0] / options.groups);
-      Index from = at;
-      Size next_weight = at[1] * filter_size;
-      Wide sum = 0;
-      for_each_index(weight.shape.subspan(1), [&](const Index& tap) {
-        from[1] = group * weight.shape[1] + tap[0];
-        for (size_t a = 0; a < options.stride.size(); ++a) {
-          from[2 + a] =
-              at[2 + a] * options.stride[a] + tap[1 + a] * options.dilation[a] - options.padding[a];
+    for (uint32_t i = 0; i < graph_.size(); ++i) {
+      const NodeId id{i};
+      if (!live_[i] || is_anywhere(id)) continue;
+      const std::span<const NodeId> inputs = graph_.inputs(id);
+      switch (graph_.op(id)) {
+        case Op::Check:
+          if (value_of(id)->bits[0] == 0) return false;
+          break;
+        case Op::Exit: {
+          const auto exit = static_cast<int>(graph_.attrs(id)[0]);
+          finish(exit, graph_.exits[exit]);
+          return true;
         }
-        const Wide value = x.contains(from) ? x[from].as_float() : 0;
-        sum += value * weight[next_weight++].as_float();
-      });
-      return rounded(sum);
-    });
+        case Op::If:
+          if (!is_true(inputs[0])) i = skip(id);
+          break;
+        case Op::Loop: start_trip(id, true); break;
+        case Op::While:
+          if (!is_true(inputs[1])) break;
+          start_trip(inputs[0], false);
+          i = index(inputs[0]);
+          break;
+        case Op::EndIf: break;
+        case Op::Carry: require_shape(id, values_[i]); break;
+        default: values_[i] = value_of(id);
+      }
+    }
+    finish(Host::kEnd, graph_.outputs);
+    return true;
+  }
+
+ private:
+  bool is_anywhere(NodeId id) const {
+    bool result = info(graph_.op(id)).kind == Kind::Leaf;
+    if (result) graph_.for_each_size(id, [&](Size size) { result &= size.is_known_at_entry(); });
+    return result;
+  }
+
+  const Tensor& specified(NodeId id) const {
+    require(values_[index(id)] != nullptr, "an unspecified value is used");
+    return *values_[index(id)];
+  }
+
+  bool is_true(NodeId id) const { return specified(id).bits[0] != 0; }
+
+  std::optional<int64_t> find_size(Size size) const {
+    if (size.is_constant()) return size.bits();
+    const auto [form, symbol, left, right] = formula_of(size);
+    if (form != Formula::Form::Symbol) {
+      const std::optional<int64_t> a = find_size(left), b = find_size(right);
+      if (!a || !b) return std::nullopt;
+      const std::optional<int64_t> result = symbolic::compute(form, *a, *b);
+      require(result.has_value(), "a size overflows");
+      return result;
+    }
+    if (const auto position = graph_.symbols()->entry_position(symbol))
+      return run_.symbols[*position];
+    const std::optional<NodeId> bind = graph_.bind_of(symbol);
+    if (!bind || !values_[index(*bind)]) return std::nullopt;
+    return values_[index(*bind)]->bits[0];
+  }
+
+  int64_t size_of(Size size) const {
+    const std::optional<int64_t> value = find_size(size);
+    require(value.has_value(), "an unspecified size is used");
+    return *value;
+  }
+
+  void require_assumptions() const {
+    if (!graph_.symbols() || run_.symbols == nullptr) return;
+    for (const auto& [relation, left, right] : graph_.symbols()->assumptions()) {
+      require(Fact::holds(relation, size_of(left), size_of(right)), "an assumption is false");
+    }
+  }
+
+  void require_shape(NodeId id, const Held& value) const {
+    require(!value || std::ranges::equal(value->shape, graph_.shape(id),
+                                         [&](int64_t n, Size size) { return n == size_of(size); }),
+            "a value does not have the shape of what takes it");
+  }
+
+  Held input(NodeId id) const {
+    Tensor x{graph_.dtype(id), values_of(graph_.shape(id), size_of_)};
+    const void* const buffer = run_.buffers[graph_.attrs(id)[0]];
+    x.bits.resize(count_of(x.shape));
+    for (int64_t i = 0; i < std::ssize(x.bits); ++i) x.bits[i] = load(x.dtype, buffer, i).bits;
+    return std::make_shared<Tensor>(std::move(x));
+  }
+
+  Held bind(NodeId id) const {
+    const int64_t value = specified(graph_.inputs(id)[0]).bits[0];
+    const symbolic::Symbol& symbol =
+        symbolic::tables().symbols[index(formula_of(graph_.size_value(id)).symbol)];
+    // A bound's own symbols may be bound by dead nodes.
+    const auto end = [&](std::optional<Size> size) {
+      return size ? find_size(*size).value_or(value) : value;
+    };
+    require(end(symbol.least) <= value && value <= end(symbol.most), "a symbol leaves its bounds");
+    return scalar(DType::Int64, value);
+  }
+
+  Held value_of(NodeId id) const {
+    const Op op = graph_.op(id);
+    const std::span<const NodeId> inputs = graph_.inputs(id);
+    if (op == Op::Input) return input(id);
+    if (op == Op::Bind) return bind(id);
+    if (op == Op::Poll) return scalar(DType::Bool, run_.host->should_pause());
+    if (op == Op::Cond) {
+      Held picked = values_[index(inputs[is_true(inputs[0]) ? 1 : 2])];
+      require_shape(id, picked);
+      return picked;
+    }
+    const Kind kind = info(op).kind;
+    if (graph_.shape(id).empty()) {
+      if (op == Op::SizeValue && !find_size(graph_.size_value(id))) return nullptr;
+      const auto is_missing = [&](NodeId x) { return !values_[index(x)]; };
+      const auto is_false = [&](NodeId x) { return !is_missing(x) && !is_true(x); };
+      if ((kind == Kind::Pointwise || kind == Kind::Compare) &&
+          std::ranges::any_of(inputs, is_missing)) {
+        return op == Op::And && std::ranges::any_of(inputs, is_false) ? scalar(graph_.dtype(id), 0)
+                                                                      : nullptr;
+      }
+    }
+    std::vector<const Tensor*> operands(inputs.size());
+    std::ranges::transform(inputs, operands.begin(), [&](NodeId x) { return &specified(x); });
+    return std::make_shared<Tensor>(compute(graph_, id, operands, size_of_));
+  }
+
+  // Leaves the nodes of an If unspecified, and returns where it ends.
+  uint32_t skip(NodeId marker) {
+    const uint32_t end = index(graph_.end_of(marker));
+    for (uint32_t i = index(marker); i < end; ++i) {
+      if (const auto scope = graph_.scope(NodeId{i}); scope && *scope >= marker)
+        values_[i] = nullptr;
+    }
+    return end;
+  }
+
+  // All the Carries take their values at once, since one may be the next of another.
+  void start_trip(NodeId loop, bool is_first) {
+    std::vector<std::pair<uint32_t, Held>> taken;
+    for (uint32_t i = index(loop), end = index(graph_.end_of(loop)); i < end; ++i) {
+      const NodeId id{i};
+      if (!live_[i] || graph_.op(id) != Op::Carry || graph_.scope(id) != loop) continue;
+      taken.emplace_back(i, values_[index(is_first ? graph_.inputs(id)[1] : graph_.next_of(id))]);
+    }
+    for (auto& [i, value] : taken) values_[i] = std::move(value);
+  }
+
+  void finish(int exit, std::span<const Output> outputs) const {
+    size_t next_buffer = graph_.parameters.size();
+    std::vector<std::vector<int64_t>> memory;
+    std::vector<const void*> handed;
+    for (const auto [node, overwrites, is_handed] : outputs) {
+      const Tensor& value = specified(node);
+      void* const buffer = is_handed ? memory.emplace_back(value.bits.size() + 1).data()
+                                     : run_.buffers[overwrites < 0 ? next_buffer++ : overwrites];
+      for (int64_t i = 0; i < std::ssize(value.bits); ++i) store(value[i], buffer, i);
+      if (is_handed) handed.push_back(buffer);
+    }
+    if (exit != Host::kEnd || !handed.empty()) run_.host->receive(exit, handed);
   }
 
   const Graph& graph_;
-  NodeId id_;
-  const std::vector<Tensor>& values_;
-  std::span<const int64_t> attrs_;
-  Tensor out_;
+  const Run& run_;
+  const SizeOf size_of_ = [this](Size size) { return size_of(size); };
+  std::vector<bool> live_;
+  std::vector<Held> values_;
 };
 
 }  // namespace
 
-bool evaluate(const Graph& graph, void* const* buffers) {
-  const std::vector<bool> live = live_nodes(graph);
-  std::vector<Tensor> values(graph.size());
-  for (uint32_t i = 0; i < graph.size(); ++i) {
-    if (!live[i]) continue;
-    values[i] = Step(graph, NodeId{i}, values).run(buffers);
-    if (graph.op(NodeId{i}) == Op::Check && values[i].bits[0] == 0) return false;
-  }
-  size_t next_buffer = graph.parameters.size();
-  for (const auto [node, overwrites] : graph.outputs) {
-    void* const buffer = buffers[overwrites < 0 ? next_buffer++ : overwrites];
-    const Tensor& value = values[index(node)];
-    for (Size i = 0; i < std::ssize(value.bits); ++i) store(value[i], buffer, i);
-  }
-  return true;
+bool evaluate(const Graph& graph, const Run& run) {
+  const Symbols::Use use(graph.symbols());
+  return Interpreter(graph, run).run();
 }
 
 }  // namespace dy2st::kernels::reference

@@ -131,7 +131,9 @@ TEST(Verifier, RejectsNodesAndOutputsThatBreakARule) {
   rejects([](Graph& graph, auto x) { graph.add(Op::Neg, kFloat, Shape{3}, x); });
   rejects([](Graph& graph, auto x) { graph.add(Op::Neg, DType::Float64, Shape{2}, x); });
   rejects([](Graph& graph, auto x) { graph.add(Op::Add, kFloat, Shape{2}, x); });
-  rejects([](Graph& graph, auto x) { graph.add(Op::View, kFloat, Shape{2}, x, Shape{1, 1}); });
+  rejects([](Graph& graph, auto x) {
+    graph.add(Op::View, kFloat, Shape{2}, x, std::vector<int64_t>{1, 1});
+  });
   rejects([](Graph& graph, auto) { graph.parameters.clear(); });
   rejects([](Graph& graph, auto x) { graph.outputs = {{x[0], 0}, {x[0], 0}}; });
 }

@@ -23,7 +23,7 @@ inline Value literal_of(Graph& graph, const Shape& shape, const Numbers& numbers
 inline Numbers evaluated(Value x) {
   x.graph->outputs = {{cast(x, DType::Float64).id}};
   verify(*x.graph);
-  Numbers numbers(element_count(x.shape()));
+  Numbers numbers(element_count(x.shape()).pin());
   void* const buffers[] = {numbers.data()};
   EXPECT_TRUE(kernels::reference::evaluate(*x.graph, buffers));
   return numbers;

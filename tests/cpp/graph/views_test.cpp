@@ -17,17 +17,18 @@ std::string printed(Value x) {
 }
 
 Value counting(Graph& graph, const Shape& shape, double first) {
-  Numbers numbers(element_count(shape));
+  Numbers numbers(element_count(shape).pin());
   std::iota(numbers.begin(), numbers.end(), first);
   return literal_of(graph, shape, numbers);
 }
 
-std::vector<Size> positions(const Layout& layout) {
-  std::vector<Size> all = {layout.offset};
+std::vector<int64_t> positions(const Layout& layout) {
+  std::vector<int64_t> all = {layout.offset.pin()};
   for (size_t v = 0; v < layout.shape.size(); ++v) {
-    std::vector<Size> finer;
-    for (const Size start : all) {
-      for (Size i = 0; i < layout.shape[v]; ++i) finer.push_back(start + i * layout.strides[v]);
+    std::vector<int64_t> finer;
+    for (const int64_t start : all) {
+      for (int64_t i = 0; i < layout.shape[v]; ++i)
+        finer.push_back((start + i * layout.strides[v]).pin());
     }
     all = finer;
   }
@@ -35,17 +36,17 @@ std::vector<Size> positions(const Layout& layout) {
 }
 
 // Half are a reshape with its axes shuffled, flipped and sliced, and half have any strides at all.
-Layout random_layout(std::mt19937& random, Size count) {
-  const auto pick = [&](Size low, Size high) {
-    return std::uniform_int_distribution<Size>(low, high)(random);
+Layout random_layout(std::mt19937& random, int64_t count) {
+  const auto pick = [&](int64_t low, int64_t high) {
+    return std::uniform_int_distribution<int64_t>(low, high)(random);
   };
   Layout layout;
   if (pick(0, 1) == 0) {
-    for (Size stride = 1; stride < count;) {
-      const Size size = pick(1, count / stride);
+    for (int64_t stride = 1; stride < count;) {
+      const int64_t size = pick(1, count / stride);
       if (count / stride % size != 0) continue;
-      const Size at = pick(0, std::ssize(layout.shape));
-      const Size length = pick(0, 3) == 0 ? pick(1, size) : size;
+      const int64_t at = pick(0, std::ssize(layout.shape));
+      const int64_t length = pick(0, 3) == 0 ? pick(1, size) : size;
       const bool flipped = pick(0, 5) == 0;
       layout.offset += flipped ? (size - 1) * stride : 0;
       layout.shape.insert(layout.shape.begin() + at, length);
@@ -56,11 +57,11 @@ Layout random_layout(std::mt19937& random, Size count) {
   }
   do {
     layout = {{}, {}, pick(0, count - 1)};
-    for (Size rank = pick(0, 3); rank > 0; --rank) {
+    for (int64_t rank = pick(0, 3); rank > 0; --rank) {
       layout.shape.push_back(pick(1, 4));
       layout.strides.push_back(pick(-count / 4, count / 2));
     }
-  } while (std::ranges::any_of(positions(layout), [&](Size p) { return p < 0 || p >= count; }));
+  } while (std::ranges::any_of(positions(layout), [&](int64_t p) { return p < 0 || p >= count; }));
   return layout;
 }
 
@@ -75,14 +76,14 @@ TEST(Views, ChainsOfStridedReadsAndWritesActAsMemoryDoes) {
     Numbers memory = evaluated(x);
     for (int step = 1; step <= 5; ++step) {
       const Layout layout = random_layout(random, std::ssize(memory));
-      const std::vector<Size> at = positions(layout);
+      const std::vector<int64_t> at = positions(layout);
       if (random() % 3 == 0 && std::set(at.begin(), at.end()).size() == at.size()) {
         x = write_strided(x, layout, counting(graph, layout.shape, 1000 * step));
         for (int i = 0; i < std::ssize(at); ++i) memory[at[i]] = 1000 * step + i;
       } else {
         x = read_strided(x, layout);
         Numbers read(at.size());
-        std::ranges::transform(at, read.begin(), [&](Size p) { return memory[p]; });
+        std::ranges::transform(at, read.begin(), [&](int64_t p) { return memory[p]; });
         memory = read;
       }
       ASSERT_EQ(evaluated(x), memory);
