@@ -28,7 +28,8 @@ constexpr int64_t kLongestRun = 32;
 constexpr int64_t kMostTrips = kLongestRun * kLongestRun * kLongestRun * kLongestRun;
 
 int64_t most_trips(Size extent, int step) {
-  return extent.is_constant() ? extent.pin() / step : std::min(extent.bounds().most / step, kMostTrips);
+  return extent.is_constant() ? extent.pin() / step
+                              : std::min(extent.bounds().most / step, kMostTrips);
 }
 
 graph::Scalar identity(Op op, DType dtype) {
@@ -128,7 +129,9 @@ class KernelWriter {
     if (step.is_constant()) {
       return b_.load_strided({dtype, vector_.lanes}, address, step.pin(), mask_with(guard));
     }
-    return b_.gather(dtype, {loop::pointer_to(dtype, address), lane_offsets(step), address.read_only}, mask_with(guard));
+    return b_.gather(dtype,
+                     {loop::pointer_to(dtype, address), lane_offsets(step), address.read_only},
+                     mask_with(guard));
   }
 
   void write(const loop::Address& address, Size step, Value value) {
@@ -179,7 +182,8 @@ class KernelWriter {
     if (moved.lanes() == 1) {
       return read(term.dtype, {base, position(term.address) + moved, read_only}, step, guard);
     }
-    return b_.gather(term.dtype, {base, lane_positions(term.address) + moved, read_only}, mask_with(guard));
+    return b_.gather(term.dtype, {base, lane_positions(term.address) + moved, read_only},
+                     mask_with(guard));
   }
 
   Value compute(int t) {
@@ -425,7 +429,8 @@ class KernelWriter {
       const int lanes =
           std::max(static_cast<int>(std::bit_ceil<uint64_t>(rest.pin())), b_.lanes(DType::Float64));
       const Value active = rest.pin() < lanes ? size_of(rest) : Value();
-      return b_.if_then((begin <= whole) & (whole < end), [&] { trip(whole, lanes, active, totals); });
+      return b_.if_then((begin <= whole) & (whole < end),
+                        [&] { trip(whole, lanes, active, totals); });
     }
     // It may be nearly as long as a whole trip, or very short, so it goes one register at a time.
     const int lanes = std::min(nest.lanes, schedule_.width);

@@ -10,8 +10,8 @@
 namespace dy2st::kernels::cpu {
 
 // `slots` has a pointer to each of the kernel's buffers, then the value of each of Emitted::sizes.
-// `tasks` has the first task to run and the one after the last, if the schedule has any. An epilogue
-// is an Epilogue::function instead.
+// `tasks` has the first task to run and the one after the last, if the schedule has any. An
+// epilogue is an Epilogue::function instead.
 using KernelFunction = void(void* const* slots, const int64_t* tasks, std::byte* scratch);
 
 struct Emitted {

@@ -14,13 +14,13 @@ namespace {
 
 using namespace fusion;
 
-constexpr int kScalar = -1;          // In place of a vector axis.
-constexpr double kEnoughTasks = 512;   // To keep many threads about equally busy.
+constexpr int kScalar = -1;           // In place of a vector axis.
+constexpr double kEnoughTasks = 512;  // To keep many threads about equally busy.
 constexpr double kSmallTask = kCyclesPerThread / 8;
 constexpr double kWorthRepacking = 8;  // Reads of each element.
-constexpr double kFoldCost = 9;      // Of reducing the lanes of a vector.
-constexpr double kGatherCost = 3;    // Of each lane.
-constexpr double kTileCost = 6;      // Of each vector of a whole tile.
+constexpr double kFoldCost = 9;        // Of reducing the lanes of a vector.
+constexpr double kGatherCost = 3;      // Of each lane.
+constexpr double kTileCost = 6;        // Of each vector of a whole tile.
 constexpr double kShortestTile = 5;
 constexpr double kPrefetchedBytes = 1 << 21;
 constexpr int kPrefetchingWork = 10;
@@ -30,7 +30,8 @@ constexpr double kBytesPerCycle = 24;
 
 bool suits_tiles(const Kernel& kernel, const Nest& pass, const Affine& address, int axis) {
   if (axis == kScalar || std::ranges::count(pass.axes, axis) != 0) return false;
-  return identical(address.step(pass.axes.back()), 1) && magnitude(address.step(axis)) >= kShortestTile &&
+  return identical(address.step(pass.axes.back()), 1) &&
+         magnitude(address.step(axis)) >= kShortestTile &&
          magnitude(kernel.extents[pass.axes.back()]) >= kShortestTile;
 }
 
@@ -74,7 +75,8 @@ class Scheduler {
   }
 
   bool are_constant(AxisSet axes) const {
-    return std::ranges::all_of(members(axes), [&](int a) { return kernel_.extents[a].is_constant(); });
+    return std::ranges::all_of(members(axes),
+                               [&](int a) { return kernel_.extents[a].is_constant(); });
   }
 
   // Gives the bytes and the axes of each load and store.
@@ -95,7 +97,8 @@ class Scheduler {
   }
 
   // The cycles that each point of some loops takes.
-  void add_rates(const Nest& nest, AxisSet outside, int axis, std::map<AxisSet, double>& rates) const {
+  void add_rates(const Nest& nest, AxisSet outside, int axis,
+                 std::map<AxisSet, double>& rates) const {
     const AxisSet loops = within(nest, outside);
     if (nest.lanes > 1) axis = nest.axes.back();
     const double lanes = axis == kScalar ? 1 : std::min<double>(width_, extents_[axis]);
@@ -259,9 +262,11 @@ class Scheduler {
 
   void vectorize(Nest& nest) const {
     clear_lanes(nest);
-    const auto most = std::clamp<int64_t>(kernel_.extents[nest.axes.back()].bounds().most, 1, kMostLanes);
-    nest.lanes = std::clamp(static_cast<int>(std::bit_ceil<uint64_t>(most)), machine_.lanes(DType::Float64),
-                                                   width_ * best_unroll(nest, nest.axes.back()));
+    const auto most =
+        std::clamp<int64_t>(kernel_.extents[nest.axes.back()].bounds().most, 1, kMostLanes);
+    nest.lanes =
+        std::clamp(static_cast<int>(std::bit_ceil<uint64_t>(most)), machine_.lanes(DType::Float64),
+                   width_ * best_unroll(nest, nest.axes.back()));
   }
 
   // The first pass over a row waits for memory and the last one writes to it, while those between
@@ -346,8 +351,8 @@ std::vector<std::vector<int>> group_stores(const Kernel& kernel, const Nest& nes
     const int64_t step = shuffled_stride(store.address.step(axis));
     Affine next = store.address;
     auto end = first;
-    while (end != order.end() && end - first < step &&
-           kernel.stores[*end].slot == store.slot && kernel.stores[*end].address == next) {
+    while (end != order.end() && end - first < step && kernel.stores[*end].slot == store.slot &&
+           kernel.stores[*end].address == next) {
       ++end;
       next.offset += 1;
     }

@@ -13,7 +13,8 @@ void move_tiles(const Tiles& tiles, bool is_load) {
   const int side = std::min(b.lanes(tiles.dtype), tiles.lanes);
   const loop::Type held{tile_dtype(tiles.dtype), side};
   const int most_rows = static_cast<int>(tiles.rows.as_int().value_or(tiles.lanes));
-  const int most_columns = static_cast<int>(tiles.columns.as_int().value_or(b.lanes(graph::DType::Float32)));
+  const int most_columns =
+      static_cast<int>(tiles.columns.as_int().value_or(b.lanes(graph::DType::Float32)));
   for (int row = 0; row < most_rows; row += side) {
     for (int column = 0; column < most_columns; column += side) {
       const int rows = std::min(side, most_rows - row);
@@ -38,7 +39,8 @@ void move_tiles(const Tiles& tiles, bool is_load) {
         if (is_load) {
           b.store(in_buffer(i), square[i]);
         } else {
-          b.if_then(tiles.rows > row + i, [&] { b.store(in_tensor(i), cast(square[i], tiles.dtype), mask); });
+          b.if_then(tiles.rows > row + i,
+                    [&] { b.store(in_tensor(i), cast(square[i], tiles.dtype), mask); });
         }
       }
     }

@@ -48,7 +48,7 @@ struct Affine {
   }
 
   Size step(int axis) const;
-  AxisSet axes() const;  // Those below kMaxAxes.
+  AxisSet axes() const;      // Those below kMaxAxes.
   bool is_constant() const;  // In its offset and all its steps.
 
   void add(int axis, Size step);

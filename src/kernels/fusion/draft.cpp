@@ -31,7 +31,9 @@ Shape boundaries_of(const graph::Graph& graph, NodeId concat) {
 
 bool suits_one_draft(const graph::Graph& graph, NodeId concat) {
   const Shape boundaries = boundaries_of(graph, concat);
-  const auto is_inside = [&](Size at) { return surely(at >= 0) && surely(at <= boundaries.back()); };
+  const auto is_inside = [&](Size at) {
+    return surely(at >= 0) && surely(at <= boundaries.back());
+  };
   return graph.inputs(concat).size() <= kMostRanges && std::ranges::all_of(boundaries, is_inside);
 }
 
@@ -182,7 +184,8 @@ void Draft::absorb_root(NodeId node) {
     scanned_ = decided_.targets[0].index[graph_.attrs(node)[0]].axes();
     decided_.row = common_axes() & ~scanned_;
   }
-  if (!refine_for(node) || !expand(node)) throw graph::InternalError("a kernel cannot compute its own root");
+  if (!refine_for(node) || !expand(node))
+    throw graph::InternalError("a kernel cannot compute its own root");
   absorbed_.push_back(node);
 }
 
@@ -242,7 +245,8 @@ std::optional<std::pair<NodeId, Index>> Draft::source_of(const Demand& demand) c
   const auto inputs = graph_.inputs(demand.node);
   Index index;
   if (graph_.op(demand.node) == Op::Reshape) {
-    for (const auto& [position, shape] : merged_axes(*demand.index, graph_.shape(demand.node), graph_.shape(inputs[0]))) {
+    for (const auto& [position, shape] :
+         merged_axes(*demand.index, graph_.shape(demand.node), graph_.shape(inputs[0]))) {
       const std::optional<Index> within = space().unflatten(position, shape);
       if (!within) return std::nullopt;
       index.insert(index.end(), within->begin(), within->end());
@@ -267,11 +271,14 @@ bool Draft::refine_for(NodeId node) {
   Space& axes = decided_.space;
   const auto refine = [&](const Index& index) {
     if (op == Op::Concat) {
-      return axes.cut_at(index[graph_.attrs(node)[0]], boundaries_of(graph_, node), scanned_ | row().value_or(0));
+      return axes.cut_at(index[graph_.attrs(node)[0]], boundaries_of(graph_, node),
+                         scanned_ | row().value_or(0));
     }
-    const auto groups = merged_axes(index, graph_.shape(node), graph_.shape(graph_.inputs(node)[0]));
+    const auto groups =
+        merged_axes(index, graph_.shape(node), graph_.shape(graph_.inputs(node)[0]));
     return std::ranges::any_of(groups, [&](const Merged& group) {
-      return !axes.unflatten(group.position, group.shape) && axes.split_to_unflatten(group.position, group.shape, scanned_);
+      return !axes.unflatten(group.position, group.shape) &&
+             axes.split_to_unflatten(group.position, group.shape, scanned_);
     });
   };
   while (true) {
@@ -291,7 +298,8 @@ bool Draft::can_reduce(NodeId node) const {
     rows.most = std::max(rows.most, own.most);
   }
   Amount length = Size(1);
-  for (const int64_t axis : graph_.attrs(node)) length *= graph_.shape(graph_.inputs(node)[0])[axis];
+  for (const int64_t axis : graph_.attrs(node))
+    length *= graph_.shape(graph_.inputs(node)[0])[axis];
   return std::ranges::all_of(demands_on(node), [&](int id) {
     const Demand& demand = demands_[id];
     if (demand.axes != loops_around(demand)) return false;
@@ -375,7 +383,8 @@ void Draft::expand_gather(int id) {
     }
     int lookup = kMaxAxes;
     const int end = kMaxAxes + static_cast<int>(looked_up_.size());
-    while (lookup < end && (looked_up(lookup) != value || !identical(space().extent(lookup), source[axis]))) {
+    while (lookup < end &&
+           (looked_up(lookup) != value || !identical(space().extent(lookup), source[axis]))) {
       ++lookup;
     }
     if (lookup == end) {

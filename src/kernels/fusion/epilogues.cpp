@@ -9,7 +9,8 @@
 namespace dy2st::kernels::fusion {
 namespace {
 
-// The result of so small a MatMul stays in the first cache, and its readers may fuse with each other.
+// The result of so small a MatMul stays in the first cache, and its readers may fuse with each
+// other.
 constexpr size_t kSmallResultBytes = 16 << 10;
 constexpr int64_t kSmallMultiplyAdds = 1 << 17;
 
@@ -19,7 +20,8 @@ bool try_as_epilogue(Kernel& kernel, const ProductCall& call) {
   const int slot = kernel.slot_of(call.result.buffer);
   const size_t column_axis = call.op == Op::Conv ? 2 : call.result.shape.size() - 1;
   const Size columns = graph::element_count(std::span(call.result.shape).subspan(column_axis));
-  if (identical(columns, 1) || std::ranges::count(kernel.terms, slot, &Term::slot) != 1) return false;
+  if (identical(columns, 1) || std::ranges::count(kernel.terms, slot, &Term::slot) != 1)
+    return false;
   const Term& load = *std::ranges::find(kernel.terms, slot, &Term::slot);
   if (!load.operands.empty() || !identical(load.address.offset, 0)) return false;
   if (!identical(kernel.volume(load.axes), graph::element_count(call.result.shape))) return false;
@@ -56,7 +58,8 @@ void attach_epilogues(Program& program) {
     const Step& step = program.steps[s];
     for (const BufferId buffer : buffers_read(step)) ++uses[program.buffers[buffer].memory];
     for (const BufferId buffer : buffers_written(step)) ++uses[program.buffers[buffer].memory];
-    if (step.product && takes_epilogue(step.product->op, step.product->operands[0].shape, step.product->result.shape, step.product->dtype))
+    if (step.product && takes_epilogue(step.product->op, step.product->operands[0].shape,
+                                       step.product->result.shape, step.product->dtype))
       producers[step.product->result.buffer] = s;
   }
 

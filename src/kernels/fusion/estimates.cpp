@@ -8,7 +8,8 @@ namespace {
 
 constexpr double kLeastSymbol = 16;
 
-// With fewer rows than this, a symbolic length has to be ready for threads even if its hint is small.
+// With fewer rows than this, a symbolic length has to be ready for threads even if its hint is
+// small.
 constexpr double kFewRows = 4;
 
 double at_typical_symbols(Size size) {

@@ -1,7 +1,8 @@
 // Guesses at symbolic sizes, for choices that change only how fast a kernel is.
 //
 // One kernel serves every value of a symbol, and the hint is just the first that was seen. So a
-// symbol is taken to be large enough to fill a vector and to share among threads, whatever its hint.
+// symbol is taken to be large enough to fill a vector and to share among threads, whatever its
+// hint.
 #pragma once
 
 #include <span>

@@ -58,7 +58,7 @@ struct Kernel {
 
   Size volume(AxisSet axes) const { return fusion::volume(axes, extents); }
   double points(AxisSet axes) const;  // An estimate of that.
-  int slot_of(BufferId buffer);  // Adds one if there is none.
+  int slot_of(BufferId buffer);       // Adds one if there is none.
   bool writes(int slot) const;
   bool reduces() const;
 

@@ -83,7 +83,10 @@ class Lowering {
     }
     term.operands = take_lookups(term.address);
     if (possibly(shortest <= 0)) {
-      term.operands.push_back(add({.form = Form::Apply, .dtype = DType::Bool, .op = Op::Lt, .operands = {integer(0), integer(shortest)}}));
+      term.operands.push_back(add({.form = Form::Apply,
+                                   .dtype = DType::Bool,
+                                   .op = Op::Lt,
+                                   .operands = {integer(0), integer(shortest)}}));
     }
     return add(std::move(term));
   }

@@ -147,7 +147,8 @@ class Rewriter {
     if (graph().op(id) == Op::View) map = graph().index_map(id);
     const int source_axis = map ? adjacent_axes_[index(inputs[0])] : 0;
     for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0 && source_axis >= 0; --axis) {
-      if (!identical(shape[axis], 1) && (!map || !identical(map->step(source_axis, axis), 0))) return axis;
+      if (!identical(shape[axis], 1) && (!map || !identical(map->step(source_axis, axis), 0)))
+        return axis;
     }
     return -1;
   }
@@ -195,7 +196,8 @@ class Rewriter {
   // A symbolic length would always seem worth another stage.
   Value later_stages(Op op, Value x, std::span<const size_t> axes) {
     const auto is_constant = [&](size_t axis) { return x.shape()[axis].is_constant(); };
-    return std::ranges::all_of(axes, is_constant) ? reduce_in_stages(op, x, axes) : reduce_part(op, x, axes);
+    return std::ranges::all_of(axes, is_constant) ? reduce_in_stages(op, x, axes)
+                                                  : reduce_part(op, x, axes);
   }
 
   Value reduce_in_stages(Op op, Value x, std::span<const size_t> axes) {
@@ -223,9 +225,10 @@ class Rewriter {
 
     const size_t axis = axes[first];
     const Size extent = x.shape()[axis];
-    Size chunk = *wanted / max(length_from(first + 1), 1) , chunks;
+    Size chunk = *wanted / max(length_from(first + 1), 1), chunks;
     if (length_from(first).is_constant()) {
-      chunks = chunk_count(extent.pin(), std::min(extent.pin(), length_from(first).pin() / *wanted));
+      chunks =
+          chunk_count(extent.pin(), std::min(extent.pin(), length_from(first).pin() / *wanted));
       chunk = extent / chunks;
     } else {
       chunk = max(chunk, 1);
@@ -248,7 +251,8 @@ class Rewriter {
     const Value total = later_stages(op, view(partial, reduced, squeeze), axes);
     const Size whole = chunks * chunk;
     if (surely(whole == extent)) return total;
-    return apply(combining_op(op), total, later_stages(op, slice(x, axis, whole, extent - whole), axes));
+    return apply(combining_op(op), total,
+                 later_stages(op, slice(x, axis, whole, extent - whole), axes));
   }
 
   const Graph& source_;

@@ -12,7 +12,8 @@ Shape digits(Size position, std::span<const Size> shape) {
   Shape result(shape.size());
   for (size_t axis = shape.size(); axis-- > 1;) {
     const Size extent = shape[axis];
-    const Size above = extent.is_constant() ? position / extent : exact_quotient(position, extent).value_or(0);
+    const Size above =
+        extent.is_constant() ? position / extent : exact_quotient(position, extent).value_or(0);
     result[axis] = position - above * extent;
     position = above;
   }
@@ -58,7 +59,8 @@ Index Space::add_axes(std::span<const Size> shape) {
 int Space::claim(Size extent, AxisSet& taken) {
   int axis = 0;
   const int count = static_cast<int>(extents_.size());
-  while (axis < count && (!identical(extents_[axis], extent) || (family(axis) & taken) != 0)) ++axis;
+  while (axis < count && (!identical(extents_[axis], extent) || (family(axis) & taken) != 0))
+    ++axis;
   if (axis == count) add_axis(extent);
   taken |= family(axis);
   return axis;
@@ -131,7 +133,8 @@ std::optional<Index> Space::unflatten(const Affine& position, std::span<const Si
   const Shape origin = digits(position.offset, shape);
   Index index;
   for (const Size digit : origin) index.push_back({digit});
-  const bool is_constant = position.is_constant() && std::ranges::all_of(shape.subspan(1), &Size::is_constant);
+  const bool is_constant =
+      position.is_constant() && std::ranges::all_of(shape.subspan(1), &Size::is_constant);
   for (const auto& [axis, step] : position.parts) {
     const bool falls = !is_constant && surely(step <= 0);
     const Shape next = digits(is_constant ? position.offset + step : falls ? -step : step, shape);
@@ -141,12 +144,14 @@ std::optional<Index> Space::unflatten(const Affine& position, std::span<const Si
   }
   for (size_t i = 1; i < shape.size(); ++i) {
     const std::optional<Interval> range = interval(index[i]);
-    if (!range || possibly(range->low < 0) || possibly(range->high >= shape[i])) return std::nullopt;
+    if (!range || possibly(range->low < 0) || possibly(range->high >= shape[i]))
+      return std::nullopt;
   }
   return index;
 }
 
-std::optional<size_t> Space::range_of(const Affine& position, std::span<const Size> boundaries) const {
+std::optional<size_t> Space::range_of(const Affine& position,
+                                      std::span<const Size> boundaries) const {
   const std::optional<Interval> range = interval(position);
   for (size_t i = 0; range && i + 1 < boundaries.size(); ++i) {
     if (i > 0 && possibly(range->low < boundaries[i])) continue;

@@ -45,7 +45,7 @@ class Space {
   Size extent(int axis) const;
   AxisSet axes_of(const Index& index) const;  // With those of its lookups.
   AxisSet leaves(AxisSet axes) const;         // The unrefined axes that these now consist of.
-  bool is_crowded() const;  // Further refinement might run out of axes.
+  bool is_crowded() const;                    // Further refinement might run out of axes.
 
   // The boxes that together cover `axes`.
   std::vector<Piece> pieces(AxisSet axes, Index index) const;

@@ -152,7 +152,8 @@ void Survey::place(NodeId id, bool wants_adjacent) {
   } else {
     where.reset();
   }
-  if (!where || (wants_adjacent && !identical(shape.back(), 1) && !identical(where->strides.back(), 1))) {
+  if (!where ||
+      (wants_adjacent && !identical(shape.back(), 1) && !identical(where->strides.back(), 1))) {
     where = {op == Op::View ? id : dense_source(id), 0, graph::row_major_strides(shape)};
   }
   placements_[id] = std::move(*where);
@@ -164,7 +165,9 @@ Facts Survey::derive(NodeId id) const {
   const auto inputs = graph_.inputs(id);
   Facts result{.cost = op == Op::Constant || op == Op::SizeValue ? 0 : 1,
                .from_reduce = kind == Kind::Reduce,
-               .from_product = kind == Kind::Product && takes_epilogue(op, graph_.shape(inputs[0]), graph_.shape(id), graph_.dtype(id)),
+               .from_product =
+                   kind == Kind::Product &&
+                   takes_epilogue(op, graph_.shape(inputs[0]), graph_.shape(id), graph_.dtype(id)),
                .update_root = op == Op::Update ? facts(dense_source(inputs[0])).update_root : id,
                .region = id};
   if (kind == Kind::Leaf || kind == Kind::Reduce || is_always_stored(id)) return result;
@@ -197,7 +200,8 @@ void Survey::find_regions() {
     const auto id = static_cast<NodeId>(n);
     if (is_always_stored(id)) continue;
     for (const NodeId input : graph_.inputs(id)) {
-      const bool is_small = graph_.op(input) == Op::Constant || graph_.op(input) == Op::SizeValue || typical_count(input) < typical_count(id) ||
+      const bool is_small = graph_.op(input) == Op::Constant || graph_.op(input) == Op::SizeValue ||
+                            typical_count(input) < typical_count(id) ||
                             typical_count(placement(input).base) < typical_count(input);
       if (!is_small) facts_[index(root(id))].region = root(input);
     }

@@ -13,7 +13,7 @@ namespace dy2st::kernels::fusion {
 using graph::NodeId;
 
 bool is_elementwise(Op op);
-bool is_generated(Op op);  // A leaf that needs no memory.
+bool is_generated(Op op);       // A leaf that needs no memory.
 Op combining_op(Op reduction);  // Add for Sum, and so on.
 
 // Where a node's elements lie among those of `base`, once that is stored.

@@ -65,8 +65,11 @@ int64_t value_at(Size size, const Values& symbols) {
   return evaluator.run(symbols.data(), words.data()) ? words[place] : INT64_MAX;
 }
 
-Arguments::Arguments(const graph::Graph& graph, unsigned seed, bool specials, const Values& symbols) {
-  const auto count_of = [&](graph::NodeId id) { return value_at(graph::element_count(graph.shape(id)), symbols); };
+Arguments::Arguments(const graph::Graph& graph, unsigned seed, bool specials,
+                     const Values& symbols) {
+  const auto count_of = [&](graph::NodeId id) {
+    return value_at(graph::element_count(graph.shape(id)), symbols);
+  };
   std::minstd_rand random(seed + 1);
   for (const graph::NodeId id : graph.parameters) {
     const int64_t count = count_of(id);
@@ -108,7 +111,9 @@ std::string Arguments::difference(const Arguments& expected, size_t count, doubl
 }
 
 std::string disagreement(const graph::Graph& graph, const Trial& trial) {
-  const auto assumptions = [&] { return graph.symbols() ? graph.symbols()->assumptions() : std::vector<graph::Fact>(); };
+  const auto assumptions = [&] {
+    return graph.symbols() ? graph.symbols()->assumptions() : std::vector<graph::Fact>();
+  };
   const size_t assumed = assumptions().size();
   std::vector<std::pair<kernels::Isa, std::unique_ptr<kernels::Plan>>> plans;
   for (const kernels::Isa isa : plan_isas()) plans.emplace_back(isa, kernels::compile(graph, isa));
@@ -116,11 +121,13 @@ std::string disagreement(const graph::Graph& graph, const Trial& trial) {
 
   for (const Values& symbols : trial.runs) {
     const auto holds = [&](graph::Fact fact) {
-      return graph::Fact::holds(fact.relation, value_at(fact.left, symbols), value_at(fact.right, symbols));
+      return graph::Fact::holds(fact.relation, value_at(fact.left, symbols),
+                                value_at(fact.right, symbols));
     };
     if (!std::ranges::all_of(assumptions(), holds)) continue;
     const Arguments expected(graph, trial.seed, trial.specials, symbols);
-    const bool passes = kernels::reference::evaluate(graph, {expected.buffers(), 1, symbols.data()});
+    const bool passes =
+        kernels::reference::evaluate(graph, {expected.buffers(), 1, symbols.data()});
     const size_t defined = passes ? expected.size() : graph.parameters.size();
     for (const auto& [isa, plan] : plans) {
       for (const int threads : trial.threads) {

@@ -24,7 +24,8 @@ int64_t value_at(graph::Size size, const Values& symbols);
 class Arguments {
  public:
   // Floats are multiples of 1/4 in [-4, 4], but for a few special values if `specials` is set.
-  Arguments(const graph::Graph& graph, unsigned seed, bool specials = false, const Values& symbols = {});
+  Arguments(const graph::Graph& graph, unsigned seed, bool specials = false,
+            const Values& symbols = {});
 
   void* const* buffers() const { return pointers_.data(); }
 

@@ -18,7 +18,9 @@ class Fusion : public ::testing::Test {
 
   Value floats(const Shape& shape) { return input(graph_, DType::Float32, shape); }
   static Value reduce_last(Op op, Value x) { return reduce(op, x, std::array{x.rank() - 1}); }
-  static Value mean(Value x) { return reduce_last(Op::Sum, x) / cast(as_value(*x.graph, x.shape().back()), x.dtype()); }
+  static Value mean(Value x) {
+    return reduce_last(Op::Sum, x) / cast(as_value(*x.graph, x.shape().back()), x.dtype());
+  }
   static Value relu(Value x) { return apply(Op::Max, x, constant_like(x, 0)); }
 
   static Value softmax(Value x) {

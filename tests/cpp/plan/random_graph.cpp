@@ -94,12 +94,14 @@ class Generator {
   size_t axis_of(Value x) { return below(std::ssize(x.shape())); }
 
   Shape random_shape() {
-    constexpr int64_t kSizes[] = {1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 12, 16, 17, 24, 33, 64, 70, 128, 131};
+    constexpr int64_t kSizes[] = {1,  2,  2,  3,  3,  4,  4,  5,   6,  8,
+                                  12, 16, 17, 24, 33, 64, 70, 128, 131};
     Values sizes(one_in(20) ? 0 : 1 + below(4));
     const auto count = [&] { return element_count(Shape(sizes.begin(), sizes.end())).pin(); };
     for (int64_t& size : sizes) size = one_in(100) ? 0 : pick(kSizes);
     while (count() > elements_) *std::ranges::max_element(sizes) /= 2;
-    if (!sizes.empty() && count() > 0 && one_in(2)) sizes[below(std::ssize(sizes))] *= elements_ / count();
+    if (!sizes.empty() && count() > 0 && one_in(2))
+      sizes[below(std::ssize(sizes))] *= elements_ / count();
     Shape shape(sizes.begin(), sizes.end());
     for (size_t axis = 0; Symbols::current() && axis < shape.size(); ++axis) {
       if (one_in(2) && (axis + 1 < shape.size() || !symbols_.empty())) continue;
@@ -131,9 +133,12 @@ class Generator {
   Value operand(DType dtype, const Shape& shape) {
     for (int attempt = 0; attempt < 3; ++attempt) {
       const Value x = pick(values_);
-      const auto stretches = [](Size from, Size to) { return identical(from, 1) || identical(from, to); };
+      const auto stretches = [](Size from, Size to) {
+        return identical(from, 1) || identical(from, to);
+      };
       const auto contains = [](Size from, Size to) { return surely(from >= to); };
-      if (x.rank() <= shape.size() && std::ranges::equal(x.shape(), std::span(shape).last(x.rank()), stretches)) {
+      if (x.rank() <= shape.size() &&
+          std::ranges::equal(x.shape(), std::span(shape).last(x.rank()), stretches)) {
         return broadcast_to(cast(x, dtype), shape);
       }
       if (identical(count_of(x), element_count(shape))) return reshape(cast(x, dtype), shape);
@@ -248,7 +253,8 @@ class Generator {
   Value padded(Value x) {
     Shape low(x.rank()), high(x.rank());
     for (size_t axis = 0; axis < x.rank(); ++axis) {
-      if (one_in(2)) std::tie(low[axis], high[axis]) = std::pair{small_size(0, 3), small_size(0, 3)};
+      if (one_in(2))
+        std::tie(low[axis], high[axis]) = std::pair{small_size(0, 3), small_size(0, 3)};
     }
     return pad(x, low, high, Scalar::of_int(x.dtype(), below(3) - 1));
   }
@@ -262,7 +268,8 @@ class Generator {
     for (size_t axis = 0; axis < x.rank(); ++axis) {
       map.step(axis, axis) = 1;
       if (axis + windows < x.rank()) continue;
-      const int64_t window = std::min(shape[axis].bounds().least, 2 + below(4)), stride = 1 + below(2);
+      const int64_t window = std::min(shape[axis].bounds().least, 2 + below(4)),
+                    stride = 1 + below(2);
       if (window < 1) return x;
       shape[axis] = (shape[axis] - window) / stride + 1;
       map.step(axis, axis) = stride;
@@ -315,7 +322,8 @@ class Generator {
     }
     const bool is_strided = one_in(2);
     const Value old = is_strided ? read_strided(x, layout) : view(x, layout.shape, map);
-    const Value part = cast(one_in(2) ? operand_like(old) : apply(Op::Ne, old, operand_like(old)), x.dtype());
+    const Value part =
+        cast(one_in(2) ? operand_like(old) : apply(Op::Ne, old, operand_like(old)), x.dtype());
     return is_strided ? write_strided(x, layout, part) : update(x, map, part);
   }
 
@@ -391,6 +399,8 @@ class Generator {
 
 }  // namespace
 
-RandomGraph random_graph(unsigned seed, int64_t elements) { return Generator(seed, elements).run(); }
+RandomGraph random_graph(unsigned seed, int64_t elements) {
+  return Generator(seed, elements).run();
+}
 
 }  // namespace dy2st::testing

@@ -10,7 +10,8 @@
 namespace dy2st::testing {
 namespace {
 
-void try_seeds(unsigned count, int64_t elements, const std::vector<int>& threads, bool is_symbolic = false) {
+void try_seeds(unsigned count, int64_t elements, const std::vector<int>& threads,
+               bool is_symbolic = false) {
   unsigned first = 0;
   char comma = 0;
   if (const char* const setting = std::getenv("DY2ST_SEEDS")) {
@@ -21,7 +22,8 @@ void try_seeds(unsigned count, int64_t elements, const std::vector<int>& threads
     const graph::Symbols::Use use(is_symbolic ? std::make_shared<graph::Symbols>() : nullptr);
     const auto [graph, runs] = random_graph(seed, elements);
     std::string text;
-    ASSERT_NO_THROW(text = disagreement(graph, {seed, seed % 3 == 0, 0, threads, runs})) << print(graph);
+    ASSERT_NO_THROW(text = disagreement(graph, {seed, seed % 3 == 0, 0, threads, runs}))
+        << print(graph);
     ASSERT_EQ(text, "");
   }
 }
