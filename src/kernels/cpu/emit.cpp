@@ -5,10 +5,10 @@
 #include <functional>
 #include <limits>
 #include <map>
-#include <set>
 #include <utility>
 
 #include "kernels/cpu/arena.h"
+#include "kernels/cpu/cursor.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/tiles.h"
 #include "kernels/loop/builder.h"
@@ -48,31 +48,21 @@ class KernelWriter {
       : kernel_(kernel),
         schedule_(schedule),
         b_(machine, summarize(kernel)),
-        counters_(kernel.extents.size()),
+        at_(kernel, b_),
         values_(kernel.terms.size()),
         kept_(kernel.terms.size()),
         scans_(kernel.terms.size()) {}
 
   Emitted run() && {
-    for (int slot = 0; slot < std::ssize(kernel_.buffers); ++slot) {
-      pointers_.push_back(field(0, slot));
-    }
     if (kernel_.product_slot >= 0) {
       write_epilogue(schedule_.root.passes[0]);
     } else {
       write_body(schedule_.root, {});
     }
-    return {b_.finish(), scratch_bytes_, std::move(sizes_)};
+    return {b_.finish(), scratch_bytes_, at_.sizes()};
   }
 
  private:
-  // The vector that the code being written works on.
-  struct Vector {
-    int axis = -1;
-    int lanes = 1;
-    Value active;  // How many of its lanes exist, unless all surely do. It may exceed them.
-  };
-
   struct Range {
     Value begin, end;
   };
@@ -87,117 +77,20 @@ class KernelWriter {
 
   DType dtype_of(const Store& store) const { return kernel_.terms[store.term].dtype; }
 
-  Value field(int parameter, size_t word) {
-    return b_.load(DType::Int64, {b_.parameter(parameter), word, true});
-  }
-
-  // Sums and multiples stay in view, so that they fold into addresses.
-  Value size_of(Size size) {
-    if (size.is_constant()) return b_.int64(size.pin());
-    const auto [form, symbol, left, right] = formula_of(size);
-    if (form == graph::Formula::Form::Sum) return size_of(left) + size_of(right);
-    if (form == graph::Formula::Form::Product && (left.is_constant() || right.is_constant())) {
-      return size_of(left) * size_of(right);
-    }
-    const size_t place = std::ranges::find(sizes_, size.bits(), &Size::bits) - sizes_.begin();
-    if (place == sizes_.size()) sizes_.push_back(size);
-    return field(0, kernel_.buffers.size() + place);
-  }
-
-  Value extent_of(int axis) { return size_of(kernel_.extents[axis]); }
-
-  Value mask() { return vector_.active ? b_.first_lanes(vector_.active, vector_.lanes) : Value(); }
-
-  // Of the first lane.
-  Value position(const Affine& affine) {
-    Value sum = size_of(affine.offset);
-    for (const auto& [axis, step] : affine.parts) sum = sum + counters_[axis] * size_of(step);
-    return sum;
-  }
-
-  Value lane_offsets(Size step) { return b_.iota({DType::Int64, vector_.lanes}) * size_of(step); }
-
-  Value lane_positions(const Affine& affine) {
-    const Size step = affine.step(vector_.axis);
-    return identical(step, 0) ? position(affine) : lane_offsets(step) + position(affine);
-  }
-
-  Value mask_with(Value guard) { return guard && mask() ? guard & mask() : guard ? guard : mask(); }
-
-  Value read(DType dtype, const loop::Address& address, Size step, Value guard = {}) {
-    if (identical(step, 0)) return b_.load(dtype, address, guard);
-    if (step.is_constant()) {
-      return b_.load_strided({dtype, vector_.lanes}, address, step.pin(), mask_with(guard));
-    }
-    return b_.gather(dtype,
-                     {loop::pointer_to(dtype, address), lane_offsets(step), address.read_only},
-                     mask_with(guard));
-  }
-
-  void write(const loop::Address& address, Size step, Value value) {
-    value = loop::broadcast(value, vector_.lanes);
-    if (step.is_constant()) return b_.store_strided(address, step.pin(), value, mask());
-    b_.scatter({loop::pointer_to(value.dtype(), address), lane_offsets(step)}, value, mask());
-  }
-
-  Value active_lanes() { return vector_.active ? vector_.active : b_.int64(vector_.lanes); }
-
-  // Reads whole vectors and picks out the term's elements. Its neighbours, such as the other
-  // columns of an [n, 4] array, ask for the same vectors, so that they are read once.
-  Value load_interleaved(const Term& term, int64_t step) {
-    std::set<int64_t> offsets;  // From the term's own.
-    for (const Term& other : kernel_.terms) {
-      if (other.slot != term.slot || other.address.parts != term.address.parts) continue;
-      const Size offset = other.address.offset - term.address.offset;
-      if (other.operands.empty() && offset.is_constant()) offsets.insert(offset.pin());
-    }
-    int64_t first = *offsets.begin();
-    while (first + step <= 0) first = *offsets.lower_bound(first + step);
-    const int64_t last = *std::prev(offsets.lower_bound(first + step));
-
-    const Value start = position({term.address.offset + first, term.address.parts});
-    const Value needed = (active_lanes() - 1) * step + (last - first + 1);
-    std::vector<Value> packed;
-    for (int64_t done = 0; done < step * vector_.lanes; done += vector_.lanes) {
-      const loop::Address address{pointers_[term.slot], start + done, !kernel_.writes(term.slot)};
-      packed.push_back(b_.load({term.dtype, vector_.lanes}, address,
-                               b_.first_lanes(needed - done, vector_.lanes)));
-    }
-    return loop::deinterleave(packed)[-first];
-  }
-
-  Value load(const Term& term) {
-    const Value base = pointers_[term.slot];
-    const Size step = term.address.step(vector_.axis);
-    if (term.slot == kernel_.product_slot) {
-      return read(term.dtype, {base, counters_.back()}, step);
-    }
-    const bool read_only = !kernel_.writes(term.slot);
-    if (term.operands.empty()) {
-      if (shuffled_stride(step) != 0) return load_interleaved(term, step.pin());
-      return read(term.dtype, {base, position(term.address), read_only}, step);
-    }
-    const Value moved = value_of(term.operands[0]);
-    const Value guard = term.operands.size() > 1 ? value_of(term.operands[1]) : Value();
-    if (moved.lanes() == 1) {
-      return read(term.dtype, {base, position(term.address) + moved, read_only}, step, guard);
-    }
-    return b_.gather(term.dtype, {base, lane_positions(term.address) + moved, read_only},
-                     mask_with(guard));
+  std::vector<Value> operands_of(const Term& term) {
+    std::vector<Value> operands;
+    operands.reserve(term.operands.size());
+    for (const int operand : term.operands) operands.push_back(value_of(operand));
+    return operands;
   }
 
   Value compute(int t) {
     const Term& term = kernel_.terms[t];
     switch (term.form) {
       case Form::Constant: return b_.constant(graph::Scalar{term.dtype, term.bits});
-      case Form::Position: return lane_positions(term.address);
-      case Form::Load: return load(term);
-      case Form::Apply: {
-        std::vector<Value> operands;
-        operands.reserve(term.operands.size());
-        for (const int operand : term.operands) operands.push_back(value_of(operand));
-        return loop::apply(term.op, term.dtype, operands);
-      }
+      case Form::Position: return at_.lane_positions(term.address);
+      case Form::Load: return at_.load(term, operands_of(term));
+      case Form::Apply: return loop::apply(term.op, term.dtype, operands_of(term));
       case Form::Scan: {
         const Value before = scans_[t].get();
         const Value total = before + cast(value_of(term.operands[0]), before.dtype());
@@ -214,18 +107,8 @@ class KernelWriter {
     return values_[t];
   }
 
-  Tiles tiles_of(DType dtype, int slot, const Affine& address, Value columns, Value buffer) {
-    return {loop::pointer_to(dtype, {pointers_[slot], position(address)}),
-            dtype,
-            size_of(address.step(vector_.axis)),
-            active_lanes(),
-            columns,
-            buffer,
-            vector_.lanes};
-  }
-
   Value add_scratch(Size elements, DType dtype) {
-    const Value start = b_.parameter(2) + size_of(scratch_bytes_);
+    const Value start = b_.parameter(2) + at_.value_of(scratch_bytes_);
     scratch_bytes_ += (elements * item_size(dtype) + (kAlignment - 1)) / kAlignment * kAlignment;
     return start;
   }
@@ -235,44 +118,45 @@ class KernelWriter {
     const int axis = nest.axes.back(), side = b_.lanes(DType::Float32);
     std::map<int, Value> loads, stores;  // The tile buffer of each.
     for (const int t : nest.computed) {
-      if (!is_tiled(kernel_, nest, kernel_.terms[t], vector_.axis)) continue;
-      loads[t] = add_scratch(side * vector_.lanes, tile_dtype(kernel_.terms[t].dtype));
+      if (!is_tiled(kernel_, nest, kernel_.terms[t], at_.vector.axis)) continue;
+      loads[t] = add_scratch(side * at_.vector.lanes, tile_dtype(kernel_.terms[t].dtype));
     }
     for (const int s : nest.stores) {
-      if (!is_tiled(kernel_, nest, kernel_.stores[s], vector_.axis)) continue;
-      stores[s] = add_scratch(side * vector_.lanes, tile_dtype(dtype_of(kernel_.stores[s])));
+      if (!is_tiled(kernel_, nest, kernel_.stores[s], at_.vector.axis)) continue;
+      stores[s] = add_scratch(side * at_.vector.lanes, tile_dtype(dtype_of(kernel_.stores[s])));
     }
     if (loads.empty() && stores.empty()) return false;
 
     const auto write_block = [&](Value first, Value count, const Accumulators& into) {
-      counters_[axis] = first;
+      at_.counters[axis] = first;
       for (const auto& [t, buffer] : loads) {
         const Term& load = kernel_.terms[t];
-        load_tiles(tiles_of(load.dtype, load.slot, load.address, count, buffer));
+        load_tiles(at_.tiles(load.dtype, load.slot, load.address, count, buffer));
       }
       b_.for_range(0, count, 1, [&](Value column) {
-        counters_[axis] = first + column;
+        at_.counters[axis] = first + column;
         Diverted diverted;
-        for (const auto& [t, buffer] : loads) diverted.loads[t] = {buffer, column * vector_.lanes};
+        for (const auto& [t, buffer] : loads)
+          diverted.loads[t] = {buffer, column * at_.vector.lanes};
         for (const auto& [s, buffer] : stores)
-          diverted.stores[s] = {buffer, column * vector_.lanes};
+          diverted.stores[s] = {buffer, column * at_.vector.lanes};
         write_body(nest, into, diverted);
       });
-      counters_[axis] = first;
+      at_.counters[axis] = first;
       for (const auto& [s, buffer] : stores) {
         const Store& store = kernel_.stores[s];
-        store_tiles(tiles_of(dtype_of(store), store.slot, store.address, count, buffer));
+        store_tiles(at_.tiles(dtype_of(store), store.slot, store.address, count, buffer));
       }
     };
     const Size extent = kernel_.extents[axis];
-    const Value whole = extent_of(axis) & -side;
+    const Value whole = at_.extent(axis) & -side;
     write_loop(nest, b_.int64(0), whole, side, most_trips(extent, side), totals,
                [&](Value first, const Accumulators& into) {
                  subtotal(nest, into,
                           [&](const Accumulators& to) { write_block(first, b_.int64(side), to); });
                });
     if (possibly(extent % side != 0)) {
-      const Value rest = extent_of(axis) - whole;
+      const Value rest = at_.extent(axis) - whole;
       b_.if_then(rest > 0, [&] { write_block(whole, rest, totals); });
     }
     return true;
@@ -284,8 +168,8 @@ class KernelWriter {
     std::ranges::sort(order);
     const Affine packed = packed_address(order, kernel_.extents);
     const Value base = kept_[t];
-    if (nest.lanes > 1) return {{base, position(packed)}, packed.step(vector_.axis)};
-    return {{base, position(packed) * vector_.lanes}, vector_.lanes > 1 ? 1 : 0};
+    if (nest.lanes > 1) return {{base, at_.position(packed)}, packed.step(at_.vector.axis)};
+    return {{base, at_.position(packed) * at_.vector.lanes}, at_.vector.lanes > 1 ? 1 : 0};
   }
 
   // Whether kept values need no mask, which would stop a load from taking a recent store's data.
@@ -293,37 +177,25 @@ class KernelWriter {
 
   void write_stores(const Nest& nest, const Diverted& diverted) {
     for (const int s : nest.stores) value_of(kernel_.stores[s].term);  // They may be in place.
-    for (const std::vector<int>& group : group_stores(kernel_, nest, vector_.axis)) {
+    for (const std::vector<int>& group : group_stores(kernel_, nest, at_.vector.axis)) {
       const Store& first = kernel_.stores[group[0]];
       if (diverted.stores.contains(group[0])) {
         const Value held = cast(values_[first.term], tile_dtype(dtype_of(first)));
-        b_.store(diverted.stores.at(group[0]), loop::broadcast(held, vector_.lanes));
-        continue;
-      }
-      const Value base = pointers_[first.slot], start = position(first.address);
-      if (group.size() == 1) {
-        write({base, start}, first.address.step(vector_.axis), values_[first.term]);
+        b_.store(diverted.stores.at(group[0]), loop::broadcast(held, at_.vector.lanes));
         continue;
       }
       std::vector<Value> columns;
       columns.reserve(group.size());
-      for (const int s : group) {
-        columns.push_back(loop::broadcast(values_[kernel_.stores[s].term], vector_.lanes));
-      }
-      const Value total = active_lanes() * group.size();
-      int done = 0;
-      for (const Value packed : loop::interleave(columns)) {
-        b_.store({base, start + done}, packed, b_.first_lanes(total - done, vector_.lanes));
-        done += vector_.lanes;
-      }
+      for (const int s : group) columns.push_back(values_[kernel_.stores[s].term]);
+      at_.store(first, columns);
     }
   }
 
   void prefetch(const Nest& nest) {
     for (const auto& [slot, dtype, address] : nest.prefetches) {
       const auto line = static_cast<int>(kAlignment / item_size(dtype));
-      for (int lane = 0; lane < vector_.lanes; lane += line) {
-        b_.prefetch(dtype, {pointers_[slot], position(address) + lane});
+      for (int lane = 0; lane < at_.vector.lanes; lane += line) {
+        b_.prefetch(dtype, {at_.pointers[slot], at_.position(address) + lane});
       }
     }
   }
@@ -340,28 +212,29 @@ class KernelWriter {
     const std::vector<Value> outside = values_;
     for (const auto& [t, address] : diverted.loads) {
       const DType dtype = kernel_.terms[t].dtype;
-      values_[t] = cast(b_.load({tile_dtype(dtype), vector_.lanes}, address), dtype);
+      values_[t] = cast(b_.load({tile_dtype(dtype), at_.vector.lanes}, address), dtype);
     }
     for (const int t : nest.recalled) {
       const auto [address, step] = scratch_element(nest, t);
       const DType dtype = kernel_.terms[t].dtype;
-      values_[t] =
-          is_padded(nest) ? b_.load({dtype, vector_.lanes}, address) : read(dtype, address, step);
+      values_[t] = is_padded(nest) ? b_.load({dtype, at_.vector.lanes}, address)
+                                   : at_.read(dtype, address, step);
     }
     for (const Nest& pass : nest.passes) write_nest(pass);
     prefetch(nest);
     for (const int t : nest.kept) {
       const auto [address, step] = scratch_element(nest, t);
       if (is_padded(nest)) {
-        b_.store(address, loop::broadcast(value_of(t), vector_.lanes));
+        b_.store(address, loop::broadcast(value_of(t), at_.vector.lanes));
       } else {
-        write(address, step, value_of(t));
+        at_.write(address, step, value_of(t));
       }
     }
     for (size_t r = 0; r < totals.size(); ++r) {
       const int t = nest.reductions[r];
-      Value value = loop::broadcast(value_of(kernel_.terms[t].operands[0]), vector_.lanes);
-      if (nest.lanes > 1 && mask()) value = select(mask(), value, identity_of(t, vector_.lanes));
+      Value value = loop::broadcast(value_of(kernel_.terms[t].operands[0]), at_.vector.lanes);
+      if (nest.lanes > 1 && at_.mask())
+        value = select(at_.mask(), value, identity_of(t, at_.vector.lanes));
       while (value.lanes() < nest.lanes) value = concat(value, identity_of(t, value.lanes()));
       accumulate(t, totals[r], value);
     }
@@ -371,7 +244,7 @@ class KernelWriter {
 
   Accumulators start_totals(const Nest& nest) {
     Accumulators totals;
-    const int lanes = nest.lanes > 1 ? nest.lanes : vector_.lanes;
+    const int lanes = nest.lanes > 1 ? nest.lanes : at_.vector.lanes;
     for (const int t : nest.reductions) totals.push_back(b_.variable(identity_of(t, lanes)));
     return totals;
   }
@@ -411,12 +284,12 @@ class KernelWriter {
   void write_vector_loop(const Nest& nest, Value begin, Value end, const Accumulators& totals) {
     const int axis = nest.axes.back();
     const Size extent = kernel_.extents[axis];
-    const Value whole = extent_of(axis) & -nest.lanes;
+    const Value whole = at_.extent(axis) & -nest.lanes;
     const auto trip = [&](Value counter, int lanes, Value active, const Accumulators& into) {
-      counters_[axis] = counter;
-      vector_ = {axis, lanes, active};
+      at_.counters[axis] = counter;
+      at_.vector = {axis, lanes, active};
       write_body(nest, into);
-      vector_ = {};
+      at_.vector = {};
     };
     if (const int64_t trips = most_trips(extent, nest.lanes); trips > 0) {
       write_loop(
@@ -428,15 +301,15 @@ class KernelWriter {
     if (rest.is_constant()) {
       const int lanes =
           std::max(static_cast<int>(std::bit_ceil<uint64_t>(rest.pin())), b_.lanes(DType::Float64));
-      const Value active = rest.pin() < lanes ? size_of(rest) : Value();
+      const Value active = rest.pin() < lanes ? at_.value_of(rest) : Value();
       return b_.if_then((begin <= whole) & (whole < end),
                         [&] { trip(whole, lanes, active, totals); });
     }
     // It may be nearly as long as a whole trip, or very short, so it goes one register at a time.
     const int lanes = std::min(nest.lanes, schedule_.width);
     const bool is_masked = possibly(extent % lanes != 0);
-    b_.for_range(max(begin, whole), min(end, extent_of(axis)), lanes, [&](Value counter) {
-      trip(counter, lanes, is_masked ? extent_of(axis) - counter : Value(), totals);
+    b_.for_range(max(begin, whole), min(end, at_.extent(axis)), lanes, [&](Value counter) {
+      trip(counter, lanes, is_masked ? at_.extent(axis) - counter : Value(), totals);
     });
   }
 
@@ -446,10 +319,10 @@ class KernelWriter {
     const int axis = nest.axes[depth];
     const bool is_last = depth + 1 == nest.axes.size();
     const std::span<const Size> task_trips = schedule_.task_trips;
-    Range trips{b_.int64(0), extent_of(axis)};
+    Range trips{b_.int64(0), at_.extent(axis)};
     Value tasks_each;
     if (tasks.begin && depth + 1 < task_trips.size()) {
-      tasks_each = size_of(graph::element_count(task_trips.subspan(depth + 1)));
+      tasks_each = at_.value_of(graph::element_count(task_trips.subspan(depth + 1)));
       trips = {tasks.begin / tasks_each, (tasks.end + tasks_each - 1) / tasks_each};
     } else if (tasks.begin) {
       const int step = is_last ? nest.lanes : 1;
@@ -465,7 +338,7 @@ class KernelWriter {
     const bool is_long = !is_last && sums_floats(nest) && run > kLongestRun * nest.lanes;
     write_loop(nest, trips.begin, trips.end, 1, most_trips(kernel_.extents[axis], 1), totals,
                [&](Value counter, const Accumulators& into) {
-                 counters_[axis] = counter;
+                 at_.counters[axis] = counter;
                  Range within;
                  if (tasks_each) {
                    const Value done = counter * tasks_each;
@@ -481,7 +354,7 @@ class KernelWriter {
   void write_nest(const Nest& nest) {
     for (const int t : nest.invariants) value_of(t);
     for (const int t : nest.kept) {
-      Size elements = vector_.lanes;
+      Size elements = at_.vector.lanes;
       for (const int axis : nest.axes) elements *= kernel_.extents[axis];
       kept_[t] = add_scratch(elements + kMostLanes, kernel_.terms[t].dtype);
     }
@@ -490,43 +363,44 @@ class KernelWriter {
       // Eager keeps a running sum of floats in double precision.
       const DType dtype =
           is_float(kernel_.terms[t].dtype) ? DType::Float64 : kernel_.terms[t].dtype;
-      scans_[t] = b_.variable(b_.constant(identity(Op::Add, dtype), vector_.lanes));
+      scans_[t] = b_.variable(b_.constant(identity(Op::Add, dtype), at_.vector.lanes));
     }
     const Accumulators totals = start_totals(nest);
     const bool has_tasks = &nest == schedule_.root.passes.data() && !schedule_.task_trips.empty();
-    write_loops(nest, 0, totals, has_tasks ? Range{field(1, 0), field(1, 1)} : Range{});
+    write_loops(nest, 0, totals, has_tasks ? Range{at_.word(1, 0), at_.word(1, 1)} : Range{});
     for (size_t r = 0; r < totals.size(); ++r) {
       const int t = nest.reductions[r];
       values_[t] = nest.lanes > 1 ? reduce(kernel_.terms[t].op, totals[r].get()) : totals[r].get();
     }
   }
 
-  Value block_field(size_t offset) { return field(1, offset / sizeof(int64_t)); }
+  Value block_field(size_t offset) { return at_.word(1, offset / sizeof(int64_t)); }
 
   void write_epilogue(const Nest& nest) {
     const Term& product = *std::ranges::find(kernel_.terms, kernel_.product_slot, &Term::slot);
     const int columns = nest.axes.back();
     const Value first_column = block_field(offsetof(Block, first_column));
     const Value end_column = first_column + block_field(offsetof(Block, columns));
-    const Value first_row = block_field(offsetof(Block, batch)) * size_of(kernel_.product_rows) +
-                            block_field(offsetof(Block, first_row));
+    const Value first_row =
+        block_field(offsetof(Block, batch)) * at_.value_of(kernel_.product_rows) +
+        block_field(offsetof(Block, first_row));
     for (const int t : nest.invariants) value_of(t);
 
     b_.for_range(0, block_field(offsetof(Block, rows)), 1, [&](Value row) {
       Value rest = first_row + row;
       for (int axis = columns - 1; axis > 0; --axis) {
-        counters_[axis] = rest % extent_of(axis);
-        rest = rest / extent_of(axis);
+        at_.counters[axis] = rest % at_.extent(axis);
+        rest = rest / at_.extent(axis);
       }
-      counters_[0] = rest;
-      pointers_[kernel_.product_slot] = loop::pointer_to(
+      at_.counters[0] = rest;
+      at_.pointers[kernel_.product_slot] = loop::pointer_to(
           product.dtype, {block_field(offsetof(Block, values)),
                           row * block_field(offsetof(Block, row_stride)) - first_column});
       // A block may have any width, so the last columns go one register at a time, under a mask.
       const auto write_columns = [&](Value begin, Value end, int lanes, bool is_masked) {
         b_.for_range(begin, end, lanes, [&](Value column) {
-          counters_[columns] = column;
-          vector_ = {columns, lanes, is_masked ? end - column : Value()};
+          at_.counters[columns] = column;
+          at_.vector = {columns, lanes, is_masked ? end - column : Value()};
           write_body(nest, {});
         });
       };
@@ -541,9 +415,7 @@ class KernelWriter {
   const Kernel& kernel_;
   const Schedule& schedule_;
   loop::Builder b_;
-  Vector vector_;
-  std::vector<Value> pointers_;  // By slot.
-  std::vector<Value> counters_;  // By axis.
+  Cursor at_;
 
   // By term.
   std::vector<Value> values_;
@@ -551,7 +423,6 @@ class KernelWriter {
   std::vector<Variable> scans_;
 
   Size scratch_bytes_;
-  Shape sizes_;
 };
 
 }  // namespace

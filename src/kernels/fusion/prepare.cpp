@@ -96,6 +96,9 @@ class Rewriter {
     std::vector<Value> inputs;
     for (const NodeId input : source_.inputs(id)) inputs.push_back(copy_of(input));
 
+    if (op == Op::MatMul) {
+      if (const std::optional<Value> product = multiply_pointwise(inputs[0], inputs[1])) return *product;
+    }
     if (op == Op::Pad) return pad_by_concat(id, inputs[0]);
     if (graph::info(op).kind == Kind::Reduce) {
       return reduce_in_stages(op, inputs[0], std::vector<size_t>(attrs.begin(), attrs.end()));
@@ -105,6 +108,17 @@ class Rewriter {
     ids.reserve(inputs.size());
     for (const Value input : inputs) ids.push_back(input.id);
     return {&graph(), graph().add(op, source_.dtype(id), source_.shape(id), ids, attrs)};
+  }
+
+  // Dot products and outer products reuse nothing that they load, so they may as well fuse.
+  std::optional<Value> multiply_pointwise(Value a, Value b) {
+    const size_t last = a.rank() - 1;
+    if (identical(a.shape()[last], 1)) return a * b + 0.0;  // A sum starts from +0.0.
+    if (!identical(a.shape()[last - 1], 1) || !identical(b.shape()[last], 1)) return std::nullopt;
+    std::vector<size_t> order(a.rank());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order[last - 1], order[last]);
+    return reduce_in_stages(Op::Sum, a * permute(b, order), {&last, 1});
   }
 
   Value pad_by_concat(NodeId id, Value x) {

@@ -1,6 +1,8 @@
 // What fuses with what. Each graph's plan is also checked against the reference evaluator.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "graph/builder.h"
 #include "plan/arguments.h"
 
@@ -40,13 +42,22 @@ class Fusion : public ::testing::Test {
     return matmul(x, permute(weight, std::array<size_t, 2>{1, 0})) + floats({outputs});
   }
 
-  Lines kernels(const std::vector<Value>& results) {
+  // The plan is run with the symbol at each of these values, of which the first is its hint.
+  Size symbol(const Values& values) {
+    runs_.resize(values.size());
+    for (size_t run = 0; run < values.size(); ++run) runs_[run].push_back(values[run]);
+    return Symbols::current()->add_entry(values[0], std::ranges::min(values), int64_t{1} << 40);
+  }
+
+  Lines kernels(const std::vector<Value>& results, double tolerance = 2e-3) {
     for (const Value result : results) graph_.outputs.push_back({result.id});
-    EXPECT_EQ(disagreement(graph_, {.tolerance = 2e-3}), "");
+    EXPECT_EQ(disagreement(graph_, {.tolerance = tolerance, .runs = runs_}), "");
     return kernels::compile(graph_, plan_isas().back())->describe();
   }
 
+  const Symbols::Use symbols_{std::make_shared<Symbols>()};
   Graph graph_;
+  std::vector<Values> runs_ = {{}};
 };
 
 TEST_F(Fusion, PointwiseWorkIsOneFlatLoop) {
@@ -150,6 +161,67 @@ TEST_F(Fusion, ALongChainCompilesToRepeatsOfOneKernel) {
   Value x = floats({10});
   for (int i = 0; i < 25000; ++i) x = x * 0.5 + step;
   EXPECT_LE(kernels({x}).size(), 200);
+}
+
+TEST_F(Fusion, ADotProductFusesWithItsNeighbours) {
+  const Value x = floats({1, 96}) * 3.0;
+  EXPECT_EQ(kernels({x / (matmul(x, floats({96, 1})) + 1000.0)}), Lines{"f32[96] mul reduce-add add div"});
+}
+
+TEST_F(Fusion, SymbolicRowsFuseAsConstantOnesDo) {
+  const Size batch = symbol({2, 0, 1, 40, 3}), length = symbol({1, 5, 1, 77, 900});
+  const Value x = floats({batch, length, 24});
+  EXPECT_EQ(kernels({layer_norm(x), softmax(floats({batch, 12, length}))}).size(), 2);
+}
+
+TEST_F(Fusion, ASymbolicProductHasAnEpilogue) {
+  const Size batch = symbol({2, 0, 1, 7}), length = symbol({3, 5, 1, 33});
+  const Value x = floats({batch, length, 32});
+  const Value y = linear(reshape(x, {batch * length, 32}), 32);
+  EXPECT_EQ(kernels({relu(reshape(y, {batch, length, 32})) + x}), Lines{"matmul f32[s0*s1,32] + add max"});
+}
+
+TEST_F(Fusion, ACacheOfSymbolicLengthGrowsWithNoTemporary) {
+  const Value past = floats({12, symbol({3, 0, 1, 200}), 64});
+  EXPECT_EQ(kernels({concat(std::array{past, -floats({12, 1, 64})}, 1)}).size(), 2);
+}
+
+TEST_F(Fusion, WorkFusesThroughASymbolicReshape) {
+  const Size rows = symbol({4, 0, 1, 50}), columns = symbol({2, 3, 1, 19});
+  const Value turned = permute(-floats({rows, columns}), std::array<size_t, 2>{1, 0});
+  EXPECT_EQ(kernels({reshape(turned, {rows * columns}) + 1.0}).size(), 1);
+}
+
+TEST_F(Fusion, AnUpdateAtASymbolicOffsetWritesOnlyItsRow) {
+  const Size row = min(symbol({3, 0, 9}), 9);
+  IndexMap map(2, 1);
+  map.offset[0] = row;
+  map.step(1, 0) = 1;
+  const Value rows = floats({10, 20});
+  graph_.outputs.push_back({update(rows, map, floats({20}) * 3.0).id, 0});
+  EXPECT_EQ(kernels({}), Lines{"f32[20] mul"});
+}
+
+TEST_F(Fusion, ASumIsReadyForThreadsWhateverItsHint) {
+  const Value total = reduce_last(Op::Sum, -floats({symbol({2, 0, 4096, 100000})}));
+  const Lines lines = kernels({total}, 0);
+  ASSERT_EQ(lines.size(), 2);
+  EXPECT_NE(lines[0].find(",4096] neg reduce-add"), std::string::npos) << lines[0];
+}
+
+TEST_F(Fusion, ASumIsAccurateFarAboveItsHint) {
+  const Size length = symbol({2, 200000});
+  const auto tenths = [&](const Shape& shape) { return floats(shape) * 0.0 + 0.1; };
+  const Value down = reduce(Op::Sum, tenths({length, 3}), std::array<size_t, 1>{0});
+  kernels({reduce_last(Op::Sum, tenths({5, length})), down}, 1e-6);
+}
+
+TEST_F(Fusion, AGatherReadsNothingOfAnEmptySource) {
+  const Value table = floats({symbol({5, 0}), 8});
+  const Value tokens = input(graph_, DType::Int64, {3, 1});
+  const Value rows = gather(table, std::array{tokens, iota(graph_, {3, 8}, 1)});
+  check(as_value(graph_, table.shape()[0] > 0) & (rows < 100.0));
+  EXPECT_FALSE(kernels({rows}).empty());
 }
 
 }  // namespace
