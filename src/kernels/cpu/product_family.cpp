@@ -22,7 +22,7 @@ Problem problem_of(const fusion::ProductCall& call, const Function& value) {
     Numbers result(sizes.size());
     for (size_t a = 0; a < sizes.size(); ++a) {
       result[a] = sizes[a].is_constant() ? sizes[a].bits() : value(sizes[a]);
-      if (open != nullptr && !sizes[a].is_constant()) *open |= uint64_t{1} << a % 64;
+      if (open != nullptr && !sizes[a].is_constant()) *open |= Layout::bit(a);
     }
     return result;
   };
@@ -118,8 +118,13 @@ std::vector<int64_t> product_key(const fusion::ProductCall& call) {
   return key;
 }
 
-std::optional<loop::Function> small_product(const fusion::ProductCall& /*call*/, Isa /*isa*/) {
-  return std::nullopt;
+std::optional<loop::Function> small_product(const fusion::ProductCall& call, Isa isa) {
+  if (call.op != graph::Op::MatMul) return std::nullopt;
+  const Problem problem = problem_of(call, [](Size) { return 0; });
+  for (const Layout& operand : problem.operands) {
+    if (operand.is_open() || product_of(operand.shape) == 0) return std::nullopt;
+  }
+  return small_matmul(isa, call.dtype, problem.operands[0], problem.operands[1]);
 }
 
 namespace {

@@ -9,6 +9,7 @@ namespace {
 using graph::Op;
 
 constexpr double kMultiplyAddsPerCycle = 16, kWeightsPerCycle = 8;
+constexpr double kCyclesToScan = 2, kCyclesToSort = 30;  // For one element.
 
 class Nothing final : public Product {
  public:
@@ -44,7 +45,7 @@ bool is_empty(const Layout& layout) { return std::ranges::count(layout.shape, 0)
 // A sum of no terms is a sum of one that is zero. Returns how many operands became zeros.
 size_t fill_empty_sums(Problem& problem) {
   std::vector<Layout>& operands = problem.operands;
-  if (std::ranges::none_of(operands, is_empty)) return 0;
+  if (operands.size() == 1 || std::ranges::none_of(operands, is_empty)) return 0;
   if (problem.op == Op::Conv) {
     const Numbers& result = problem.result.shape;
     const int64_t positions = product_of(std::span(result).subspan(2));
@@ -71,17 +72,26 @@ std::unique_ptr<Product> make_filled(Isa isa, const Problem& problem) {
       return make_conv(isa, operands[0], operands[1], problem.conv);
     case Op::Attention:
       return make_attention(isa, problem.dtype, operands, problem.result, problem.attention);
+    case Op::ArgSort:
+      return make_argsort(problem.dtype, operands[0], problem.result.shape.back(),
+                          problem.descending);
+    case Op::NonZero:
+      return make_nonzero(operands[0], problem.result.shape.back());
     default:
       throw graph::InternalError("this op is not a product");
   }
 }
 
 double estimate_cycles(const Problem& problem) {
+  const auto results = static_cast<double>(product_of(problem.result.shape));
+  if (problem.operands.size() == 1) {
+    return static_cast<double>(product_of(problem.operands[0].shape)) * kCyclesToScan +
+           results * (problem.op == Op::ArgSort ? kCyclesToSort : 1);
+  }
   const Numbers& second = problem.operands[1].shape;
   int64_t depth = problem.operands[0].shape.back();
   if (problem.op == Op::Conv) depth = product_of(second) / second[0];
   if (problem.op == Op::Attention) depth = 4 * second.end()[-2];  // With the softmax.
-  const auto results = static_cast<double>(product_of(problem.result.shape));
   return results * static_cast<double>(depth) / kMultiplyAddsPerCycle +
          static_cast<double>(product_of(second)) / kWeightsPerCycle;
 }

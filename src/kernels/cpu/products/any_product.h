@@ -13,6 +13,7 @@ struct Problem {
   Layout result;
   graph::AttentionOptions attention;
   ConvSteps conv;
+  bool descending = false;
   bool is_open = false;  // Whether any of its numbers is.
 };
 

@@ -20,20 +20,29 @@ constexpr int64_t kQueriesWorthPacking = 64;
 class HeadProduct {
  public:
   HeadProduct(Multiply spec, const Matrices& right, bool packs)
-      : format_(spec.format), right_(right), column_tile_(spec.columns.tile) {
+      : format_(spec.format), right_(right), column_tile_(spec.columns.tile), columns_(right.columns) {
     if (packs) {
       spec.read_panels(right.rows);
       pack_ = Kernel(Pack(spec, right.strides));
       pitch_ = spec.b.row;
       panel_stride_ = spec.panel_stride;
+      // The panels and the result have room for whole vectors, so an open axis needs no masks.
+      if (right.columns.is_open) {
+        columns_ = round_up(columns_, spec.lanes);
+        spec.tile_columns(columns_, spec.columns.tile);
+      }
     }
     multiply = Kernel(spec);
+  }
+
+  // What to ask the kernel for, to get `count` columns from `first`.
+  int64_t tiled(int64_t first, int64_t count) const {
+    return std::min(round_up(count, column_tile_), columns_ - first);
   }
 
   int64_t panel_bytes() const {
     return format_.bytes(panel_stride_ * ceil_div(right_.columns, column_tile_));
   }
-  int64_t column_tile() const { return column_tile_; }
 
   // Returns the matrix that at() takes.
   const std::byte* prepare(const void* operand, int64_t head, std::byte* panels) const {
@@ -55,7 +64,7 @@ class HeadProduct {
   Format format_;
   Matrices right_;
   Kernel<Pack> pack_;
-  int64_t column_tile_, pitch_ = 0, panel_stride_ = 0;
+  int64_t column_tile_, columns_, pitch_ = 0, panel_stride_ = 0;
 };
 
 // Both kernels are tiled so that they can take any block of queries, and the last one.
@@ -69,14 +78,14 @@ Multiply for_query_blocks(Multiply spec, int64_t queries) {
 HeadProduct scoring(Format format, const Matrices& q, const Matrices& keys) {
   const Form form = choose_form(format, q.rows, keys.columns, q.columns, q.strides, keys.strides);
   Multiply spec(format, form, q.rows, keys.columns, q.columns, q.strides, keys.strides);
-  spec.fixed_depth = q.columns;
+  if (!q.columns.is_open) spec.fixed_depth = q.columns;
   return {for_query_blocks(spec, q.rows), keys, form == Form::Outer};
 }
 
 HeadProduct weighting(Format format, int64_t queries, int64_t scores_stride, const Matrices& v) {
   const Multiply spec(format, Form::Outer, queries, v.columns, v.rows, {scores_stride, 1},
                       v.strides);
-  const bool scattered = v.strides.row != v.columns && queries >= kQueriesWorthPacking;
+  const bool scattered = v.strides.row != v.columns.value && queries >= kQueriesWorthPacking;
   return {for_query_blocks(spec, queries), v, scattered || v.strides.column != 1};
 }
 
@@ -91,15 +100,15 @@ class Attention final : public Product {
         bias_(has_bias_ ? Matrices(operands[3]) : Matrices()),
         result_(result),
         heads_(product_of(q_.batch.shape)),
-        keys_(operands[1].shape.end()[-2]),
+        keys_(operands[1].size(q_.batch.shape.size())),
         // The extra vector keeps the rows of a tile out of each other's cache sets.
-        scores_stride_(round_up(std::min(keys_, kKeyBlock), format.lanes()) + format.lanes()),
-        sums_stride_(round_up(result_.columns, format.lanes())),
+        scores_stride_(round_up(keys_.is_open ? kKeyBlock : std::min(keys_.value, kKeyBlock), format.lanes()) + format.lanes()),
+        sums_stride_(round_up(result_.columns, format.lanes()), result_.columns.is_open),
         score_(scoring(format, q_, Matrices(operands[1]).transposed())),
         weigh_(weighting(format, q_.rows, scores_stride_, Matrices(operands[2]))),
         softmax_({format, std::bit_cast<int64_t>(options.scale), causal_, has_bias_, bias_.strides,
                   scores_stride_, sums_stride_}),
-        normalize_({format, result_.columns, sums_stride_, result_.strides.row}) {}
+        normalize_({format, Tiling::of_vectors(result_.columns, format.lanes(), format.lanes()), result_.columns, sums_stride_, result_.strides.row}) {}
 
   void run(const void* const* operands, void* result, const Epilogue& /*unused*/,
            const Worker& worker) const override {
@@ -128,7 +137,7 @@ class Attention final : public Product {
   };
 
   int64_t block_bytes(int64_t stride) const {
-    return format_.bytes(std::min(q_.rows, kQueryBlock) * stride);
+    return format_.bytes(std::min(q_.rows.value, kQueryBlock) * stride);
   }
 
   Head prepare(const void* const* operands, void* result, int64_t index, std::byte* scratch) const {
@@ -149,18 +158,17 @@ class Attention final : public Product {
     std::byte* const sums = head.scores + block_bytes(scores_stride_);
     std::byte* const state = sums + block_bytes(sums_stride_);
     const std::byte* const q = head.q + format_.bytes(q_.offset(0, queries.begin, 0));
-    const Range visible{0, causal_ ? std::min(keys_, queries.end) : keys_};
+    const Range visible{0, causal_ ? std::min(keys_.value, queries.end) : keys_.value};
     for (int64_t key = 0; key < visible.end; key += kKeyBlock) {
       const int64_t keys = visible.piece(key, kKeyBlock).size();
-      const int64_t tiled_keys = std::min(round_up(keys, score_.column_tile()), keys_ - key);
       const std::byte* const bias =
           has_bias_ ? head.bias + format_.bytes(bias_.offset(0, queries.begin, key)) : nullptr;
       score_.multiply({q, score_.at(head.keys, 0, key), head.scores, scores_stride_, queries.size(),
-                       tiled_keys, q_.columns});
+                       score_.tiled(key, keys), q_.columns});
       softmax_({head.scores, bias, state, sums, queries.size(), keys, queries.begin + 1 - key,
                 key == 0});
       weigh_.multiply({head.scores, weigh_.at(head.values, key, 0), sums, sums_stride_,
-                       queries.size(), result_.columns, keys, key > 0});
+                       queries.size(), weigh_.tiled(0, result_.columns), keys, key > 0});
     }
     normalize_({state, sums, head.result + format_.bytes(result_.offset(0, queries.begin, 0)),
                 queries.size()});
@@ -169,7 +177,10 @@ class Attention final : public Product {
   Format format_;
   bool causal_, has_bias_;
   Matrices q_, bias_, result_;
-  int64_t heads_, keys_, scores_stride_, sums_stride_;
+  int64_t heads_;
+  Number keys_;
+  int64_t scores_stride_;
+  Number sums_stride_;
   HeadProduct score_, weigh_;
   Kernel<Softmax> softmax_;
   Kernel<Normalize> normalize_;

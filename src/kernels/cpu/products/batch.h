@@ -5,20 +5,22 @@
 #include <utility>
 
 #include "kernels/cpu/products/layout.h"
-#include "kernels/cpu/products/multiply.h"
 
 namespace dy2st::kernels::cpu {
+
+// A matrix's strides, in elements.
+struct Strides {
+  Number row, column;
+  auto operator<=>(const Strides&) const = default;
+};
 
 // A batch of matrices.
 struct Matrices {
   Matrices() = default;
-  explicit Matrices(const Layout& operand)
-      : batch(operand.leading(2)),
-        rows(operand.shape.end()[-2]),
-        columns(operand.shape.back()),
-        // The stride of an axis of size 1 is never used, so call it adjacent.
-        strides{rows == 1 ? 1 : operand.strides.end()[-2],
-                columns == 1 ? 1 : operand.strides.back()} {}
+  explicit Matrices(Layout operand) : batch(std::move(operand)) {
+    take_axis(columns, strides.column);
+    take_axis(rows, strides.row);
+  }
 
   Matrices transposed() const {
     Matrices result = *this;
@@ -27,13 +29,25 @@ struct Matrices {
     return result;
   }
 
+  bool is_open() const {
+    return rows.is_open || columns.is_open || strides.row.is_open || strides.column.is_open;
+  }
+
   int64_t offset(int64_t item, int64_t row, int64_t column) const {
     return batch.offset_of(item) + row * strides.row + column * strides.column;
   }
 
   Layout batch;
-  int64_t rows = 1, columns = 1;
+  Number rows = 1, columns = 1;
   Strides strides{1, 1};
+
+ private:
+  void take_axis(Number& size, Number& stride) {
+    size = batch.size(batch.shape.size() - 1);
+    // The stride of an axis of size 1 is never used, so call it adjacent.
+    stride = size == 1 ? Number(1) : batch.stride(batch.shape.size() - 1);
+    batch.drop_last();
+  }
 };
 
 }  // namespace dy2st::kernels::cpu

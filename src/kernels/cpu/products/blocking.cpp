@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <bit>
+
 #include "kernels/cpu/products/stray_columns.h"
 
 namespace dy2st::kernels::cpu {
@@ -20,7 +22,6 @@ constexpr int64_t kCacheWay = 4096;
 constexpr int64_t kCopiedRows = 48;
 
 constexpr int64_t kFitsL1 = 32 << 10;
-constexpr int64_t kEpilogueBytes = 8 << 10;  // Of one finished block.
 constexpr int64_t kMostLookaheadLines = 16;
 
 // L2 holds the panels, the block of b that is packed next, the partial sums and a stream of a.
@@ -41,9 +42,7 @@ class Chooser {
     if (in_memory && !b_is_small()) blocks.kernel.lookahead = lookahead(blocks);
     blocks.kernel.prefetches_a = blocks.kernel.form == Form::Outer && a_.strides.column == 1 &&
                                  bytes(rows_ * depth_) > quarter_of_l2();
-    if (blocks.depth >= depth_) blocks.kernel.fixed_depth = depth_;
-    blocks.is_tiny = b_is_small() && !blocks.packs_b() && blocks.depth >= depth_ &&
-                     blocks.columns >= columns_ && blocks.strip >= rows_;
+    if (blocks.depth >= depth_ && !a_.columns.is_open) blocks.kernel.fixed_depth = depth_;
     return blocks;
   }
 
@@ -52,9 +51,9 @@ class Chooser {
   bool b_is_small() const { return bytes(depth_ * columns_) <= kFitsL1; }
 
   Blocking start(Form form, int stray_columns = 0) const {
-    return {
-        .kernel = {format_, form, rows_, columns_ - stray_columns, depth_, a_.strides, b_.strides},
-        .stray_columns = stray_columns};
+    const Number columns{columns_ - stray_columns, b_.columns.is_open};
+    return {.kernel = {format_, form, rows_, columns, a_.columns, a_.strides, b_.strides},
+            .stray_columns = stray_columns};
   }
 
   Blocking for_matrix() const {
@@ -89,7 +88,7 @@ class Chooser {
     const int64_t depth = std::min(even_piece(depth_, kBlockDepth, depth_unit), depth_);
     Blocking blocks = start(Form::Outer, StrayColumns::count(format_, columns_, depth, a_.strides));
     blocks.depth = depth;
-    blocks.kernel.read_panels(depth);
+    blocks.kernel.read_panels({depth, a_.columns.is_open});
     blocks.copies_a = a_.strides.row == 1 && bytes(a_.strides.column) % kCacheWay == 0 &&
                       rows_ >= kCopiedRows && columns_ > blocks.kernel.columns.tile;
     cut_result(blocks, std::min(quarter_of_l2() / bytes(depth), kMostPackedColumns));
@@ -113,9 +112,15 @@ class Chooser {
     if (row != 1 && column != 1) return {};
     const int64_t columns = std::min(blocks.columns, columns_);
     const int64_t steps = blocks.kernel.steps(std::min(blocks.rows, rows_), columns, blocks.depth);
-    const int64_t lines = ceil_div(bytes(blocks.depth * columns), steps * kCacheLine);
-    return {bytes(column == 1 ? columns : blocks.depth), bytes(column == 1 ? row : column),
-            static_cast<int>(std::min(lines, kMostLookaheadLines))};
+    uint64_t lines = ceil_div(bytes(blocks.depth * columns), steps * kCacheLine);
+    const bool is_open = a_.is_open() || b_.is_open();
+    if (is_open) lines = std::bit_ceil(lines);  // That leaves fewer kernels to generate.
+    const int64_t run = bytes(column == 1 ? columns : blocks.depth);
+    const int64_t stride = bytes(column == 1 ? row : column);
+    return {{run, is_open},
+            {stride, is_open},
+            static_cast<int>(std::min<uint64_t>(lines, kMostLookaheadLines)),
+            run != stride};
   }
 
   Format format_;

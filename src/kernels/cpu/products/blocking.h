@@ -6,6 +6,8 @@
 
 namespace dy2st::kernels::cpu {
 
+constexpr int64_t kEpilogueBytes = 8 << 10;  // Of one finished block.
+
 struct Blocking {
   Multiply kernel;
 
@@ -14,9 +16,8 @@ struct Blocking {
 
   int stray_columns = 0;  // See stray_columns.h.
   bool copies_a = false;  // Each strip of a is copied, to the strides that the kernel reads.
-  bool is_tiny = false;   // One call of the kernel takes a whole item.
 
-  bool packs_b() const { return kernel.panel_stride != 0; }
+  bool packs_b() const { return kernel.reads_panels(); }
 
   // The epilogue should get whole vectors, and the Dot form's tiles are narrower.
   int64_t column_unit() const { return std::max(kernel.columns.tile, kernel.format.lanes()); }

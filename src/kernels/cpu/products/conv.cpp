@@ -19,9 +19,9 @@ size_t window_axis(size_t axis, size_t rank) { return axis == 1 ? 0 : axis + 4 -
 
 Window window_of(const Layout& input, const Layout& weight, const ConvSteps& options) {
   Window window;
-  window[kChannels] = {weight.shape[1], input.strides[1], weight.shape[1]};
+  window[kChannels] = {weight.shape[1], input.stride(1), weight.shape[1]};
   for (size_t a = 2; a < input.shape.size(); ++a) {
-    window[window_axis(a, input.shape.size())] = {input.shape[a],         input.strides[a],
+    window[window_axis(a, input.shape.size())] = {input.size(a), input.stride(a),
                                                   weight.shape[a],        options.stride[a - 2],
                                                   options.padding[a - 2], options.dilation[a - 2]};
   }
@@ -109,7 +109,8 @@ bool is_row_major(const Layout& operand) {
 // padding, and the batch pays for reordering the weights. docs/products.md has the timings.
 bool suits_onednn(Format format, const Layout& input, const Layout& weight, int64_t positions) {
   const bool has_window = product_of(std::span(weight.shape).subspan(2)) > 1;
-  return input.shape[0] >= 8 && positions <= 2 * format.lanes() && has_window &&
+  // It would need a primitive for each value of an open size.
+  return !input.is_open() && !weight.is_open() && input.shape[0] >= 8 && positions <= 2 * format.lanes() && has_window &&
          weight.shape[1] >= format.lanes() && is_row_major(input) && is_row_major(weight);
 }
 
@@ -140,13 +141,23 @@ std::unique_ptr<Product> make_conv(Isa isa, const Layout& input, const Layout& w
   const std::optional<int64_t> tap_stride = order_taps(window, weight);
   if (!tap_stride) return std::make_unique<WithDenseWeight>(isa, input, weight, options);
   const int64_t taps = product_of(weight.shape) / weight.shape[0];
-  const Gemm gemm{format,
+  Layout matrix{{images, groups, taps, positions},
+                {input.strides[0], weight.shape[1] * channel_stride, channel_stride,
+                 position_stride.value_or(0)}};
+  // With only the batch open, the kernels are those of a constant one.
+  if ((input.open_sizes | input.open_strides) > Layout::bit(0)) {
+    matrix.open_sizes = Layout::bit(3);
+    matrix.open_strides = ~uint64_t{0};
+  }
+  matrix.open_strides |= input.open_strides & Layout::bit(0);
+  Gemm gemm{format,
                   Matrices({{images, groups, filters, taps},
                             {0, filters * weight.strides[0], weight.strides[0], *tap_stride}}),
-                  Matrices({{images, groups, taps, positions},
-                            {input.strides[0], weight.shape[1] * channel_stride, channel_stride,
-                             position_stride.value_or(0)}}),
-                  weight.shape[0], 1};
+                  Matrices(matrix), weight.shape[0], 1};
+  if (groups == 1) {
+    gemm.a.batch.drop_last();
+    gemm.b.batch.drop_last();
+  }
   if (position_stride) return make_gemm(gemm);
   const ImplicitMatrix implicit = patches(window);
   return make_gemm(gemm, &implicit);

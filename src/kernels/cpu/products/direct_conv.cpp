@@ -30,7 +30,7 @@ struct Convolve {
   Format format;
   FilterGroup group;
   Tiling rows;
-  int64_t sums_stride;
+  Number row_length, sums_stride;  // The first is of the outputs.
 };
 
 // One vector of outputs from each of some neighbouring rows, for each filter. A row of the input is
@@ -65,7 +65,7 @@ class OutputTile {
         b_.for_range(0, depth.taps, 1, [&](Value kz) {
           const Value at_z = z + kz * depth.dilation;
           const Value pixel =
-              c * channels.memory_stride + at_z * depth.memory_stride + at_x * width.memory_stride;
+              channels.offset(c) + depth.offset(at_z) + width.offset(at_x);
           const Value tap = c * channels.tap_step + kz * depth.tap_step + kx * width.tap_step;
           if_inside(depth, at_z, [&] { add_plane(reader, pixel, tap, y); });
         });
@@ -88,12 +88,12 @@ class OutputTile {
     }
     b_.for_range(0, height.taps, height.unrolled_taps(), [&](Value first_ky) {
       const Value top = y + first_ky * height.dilation;
-      const Value pixels = at(image_, pixel + top * height.memory_stride);
+      const Value pixels = at(image_, pixel + height.offset(top));
       const Value taps = at(weights_, tap + first_ky * height.tap_step);
       for (const auto& [below, uses] : users) {
         if_inside(height, top + below, [&] {
           const std::vector<Value> values =
-              reader.read(pixels, b_.int64(below * height.memory_stride));
+              reader.read(pixels, height.offset(b_.int64(below)));
           for (int kx = 0; kx < std::ssize(values); ++kx) {
             for (const auto& [row, ky] : uses) {
               add(row, values[kx], taps,
@@ -148,22 +148,23 @@ void Convolve::emit(loop::Builder& b) const {
     return loop::pointer_to(format.dtype, {argument(b, member), elements});
   };
   const Value columns = argument(b, offsetof(Call, columns));
+  const Value filter_stride = read(b, sums_stride);
   const Value z = window[kDepth].start(argument(b, offsetof(Call, z)));
   b.for_range(0, columns, lanes, [&](Value from_right) {
     const Value column = ((columns - 1) & -lanes) - from_right;
     const Value x = window[kWidth].start(argument(b, offsetof(Call, first_x)) + column);
     b.for_range(0, argument(b, offsetof(Call, groups)), 1, [&](Value g) {
-      const int64_t group_stride = window[kChannels].size * window[kChannels].memory_stride;
-      const Value image = advanced(offsetof(Call, image), g * group_stride);
+      const WindowAxis& channels = window[kChannels];
+      const Value image = advanced(offsetof(Call, image), channels.offset(g * channels.taps));
       const Value weights =
           advanced(offsetof(Call, weights), g * (group.filters * group.filter_stride));
-      const Value out = advanced(offsetof(Call, sums), g * (group.filters * sums_stride) + column);
+      const Value out = advanced(offsetof(Call, sums), g * (group.filters * filter_stride) + column);
       for_tiles(argument(b, offsetof(Call, rows)), rows, [&](Value first, int count) {
         const OutputTile tile(group, count, image, weights);
         tile.add_window(z, window[kHeight].start(argument(b, offsetof(Call, first_y)) + first), x);
         for (int i = 0; i < count * group.filters; ++i) {
           const int row = i / group.filters, f = i % group.filters;
-          b.store({out, (first + row) * window[kWidth].outputs() + f * sums_stride},
+          b.store({out, (first + row) * read(b, row_length) + f * filter_stride},
                   tile.result(row, f));
         }
       });
@@ -186,7 +187,8 @@ class DirectConv final : public Product {
     block_[kY] = std::min(even_piece(sizes_[kY], room / block_[kX], rows.tile), sizes_[kY]);
     block_[kGroup] = even_piece(groups, room / (block_[kX] * block_[kY]));
     sums_stride_ = round_up(block_[kY] * block_[kX], group.format.lanes()) + group.format.lanes();
-    convolve_ = Kernel<Convolve>({group.format, group, rows, sums_stride_});
+    const bool is_open = std::ranges::any_of(group.window, [](auto& a) { return a.size.is_open; });
+    convolve_ = Kernel<Convolve>({group.format, group, rows, {sizes_[kX], is_open}, {sums_stride_, is_open}});
   }
 
   void run(const void* const* operands, void* result, const Epilogue& epilogue,

@@ -6,6 +6,7 @@
 #include "kernels/cpu/products/blocking.h"
 #include "kernels/cpu/products/pack.h"
 #include "kernels/cpu/products/shares.h"
+#include "kernels/cpu/products/small.h"
 #include "kernels/cpu/products/stray_columns.h"
 
 namespace dy2st::kernels::cpu {
@@ -35,11 +36,13 @@ class BlockedGemm final : public Product {
     const Multiply& kernel = blocks_.kernel;
     if (blocks_.packs_b()) {
       Multiply with_strays = kernel;
-      with_strays.columns = {columns_, kernel.columns.tile};
+      with_strays.tile_columns(gemm.b.columns, kernel.columns.tile);
       pack_ = implicit_b != nullptr ? implicit_b->make_packer(with_strays)
                                     : matrix_packer(with_strays, gemm.b.strides);
     }
-    if (blocks_.stray_columns > 0) strays_.emplace(kernel, blocks_.stray_columns, blocks_.depth);
+    if (blocks_.stray_columns > 0) {
+ strays_.emplace(kernel, blocks_.stray_columns, Number(blocks_.depth, gemm.a.columns.is_open));
+}
     strays_offset_ = bytes(kernel.panel_stride * ceil_div(blocks_.columns, kernel.columns.tile));
     a_offset_ = strays_offset_ + (strays_ ? strays_->scratch_bytes() : 0);
     sums_offset_ = a_offset_ + (blocks_.copies_a ? bytes(blocks_.depth * kernel.a.column) : 0);
@@ -50,8 +53,6 @@ class BlockedGemm final : public Product {
     const Job job{static_cast<const std::byte*>(operands[gemm_.a_operand]),
                   static_cast<const std::byte*>(operands[1 - gemm_.a_operand]),
                   static_cast<std::byte*>(result), epilogue, worker.own};
-    if (blocks_.is_tiny && worker.count == 1) return run_tiny(job, {0, items_});
-    if (blocks_.is_tiny && items_ >= worker.count) return run_tiny(job, share(items_, worker));
     const Rectangle mine =
         share({items_, rows_, columns_, blocks_.kernel.rows.tile, blocks_.column_unit()}, worker);
     for (int64_t at = mine.columns.begin; at < mine.columns.end;) {
@@ -85,22 +86,6 @@ class BlockedGemm final : public Product {
   int64_t sums_stride() const { return in_whole_lines(blocks_.columns); }
   bool keeps_partial_sums() const { return blocks_.depth < depth_; }
 
-  // For a tiny product, working out shares and blocks would cost more than the arithmetic.
-  void run_tiny(const Job& job, Range items) const {
-    const bool direct = job.result != nullptr;
-    Multiply::Call call{.c = job.scratch,
-                        .c_stride = direct ? columns_ : sums_stride(),
-                        .rows = rows_,
-                        .columns = columns_};
-    for (int64_t item = items.begin; item < items.end; ++item) {
-      call.a = job.a + bytes(gemm_.a.batch.offset_of(item));
-      call.b = job.b + bytes(gemm_.b.batch.offset_of(item));
-      if (direct) call.c = job.result + bytes(item * rows_ * columns_);
-      multiply_(call);
-      if (!direct) finish(job.epilogue, call, item * rows_, {0, columns_});
-    }
-  }
-
   void run_block(const Job& job, int64_t item, Range rows, Range columns) const {
     const std::byte* const a = job.a + bytes(gemm_.a.batch.offset_of(item));
     const std::byte* const b = job.b + bytes(gemm_.b.batch.offset_of(item));
@@ -125,7 +110,9 @@ class BlockedGemm final : public Product {
         if (blocks_.copies_a) copy_a(call, job.scratch + a_offset_);
         multiply_(call);
         if (has_strays) strays_->multiply(call, job.scratch + strays_offset_);
-        if (!direct && depth.end == depth_) finish(job.epilogue, call, result_row, columns);
+        if (direct || depth.end < depth_) continue;
+        gemm_.finish(job.epilogue, call.c, call.c_stride, {result_row, result_row + call.rows},
+                     columns);
       }
     }
   }
@@ -152,33 +139,12 @@ class BlockedGemm final : public Product {
     }
     const int64_t runs = strides.column == 1 ? depth.size() : columns.size();
     const int64_t steps = blocks_.kernel.steps(rows.size(), columns.size(), depth.size());
-    const int64_t step = ahead.run == ahead.stride
+    const int64_t step = !ahead.has_gaps
                              ? ceil_div(ahead.run * runs, steps)
                              : ceil_div(ahead.run, std::max<int64_t>(steps / runs, 1));
     call.ahead_run = b + bytes(next);
     call.ahead_offset = 0;
     call.ahead_step = std::min(step, ahead.lines * kCacheLine);
-  }
-
-  // Gives the epilogue what `call` computed, in one block for each of its items.
-  void finish(const Epilogue& epilogue, const Multiply::Call& call, int64_t row,
-              Range columns) const {
-    Block block{call.c, call.c_stride, 0, row, 0, columns.begin, columns.size()};
-    int64_t left = call.rows;
-    if (gemm_.is_transposed) {
-      block = {call.c, 1, 0, row * columns_ + columns.begin, 0, 0, 1};
-      left = columns.size();
-    }
-    if (block.first_row >= gemm_.epilogue_rows) {
-      block.batch = block.first_row / gemm_.epilogue_rows;
-      block.first_row %= gemm_.epilogue_rows;
-    }
-    for (; left > 0; left -= block.rows, block.first_row = 0, ++block.batch) {
-      block.rows = std::min(left, gemm_.epilogue_rows - block.first_row);
-      epilogue.function(epilogue.buffers, &block);
-      block.values =
-          static_cast<const std::byte*>(block.values) + bytes(block.rows * block.row_stride);
-    }
   }
 
   Gemm gemm_;
@@ -194,7 +160,31 @@ class BlockedGemm final : public Product {
 
 }  // namespace
 
+void Gemm::finish(const Epilogue& epilogue, const std::byte* values, int64_t row_stride, Range rows,
+                  Range columns) const {
+  Block block{values, row_stride, 0, rows.begin, 0, columns.begin, columns.size()};
+  int64_t left = rows.size();
+  if (is_transposed) {
+    // Several rows come only whole and adjacent.
+    block = {values, 1, 0, rows.begin * b.columns + columns.begin, 0, 0, 1};
+    left *= columns.size();
+  }
+  if (block.first_row >= epilogue_rows) {
+    block.batch = block.first_row / epilogue_rows;
+    block.first_row %= epilogue_rows;
+  }
+  for (; left > 0; left -= block.rows, block.first_row = 0, ++block.batch) {
+    block.rows = std::min(left, epilogue_rows - block.first_row);
+    epilogue.function(epilogue.buffers, &block);
+    block.values =
+        static_cast<const std::byte*>(block.values) + format.bytes(block.rows * block.row_stride);
+  }
+}
+
 std::unique_ptr<Product> make_gemm(const Gemm& gemm, const ImplicitMatrix* implicit_b) {
+  if (implicit_b == nullptr) {
+    if (auto small = make_small_gemm(gemm)) return small;
+  }
   return std::make_unique<BlockedGemm>(gemm, implicit_b);
 }
 

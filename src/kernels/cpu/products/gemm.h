@@ -22,6 +22,11 @@ struct ImplicitMatrix {
 };
 
 struct Gemm {
+  // Gives the epilogue a finished part, in one block for each of its items. `rows` are counted
+  // through the whole batch.
+  void finish(const Epilogue& epilogue, const std::byte* values, int64_t row_stride, Range rows,
+              Range columns) const;
+
   Format format;
   Matrices a, b;
 

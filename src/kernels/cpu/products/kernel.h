@@ -6,7 +6,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
+#include <span>
 
 #include "graph/graph.h"
 #include "kernels/cpu/products/tiling.h"
@@ -35,6 +37,7 @@ class Format {
 
   loop::Machine machine() const { return x86::machine(isa); }
   int lanes() const { return lanes_; }
+  int fewest_lanes() const { return machine().lanes(graph::DType::Float64); }
   loop::Type vector() const { return {dtype, lanes_}; }
   int64_t bytes(int64_t count) const { return count * static_cast<int64_t>(item_size(dtype)); }
 
@@ -48,48 +51,51 @@ class Format {
   int lanes_;
 };
 
-// Holds on to the code of every Kernel that is made while it is in use, so that a family of
-// products generates each of its kernels once.
+// Holds on to the code of every Kernel that this thread makes while it is in use, so that a family
+// of products generates each of its kernels once.
 class KeptCode {
  public:
   class Use {
    public:
-    explicit Use(KeptCode& kept) { current_ = &kept; }
+    explicit Use(KeptCode& kept);
     Use(const Use&) = delete;
-    ~Use() { current_ = nullptr; }
+    ~Use();
   };
 
-  static void keep(const std::shared_ptr<const x86::Code>& code) {
-    if (current_ == nullptr) return;
-    // Convolutions have code for each shape of filter, so the set has no end of its own.
-    if (current_->codes_.size() == kMost) current_->codes_.clear();
-    current_->codes_.insert(code);
-  }
+  static void keep(const std::shared_ptr<const x86::Code>& code);
 
  private:
-  static constexpr size_t kMost = 1024;
-  static inline thread_local KeptCode* current_ = nullptr;
-
   std::set<std::shared_ptr<const x86::Code>> codes_;
 };
 
-// A generated function of one argument, a `Spec::Call`. Equal specs share their code while it is
-// in use, since a model repeats a few shapes many times. `Spec::emit` writes the function.
+// What a spec is given to write its function with.
+struct SpecBuilder : loop::Builder {
+  using Builder::Builder;
+  std::span<const std::byte> spec;
+};
+
+// A constant, or if the number is open, a load from the spec. It must be the spec's own member.
+loop::Value read(loop::Builder& b, const Number& number);
+
+// A generated function of a `Spec::Call` and the spec, which `Spec::emit` writes. Equal specs share
+// their code while it is in use, since a model repeats a few shapes many times.
 template <class Spec>
 class Kernel {
  public:
   using Call = Spec::Call;
 
   Kernel() = default;
-  explicit Kernel(const Spec& spec) : code_(share(spec)), entry_(code_->as<void(Call*)>()) {
+  explicit Kernel(const Spec& spec) : spec_(spec), code_(share(spec)), entry_(code_->as<Entry>()) {
     KeptCode::keep(code_);
   }
 
   explicit operator bool() const { return entry_ != nullptr; }
-  void operator()(Call& call) const { entry_(&call); }
-  void operator()(Call&& call) const { entry_(&call); }
+  void operator()(Call& call) const { entry_(&call, &*spec_); }
+  void operator()(Call&& call) const { (*this)(call); }
 
  private:
+  using Entry = void(Call*, const Spec*);
+
   static std::shared_ptr<const x86::Code> share(const Spec& spec) {
     static std::mutex mutex;
     static std::map<Spec, std::weak_ptr<const x86::Code>> known;
@@ -101,15 +107,17 @@ class Kernel {
     }
     auto& entry = known[spec];
     if (auto code = entry.lock()) return code;
-    loop::Builder builder(spec.format.machine(), Spec::kName);
+    SpecBuilder builder(spec.format.machine(), Spec::kName);
+    builder.spec = std::as_bytes(std::span(&spec, 1));
     spec.emit(builder);
     auto code = std::make_shared<const x86::Code>(x86::generate(builder.finish()));
     entry = code;
     return code;
   }
 
+  std::optional<Spec> spec_;
   std::shared_ptr<const x86::Code> code_;
-  void (*entry_)(Call*) = nullptr;
+  Entry* entry_ = nullptr;
 };
 
 // A member of the function's Call, given its offsetof. Every member is a pointer or an int64_t.
@@ -121,17 +129,22 @@ inline loop::Value argument(loop::Builder& b, size_t offset) {
   return b.load(graph::DType::Int64, call_member(b, offset));
 }
 
-// Emits `body(start, size)` for each tile of the first `count` elements of an axis.
-inline void for_tiles(loop::Value count, Tiling tiling,
-                      const std::function<void(loop::Value, int)>& body) {
-  loop::Builder& b = count.builder();
-  const loop::Variable done = b.variable(b.int64(0));
-  b.for_range(0, count - (tiling.tile - 1), tiling.tile, [&](loop::Value start) {
-    body(start, tiling.tile);
-    done.set(start + tiling.tile);
-  });
-  if (tiling.rest == 0) return;
-  b.if_then(done.get() < count, [&] { body(count - tiling.rest, tiling.rest); });
-}
+// As Builder::load_strided, for a stride that need not be constant.
+loop::Value load_strided(loop::Type type, const loop::Address& address, loop::Value stride,
+                         loop::Value mask);
+
+// The size of a tile. Only in a ragged one is `count` not the constant `most`.
+struct Extent {
+  int most;
+  loop::Value count;
+
+  // For the vector that starts at `first`. None if it is sure to be whole.
+  loop::Value mask(int first, int lanes) const;
+};
+
+// Both emit `body(start, size)` for each tile of the first `count` elements of an axis.
+void for_extents(loop::Value count, Tiling tiling,
+                 const std::function<void(loop::Value, Extent)>& body);
+void for_tiles(loop::Value count, Tiling tiling, const std::function<void(loop::Value, int)>& body);
 
 }  // namespace dy2st::kernels::cpu

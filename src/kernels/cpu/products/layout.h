@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "kernels/cpu/products/number.h"
+
 namespace dy2st::kernels::cpu {
 
 using Numbers = std::vector<int64_t>;
@@ -22,12 +24,9 @@ inline Numbers dense_strides(const Numbers& shape) {
 }
 
 // Strides count elements, and may be zero or negative.
-//
-// A number is *open* if other runs of the plan may find another. Code is generated for only a few
-// properties of such a number, such as whether it is 1, and is given its value when it is called.
 struct Layout {
-  bool size_is_open(size_t axis) const { return (open_sizes >> axis & 1) != 0; }
-  bool stride_is_open(size_t axis) const { return (open_strides >> axis & 1) != 0; }
+  Number size(size_t axis) const { return {shape[axis], has(open_sizes, axis)}; }
+  Number stride(size_t axis) const { return Number::stride(strides[axis], has(open_strides, axis)); }
   bool is_open() const { return (open_sizes | open_strides) != 0; }
 
   // The offset of the element with this row-major index.
@@ -40,13 +39,14 @@ struct Layout {
     return offset + item * strides[0];
   }
 
-  // Without the last `count` axes.
-  Layout leading(size_t count) const {
-    return {{shape.begin(), shape.end() - count},
-            {strides.begin(), strides.end() - count},
-            open_sizes,
-            open_strides};
+  void drop_last() {
+    shape.pop_back();
+    strides.pop_back();
   }
+
+  // Axes 64 apart share a bit, which at worst opens a number without need.
+  static uint64_t bit(size_t axis) { return uint64_t{1} << axis % 64; }
+  static bool has(uint64_t axes, size_t axis) { return (axes & bit(axis)) != 0; }
 
   Numbers shape, strides;
   uint64_t open_sizes = 0, open_strides = 0;  // A bit for each axis.

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "graph/graph.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/products/layout.h"
+#include "kernels/loop/ir.h"
 #include "kernels/target.h"
 
 namespace dy2st::kernels::cpu {
@@ -22,9 +24,18 @@ std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Layout& 
 std::unique_ptr<Product> make_conv(Isa isa, const Layout& input, const Layout& weight,
                                    const ConvSteps& options);
 
+// See small_product() in product_family.h.
+std::optional<loop::Function> small_matmul(Isa isa, graph::DType dtype, const Layout& a,
+                                           const Layout& b);
+
 // Takes no epilogue. The result may have any strides that leave its last axis adjacent.
 std::unique_ptr<Product> make_attention(Isa isa, graph::DType dtype,
                                         const std::vector<Layout>& operands, const Layout& result,
                                         graph::AttentionOptions options);
+
+// These write `count` positions for each row of the operand, which may be empty.
+std::unique_ptr<Product> make_argsort(graph::DType dtype, const Layout& operand, int64_t count,
+                                      bool descending);
+std::unique_ptr<Product> make_nonzero(const Layout& mask, int64_t count);
 
 }  // namespace dy2st::kernels::cpu

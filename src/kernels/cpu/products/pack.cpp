@@ -9,32 +9,35 @@ namespace {
 
 using loop::Value;
 
-void copy_rows(const Pack& spec, Value from, Value panel, Value depth, int columns) {
+void copy_rows(const Pack& spec, Value from, Value panel, Value depth, Extent columns) {
   loop::Builder& b = from.builder();
   const loop::Type vector = spec.format.vector();
+  const Value down = read(b, spec.source.row), across = read(b, spec.source.column);
   b.for_range(0, depth, 1, [&](Value k) {
-    for (int c = 0; c < columns; c += vector.lanes) {
-      const loop::Address source{from, k * spec.source.row + c * spec.source.column};
-      const Value mask = b.first_lanes(columns - c, vector.lanes);
+    for (int c = 0; c < columns.most; c += vector.lanes) {
+      const loop::Address source{from, k * down + c * across};
       b.store({panel, k * spec.pitch + c},
-              b.load_strided(vector, source, spec.source.column, mask));
+              load_strided(vector, source, across, columns.mask(c, vector.lanes)));
     }
   });
 }
 
 // For a source whose columns are contiguous, as a Linear's weight is.
-void transpose_squares(const Pack& spec, Value from, Value panel, Value depth, int columns) {
+void transpose_squares(const Pack& spec, Value from, Value panel, Value depth, Extent columns) {
   loop::Builder& b = from.builder();
   const loop::Type vector = spec.format.vector();
   const int lanes = vector.lanes;
-  for_tiles(b.int64(columns), {columns, lanes}, [&](Value first, int count) {
+  const Value across = read(b, spec.source.column);
+  const bool is_ragged = !columns.count.as_int();
+  for_tiles(b.int64(columns.most), {columns.most, lanes}, [&](Value first, int count) {
     b.for_range(0, depth, lanes, [&](Value k) {
-      const Value source = loop::pointer_to(vector.dtype, {from, first * spec.source.column + k});
+      const Value source = loop::pointer_to(vector.dtype, {from, first * across + k});
       const Value target = loop::pointer_to(vector.dtype, {panel, k * spec.pitch + first});
       const Value mask = b.first_lanes(depth - k, lanes);
       std::vector<Value> square(lanes, b.constant(vector, 0));
       for (int i = 0; i < count; ++i) {
-        square[i] = b.load(vector, {source, i * spec.source.column}, mask);
+        const Value column = is_ragged ? min(columns.count - first - 1, i) : b.int64(i);
+        square[i] = b.load(vector, {source, column * across}, mask);
       }
       transpose(square);
       for (int i = 0; i < lanes; ++i) b.store({target, i * spec.pitch}, square[i]);
@@ -45,14 +48,18 @@ void transpose_squares(const Pack& spec, Value from, Value panel, Value depth, i
 }  // namespace
 
 void Pack::emit(loop::Builder& b) const {
+  emit(argument(b, offsetof(Call, from)), argument(b, offsetof(Call, panels)),
+       argument(b, offsetof(Call, depth)), argument(b, offsetof(Call, columns)));
+}
+
+void Pack::emit(Value from, Value panels, Value depth, Value count) const {
+  loop::Builder& b = from.builder();
   const auto fill = source.row == 1 && source.column != 1 ? transpose_squares : copy_rows;
-  const Value depth = argument(b, offsetof(Call, depth));
-  const loop::Variable panel = b.variable(argument(b, offsetof(Call, panels)));
-  for_tiles(argument(b, offsetof(Call, columns)), columns, [&](Value column, int count) {
-    const Value from = argument(b, offsetof(Call, from));
-    fill(*this, loop::pointer_to(format.dtype, {from, column * source.column}), panel.get(), depth,
-         count);
-    panel.set(loop::pointer_to(format.dtype, {panel.get(), panel_stride}));
+  const loop::Variable panel = b.variable(panels);
+  for_extents(count, columns, [&](Value column, Extent extent) {
+    const Value first = loop::pointer_to(format.dtype, {from, column * read(b, source.column)});
+    fill(*this, first, panel.get(), depth, extent);
+    panel.set(loop::pointer_to(format.dtype, {panel.get(), read(b, panel_stride)}));
   });
 }
 

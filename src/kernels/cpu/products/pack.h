@@ -1,7 +1,7 @@
 // Copies a block of a matrix into panels, the layout that Multiply's Outer form reads fastest.
 //
-// A panel holds one tile of columns. Its rows are whole vectors, padded with zeros, and follow each
-// other. It has room for a multiple of the lane count of rows.
+// A panel holds one tile of columns. Its rows are whole vectors, padded with zeros or with the last
+// column, and follow each other. It has room for a multiple of the lane count of rows.
 #pragma once
 
 #include "kernels/cpu/products/multiply.h"
@@ -25,12 +25,14 @@ struct Pack {
 
   static constexpr const char* kName = "pack";
   void emit(loop::Builder& b) const;
+  void emit(loop::Value from, loop::Value panels, loop::Value depth, loop::Value count) const;
   auto operator<=>(const Pack&) const = default;
 
   Format format;
   Tiling columns;
   Strides source;
-  int64_t pitch, panel_stride;
+  int64_t pitch;
+  Number panel_stride;
 };
 
 }  // namespace dy2st::kernels::cpu

@@ -34,8 +34,9 @@ Value finish_scores(const Softmax& spec, Value row, Value query, Value keys) {
   const auto finish = [&](Value key, Value mask) {
     Value score = b.load(vector, {row, key}) * std::bit_cast<double>(spec.scale_bits);
     if (spec.has_bias) {
-      const Address from{bias, query * spec.bias.row + key * spec.bias.column};
-      score = score + b.load_strided(vector, from, spec.bias.column, mask);
+      const Value across = read(b, spec.bias.column);
+      const Address from{bias, query * read(b, spec.bias.row) + key * across};
+      score = score + load_strided(vector, from, across, mask);
     }
     if (mask) score = select(mask, score, kHidden);
     b.store({row, key}, score);
@@ -88,8 +89,9 @@ void Softmax::emit(loop::Builder& b) const {
       const Value factor = exp(b.load(dtype, earlier_highest_of(state, query)) - reference);
       total.set(fma(b.load(dtype, total_of(state, query)), factor, total.get()));
       const Value sums = argument(b, offsetof(Call, sums));
-      b.for_range(0, sums_stride, format.lanes(), [&](Value i) {
-        const Address at{sums, query * sums_stride + i};
+      const Value width = read(b, sums_stride);
+      b.for_range(0, width, format.lanes(), [&](Value i) {
+        const Address at{sums, query * width + i};
         b.store(at, b.load(format.vector(), at) * factor);
       });
     });
@@ -103,9 +105,10 @@ void Normalize::emit(loop::Builder& b) const {
   b.for_range(0, argument(b, offsetof(Call, queries)), 1, [&](Value query) {
     const Value total = b.load(format.dtype, total_of(state, query));
     const Value factor = select(total == 0, 0, 1 / total);
-    for_tiles(b.int64(width), {width, format.lanes()}, [&](Value i, int count) {
-      const Value value = b.load(format.vector(), {sums, query * sums_stride + i}) * factor;
-      b.store({result, query * result_stride + i}, value, b.first_lanes(count, format.lanes()));
+    for_extents(read(b, width), vectors, [&](Value i, Extent extent) {
+      const Value value = b.load(format.vector(), {sums, query * read(b, sums_stride) + i});
+      b.store({result, query * read(b, result_stride) + i}, value * factor,
+              extent.mask(0, format.lanes()));
     });
   });
 }

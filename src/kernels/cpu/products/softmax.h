@@ -29,7 +29,8 @@ struct Softmax {
   int64_t scale_bits;
   bool causal, has_bias;
   Strides bias;
-  int64_t scores_stride, sums_stride;  // Both are whole vectors.
+  int64_t scores_stride;  // Both are whole vectors.
+  Number sums_stride;
 };
 
 // Divides each query's sums by its total, into the result.
@@ -45,7 +46,8 @@ struct Normalize {
   auto operator<=>(const Normalize&) const = default;
 
   Format format;
-  int64_t width, sums_stride, result_stride;
+  Tiling vectors;  // Of the width.
+  Number width, sums_stride, result_stride;
 };
 
 }  // namespace dy2st::kernels::cpu

@@ -12,7 +12,7 @@ class StrayColumns {
   static int count(Format format, int64_t columns, int64_t depth, Strides a);
 
   // `others` is the kernel of the other columns.
-  StrayColumns(const Multiply& others, int count, int64_t depth);
+  StrayColumns(const Multiply& others, int count, Number depth);
 
   int64_t scratch_bytes() const { return format_.bytes(count_ * turned_stride_); }
 

@@ -5,6 +5,8 @@
 #include <compare>
 #include <cstdint>
 
+#include "kernels/cpu/products/number.h"
+
 namespace dy2st::kernels::cpu {
 
 constexpr int64_t ceil_div(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
@@ -32,7 +34,18 @@ struct Tiling {
   Tiling(int64_t total, int64_t limit) : tile(std::min(total, limit)), rest(total % tile) {}
   auto operator<=>(const Tiling&) const = default;
 
+  // For an axis that lies along the lanes. An open one is ragged: its rest is rounded up to whole
+  // vectors, and the last of them is masked at run time.
+  static Tiling of_vectors(Number total, int64_t limit, int lanes) {
+    if (!total.is_open) return {total, limit};
+    Tiling tiling(round_up(total, lanes), limit);
+    tiling.rest = static_cast<int>(round_up(total % tiling.tile, lanes));
+    tiling.is_ragged = tiling.rest != 0;
+    return tiling;
+  }
+
   int tile = 1, rest = 0;
+  bool is_ragged = false;
 };
 
 }  // namespace dy2st::kernels::cpu

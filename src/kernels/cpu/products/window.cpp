@@ -14,7 +14,7 @@ RowReader::RowReader(const WindowAxis& width, int taps, Value x, Value wanted)
   // those may be clamped, so a row of any length will do.
   const int64_t reach = taps * width.dilation + lanes * width.stride;
   const Value before = cast(max(-x, 0), DType::Int32);
-  const Value room = cast(min(width.size - x, reach), DType::Int32);
+  const Value room = cast(min(cpu::read(x.builder(), width.size) - x, reach), DType::Int32);
   const auto inside = [&](int64_t distance, int64_t step) {
     const Value at = x.builder().iota({DType::Int32, lanes}) * step + distance;
     return (at >= before) & (at < room);
@@ -32,12 +32,12 @@ RowReader::RowReader(const WindowAxis& width, int taps, Value x, Value wanted)
 std::vector<Value> RowReader::read(Value image, Value index) const {
   loop::Builder& b = image.builder();
   const loop::Type vector{DType::Float32, wanted_.lanes()};
-  const int64_t step = (deinterleaves() ? 1 : width_.stride) * width_.memory_stride;
+  const Value step = width_.offset(b.int64(deinterleaves() ? 1 : width_.stride));
   std::map<int64_t, Value> loaded;
   const auto load = [&](int64_t distance) {
     Value& value = loaded[distance];
-    const loop::Address from{image, index + distance * width_.memory_stride};
-    return value ? value : value = b.load_strided(vector, from, step, masks_.at(distance));
+    const loop::Address from{image, index + width_.offset(b.int64(distance))};
+    return value ? value : value = load_strided(vector, from, step, masks_.at(distance));
   };
   std::vector<Value> values(taps_), parts(deinterleaves() ? width_.stride : 0);
   for (int tap = 0; tap < taps_; ++tap) {

@@ -7,13 +7,13 @@
 #include <map>
 #include <vector>
 
-#include "kernels/loop/builder.h"
+#include "kernels/cpu/products/kernel.h"
 
 namespace dy2st::kernels::cpu {
 
 // Channels count as an axis too, one that the filter covers whole.
 struct WindowAxis {
-  int64_t size = 1, memory_stride = 0;  // Of the input.
+  Number size = 1, memory_stride = 0;  // Of the input.
   int64_t taps = 1, stride = 1, padding = 0, dilation = 1;
   int64_t tap_step = 0;  // Between the weights of neighbouring taps.
 
@@ -26,7 +26,12 @@ struct WindowAxis {
     return output * stride - padding;
   }
 
-  loop::Value contains(loop::Value position) const { return (position >= 0) & (position < size); }
+  loop::Value contains(loop::Value position) const {
+    return (position >= 0) & (position < read(position.builder(), size));
+  }
+  loop::Value offset(loop::Value position) const {
+    return position * read(position.builder(), memory_stride);
+  }
 
   // A short run of taps has its code written out, and a longer one is a loop over single taps.
   int unrolled_taps(int most = 7) const { return taps <= most ? taps : 1; }
@@ -52,7 +57,7 @@ class RowReader {
     return width_.memory_stride == 1 && width_.stride > 1 && width_.stride <= 4;
   }
 
-  WindowAxis width_;
+  const WindowAxis& width_;
   int taps_;
   loop::Value wanted_;
   std::map<int64_t, loop::Value> masks_;  // By the distance of each load from `x`.
