@@ -67,6 +67,11 @@ class ProductFamily::Members {
     return recent.product;
   }
 
+  size_t kernel_count() {
+    const std::lock_guard lock(mutex_);
+    return kept_.size();
+  }
+
   Shape sizes;
 
  private:
@@ -98,6 +103,8 @@ const Shape& ProductFamily::sizes() const { return members_->sizes; }
 std::shared_ptr<const Product> ProductFamily::at(const int64_t* values) const {
   return members_->at({values, sizes().size()});
 }
+
+size_t ProductFamily::kernel_count() const { return members_->kernel_count(); }
 
 std::vector<int64_t> product_key(const fusion::ProductCall& call) {
   Numbers key = {static_cast<int64_t>(call.op), static_cast<int64_t>(call.dtype),

@@ -26,6 +26,8 @@ class ProductFamily {
   // bounded set, so call it outside a parallel region: it may throw std::bad_alloc.
   std::shared_ptr<const Product> at(const int64_t* values) const;
 
+  size_t kernel_count() const;  // Of those that it has used so far.
+
  private:
   class Members;
   std::unique_ptr<Members> members_;

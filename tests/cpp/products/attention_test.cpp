@@ -19,13 +19,13 @@ Case attention_case(Random& random, DType dtype, Sizes n, bool has_bias, bool ca
                                   random.layout({n.heads, n.keys, n.width})};
   if (has_bias) layouts.push_back(random.layout({n.heads, n.queries, n.keys}));
   const Layout result{{n.heads, n.queries, n.width}, {n.width, n.heads * n.width, 1}};
-  const graph::AttentionOptions options{1 / std::sqrt(n.depth), causal};
+  const graph::AttentionOptions options{1 / std::sqrt(n.depth + 0.5), causal};
   Case test{{},
             [=](auto inputs) {
               const auto bias = has_bias ? std::optional(inputs[3]) : std::nullopt;
               return attention(inputs[0], inputs[1], inputs[2], bias, options);
             },
-            [=](Isa isa) { return make_attention(isa, dtype, layouts, result, options); },
+            {.op = graph::Op::Attention, .dtype = dtype, .attention = options},
             200,
             {},
             result.strides};
@@ -34,6 +34,7 @@ Case attention_case(Random& random, DType dtype, Sizes n, bool has_bias, bool ca
 }
 
 TEST(Attention, RandomShapesAndStrides) {
+  Families families = Families::partly_open();
   for (unsigned seed = 0; seed < 150 && !HasFailure(); ++seed) {
     Random random(seed);
     Sizes n{};
@@ -43,7 +44,31 @@ TEST(Attention, RandomShapesAndStrides) {
     } while (n.heads * n.queries * n.keys * (n.depth + n.width + 20) > 2'000'000);
     const DType dtype = random.one_in(3) ? DType::Float64 : DType::Float32;
     const bool has_bias = random.one_in(2), causal = random.one_in(3);
-    expect_matches_reference(attention_case(random, dtype, n, has_bias, causal));
+    expect_matches_reference(attention_case(random, dtype, n, has_bias, causal), seed % 3 == 0 ? &families : nullptr);
+  }
+}
+
+TEST(Attention, OneFamilyServesEverySize) {
+  Families families = Families::all_open();
+  Random random(2);
+  const auto size = [&](int64_t most) { return random.one_in(12) ? 0 : random.size_up_to(most); };
+  for (int i = 0; i < 150 && !HasFailure(); ++i) {
+    const Sizes n{size(2), size(i % 8 == 0 ? 70 : 7), size(i % 8 == 1 ? 600 : 40), size(24), size(24)};
+    expect_matches_reference(attention_case(random, DType::Float32, n, true, false), &families, 2);
+  }
+}
+
+TEST(Attention, AGrowingCacheNeedsNoNewKernels) {
+  for (const Isa isa : isas()) {
+    Families families = Families::all_open();
+    size_t early = 0;
+    for (int64_t keys = 1; keys < 600; ++keys) {
+      const Layout q = dense({12, 1, 64}), cache = dense({12, keys, 64});
+      families.product(isa, {graph::Op::Attention, DType::Float32, {q, cache, cache}, q, {0.125}});
+      if (keys == 16) early = families.kernel_count();
+    }
+    EXPECT_GT(early, 0);
+    EXPECT_EQ(families.kernel_count(), early);
   }
 }
 

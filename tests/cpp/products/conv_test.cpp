@@ -9,10 +9,6 @@ namespace dy2st::kernels::cpu {
 namespace {
 
 
-graph::ConvOptions to_options(const ConvSteps& steps) {
-  return {to_shape(steps.stride), to_shape(steps.padding), to_shape(steps.dilation), steps.groups};
-}
-
 int64_t positions(const Numbers& input, const Numbers& weight, const ConvSteps& options) {
   graph::Graph graph;
   const auto x = graph::input(graph, DType::Float32, to_shape(input));
@@ -25,7 +21,7 @@ Case conv_case(Random& random, const Layout& input, const Layout& weight,
   const int64_t depth = product_of(weight.shape) / weight.shape[0];
   return {{random.normal(DType::Float32, input), random.normal(DType::Float32, weight)},
           [=](auto inputs) { return conv(inputs[0], inputs[1], to_options(options)); },
-          [=](Isa isa) { return make_conv(isa, input, weight, options); },
+          {.op = graph::Op::Conv, .dtype = DType::Float32, .conv = options},
           8.0 * depth,
           {input.shape[0], weight.shape[0], positions(input.shape, weight.shape, options)}};
 }
@@ -33,6 +29,7 @@ Case conv_case(Random& random, const Layout& input, const Layout& weight,
 Layout channels_last(const Numbers& s) { return {s, {s[1] * s[2] * s[3], 1, s[1] * s[3], s[1]}}; }
 
 TEST(Conv, RandomShapesOptionsAndStrides) {
+  Families families = Families::partly_open();
   for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
     Random random(seed);
     const int64_t rank = random.between(1, 3);
@@ -59,8 +56,37 @@ TEST(Conv, RandomShapesOptionsAndStrides) {
       return random.one_in(3) ? random.layout(s) : dense(s);
     };
     const Layout input_layout = layout(input);
-    expect_matches_reference(conv_case(random, input_layout, layout(weight), options));
+    expect_matches_reference(conv_case(random, input_layout, layout(weight), options), seed % 3 == 0 ? &families : nullptr);
   }
+}
+
+TEST(Conv, OneFamilyServesEveryImage) {
+  struct Layer {
+    Numbers weight;
+    ConvSteps steps;
+  };
+  Random random(4);
+  for (const auto& [weight, steps] : std::vector<Layer>{{{9, 3, 3, 3}, {{1, 1}, {1, 1}, {1, 1}, 1}},
+                                                        {{9, 8, 3, 3}, {{2, 2}, {2, 2}, {1, 1}, 1}},
+                                                        {{9, 70, 1, 1}, {{1, 1}, {0, 0}, {1, 1}, 1}},
+                                                        {{4, 1, 3, 3}, {{1, 2}, {2, 2}, {1, 1}, 4}},
+                                                        {{2, 2, 2, 3}, {{1, 1}, {1, 1}, {1, 1}, 1}}}) {
+    Families families = Families::all_open();
+    for (int i = 0; i < 20 && !HasFailure(); ++i) {
+      const Numbers shape = {random.between(0, 2), weight[1] * steps.groups, random.size_up_to(12),
+                             random.size_up_to(30)};
+      const Layout input = i % 4 == 0 ? random.layout(shape) : dense(shape);
+      expect_matches_reference(conv_case(random, input, dense(weight), steps), &families, 2);
+    }
+  }
+}
+
+TEST(Conv, EmptyInputsGiveZeros) {
+  Random random(5);
+  Families families = Families::all_open();
+  const ConvSteps padded{{1}, {2}, {1}, 1};
+  expect_matches_reference(conv_case(random, dense({2, 3, 0}), dense({4, 3, 2}), padded), &families);
+  expect_matches_reference(conv_case(random, dense({2, 0, 9}), dense({4, 0, 2}), padded), &families);
 }
 
 TEST(Conv, SeveralBlocksOfTapsAndPositions) {
@@ -111,7 +137,15 @@ TEST(Conv, BatchesOfSmallImagesGoToOneDnn) {
   for (unsigned seed = 0; seed < 6; ++seed) {
     Random random(seed);
     const Case test = small_images(random, 1 + seed % 3, 1 + seed % 2);
-    for (const Isa isa : isas()) EXPECT_EQ(test.make(isa)->starts_threads(), kHasOneDnn);
+    for (const Isa isa : isas()) {
+      Layout input = test.operands[0].layout();
+      const auto make = [&] {
+        return make_conv(isa, input, test.operands[1].layout(), test.problem.conv);
+      };
+      EXPECT_EQ(make()->starts_threads(), kHasOneDnn);
+      input.open_sizes = Layout::bit(0);
+      EXPECT_FALSE(make()->starts_threads());
+    }
     expect_matches_reference(test);
   }
 }
@@ -123,7 +157,7 @@ TEST(ConvDeathTest, OneWorkerRunsInAForkedChild) {
   expect_matches_reference(test);
   const auto run_alone = [&] {
     alarm(20);
-    expect_matches_reference(test, 1);
+    expect_matches_reference(test, nullptr, 1);
     std::_Exit(HasFailure() ? 1 : 0);
   };
   EXPECT_EXIT(run_alone(), testing::ExitedWithCode(0), "");

@@ -11,16 +11,19 @@
 #include <cstring>
 #include <numeric>
 
-#include "kernels/cpu/products/batch.h"
+#include "kernels/cpu/products/tiling.h"
+#include "kernels/cpu/x86/code.h"
 #include "kernels/reference/evaluate.h"
 
 namespace dy2st::kernels::cpu {
 namespace {
 
 constexpr size_t kPage = 4096;
+constexpr int64_t kMost = int64_t{1} << 40;
 
 // The lowest and the highest offset of an element.
 std::pair<int64_t, int64_t> reach(const Layout& layout) {
+  if (product_of(layout.shape) == 0) return {0, -1};
   int64_t lowest = 0, highest = 0;
   for (size_t a = 0; a < layout.shape.size(); ++a) {
     (layout.strides[a] < 0 ? lowest : highest) += layout.strides[a] * (layout.shape[a] - 1);
@@ -51,25 +54,6 @@ struct Collector {
   std::atomic<int64_t> count = 0;
 };
 
-void run(const Product& product, const std::vector<Array>& arrays, void* result,
-         const Epilogue& epilogue, int workers) {
-  std::vector<const void*> operands(arrays.size());
-  std::ranges::transform(arrays, operands.begin(), &Array::first);
-  const GuardedBuffer shared(product.shared_bytes(), 64);
-  const auto work = [&](int index) {
-    const GuardedBuffer own(product.own_bytes(), 64);
-    product.run(operands.data(), result, epilogue, {index, workers, shared.data(), own.data()});
-  };
-  if (product.starts_threads()) return work(0);
-  if (workers == 1 || product.shared_bytes() == 0) {
-    // Workers that share nothing never wait for each other, and a region is slow on a busy machine.
-    for (int index = workers; index-- > 0;) work(index);
-    return;
-  }
-#pragma omp parallel num_threads(workers)
-  work(omp_get_thread_num());
-}
-
 Array reference_result(const Case& test) {
   graph::Graph graph;
   std::vector<graph::Value> inputs;
@@ -84,6 +68,15 @@ Array reference_result(const Case& test) {
   buffers.push_back(result.first());
   EXPECT_TRUE(reference::evaluate(graph, buffers.data()));
   return result;
+}
+
+x86::Code small_code(Isa isa, const Problem& problem) {
+  fusion::ProductCall call{problem.op, problem.dtype};
+  for (const Layout& operand : problem.operands) {
+    call.operands.push_back({{}, 0, to_shape(operand.shape), to_shape(operand.strides)});
+  }
+  const std::optional<loop::Function> function = small_product(call, isa);
+  return function ? x86::generate(*function) : x86::Code();
 }
 
 void expect_near(const Array& actual, const Array& expected, double tolerance) {
@@ -101,6 +94,10 @@ Numbers to_numbers(std::span<const graph::Size> shape) {
   Numbers numbers(shape.size());
   std::ranges::transform(shape, numbers.begin(), &graph::Size::hint);
   return numbers;
+}
+
+graph::ConvOptions to_options(const ConvSteps& steps) {
+  return {to_shape(steps.stride), to_shape(steps.padding), to_shape(steps.dilation), steps.groups};
 }
 
 std::vector<Isa> isas() {
@@ -142,6 +139,7 @@ void Array::set(int64_t i, double value) {
 }
 
 graph::Value Array::as_input(graph::Graph& graph) const {
+  if (count() == 0) return input(graph, dtype_, to_shape(layout_.shape));
   return read_strided(input(graph, dtype_, {span_}), {to_shape(layout_.shape), to_shape(layout_.strides), start_});
 }
 
@@ -174,7 +172,57 @@ Array Random::normal(DType dtype, const Layout& layout) {
 }
 
 
-void expect_matches_reference(const Case& test, int most_workers) {
+std::shared_ptr<const Product> Families::product(Isa isa, const Problem& problem) {
+  const graph::Symbols::Use use(symbols_);
+  std::map<int64_t, int64_t> values;  // By the bits of their symbols.
+  const auto sizes = [&](const Numbers& numbers) {
+    graph::Shape shape = to_shape(numbers);
+    for (graph::Size& size : shape) {
+      if (!is_open_()) continue;
+      if (values.size() == pool_.size()) pool_.push_back(symbols_->add_entry(7, -kMost, kMost));
+      const int64_t value = std::exchange(size, pool_[values.size()]).hint();
+      values[size.bits()] = value;
+    }
+    return shape;
+  };
+  const auto tensor = [&](const Layout& layout) {
+    return fusion::Tensor{{}, 0, sizes(layout.shape), sizes(layout.strides)};
+  };
+  fusion::ProductCall call{problem.op, problem.dtype, {}, tensor(problem.result), problem.attention,
+                           to_options(problem.conv)};
+  for (const Layout& operand : problem.operands) call.operands.push_back(tensor(operand));
+  const ProductFamily& family =
+      families_.try_emplace({isa, product_key(call)}, call, isa).first->second;
+  EXPECT_TRUE(symbols_->assumptions().empty());
+  Numbers wanted;
+  for (const graph::Size size : family.sizes()) wanted.push_back(values.at(size.bits()));
+  return family.at(wanted.data());
+}
+
+size_t Families::kernel_count() const {
+  size_t count = 0;
+  for (const auto& [key, family] : families_) count += family.kernel_count();
+  return count;
+}
+
+void run(const Product& product, const std::vector<const void*>& operands, void* result,
+         const Epilogue& epilogue, int workers) {
+  const GuardedBuffer shared(product.shared_bytes(), 64);
+  const auto work = [&](int index) {
+    const GuardedBuffer own(product.own_bytes(), 64);
+    product.run(operands.data(), result, epilogue, {index, workers, shared.data(), own.data()});
+  };
+  if (product.starts_threads()) return work(0);
+  if (workers == 1 || product.shared_bytes() == 0) {
+    // Workers that share nothing never wait for each other, and a region is slow on a busy machine.
+    for (int index = workers; index-- > 0;) work(index);
+    return;
+  }
+#pragma omp parallel num_threads(workers)
+  work(omp_get_thread_num());
+}
+
+void expect_matches_reference(const Case& test, Families* families, int most_workers) {
   std::string operands;
   for (const Array& array : test.operands) {
     operands += graph::print_type(array.dtype(), to_shape(array.layout().shape)) + " strides " +
@@ -183,19 +231,33 @@ void expect_matches_reference(const Case& test, int most_workers) {
   const Array expected = reference_result(test);
   Layout layout = expected.layout();
   if (!test.result_strides.empty()) layout.strides = test.result_strides;
+  Problem problem = test.problem;
+  problem.result = layout;
+  std::vector<const void*> pointers;
+  for (const Array& array : test.operands) {
+    problem.operands.push_back(array.layout());
+    pointers.push_back(array.first());
+  }
   for (const Isa isa : isas()) {
-    const std::unique_ptr<Product> product = test.make(isa);
+    const std::shared_ptr<const Product> product =
+        families != nullptr ? families->product(isa, problem) : make_product(isa, problem);
+    if (const x86::Code code = families == nullptr ? small_code(isa, problem) : x86::Code()) {
+      SCOPED_TRACE(operands + std::string(name(isa)) + " as one function");
+      const Array stored(expected.dtype(), layout);
+      code.as<void(const void*, const void*, void*)>()(pointers[0], pointers[1], stored.first());
+      expect_near(stored, expected, test.tolerance);
+    }
     for (int workers = 1; workers <= most_workers; ++workers) {
       SCOPED_TRACE(operands + std::string(name(isa)) + " workers " + std::to_string(workers));
       const Array stored(expected.dtype(), layout);
-      run(*product, test.operands, stored.first(), {}, workers);
+      run(*product, pointers, stored.first(), {}, workers);
       expect_near(stored, expected, test.tolerance);
       if (test.epilogue_shape.empty()) continue;
 
       const Array collected(expected.dtype(), layout);
       Collector collector{collected, test.epilogue_shape};
       void* const buffers[] = {&collector};
-      run(*product, test.operands, nullptr, {Collector::collect, buffers}, workers);
+      run(*product, pointers, nullptr, {Collector::collect, buffers}, workers);
       EXPECT_EQ(collector.count, expected.count());
       expect_near(collected, expected, test.tolerance);
     }

@@ -2,13 +2,15 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <random>
 #include <span>
 #include <vector>
 
 #include "graph/builder.h"
-#include "kernels/cpu/products/makers.h"
+#include "kernels/cpu/product_family.h"
+#include "kernels/cpu/products/any_product.h"
 
 namespace dy2st::kernels::cpu {
 
@@ -16,6 +18,7 @@ using graph::DType;
 
 inline graph::Shape to_shape(const Numbers& numbers) { return {numbers.begin(), numbers.end()}; }
 Numbers to_numbers(std::span<const graph::Size> shape);
+graph::ConvOptions to_options(const ConvSteps& steps);
 
 // Every instruction set that this machine has.
 std::vector<Isa> isas();
@@ -75,7 +78,7 @@ class Random {
 struct Case {
   std::vector<Array> operands;
   std::function<graph::Value(std::span<const graph::Value>)> meaning;
-  std::function<std::unique_ptr<Product>(Isa)> make;
+  Problem problem;  // Without its layouts, which come from the operands and the reference.
 
   // The largest error allowed, in units of the dtype's epsilon.
   double tolerance;
@@ -83,7 +86,33 @@ struct Case {
   Numbers result_strides;  // If not row-major.
 };
 
-// Checks it at every width, with each number of workers, and with and without an epilogue.
-void expect_matches_reference(const Case& test, int most_workers = 3);
+// Makes products through families in which some of the sizes and strides are symbols. It keeps the
+// families, so a kernel that was generated for one case has to serve the later ones too.
+class Families {
+ public:
+  static Families all_open() { return Families([] { return true; }); }
+  static Families partly_open() {
+    return Families([random = Random(0)]() mutable { return random.one_in(2); });
+  }
+
+  std::shared_ptr<const Product> product(Isa isa, const Problem& problem);
+  size_t kernel_count() const;
+
+ private:
+  explicit Families(std::function<bool()> is_open) : is_open_(std::move(is_open)) {}
+
+  std::function<bool()> is_open_;  // Asked about each number of a problem in turn.
+  std::shared_ptr<graph::Symbols> symbols_ = std::make_shared<graph::Symbols>();
+  graph::Shape pool_;
+  std::map<std::pair<Isa, Numbers>, ProductFamily> families_;
+};
+
+// Runs it as this many workers would.
+void run(const Product& product, const std::vector<const void*>& operands, void* result,
+         const Epilogue& epilogue, int workers);
+
+// Checks it at every width, with each number of workers, and with and without an epilogue. Its
+// sizes are constants unless there are `families`.
+void expect_matches_reference(const Case& test, Families* families = nullptr, int most_workers = 3);
 
 }  // namespace dy2st::kernels::cpu

@@ -15,14 +15,15 @@ Case matmul_case(Random& random, DType dtype, const Layout& a, const Layout& b) 
   const double tolerance = 8 * size * std::sqrt(std::min<int64_t>(depth, 512));
   return {{random.normal(dtype, a), random.normal(dtype, b)},
           [](auto inputs) { return matmul(inputs[0], inputs[1]); },
-          [=](Isa isa) { return make_matmul(isa, dtype, a, b); },
+          {graph::Op::MatMul, dtype},
           tolerance,
-          {product_of(a.shape) / rows / depth, rows, columns}};
+          {product_of(std::span(a.shape).first(a.shape.size() - 2)), rows, columns}};
 }
 
 Layout transposed(int64_t rows, int64_t columns) { return {{rows, columns}, {1, rows}}; }
 
 TEST(MatMul, RandomShapesAndStrides) {
+  Families families = Families::partly_open();
   for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
     Random random(seed);
     Numbers batch(random.between(0, 2));
@@ -42,7 +43,49 @@ TEST(MatMul, RandomShapesAndStrides) {
     Layout b = matrices(depth, columns);
     if (random.one_in(2)) std::fill_n(b.strides.begin(), batch.size(), 0);
     const DType dtype = random.one_in(3) ? DType::Float64 : DType::Float32;
-    expect_matches_reference(matmul_case(random, dtype, a, b));
+    expect_matches_reference(matmul_case(random, dtype, a, b), seed % 3 == 0 ? &families : nullptr);
+  }
+}
+
+// Few kernels serve these, so one that had a size or a stride built in would meet another.
+TEST(MatMul, OneFamilyServesEverySize) {
+  Families families = Families::all_open();
+  Random random(4);
+  const auto size = [&](int64_t most) { return random.one_in(12) ? 0 : random.size_up_to(most); };
+  for (int i = 0; i < 400 && !HasFailure(); ++i) {
+    const int64_t batch = size(3), rows = size(8), depth = size(40), columns = size(40);
+    const Layout a = random.layout({batch, rows, depth}), b = random.layout({batch, depth, columns});
+    expect_matches_reference(matmul_case(random, DType::Float32, a, b), &families, 2);
+  }
+  for (int64_t more = 0; more < 6 && !HasFailure(); ++more) {
+    const int64_t rows = more % 2 == 0 ? 1 : 30, depth = 140 + 16 * more, columns = 256 + 32 * more - 5;
+    for (const Layout& b : {dense({depth, columns}), transposed(depth, columns)}) {
+      expect_matches_reference(matmul_case(random, DType::Float32, transposed(rows, depth), b), &families, 2);
+    }
+  }
+}
+
+TEST(MatMul, TheKernelsOfALinearAreFew) {
+  for (const Isa isa : isas()) {
+    Families families = Families::all_open();
+    for (int64_t rows = 0; rows < 1500; ++rows) {
+      families.product(isa, {graph::Op::MatMul, DType::Float32, {dense({rows, 384}), transposed(384, 1536)}, dense({rows, 1536})});
+    }
+    EXPECT_GT(families.kernel_count(), 0);
+    EXPECT_LT(families.kernel_count(), 40);
+  }
+}
+
+TEST(MatMul, SmallShapesInEveryLayout) {
+  for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
+    Random random(seed);
+    const int64_t most = seed % 2 == 0 ? 5 : 100, outer = random.size_up_to(2);
+    const int64_t inner = random.size_up_to(most > 5 ? 1 : 100), rows = random.size_up_to(std::min<int64_t>(most, 14));
+    const int64_t depth = random.size_up_to(most), columns = random.size_up_to(most);
+    const Layout a = random.layout({outer, inner, rows, depth});
+    const Layout b = random.layout({outer, inner, depth, columns});
+    const DType dtype = random.one_in(2) ? DType::Float64 : DType::Float32;
+    expect_matches_reference(matmul_case(random, dtype, a, b), nullptr, 2);
   }
 }
 

@@ -63,6 +63,7 @@ class KeptCode {
   };
 
   static void keep(const std::shared_ptr<const x86::Code>& code);
+  size_t size() const { return codes_.size(); }
 
  private:
   std::set<std::shared_ptr<const x86::Code>> codes_;
