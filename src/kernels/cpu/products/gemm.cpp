@@ -8,6 +8,7 @@
 #include "kernels/cpu/products/shares.h"
 #include "kernels/cpu/products/small.h"
 #include "kernels/cpu/products/stray_columns.h"
+#include "kernels/cpu/products/streamed.h"
 
 namespace dy2st::kernels::cpu {
 namespace {
@@ -184,6 +185,7 @@ void Gemm::finish(const Epilogue& epilogue, const std::byte* values, int64_t row
 std::unique_ptr<Product> make_gemm(const Gemm& gemm, const ImplicitMatrix* implicit_b) {
   if (implicit_b == nullptr) {
     if (auto small = make_small_gemm(gemm)) return small;
+    if (auto streamed = make_streamed_gemm(gemm)) return streamed;
   }
   return std::make_unique<BlockedGemm>(gemm, implicit_b);
 }

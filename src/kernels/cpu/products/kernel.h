@@ -94,6 +94,10 @@ class Kernel {
   void operator()(Call& call) const { entry_(&call, &*spec_); }
   void operator()(Call&& call) const { (*this)(call); }
 
+  // A copy of its spec may be given other values for the open numbers.
+  const Spec& spec() const { return *spec_; }
+  void operator()(Call& call, const Spec& copy) const { entry_(&call, &copy); }
+
  private:
   using Entry = void(Call*, const Spec*);
 

@@ -21,6 +21,7 @@ constexpr int64_t kMostPanelBytes = 16 << 10;  // They are on the stack.
 
 constexpr int kSumsInFlight = 8;  // Two FMAs start in a cycle, and each takes four.
 constexpr int kMostChains = 4;
+constexpr double kStepOverhead = 1;
 
 // The items along the last batch axis.
 struct Items {
@@ -75,7 +76,8 @@ void choose_tile(Multiply& kernel, int64_t rows, Number columns, int64_t depth) 
     return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(wanted, 1)));
   };
   double least = std::numeric_limits<double>::max();
-  for (int width = 1; width <= kSumsInFlight; width *= 2) {
+  for (const int width : {1, 2, 3, 4, 8}) {
+    if (is_dot && width == 3) continue;  // Its sums would not fill a store.
     const int64_t wide = std::min<int64_t>(width, across);
     const int64_t tallest = std::min<int64_t>(kernel.format.accumulators() / wide, Multiply::kMostRows);
     const int64_t tall = even_piece(rows, tallest);
@@ -84,7 +86,7 @@ void choose_tile(Multiply& kernel, int64_t rows, Number columns, int64_t depth) 
       if (r * w == 0) return 0.0;
       const auto step = static_cast<double>(std::max<int64_t>({r * w, r + w, kSumsInFlight / chains}));
       const int64_t lane_sums = is_dot ? r * std::max<int64_t>(2 * w, kernel.lanes) : 0;
-      return step * static_cast<double>(steps) + static_cast<double>(lane_sums + r + w + 4);
+      return (step + kStepOverhead) * static_cast<double>(steps) + static_cast<double>(lane_sums + r + w + 4);
     };
     const auto strip = [&](int64_t r) {
       return static_cast<double>(across / wide) * cost(r, wide) + cost(r, across % wide);
