@@ -15,8 +15,8 @@ struct Sizes {
 // The result is laid out as transformers wants it, with the heads inside the queries.
 Case attention_case(Random& random, DType dtype, Sizes n, bool has_bias, bool causal) {
   std::vector<Layout> layouts = {random.layout({n.heads, n.queries, n.depth}),
-                                  random.layout({n.heads, n.keys, n.depth}),
-                                  random.layout({n.heads, n.keys, n.width})};
+                                 random.layout({n.heads, n.keys, n.depth}),
+                                 random.layout({n.heads, n.keys, n.width})};
   if (has_bias) layouts.push_back(random.layout({n.heads, n.queries, n.keys}));
   const Layout result{{n.heads, n.queries, n.width}, {n.width, n.heads * n.width, 1}};
   const graph::AttentionOptions options{1 / std::sqrt(n.depth + 0.5), causal};
@@ -44,7 +44,8 @@ TEST(Attention, RandomShapesAndStrides) {
     } while (n.heads * n.queries * n.keys * (n.depth + n.width + 20) > 2'000'000);
     const DType dtype = random.one_in(3) ? DType::Float64 : DType::Float32;
     const bool has_bias = random.one_in(2), causal = random.one_in(3);
-    expect_matches_reference(attention_case(random, dtype, n, has_bias, causal), seed % 3 == 0 ? &families : nullptr);
+    expect_matches_reference(attention_case(random, dtype, n, has_bias, causal),
+                             seed % 3 == 0 ? &families : nullptr);
   }
 }
 
@@ -53,7 +54,8 @@ TEST(Attention, OneFamilyServesEverySize) {
   Random random(2);
   const auto size = [&](int64_t most) { return random.one_in(12) ? 0 : random.size_up_to(most); };
   for (int i = 0; i < 150 && !HasFailure(); ++i) {
-    const Sizes n{size(2), size(i % 8 == 0 ? 70 : 7), size(i % 8 == 1 ? 600 : 40), size(24), size(24)};
+    const Sizes n{size(2), size(i % 8 == 0 ? 70 : 7), size(i % 8 == 1 ? 600 : 40), size(24),
+                  size(24)};
     expect_matches_reference(attention_case(random, DType::Float32, n, true, false), &families, 2);
   }
 }

@@ -8,7 +8,6 @@
 namespace dy2st::kernels::cpu {
 namespace {
 
-
 int64_t positions(const Numbers& input, const Numbers& weight, const ConvSteps& options) {
   graph::Graph graph;
   const auto x = graph::input(graph, DType::Float32, to_shape(input));
@@ -56,7 +55,8 @@ TEST(Conv, RandomShapesOptionsAndStrides) {
       return random.one_in(3) ? random.layout(s) : dense(s);
     };
     const Layout input_layout = layout(input);
-    expect_matches_reference(conv_case(random, input_layout, layout(weight), options), seed % 3 == 0 ? &families : nullptr);
+    expect_matches_reference(conv_case(random, input_layout, layout(weight), options),
+                             seed % 3 == 0 ? &families : nullptr);
   }
 }
 
@@ -66,11 +66,12 @@ TEST(Conv, OneFamilyServesEveryImage) {
     ConvSteps steps;
   };
   Random random(4);
-  for (const auto& [weight, steps] : std::vector<Layer>{{{9, 3, 3, 3}, {{1, 1}, {1, 1}, {1, 1}, 1}},
-                                                        {{9, 8, 3, 3}, {{2, 2}, {2, 2}, {1, 1}, 1}},
-                                                        {{9, 70, 1, 1}, {{1, 1}, {0, 0}, {1, 1}, 1}},
-                                                        {{4, 1, 3, 3}, {{1, 2}, {2, 2}, {1, 1}, 4}},
-                                                        {{2, 2, 2, 3}, {{1, 1}, {1, 1}, {1, 1}, 1}}}) {
+  for (const auto& [weight, steps] :
+       std::vector<Layer>{{{9, 3, 3, 3}, {{1, 1}, {1, 1}, {1, 1}, 1}},
+                          {{9, 8, 3, 3}, {{2, 2}, {2, 2}, {1, 1}, 1}},
+                          {{9, 70, 1, 1}, {{1, 1}, {0, 0}, {1, 1}, 1}},
+                          {{4, 1, 3, 3}, {{1, 2}, {2, 2}, {1, 1}, 4}},
+                          {{2, 2, 2, 3}, {{1, 1}, {1, 1}, {1, 1}, 1}}}) {
     Families families = Families::all_open();
     for (int i = 0; i < 20 && !HasFailure(); ++i) {
       const Numbers shape = {random.between(0, 2), weight[1] * steps.groups, random.size_up_to(12),
@@ -85,8 +86,10 @@ TEST(Conv, EmptyInputsGiveZeros) {
   Random random(5);
   Families families = Families::all_open();
   const ConvSteps padded{{1}, {2}, {1}, 1};
-  expect_matches_reference(conv_case(random, dense({2, 3, 0}), dense({4, 3, 2}), padded), &families);
-  expect_matches_reference(conv_case(random, dense({2, 0, 9}), dense({4, 0, 2}), padded), &families);
+  expect_matches_reference(conv_case(random, dense({2, 3, 0}), dense({4, 3, 2}), padded),
+                           &families);
+  expect_matches_reference(conv_case(random, dense({2, 0, 9}), dense({4, 0, 2}), padded),
+                           &families);
 }
 
 TEST(Conv, SeveralBlocksOfTapsAndPositions) {
@@ -119,7 +122,8 @@ constexpr bool kHasOneDnn = false;
 #endif
 
 Case small_images(Random& random, int64_t rank, int64_t groups) {
-  Numbers input = {8, 16 * groups}, weight = {(groups > 1 ? 16 : random.between(9, 20)) * groups, 16};
+  Numbers input = {8, 16 * groups},
+          weight = {(groups > 1 ? 16 : random.between(9, 20)) * groups, 16};
   ConvSteps options{{}, {}, {}, groups};
   for (int64_t a = 0; a < rank; ++a) {
     input.push_back(3);

@@ -140,7 +140,8 @@ void Array::set(int64_t i, double value) {
 
 graph::Value Array::as_input(graph::Graph& graph) const {
   if (count() == 0) return input(graph, dtype_, to_shape(layout_.shape));
-  return read_strided(input(graph, dtype_, {span_}), {to_shape(layout_.shape), to_shape(layout_.strides), start_});
+  return read_strided(input(graph, dtype_, {span_}),
+                      {to_shape(layout_.shape), to_shape(layout_.strides), start_});
 }
 
 int64_t Random::size_up_to(int64_t limit) {
@@ -171,7 +172,6 @@ Array Random::normal(DType dtype, const Layout& layout) {
   return array;
 }
 
-
 std::shared_ptr<const Product> Families::product(Isa isa, const Problem& problem) {
   const graph::Symbols::Use use(symbols_);
   std::map<int64_t, int64_t> values;  // By the bits of their symbols.
@@ -188,8 +188,8 @@ std::shared_ptr<const Product> Families::product(Isa isa, const Problem& problem
   const auto tensor = [&](const Layout& layout) {
     return fusion::Tensor{{}, 0, sizes(layout.shape), sizes(layout.strides)};
   };
-  fusion::ProductCall call{problem.op, problem.dtype, {}, tensor(problem.result), problem.attention,
-                           to_options(problem.conv)};
+  fusion::ProductCall call{problem.op,        problem.dtype,           {}, tensor(problem.result),
+                           problem.attention, to_options(problem.conv)};
   for (const Layout& operand : problem.operands) call.operands.push_back(tensor(operand));
   const ProductFamily& family =
       families_.try_emplace({isa, product_key(call)}, call, isa).first->second;

@@ -62,7 +62,9 @@ class Random {
  public:
   explicit Random(unsigned seed) : engine_(seed) {}
 
-  int64_t between(int64_t low, int64_t high) { return std::uniform_int_distribution(low, high)(engine_); }
+  int64_t between(int64_t low, int64_t high) {
+    return std::uniform_int_distribution(low, high)(engine_);
+  }
   bool one_in(int n) { return between(1, n) == 1; }
   int64_t size_up_to(int64_t limit);  // Each order of magnitude is as likely.
 
@@ -73,7 +75,6 @@ class Random {
  private:
   std::mt19937 engine_;
 };
-
 
 struct Case {
   std::vector<Array> operands;
@@ -90,7 +91,9 @@ struct Case {
 // families, so a kernel that was generated for one case has to serve the later ones too.
 class Families {
  public:
-  static Families all_open() { return Families([] { return true; }); }
+  static Families all_open() {
+    return Families([] { return true; });
+  }
   static Families partly_open() {
     return Families([random = Random(0)]() mutable { return random.one_in(2); });
   }

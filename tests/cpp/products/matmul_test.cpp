@@ -54,13 +54,16 @@ TEST(MatMul, OneFamilyServesEverySize) {
   const auto size = [&](int64_t most) { return random.one_in(12) ? 0 : random.size_up_to(most); };
   for (int i = 0; i < 400 && !HasFailure(); ++i) {
     const int64_t batch = size(3), rows = size(8), depth = size(40), columns = size(40);
-    const Layout a = random.layout({batch, rows, depth}), b = random.layout({batch, depth, columns});
+    const Layout a = random.layout({batch, rows, depth}),
+                 b = random.layout({batch, depth, columns});
     expect_matches_reference(matmul_case(random, DType::Float32, a, b), &families, 2);
   }
   for (int64_t more = 0; more < 6 && !HasFailure(); ++more) {
-    const int64_t rows = more % 2 == 0 ? 1 : 30, depth = 140 + 16 * more, columns = 256 + 32 * more - 5;
+    const int64_t rows = more % 2 == 0 ? 1 : 30, depth = 140 + 16 * more,
+                  columns = 256 + 32 * more - 5;
     for (const Layout& b : {dense({depth, columns}), transposed(depth, columns)}) {
-      expect_matches_reference(matmul_case(random, DType::Float32, transposed(rows, depth), b), &families, 2);
+      expect_matches_reference(matmul_case(random, DType::Float32, transposed(rows, depth), b),
+                               &families, 2);
     }
   }
 }
@@ -69,7 +72,10 @@ TEST(MatMul, TheKernelsOfALinearAreFew) {
   for (const Isa isa : isas()) {
     Families families = Families::all_open();
     for (int64_t rows = 0; rows < 1500; ++rows) {
-      families.product(isa, {graph::Op::MatMul, DType::Float32, {dense({rows, 384}), transposed(384, 1536)}, dense({rows, 1536})});
+      families.product(isa, {graph::Op::MatMul,
+                             DType::Float32,
+                             {dense({rows, 384}), transposed(384, 1536)},
+                             dense({rows, 1536})});
     }
     EXPECT_GT(families.kernel_count(), 0);
     EXPECT_LT(families.kernel_count(), 40);
@@ -80,7 +86,8 @@ TEST(MatMul, SmallShapesInEveryLayout) {
   for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
     Random random(seed);
     const int64_t most = seed % 2 == 0 ? 5 : 100, outer = random.size_up_to(2);
-    const int64_t inner = random.size_up_to(most > 5 ? 1 : 100), rows = random.size_up_to(std::min<int64_t>(most, 14));
+    const int64_t inner = random.size_up_to(most > 5 ? 1 : 100),
+                  rows = random.size_up_to(std::min<int64_t>(most, 14));
     const int64_t depth = random.size_up_to(most), columns = random.size_up_to(most);
     const Layout a = random.layout({outer, inner, rows, depth});
     const Layout b = random.layout({outer, inner, depth, columns});
@@ -93,15 +100,33 @@ TEST(MatMul, SeveralBlocksOfEveryLoop) {
   Random random(1);
   for (const auto& [a, b] :
        std::vector<std::pair<Layout, Layout>>{{dense({133, 530}), transposed(530, 150)},
-                                                {transposed(40, 520), dense({520, 270})},
-                                                {{{101, 530}, {1, 1024}}, dense({530, 70})},
-                                                {dense({50, 600}), dense({600, 196})},
-                                                {dense({2100, 520}), dense({520, 17})},
-                                                {dense({9, 1700}), transposed(1700, 300)},
-                                                {dense({7, 70}), dense({70, 9000})},
-                                                {dense({300, 900}), transposed(900, 5)},
-                                                {dense({3, 700, 90}), {{3, 90, 1}, {0, 1, 1}}}}) {
+                                              {transposed(40, 520), dense({520, 270})},
+                                              {{{101, 530}, {1, 1024}}, dense({530, 70})},
+                                              {dense({50, 600}), dense({600, 196})},
+                                              {dense({2100, 520}), dense({520, 17})},
+                                              {dense({9, 1700}), transposed(1700, 300)},
+                                              {dense({7, 70}), dense({70, 9000})},
+                                              {dense({300, 900}), transposed(900, 5)},
+                                              {dense({3, 700, 90}), {{3, 90, 1}, {0, 1, 1}}}}) {
     expect_matches_reference(matmul_case(random, DType::Float32, a, b));
+  }
+}
+
+TEST(MatMul, FewRowsTimesALargeMatrix) {
+  Families families = Families::all_open();
+  for (unsigned seed = 0; seed < 14 && !HasFailure(); ++seed) {
+    Random random(seed);
+    const int64_t rows = 1 + seed / 2 % 6, brief = random.between(8, 140);
+    int64_t depth = 36'000 / brief + 1, columns = brief + 128;
+    if (seed % 2 == 1) std::swap(depth, columns);
+    if (seed >= 12)
+      std::tie(depth, columns) = seed == 12 ? std::pair(3, 17'001) : std::pair(2100, 130);
+    const DType dtype = seed % 3 == 0 ? DType::Float64 : DType::Float32;
+    for (const Layout& b : {dense({depth, columns}), transposed(depth, columns)}) {
+      const Layout a = seed % 5 == 0 ? transposed(rows, depth) : dense({rows, depth});
+      expect_matches_reference(matmul_case(random, dtype, a, b),
+                               seed % 4 == 1 ? &families : nullptr);
+    }
   }
 }
 

@@ -12,7 +12,8 @@ namespace {
 
 // Runs it on two rows whose elements are `step` apart.
 template <class Element>
-Numbers positions(Problem problem, const std::vector<Element>& values, int64_t step, int64_t count) {
+Numbers positions(Problem problem, const std::vector<Element>& values, int64_t step,
+                  int64_t count) {
   const int64_t length = std::ssize(values) / 2;
   const GuardedBuffer operand(values.size() * step * sizeof(Element));
   const GuardedBuffer result(2 * count * sizeof(int64_t));
@@ -29,10 +30,11 @@ Numbers positions(Problem problem, const std::vector<Element>& values, int64_t s
 template <class Element>
 std::vector<Element> values_to_sort(Random& random, int64_t size) {
   using Limits = std::numeric_limits<Element>;
-  const Element odd[] = {Limits::quiet_NaN(), -Limits::quiet_NaN(), Limits::infinity(),
-                         -Limits::infinity(), Limits::lowest(),     Limits::max(),
-                         Limits::denorm_min(), Element{0},          -Element{0}};
-  const int64_t spread = random.size_up_to(1'000'000'000), slope = random.between(-1, 1) * random.between(0, 1);
+  const Element odd[] = {Limits::quiet_NaN(),  -Limits::quiet_NaN(), Limits::infinity(),
+                         -Limits::infinity(),  Limits::lowest(),     Limits::max(),
+                         Limits::denorm_min(), Element{0},           -Element{0}};
+  const int64_t spread = random.size_up_to(1'000'000'000),
+                slope = random.between(-1, 1) * random.between(0, 1);
   const int rarity = random.size_up_to(1000);
   std::vector<Element> values(size);
   for (int64_t i = 0; i < size; ++i) {
@@ -54,9 +56,10 @@ void check_sorting(DType dtype) {
     for (const Element* row : {values.data(), values.data() + length}) {
       Numbers order(length);
       std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(order, [&](int64_t i, int64_t j) {
+      std::ranges::sort(order, [&](int64_t i, int64_t j) {
         const Element x = row[descending ? j : i], y = row[descending ? i : j];
-        return x < y || (!std::isnan(x) && std::isnan(y));
+        if (x == y || (std::isnan(x) && std::isnan(y))) return i < j;
+        return x < y || std::isnan(y);
       });
       expected.insert(expected.end(), order.begin(), order.begin() + count);
     }
@@ -70,6 +73,17 @@ TEST(ArgSort, IsStableInEveryDTypeAndForAnyCount) {
   check_sorting<double>(DType::Float64);
   check_sorting<int32_t>(DType::Int32);
   check_sorting<int64_t>(DType::Int64);
+}
+
+TEST(ArgSort, PutsFalseFirst) {
+  const std::vector<uint8_t> rows = {1, 0, 1, 0, 0, 0, 1, 0};
+  EXPECT_EQ(positions({graph::Op::ArgSort, DType::Bool}, rows, 1, 3), (Numbers{1, 3, 0, 0, 1, 3}));
+}
+
+TEST(LastPositions, TheLastWinsAndStraysAreIgnored) {
+  const std::vector<int64_t> rows = {2, 0, 2, 3, -1, 1, 1, int64_t{1} << 32};
+  EXPECT_EQ(positions({graph::Op::LastPositions, DType::Int64}, rows, 2, 3),
+            (Numbers{1, -1, 2, -1, 2, -1}));
 }
 
 TEST(NonZero, WritesExactlyItsCount) {

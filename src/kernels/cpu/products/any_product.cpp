@@ -66,19 +66,16 @@ size_t fill_empty_sums(Problem& problem) {
 std::unique_ptr<Product> make_filled(Isa isa, const Problem& problem) {
   const std::vector<Layout>& operands = problem.operands;
   switch (problem.op) {
-    case Op::MatMul:
-      return make_matmul(isa, problem.dtype, operands[0], operands[1]);
-    case Op::Conv:
-      return make_conv(isa, operands[0], operands[1], problem.conv);
+    case Op::MatMul: return make_matmul(isa, problem.dtype, operands[0], operands[1]);
+    case Op::Conv: return make_conv(isa, operands[0], operands[1], problem.conv);
     case Op::Attention:
       return make_attention(isa, problem.dtype, operands, problem.result, problem.attention);
     case Op::ArgSort:
       return make_argsort(problem.dtype, operands[0], problem.result.shape.back(),
                           problem.descending);
-    case Op::NonZero:
-      return make_nonzero(operands[0], problem.result.shape.back());
-    default:
-      throw graph::InternalError("this op is not a product");
+    case Op::NonZero: return make_nonzero(operands[0], problem.result.shape.back());
+    case Op::LastPositions: return make_last_positions(operands[0], problem.result.shape.back());
+    default: throw graph::InternalError("this op is not a product");
   }
 }
 

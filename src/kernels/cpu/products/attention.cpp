@@ -1,8 +1,8 @@
 // Attention, a block of queries against a block of keys at a time. softmax.h has the method.
 #include <bit>
 
-#include "kernels/cpu/products/makers.h"
 #include "kernels/cpu/products/batch.h"
+#include "kernels/cpu/products/makers.h"
 #include "kernels/cpu/products/pack.h"
 #include "kernels/cpu/products/shares.h"
 #include "kernels/cpu/products/softmax.h"
@@ -20,7 +20,10 @@ constexpr int64_t kQueriesWorthPacking = 64;
 class HeadProduct {
  public:
   HeadProduct(Multiply spec, const Matrices& right, bool packs)
-      : format_(spec.format), right_(right), column_tile_(spec.columns.tile), columns_(right.columns) {
+      : format_(spec.format),
+        right_(right),
+        column_tile_(spec.columns.tile),
+        columns_(right.columns) {
     if (packs) {
       spec.read_panels(right.rows);
       pack_ = Kernel(Pack(spec, right.strides));
@@ -102,13 +105,16 @@ class Attention final : public Product {
         heads_(product_of(q_.batch.shape)),
         keys_(operands[1].size(q_.batch.shape.size())),
         // The extra vector keeps the rows of a tile out of each other's cache sets.
-        scores_stride_(round_up(keys_.is_open ? kKeyBlock : std::min(keys_.value, kKeyBlock), format.lanes()) + format.lanes()),
+        scores_stride_(
+            round_up(keys_.is_open ? kKeyBlock : std::min(keys_.value, kKeyBlock), format.lanes()) +
+            format.lanes()),
         sums_stride_(round_up(result_.columns, format.lanes()), result_.columns.is_open),
         score_(scoring(format, q_, Matrices(operands[1]).transposed())),
         weigh_(weighting(format, q_.rows, scores_stride_, Matrices(operands[2]))),
         softmax_({format, std::bit_cast<int64_t>(options.scale), causal_, has_bias_, bias_.strides,
                   scores_stride_, sums_stride_}),
-        normalize_({format, Tiling::of_vectors(result_.columns, format.lanes(), format.lanes()), result_.columns, sums_stride_, result_.strides.row}) {}
+        normalize_({format, Tiling::of_vectors(result_.columns, format.lanes(), format.lanes()),
+                    result_.columns, sums_stride_, result_.strides.row}) {}
 
   void run(const void* const* operands, void* result, const Epilogue& /*unused*/,
            const Worker& worker) const override {

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <optional>
 
-#include "kernels/cpu/products/makers.h"
 #include "kernels/cpu/products/direct_conv.h"
 #include "kernels/cpu/products/gemm.h"
+#include "kernels/cpu/products/makers.h"
 #include "kernels/cpu/products/onednn_conv.h"
 #include "kernels/cpu/products/patches.h"
 #include "kernels/cpu/products/shares.h"
@@ -21,7 +21,7 @@ Window window_of(const Layout& input, const Layout& weight, const ConvSteps& opt
   Window window;
   window[kChannels] = {weight.shape[1], input.stride(1), weight.shape[1]};
   for (size_t a = 2; a < input.shape.size(); ++a) {
-    window[window_axis(a, input.shape.size())] = {input.size(a), input.stride(a),
+    window[window_axis(a, input.shape.size())] = {input.size(a),          input.stride(a),
                                                   weight.shape[a],        options.stride[a - 2],
                                                   options.padding[a - 2], options.dilation[a - 2]};
   }
@@ -65,12 +65,10 @@ std::optional<int64_t> pointwise_stride(const Window& window) {
 // For filters whose taps are not evenly spaced, as after slicing or flipping one axis.
 class WithDenseWeight final : public Product {
  public:
-  WithDenseWeight(Isa isa, const Layout& input, const Layout& weight,
-                  const ConvSteps& options)
+  WithDenseWeight(Isa isa, const Layout& input, const Layout& weight, const ConvSteps& options)
       : weight_(weight),
         count_(product_of(weight.shape)),
-        dense_(make_conv(isa, input, {weight.shape, dense_strides(weight.shape)},
-                         options)) {}
+        dense_(make_conv(isa, input, {weight.shape, dense_strides(weight.shape)}, options)) {}
 
   void run(const void* const* operands, void* result, const Epilogue& epilogue,
            const Worker& worker) const override {
@@ -110,8 +108,9 @@ bool is_row_major(const Layout& operand) {
 bool suits_onednn(Format format, const Layout& input, const Layout& weight, int64_t positions) {
   const bool has_window = product_of(std::span(weight.shape).subspan(2)) > 1;
   // It would need a primitive for each value of an open size.
-  return !input.is_open() && !weight.is_open() && input.shape[0] >= 8 && positions <= 2 * format.lanes() && has_window &&
-         weight.shape[1] >= format.lanes() && is_row_major(input) && is_row_major(weight);
+  return !input.is_open() && !weight.is_open() && input.shape[0] >= 8 &&
+         positions <= 2 * format.lanes() && has_window && weight.shape[1] >= format.lanes() &&
+         is_row_major(input) && is_row_major(weight);
 }
 
 }  // namespace
@@ -151,9 +150,9 @@ std::unique_ptr<Product> make_conv(Isa isa, const Layout& input, const Layout& w
   }
   matrix.open_strides |= input.open_strides & Layout::bit(0);
   Gemm gemm{format,
-                  Matrices({{images, groups, filters, taps},
-                            {0, filters * weight.strides[0], weight.strides[0], *tap_stride}}),
-                  Matrices(matrix), weight.shape[0], 1};
+            Matrices({{images, groups, filters, taps},
+                      {0, filters * weight.strides[0], weight.strides[0], *tap_stride}}),
+            Matrices(matrix), weight.shape[0], 1};
   if (groups == 1) {
     gemm.a.batch.drop_last();
     gemm.b.batch.drop_last();

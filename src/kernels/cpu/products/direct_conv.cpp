@@ -64,8 +64,7 @@ class OutputTile {
       b_.for_range(0, channels.taps, 1, [&](Value c) {
         b_.for_range(0, depth.taps, 1, [&](Value kz) {
           const Value at_z = z + kz * depth.dilation;
-          const Value pixel =
-              channels.offset(c) + depth.offset(at_z) + width.offset(at_x);
+          const Value pixel = channels.offset(c) + depth.offset(at_z) + width.offset(at_x);
           const Value tap = c * channels.tap_step + kz * depth.tap_step + kx * width.tap_step;
           if_inside(depth, at_z, [&] { add_plane(reader, pixel, tap, y); });
         });
@@ -92,8 +91,7 @@ class OutputTile {
       const Value taps = at(weights_, tap + first_ky * height.tap_step);
       for (const auto& [below, uses] : users) {
         if_inside(height, top + below, [&] {
-          const std::vector<Value> values =
-              reader.read(pixels, height.offset(b_.int64(below)));
+          const std::vector<Value> values = reader.read(pixels, height.offset(b_.int64(below)));
           for (int kx = 0; kx < std::ssize(values); ++kx) {
             for (const auto& [row, ky] : uses) {
               add(row, values[kx], taps,
@@ -158,7 +156,8 @@ void Convolve::emit(loop::Builder& b) const {
       const Value image = advanced(offsetof(Call, image), channels.offset(g * channels.taps));
       const Value weights =
           advanced(offsetof(Call, weights), g * (group.filters * group.filter_stride));
-      const Value out = advanced(offsetof(Call, sums), g * (group.filters * filter_stride) + column);
+      const Value out =
+          advanced(offsetof(Call, sums), g * (group.filters * filter_stride) + column);
       for_tiles(argument(b, offsetof(Call, rows)), rows, [&](Value first, int count) {
         const OutputTile tile(group, count, image, weights);
         tile.add_window(z, window[kHeight].start(argument(b, offsetof(Call, first_y)) + first), x);
@@ -188,7 +187,8 @@ class DirectConv final : public Product {
     block_[kGroup] = even_piece(groups, room / (block_[kX] * block_[kY]));
     sums_stride_ = round_up(block_[kY] * block_[kX], group.format.lanes()) + group.format.lanes();
     const bool is_open = std::ranges::any_of(group.window, [](auto& a) { return a.size.is_open; });
-    convolve_ = Kernel<Convolve>({group.format, group, rows, {sizes_[kX], is_open}, {sums_stride_, is_open}});
+    convolve_ = Kernel<Convolve>(
+        {group.format, group, rows, {sizes_[kX], is_open}, {sums_stride_, is_open}});
   }
 
   void run(const void* const* operands, void* result, const Epilogue& epilogue,

@@ -42,8 +42,8 @@ class BlockedGemm final : public Product {
                                     : matrix_packer(with_strays, gemm.b.strides);
     }
     if (blocks_.stray_columns > 0) {
- strays_.emplace(kernel, blocks_.stray_columns, Number(blocks_.depth, gemm.a.columns.is_open));
-}
+      strays_.emplace(kernel, blocks_.stray_columns, Number(blocks_.depth, gemm.a.columns.is_open));
+    }
     strays_offset_ = bytes(kernel.panel_stride * ceil_div(blocks_.columns, kernel.columns.tile));
     a_offset_ = strays_offset_ + (strays_ ? strays_->scratch_bytes() : 0);
     sums_offset_ = a_offset_ + (blocks_.copies_a ? bytes(blocks_.depth * kernel.a.column) : 0);
@@ -140,9 +140,8 @@ class BlockedGemm final : public Product {
     }
     const int64_t runs = strides.column == 1 ? depth.size() : columns.size();
     const int64_t steps = blocks_.kernel.steps(rows.size(), columns.size(), depth.size());
-    const int64_t step = !ahead.has_gaps
-                             ? ceil_div(ahead.run * runs, steps)
-                             : ceil_div(ahead.run, std::max<int64_t>(steps / runs, 1));
+    const int64_t step = !ahead.has_gaps ? ceil_div(ahead.run * runs, steps)
+                                         : ceil_div(ahead.run, std::max<int64_t>(steps / runs, 1));
     call.ahead_run = b + bytes(next);
     call.ahead_offset = 0;
     call.ahead_step = std::min(step, ahead.lines * kCacheLine);

@@ -19,14 +19,17 @@ inline int64_t product_of(std::span<const int64_t> numbers) {
 
 inline Numbers dense_strides(const Numbers& shape) {
   Numbers strides(shape.size());
-  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1}, std::multiplies());
+  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
+                      std::multiplies());
   return strides;
 }
 
 // Strides count elements, and may be zero or negative.
 struct Layout {
   Number size(size_t axis) const { return {shape[axis], has(open_sizes, axis)}; }
-  Number stride(size_t axis) const { return Number::stride(strides[axis], has(open_strides, axis)); }
+  Number stride(size_t axis) const {
+    return Number::stride(strides[axis], has(open_strides, axis));
+  }
   bool is_open() const { return (open_sizes | open_strides) != 0; }
 
   // The offset of the element with this row-major index.

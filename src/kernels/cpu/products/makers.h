@@ -37,5 +37,6 @@ std::unique_ptr<Product> make_attention(Isa isa, graph::DType dtype,
 std::unique_ptr<Product> make_argsort(graph::DType dtype, const Layout& operand, int64_t count,
                                       bool descending);
 std::unique_ptr<Product> make_nonzero(const Layout& mask, int64_t count);
+std::unique_ptr<Product> make_last_positions(const Layout& indices, int64_t count);
 
 }  // namespace dy2st::kernels::cpu

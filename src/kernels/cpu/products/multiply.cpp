@@ -119,7 +119,8 @@ class Generator {
     const Lookahead& ahead = spec_.lookahead;
     if (ahead.lines == 0) return;
     const Value start = ahead_run_.get(), offset = ahead_offset_.get();
-    for (int i = 0; i < ahead.lines; ++i) b_.prefetch(DType::Bool, {start, offset + i * kCacheLine});
+    for (int i = 0; i < ahead.lines; ++i)
+      b_.prefetch(DType::Bool, {start, offset + i * kCacheLine});
     const Value next = offset + ahead_step_;
     if (!ahead.has_gaps) return ahead_offset_.set(next);
     const Value run = read(b_, ahead.run);
@@ -226,7 +227,8 @@ class Generator {
     const auto step = [&](Value k, int turn, Value mask) {
       const auto along = [&](Value base, Value across, Value stride) {
         const Value start = advanced(base, (k + turn * lanes) * stride);
-        return [=, this](int i) { return load_strided(vector_, {start, i * across}, stride, mask); };
+        return
+            [=, this](int i) { return load_strided(vector_, {start, i * across}, stride, mask); };
       };
       tile.add_products(turn, along(a, a_row, a_column), along(b, b_column, b_row));
     };
@@ -250,7 +252,8 @@ class Generator {
     std::vector<Piece> pieces;
     for (int row = 0; row < rows; row += together) {
       for (int column = 0; column < columns; column += lanes) {
-        const int height = std::min(together, rows - row), width = std::min(lanes, columns - column);
+        const int height = std::min(together, rows - row),
+                  width = std::min(lanes, columns - column);
         std::vector<Value> vectors(height * width);
         for (int i = 0; i < height * width; ++i) {
           vectors[i] = tile.get(row + i / width, column + i % width);

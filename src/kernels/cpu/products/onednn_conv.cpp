@@ -43,9 +43,7 @@ struct Layouts {
   memory::desc input, weight, result;
 };
 
-memory::desc row_major(const Numbers& shape) {
-  return {shape, kFloat, dense_strides(shape)};
-}
+memory::desc row_major(const Numbers& shape) { return {shape, kFloat, dense_strides(shape)}; }
 
 // Channels in blocks of one vector. Left to choose, oneDNN puts them last, and its kernel for that
 // keeps one running sum for a whole filter, which has up to seven times eager's error.
@@ -203,8 +201,8 @@ std::unique_ptr<Product> make_onednn_conv(Isa isa, const Numbers& input, const N
 
 namespace dy2st::kernels::cpu {
 
-std::unique_ptr<Product> make_onednn_conv(Isa, const Numbers&, const Numbers&,
-                                          const Numbers&, const ConvSteps&) {
+std::unique_ptr<Product> make_onednn_conv(Isa, const Numbers&, const Numbers&, const Numbers&,
+                                          const ConvSteps&) {
   return nullptr;
 }
 

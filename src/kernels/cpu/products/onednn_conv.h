@@ -9,8 +9,7 @@
 namespace dy2st::kernels::cpu {
 
 // For row-major operands. Null if the build leaves oneDNN out, or it has no kernel for this case.
-std::unique_ptr<Product> make_onednn_conv(Isa isa, const Numbers& input,
-                                          const Numbers& weight, const Numbers& result,
-                                          const ConvSteps& options);
+std::unique_ptr<Product> make_onednn_conv(Isa isa, const Numbers& input, const Numbers& weight,
+                                          const Numbers& result, const ConvSteps& options);
 
 }  // namespace dy2st::kernels::cpu

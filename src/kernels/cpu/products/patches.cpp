@@ -53,7 +53,8 @@ void PackRun::emit(loop::Builder& b) const {
         const Value row_exists = window[kDepth].contains(z) & window[kHeight].contains(y);
         // A row of padding reads as if it lay wholly past the end.
         const RowReader reader(width, unrolled, select(row_exists, x, read(b, width.size)), filled);
-        const Value position = window[kDepth].offset(z) + window[kHeight].offset(y) + width.offset(x);
+        const Value position =
+            window[kDepth].offset(z) + window[kHeight].offset(y) + width.offset(x);
         const Value row =
             kz * window[kDepth].tap_step + ky * window[kHeight].tap_step + kx * width.tap_step;
         const Value image =
@@ -62,8 +63,7 @@ void PackRun::emit(loop::Builder& b) const {
             loop::pointer_to(format.dtype, {argument(b, offsetof(Call, to)), row * pitch});
         const auto copy_channels = [&](bool merges) {
           for_taps(kChannels, 1, [&](Value c) {
-            const std::vector<Value> values =
-                reader.read(image, window[kChannels].offset(c));
+            const std::vector<Value> values = reader.read(image, window[kChannels].offset(c));
             for (int i = 0; i < unrolled; ++i) {
               const loop::Address to{panel,
                                      (c * window[kChannels].tap_step + i * width.tap_step) * pitch};

@@ -1,7 +1,6 @@
 #include "kernels/cpu/products/small.h"
 
 #include <bit>
-#include <cstdlib>
 #include <limits>
 
 #include "kernels/cpu/products/blocking.h"
@@ -63,8 +62,6 @@ void Items::emit(Value a, Value b, Value c, Value count) const {
   });
 }
 
-int knob(const char* name, int otherwise) { const char* v = getenv(name); return v ? atoi(v) : otherwise; }
-
 // Tries every tile that fits the registers. `across` counts sums in a row of the result, and a
 // step of the inner loop is bound by its FMAs, its loads or their latency.
 void choose_tile(Multiply& kernel, int64_t rows, Number columns, int64_t depth) {
@@ -79,14 +76,17 @@ void choose_tile(Multiply& kernel, int64_t rows, Number columns, int64_t depth) 
   for (const int width : {1, 2, 3, 4, 8}) {
     if (is_dot && width == 3) continue;  // Its sums would not fill a store.
     const int64_t wide = std::min<int64_t>(width, across);
-    const int64_t tallest = std::min<int64_t>(kernel.format.accumulators() / wide, Multiply::kMostRows);
+    const int64_t tallest =
+        std::min<int64_t>(kernel.format.accumulators() / wide, Multiply::kMostRows);
     const int64_t tall = even_piece(rows, tallest);
     const int chains = chains_for(tall * wide);
     const auto cost = [&](int64_t r, int64_t w) {
       if (r * w == 0) return 0.0;
-      const auto step = static_cast<double>(std::max<int64_t>({r * w, r + w, kSumsInFlight / chains}));
+      const auto step =
+          static_cast<double>(std::max<int64_t>({r * w, r + w, kSumsInFlight / chains}));
       const int64_t lane_sums = is_dot ? r * std::max<int64_t>(2 * w, kernel.lanes) : 0;
-      return (step + kStepOverhead) * static_cast<double>(steps) + static_cast<double>(lane_sums + r + w + 4);
+      return (step + kStepOverhead) * static_cast<double>(steps) +
+             static_cast<double>(lane_sums + r + w + 4);
     };
     const auto strip = [&](int64_t r) {
       return static_cast<double>(across / wide) * cost(r, wide) + cost(r, across % wide);
@@ -98,9 +98,6 @@ void choose_tile(Multiply& kernel, int64_t rows, Number columns, int64_t depth) 
     kernel.tile_columns(columns, width * unit);
     kernel.chains = chains;
   }
-  if (knob("W", 0)) kernel.tile_columns(columns, knob("W", 0) * unit);
-  if (knob("R", 0)) kernel.rows = {rows, knob("R", 0)};
-  kernel.chains = knob("C", kernel.chains);
 }
 
 Number last_stride(const Layout& batch) {
@@ -119,6 +116,7 @@ std::optional<Items> plan_items(const Gemm& gemm) {
   Multiply kernel(format, form, rows, columns, depth, a.strides, b.strides);
   if ((form == Form::Dot ? depth : columns) <= format.fewest_lanes()) {
     kernel.lanes = format.fewest_lanes();
+    kernel.tile_columns(columns, kernel.columns.tile);
   }
   // Open sizes keep the usual tiles, of which there are few.
   if (!rows.is_open && !columns.is_open) choose_tile(kernel, rows, columns, depth);
@@ -129,8 +127,8 @@ std::optional<Items> plan_items(const Gemm& gemm) {
     const int64_t panels = ceil_div(columns, kernel.columns.tile);
     if (format.bytes(panels * kernel.panel_stride) > kMostPanelBytes) return std::nullopt;
   }
-  return Items{format, kernel, Pack(kernel, b.strides), rows, columns, depth, last_stride(a.batch),
-               last_stride(b.batch)};
+  return Items{format,  kernel, Pack(kernel, b.strides), rows,
+               columns, depth,  last_stride(a.batch),    last_stride(b.batch)};
 }
 
 class SmallGemm final : public Product {
@@ -151,11 +149,13 @@ class SmallGemm final : public Product {
     };
     const Range mine = worker.count == 1 ? Range{0, items_} : share(items_, worker);
     for (int64_t item = mine.begin, count = 0; item < mine.end; item += count) {
-      count = std::min(mine.end - item, run_length_ - (item < run_length_ ? item : item % run_length_));
+      count =
+          std::min(mine.end - item, run_length_ - (item < run_length_ ? item : item % run_length_));
       if (result == nullptr) count = std::min(count, kept_items_);
-      kernel_({start(gemm_.a_operand, gemm_.a, item), start(1 - gemm_.a_operand, gemm_.b, item),
-               result != nullptr ? static_cast<std::byte*>(result) + item * item_bytes_ : worker.own,
-               count});
+      kernel_(
+          {start(gemm_.a_operand, gemm_.a, item), start(1 - gemm_.a_operand, gemm_.b, item),
+           result != nullptr ? static_cast<std::byte*>(result) + item * item_bytes_ : worker.own,
+           count});
       if (result != nullptr) continue;
       const Range rows{item * gemm_.a.rows, (item + count) * gemm_.a.rows};
       gemm_.finish(epilogue, worker.own, gemm_.b.columns, rows, {0, gemm_.b.columns});

@@ -13,12 +13,12 @@
 namespace dy2st::kernels::cpu {
 namespace {
 
-constexpr int64_t kMostCounted = 24;   // Up to here, an entry's place is found by counting.
+constexpr int64_t kMostCounted = 24;    // Up to here, an entry's place is found by counting.
 constexpr int64_t kLeastForRadix = 24;  // For each byte of the rank.
 constexpr int64_t kSpareCandidates = 64;
 
 template <class Element>
-using Rank = std::conditional_t<sizeof(Element) == 4, uint32_t, uint64_t>;
+using Rank = std::conditional_t<sizeof(Element) <= 4, uint32_t, uint64_t>;
 
 // Orders as the elements do, with NaN the greatest and the two zeros equal.
 template <class Element>
@@ -26,10 +26,12 @@ Rank<Element> rank_of(Element x) {
   using Bits = Rank<Element>;
   constexpr int kTop = std::numeric_limits<Bits>::digits - 1;
   constexpr Bits kSign = Bits{1} << kTop;
-  const auto bits = std::bit_cast<Bits>(x);
-  if constexpr (std::is_integral_v<Element>) {
-    return bits ^ kSign;
+  if constexpr (std::is_same_v<Element, uint8_t>) {
+    return x != 0 ? 1 : 0;
+  } else if constexpr (std::is_integral_v<Element>) {
+    return static_cast<Bits>(x) ^ kSign;
   } else {
+    const auto bits = std::bit_cast<Bits>(x);
     const Bits size = bits & ~kSign, negative = -(bits >> kTop);
     const bool is_nan = size > std::bit_cast<Bits>(std::numeric_limits<Element>::infinity());
     return is_nan ? ~Bits{0} : kSign + ((size ^ negative) - negative);
@@ -78,7 +80,8 @@ class ArgSort final : public RowByRow<Element> {
       kept = std::remove_if(entries, entries + kept, [=](Entry e) { return e > last; }) - entries;
       const auto bar = static_cast<Rank<Element>>(last >> kHalf);
       for (const int64_t room = room_; i < length; ++i) {
-        if (rank(i) >= bar) [[likely]] continue;
+        if (rank(i) >= bar) [[likely]]
+          continue;
         if (kept == room) break;
         entries[kept++] = entry(rank(i), i);
       }
@@ -104,7 +107,9 @@ class ArgSort final : public RowByRow<Element> {
   }
 
   static const Entry* sort_by_radix(Entry* entries, Entry* spare, int64_t size) {
-    const auto digit = [](Entry e, int byte) { return static_cast<uint8_t>(e >> (kHalf + 8 * byte)); };
+    const auto digit = [](Entry e, int byte) {
+      return static_cast<uint8_t>(e >> (kHalf + 8 * byte));
+    };
     std::array<std::array<int64_t, 256>, kRankBytes> counts{};
     for (int64_t i = 0; i < size; ++i) {
 #pragma GCC unroll 8
@@ -127,7 +132,7 @@ class ArgSort final : public RowByRow<Element> {
 
 template <class Element>
 std::unique_ptr<Product> make_for(const Layout& operand, int64_t count, bool descending) {
-  if constexpr (sizeof(Element) == 4) {
+  if constexpr (sizeof(Element) <= 4) {
     if (operand.shape.back() <= std::numeric_limits<uint32_t>::max()) {
       return std::make_unique<ArgSort<Element, uint64_t>>(operand, count, descending);
     }
@@ -144,7 +149,7 @@ std::unique_ptr<Product> make_argsort(graph::DType dtype, const Layout& operand,
     case graph::DType::Int64: return make_for<int64_t>(operand, count, descending);
     case graph::DType::Float32: return make_for<float>(operand, count, descending);
     case graph::DType::Float64: return make_for<double>(operand, count, descending);
-    default: throw graph::InternalError("only numbers are sorted");
+    default: return make_for<uint8_t>(operand, count, descending);
   }
 }
 

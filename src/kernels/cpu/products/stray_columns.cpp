@@ -16,7 +16,8 @@ StrayColumns::StrayColumns(const Multiply& others, int count, Number depth)
       pitch_(others.b.row),
       panel_stride_(others.panel_stride),
       turned_stride_(in_whole_lines(depth)) {
-  Multiply spec(format_, Form::Dot, 1, count, depth, others.a, {1, {turned_stride_, depth.is_open}});
+  Multiply spec(format_, Form::Dot, 1, count, depth, others.a,
+                {1, {turned_stride_, depth.is_open}});
   // It takes the same strips of rows, so it needs the same tiles, and room for their sums.
   spec.rows = others.rows;
   spec.columns = {count, even_piece(count, format_.accumulators() / spec.rows.tile)};

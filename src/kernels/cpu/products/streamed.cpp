@@ -1,17 +1,17 @@
 #include "kernels/cpu/products/streamed.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "kernels/cpu/products/shares.h"
 
 namespace dy2st::kernels::cpu {
 namespace {
 
-int knob(const char* name, int otherwise) { const char* v = getenv(name); return v ? atoi(v) : otherwise; }
+constexpr int kStreams = 8;
 
-constexpr int64_t kMostRows = 4;
-constexpr int64_t kLeastBytes = 1 << 20;    // Of b.
+// With more rows the arithmetic counts, and fetching ahead of it does better.
+constexpr int64_t kMostDotRows = 4, kMostOuterRows = 6;
+constexpr int64_t kLeastBytes = 128 << 10;  // Of b.
 constexpr int64_t kLeastRunBytes = 1 << 9;  // Of a row or a column of b, to pay for a call.
 constexpr int64_t kBlockBytes = 64 << 10;   // Of the sums that a worker has under way.
 
@@ -71,7 +71,8 @@ class StreamedColumns final : public Streamed<Float> {
   using Base::gemm_, Base::rows_, Base::depth_;
 
  public:
-  explicit StreamedColumns(const Gemm& gemm) : Base(gemm), streams_(knob("S", rows_ == 1 ? 8 : 4)) {
+  explicit StreamedColumns(const Gemm& gemm)
+      : Base(gemm), streams_(rows_ == 1 ? kStreams : kStreams / 2) {
     Multiply spec(gemm.format, Form::Dot, rows_, streams_, gemm.a.columns, gemm.a.strides,
                   {1, {0, true}});
     spec.tile_columns(streams_, streams_);
@@ -87,13 +88,14 @@ class StreamedColumns final : public Streamed<Float> {
       Multiply spec = spread_.spec();
       spec.b.column.value = gap * gemm_.b.strides.column;
       const auto multiply = [&](const Kernel<Multiply>& kernel, int64_t column, int64_t count) {
-        Float sums[kMostRows * 64];
+        Float sums[kMostDotRows * kStreams];
         Multiply::Call call = this->call_at(operands, 0, columns.begin + column, sums);
         call.c_stride = call.columns = count;
         call.depth = depth_;
         kernel(call, spec);
         for (int64_t r = 0; r < rows_; ++r) {
-          for (int64_t s = 0; s < count; ++s) to[r * stride + column + s * gap] = sums[r * count + s];
+          for (int64_t s = 0; s < count; ++s)
+            to[r * stride + column + s * gap] = sums[r * count + s];
         }
       };
       for (int64_t i = 0; i < gap; ++i) multiply(spread_, i, streams_);
@@ -123,7 +125,6 @@ class StreamedRows final : public Streamed<Float> {
         most_parts_(std::clamp<int64_t>(depth_ / kLeastPartDepth, 1, kMostParts)) {
     const Strides a{gemm.a.strides.row, {0, true}}, b{{0, true}, 1};
     Multiply spec(gemm.format, Form::Outer, rows_, gemm.b.columns, 0, a, b);
-    if (knob("W", 0)) spec.tile_columns(gemm.b.columns, 8 * knob("W", 0));
     tile_ = spec.columns.tile;
     block_ = round_up(block_, std::max<int64_t>(tile_, in_whole_lines(1)));
     multiply_ = Kernel(spec);
@@ -138,7 +139,8 @@ class StreamedRows final : public Streamed<Float> {
       return reinterpret_cast<Float*>(worker.shared) + p * rows_ * pitch_;
     };
     const Range depth = share(depth_, {part, parts});
-    const Range tiles = share(ceil_div(columns_, tile_), {worker.index / parts, worker.count / parts});
+    const Range tiles =
+        share(ceil_div(columns_, tile_), {worker.index / parts, worker.count / parts});
     const Range mine{tiles.begin * tile_, std::min(tiles.end * tile_, columns_)};
     auto* const later = reinterpret_cast<Float*>(worker.own);
     const int64_t piece = even_piece(depth.size(), kLongestSum * kStreams, kStreams);
@@ -163,7 +165,6 @@ class StreamedRows final : public Streamed<Float> {
   size_t own_bytes() const override { return this->block_bytes(); }
 
  private:
-  const int64_t kStreams = knob("S", 8);
   static constexpr int64_t kMostParts = 16, kLeastPartDepth = 64;
 
   void multiply(const void* const* operands, Range depth, Range columns, Float* to,
@@ -179,7 +180,9 @@ class StreamedRows final : public Streamed<Float> {
       call.accumulate = first > 0;
       multiply_(call, spec);
     };
-    const int64_t gap = depth.size() / kStreams, rest = depth.size() % kStreams;
+    int64_t gap = depth.size() / kStreams;
+    if (gap > 0 && gap % 2 == 0) --gap;  // So that the streams fall in different cache sets.
+    const int64_t rest = depth.size() - gap * kStreams;
     for (int64_t i = 0; i < gap; ++i) add_rows(i, kStreams, gap);
     if (rest > 0) add_rows(gap * kStreams, rest, 1);
   }
@@ -212,14 +215,15 @@ std::unique_ptr<Product> make(const Gemm& gemm) {
 
 std::unique_ptr<Product> make_streamed_gemm(const Gemm& gemm) {
   const auto& [format, a, b] = std::tie(gemm.format, gemm.a, gemm.b);
-  if (a.rows > knob("M", kMostRows) || product_of(a.batch.shape) != 1 ||
-      format.bytes(b.rows * b.columns) < knob("L", kLeastBytes)) {
+  if (product_of(a.batch.shape) != 1 || format.bytes(b.rows * b.columns) < kLeastBytes) {
     return nullptr;
   }
-  if (b.strides.column == 1 && format.bytes(b.columns) >= kLeastRunBytes) {
+  if (a.rows <= kMostOuterRows && b.strides.column == 1 &&
+      format.bytes(b.columns) >= kLeastRunBytes) {
     return make<StreamedRows>(gemm);
   }
-  if (b.strides.row == 1 && a.strides.column == 1 && format.bytes(b.rows) >= kLeastRunBytes) {
+  if (a.rows <= kMostDotRows && b.strides.row == 1 && a.strides.column == 1 &&
+      format.bytes(b.rows) >= kLeastRunBytes) {
     return make<StreamedColumns>(gemm);
   }
   return nullptr;
