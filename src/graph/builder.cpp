@@ -41,13 +41,10 @@ void unify(Value& x, size_t x_axis, Value& y, size_t y_axis) {
   y = with_size(y, y_axis, common_form(a, b));
 }
 
-// The hint of an inner symbol is only a guess, so it is taken to be 1 only if nothing else will do.
 std::optional<Size> broadcast_sizes(Size a, Size b) {
-  if (identical(a, b) || surely(b == 1)) return a;
-  if (surely(a == 1)) return b;
-  const auto seems_one = [](Size size) { return size.is_known_at_entry() && size.hint() == 1; };
-  if (seems_one(a) == seems_one(b) && expect(a == b)) return common_form(a, b);
-  if (seems_one(b)) std::swap(a, b);
+  if (identical(a, b) || (stretches(b, a) && expect(b == 1))) return a;
+  if (stretches(a, b) && expect(a == 1)) return b;
+  if (expect(a == b)) return common_form(a, b);
   if (expect(a == 1)) return b;
   return expect(b == 1) ? std::optional(a) : std::nullopt;
 }

@@ -36,8 +36,8 @@ Value Flow::mark(Op op, std::span<const NodeId> inputs, bool has_serial) {
 
 void Flow::open(Value marker) { scopes_.push_back({marker, now(), symbolic::local_lemma_count()}); }
 
-Flow::Scope Flow::close(Op op, std::span<const NodeId> inputs) {
-  mark(op, inputs, false);
+Flow::Scope Flow::close(Op op, std::span<const NodeId> inputs, bool is_abandoned) {
+  mark(op, inputs, is_abandoned);
   Scope scope = std::move(scopes_.back());
   scopes_.pop_back();
   graph_.forget_since(scope.marker.id);
@@ -84,7 +84,7 @@ void Flow::set_next(Value carry, Value next) {
   const auto loop = std::ranges::find(scopes_, graph_.inputs(carry.id)[0],
                                       [](const Scope& scope) { return scope.marker.id; });
   require(loop != scopes_.end(), "the loop of a Carry is closed");
-  loop->nexts.insert(loop->nexts.end(), {carry.id, next.id});
+  loop->nexts.push_back({now(), carry.id, next.id});
 }
 
 Value Flow::poll() {
@@ -103,8 +103,37 @@ void Flow::close_loop(Value again) {
       all.push_back({now(), {&graph_, graph_.inputs(carried.id)[1]}});
     }
   }
-  loop.nexts.insert(loop.nexts.begin(), {loop.marker.id, again.id});
-  close(Op::While, loop.nexts);
+  std::vector<NodeId> inputs = {loop.marker.id, again.id};
+  for (const Next& next : loop.nexts) inputs.insert(inputs.end(), {next.carry, next.value});
+  close(Op::While, inputs);
+}
+
+void Flow::abandon(size_t depth) {
+  if (depth >= scopes_.size()) return;
+  const auto undo = [opened = scopes_[depth].opened](auto& history) {
+    while (!history.empty() && history.back().since >= opened) history.pop_back();
+  };
+  for (std::vector<Version>& all : variables_) undo(all);
+  for (Scope& scope : scopes_) undo(scope.nexts);
+  while (scopes_.size() > depth) {
+    const NodeId inputs[] = {scopes_.back().marker.id, reached({}).id};
+    const bool ends_loop = is_loop(scopes_.back());
+    close(ends_loop ? Op::While : Op::EndIf, std::span(inputs, ends_loop ? 2 : 1), true);
+  }
+}
+
+std::vector<Value> Flow::path() const {
+  std::vector<Value> conditions;
+  for (const Scope& scope : scopes_) {
+    if (!is_loop(scope)) conditions.push_back({&graph_, graph_.inputs(scope.marker.id)[0]});
+  }
+  return conditions;
+}
+
+Value Flow::reached(std::span<const Value> path) const {
+  Value all = constant(graph_, {DType::Bool, 1});
+  for (const Value condition : path) all = all & condition;
+  return all;
 }
 
 size_t Flow::exit() {
@@ -115,7 +144,9 @@ size_t Flow::exit() {
 }
 
 std::vector<Flow::Version>& Flow::versions(Variable variable) {
-  return variables_[static_cast<size_t>(variable)];
+  std::vector<Version>& all = variables_[static_cast<size_t>(variable)];
+  require(!all.empty(), "a variable was declared in an abandoned scope");
+  return all;
 }
 
 Flow::Variable Flow::declare(Value value, bool is_old) {

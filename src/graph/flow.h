@@ -7,9 +7,10 @@
 //
 // A node may read any earlier node, even one in a scope that has ended. It gets that node's value
 // in the last trip of each loop that has ended, and an unspecified value if the node did not run
-// then. The same goes for the inner symbol of a Bind. Only three things may meet an unspecified
+// then. The same goes for the inner symbol of a Bind. Only four things may meet an unspecified
 // value: Cond, which looks at the operand that it picks and at nothing else, and may pass it on;
-// the `next` of a Carry; and pointwise work on scalars, where false And anything is false.
+// the `next` of a Carry; pointwise work on scalars, where false And anything is false; and a scalar
+// output that is handed over.
 //
 // Cond(p, a, b) is a if p, else b. A Carry is its first value in the first trip, and after that
 // what the While names as its next. It belongs to the head of its loop, wherever in the loop it
@@ -18,7 +19,7 @@
 //
 // Check fails the whole run, if it is reached. Exit ends the run with outputs of its own. Poll is
 // true when the host wants a loop to stop, and false at nearly every trip. A loop runs only if
-// something needs it: a value, a Check or an Exit.
+// something needs it: a value, a Check or an Exit. Nothing in an abandoned scope is live.
 #pragma once
 
 #include <optional>
@@ -55,6 +56,16 @@ class Flow {
   Value poll();
   void close_loop(Value again);
 
+  // Closes all but the outermost `depth` scopes as if they had never been opened. Of what was made
+  // in them, only leaves without inner symbols may still be used.
+  void abandon(size_t depth);
+
+  // The conditions of the open Ifs. Their conjunction tells whether this point was reached, but
+  // like any value it is unspecified outside the Ifs in which it is made: so make it where it is
+  // needed.
+  std::vector<Value> path() const;
+  Value reached(std::span<const Value> path) const;
+
   // Adds an Exit, and returns its position in Graph::exits. The caller fills that in at any time.
   size_t exit();
 
@@ -78,12 +89,16 @@ class Flow {
     Variable variable;
     Value before;  // In a loop, its Carry.
   };
+  struct Next {
+    Moment since;
+    NodeId carry, value;
+  };
   struct Scope {
     Value marker;
     Moment opened;
     size_t known_facts;  // Those about inner symbols that are assumed in it end with it.
     std::vector<Change> changes;
-    std::vector<NodeId> nexts;  // Pairs, as the While has them.
+    std::vector<Next> nexts;
   };
 
   bool is_loop(const Scope& scope) const { return graph_.op(scope.marker.id) == Op::Loop; }
@@ -92,7 +107,7 @@ class Flow {
   std::vector<Version>& versions(Variable variable);
   Value bring_into(size_t depth, Variable variable);  // Into that many of the open scopes.
   void open(Value marker);
-  Scope close(Op op, std::span<const NodeId> inputs);
+  Scope close(Op op, std::span<const NodeId> inputs, bool is_abandoned = false);
   Scope end_if();
 
   Graph& graph_;

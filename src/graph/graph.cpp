@@ -255,11 +255,9 @@ std::vector<bool> live_nodes(const Graph& graph) {
       for_each_symbol(size, [&](SymbolId n) { need(graph.bind_of(n)); });
   };
   for (const Output& output : graph.outputs) need(output.node);
-  for (const std::vector<Output>& outputs : graph.exits) {
-    for (const Output& output : outputs) need(output.node);
-  }
   bool has_binds = false;
-  for (uint32_t i = 0; i < graph.size(); ++i) {
+  for (uint32_t i = graph.size(); i-- > 0;) {
+    if (ends_abandoned_scope(graph, NodeId{i})) i = index(graph.inputs(NodeId{i})[0]);
     const Op op = graph.op(NodeId{i});
     if (op == Op::Check || op == Op::Exit) need(NodeId{i});
     has_binds |= op == Op::Bind;
@@ -273,6 +271,9 @@ std::vector<bool> live_nodes(const Graph& graph) {
     need(graph.scope(id));
     if (op == Op::If || op == Op::Loop) need(graph.end_of(id));
     if (op == Op::Carry) need(graph.next_of(id));
+    if (op == Op::Exit) {
+      for (const Output& output : graph.exits.at(graph.attrs(id)[0])) need(output.node);
+    }
     if (has_binds) graph.for_each_size(id, need_binds);
   }
   return live;

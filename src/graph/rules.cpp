@@ -252,9 +252,9 @@ class Rules {
   }
 
   Shape control_shape() const {
-    const bool has_attr = node_.op != Op::EndIf && node_.op != Op::Cond && node_.op != Op::While &&
-                          node_.op != Op::Poll;
-    require_attrs(has_attr ? 1 : 0);
+    if (node_.op != Op::EndIf && node_.op != Op::While) {
+      require_attrs(node_.op == Op::Cond || node_.op == Op::Poll ? 0 : 1);
+    }
     switch (node_.op) {
       case Op::Bind: require_scalar(0, DType::Int64); break;
       case Op::If: require_scalar(0, DType::Bool); break;

@@ -44,7 +44,19 @@ struct Reach {
 };
 Reach reach_of(Size start, std::span<const Size> steps, std::span<const Size> shape);
 
+// An EndIf or a While has a serial only then.
+inline bool ends_abandoned_scope(const Graph& graph, NodeId id) {
+  return (graph.op(id) == Op::EndIf || graph.op(id) == Op::While) && !graph.attrs(id).empty();
+}
+
 inline bool is_empty(std::span<const Size> shape) { return surely(element_count(shape) == 0); }
+
+// Whether broadcasting is to take `size` for 1, before it tries whether the two are equal. Equality
+// serves more calls, and the hint of an inner symbol is only a guess.
+inline bool stretches(Size size, Size other) {
+  const auto seems_one = [](Size n) { return n.is_known_at_entry() && n.hint() == 1; };
+  return surely(size == 1) || (seems_one(size) && !seems_one(other));
+}
 
 // The same value, with sizes that it is expected to have already, in just the given forms.
 Value relabel(Value x, std::span<const Size> shape);

@@ -82,7 +82,6 @@ void verify_node(const Graph& graph, NodeId id) {
       require(is_ready(graph, graph.inputs(id)[1], graph.inputs(id)[0]),
               "a loop starts before the first value of its Carry");
       break;
-    case Op::Exit: verify_exit(graph, id); break;
     default: break;
   }
 }
@@ -99,6 +98,15 @@ void verify(const Graph& graph) {
             "a parameter is not the Input of its position");
   }
   verify_outputs(graph, graph.outputs);
+  for (uint32_t i = graph.size(); i-- > 0;) {
+    const NodeId id{i};
+    if (graph.op(id) == Op::Exit) verify_exit(graph, id);
+    if (ends_abandoned_scope(graph, id)) i = index(graph.inputs(id)[0]);
+  }
+  const std::vector<bool> live = live_nodes(graph);
+  for (uint32_t i = 0; i < graph.size(); ++i) {
+    require(!live[i] || !ends_abandoned_scope(graph, NodeId{i}), "an abandoned node is used");
+  }
 }
 
 }  // namespace dy2st::graph

@@ -202,12 +202,13 @@ Value relabel(Value x, Sizes shape) {
 
 Value broadcast_to(Value x, const Shape& shape) {
   if (identical(shape, x.shape())) return x;
-  const std::optional<Shape> common = broadcast_shapes(x.shape(), shape);
-  require(common && std::ranges::equal(*common, shape, expect_equal),
-          "a value does not broadcast to the shape");
+  require(x.rank() <= shape.size(), "a value has more axes than the shape it is broadcast to");
   IndexMap map(x.rank(), shape.size());
-  for (size_t s = 0; s < x.rank(); ++s) {
-    map.step(s, shape.size() - x.rank() + s) = surely(x.shape()[s] == 1) ? 0 : 1;
+  for (size_t s = 0, v = shape.size() - x.rank(); s < x.rank(); ++s, ++v) {
+    const bool is_stretched =
+        stretches(x.shape()[s], shape[v]) || !expect(x.shape()[s] == shape[v]);
+    require(!is_stretched || expect(x.shape()[s] == 1), "a value does not broadcast to the shape");
+    map.step(s, v) = is_stretched ? 0 : 1;
   }
   return view(x, shape, map);
 }

@@ -195,11 +195,13 @@ class Interpreter {
   }
 
   void finish(int exit, std::span<const Output> outputs) const {
+    const Tensor anything{DType::Int64, {}, {0}};
     size_t next_buffer = graph_.parameters.size();
     std::vector<std::vector<int64_t>> memory;
     std::vector<const void*> handed;
     for (const auto [node, overwrites, is_handed] : outputs) {
-      const Tensor& value = specified(node);
+      const bool may_be_anything = is_handed && graph_.shape(node).empty() && !values_[index(node)];
+      const Tensor& value = may_be_anything ? anything : specified(node);
       void* const buffer = is_handed ? memory.emplace_back(value.bits.size() + 1).data()
                                      : run_.buffers[overwrites < 0 ? next_buffer++ : overwrites];
       for (int64_t i = 0; i < std::ssize(value.bits); ++i) store(value[i], buffer, i);
