@@ -7,19 +7,62 @@
 namespace dy2st::frameworks {
 namespace {
 
-struct Interval {
-  Size first, last;
-};
+// Whether axis `a` takes longer steps than `b`. Where they may tie, either answer will do.
+bool is_outside(const Layout& layout, size_t a, size_t b) {
+  const Shape &shape = layout.shape, &strides = layout.strides;
+  if (surely(strides[a] <= strides[b])) return false;
+  if (surely(strides[a] >= strides[b]) || surely(strides[a] >= strides[b] * shape[b])) return true;
+  return !surely(strides[b] >= strides[a] * shape[a]) && strides[a] > strides[b];
+}
 
-bool are_apart(Interval a, Interval b) { return a.last < b.first || b.last < a.first; }
-
-// The places of the elements within a row of `period` elements, unless they wrap around its end.
-std::optional<Interval> places_modulo(const Layout& layout, Size period) {
-  Interval places{layout.offset % period, layout.offset % period};
-  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
-    places.last += (layout.shape[axis] - 1) * (layout.strides[axis] % period);
+bool is_surely_dense_in(const Layout& layout, const Axes& order) {
+  Size tight = 1, loose = 1;  // They differ only when there are no elements.
+  for (size_t axis : std::views::reverse(order)) {
+    const Size size = layout.shape[axis], stride = layout.strides[axis];
+    if (surely(size == 1)) continue;
+    if (!surely(stride == tight) && !surely(stride == loose)) return false;
+    tight = stride * size;
+    loose = stride * max(size, 1);
   }
-  return places.last < period ? std::optional(places) : std::nullopt;
+  return true;
+}
+
+// How far the last element lies beyond the first: in all, or within rows of `period` elements.
+Size reach(const Layout& layout, std::optional<Size> period = {}) {
+  Size last = 0;
+  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    const Size stride = layout.strides[axis];
+    last += (layout.shape[axis] - 1) * (period ? stride % *period : stride);
+  }
+  return last;
+}
+
+// Sizes of which any one, by being positive, shows that the two do not overlap.
+Shape clearances(const Layout& a, const Layout& b, bool may_coincide) {
+  const Size distance = a.offset - b.offset;
+  Shape found{1 - graph::element_count(a.shape), 1 - graph::element_count(b.shape),
+              distance - reach(b), -distance - reach(a)};
+  if (may_coincide && surely_equal(a.shape, b.shape) && surely_equal(a.strides, b.strides)) {
+    found.push_back(1 + min(distance, -distance));
+  }
+  // Two columns of a matrix interleave, but keep to different places in each row.
+  for (Size period : a.strides) {
+    if (!surely(period > 1)) continue;
+    const Size place = distance % period;
+    found.push_back(min(place - reach(b, period), period - place - reach(a, period)));
+  }
+  return found;
+}
+
+// Whether any shape of as many elements is a view with contiguous strides.
+bool reshapes_plainly(const Layout& layout, const Shape& shape) {
+  if (!surely(layout.strides.back() == 1) ||
+      !is_surely_dense_in(layout, axis_range(0, layout.shape.size()))) {
+    return false;
+  }
+  // An empty tensor keeps its strides if it keeps its shape.
+  return shape.size() != layout.shape.size() ||
+         surely_equal(layout.strides, contiguous_strides(layout.shape)) || !is_empty(shape);
 }
 
 }  // namespace
@@ -30,60 +73,79 @@ Axes axis_range(size_t first, size_t end) {
   return axes;
 }
 
+bool is_empty(std::span<const Size> shape) {
+  return std::ranges::any_of(shape, [](Size size) { return surely(size == 0); }) ||
+         std::ranges::any_of(shape, [](Size size) { return happens(size <= 0); });
+}
+
+bool match(std::span<const Size> a, std::span<const Size> b) {
+  return std::ranges::equal(a, b, [](Size x, Size y) { return expect(x == y); });
+}
+
 Axes memory_order(const Layout& layout) {
-  Axes order = axis_range(0, layout.shape.size());
-  std::ranges::stable_sort(order, std::greater(), [&](size_t a) { return layout.strides[a]; });
+  Axes order;
+  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    auto place = order.end();
+    while (place != order.begin() && is_outside(layout, axis, place[-1])) --place;
+    order.insert(place, axis);
+  }
   return order;
 }
 
-Size extent(const Layout& layout) {
-  if (graph::element_count(layout.shape) == 0) return 0;
-  Size last = 0;
-  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
-    last += (layout.shape[axis] - 1) * layout.strides[axis];
+Size extent(const Layout& layout) { return is_empty(layout.shape) ? 0 : reach(layout) + 1; }
+
+Shape nested_strides(const Shape& shape, const Axes& order, Size least) {
+  Shape strides(shape.size());
+  Size next = 1;
+  for (size_t axis : std::views::reverse(order)) {
+    strides[axis] = next;
+    next *= max(shape[axis], least);
   }
-  return last + 1;
+  return strides;
 }
 
-bool is_dense_in(const Layout& layout, const Axes& order) {
+Shape contiguous_strides(const Shape& shape) {
+  return nested_strides(shape, axis_range(0, shape.size()), 1);
+}
+
+bool has_nested_strides(const Layout& layout, const Axes& order) {
   Size expected = 1;
   for (size_t axis : std::views::reverse(order)) {
-    if (layout.shape[axis] != 1 && layout.strides[axis] != expected) return false;
-    expected *= layout.shape[axis];
+    const Size size = layout.shape[axis];
+    if (surely(size == 1)) continue;
+    if (layout.strides[axis] != expected && !happens(size == 1)) return false;
+    expected *= size;
   }
   return true;
 }
 
-bool is_dense(const Layout& layout) {
-  return extent(layout) == 0 || is_dense_in(layout, memory_order(layout));
+bool is_dense_in(const Layout& layout, const Axes& order) {
+  return is_surely_dense_in(layout, order) || is_empty(layout.shape) ||
+         has_nested_strides(layout, order);
 }
 
+bool is_dense(const Layout& layout) { return is_dense_in(layout, memory_order(layout)); }
+
 bool may_overlap_itself(const Layout& layout) {
-  Size last = 0;
   const Axes order = memory_order(layout);
+  if (is_surely_dense_in(layout, order)) return false;
+  Size last = 0;
   for (size_t axis : std::views::reverse(order)) {
-    if (layout.shape[axis] <= 1) continue;
-    if (layout.strides[axis] <= last) return true;
-    last += (layout.shape[axis] - 1) * layout.strides[axis];
+    const Size size = layout.shape[axis];
+    if (surely(size <= 1)) continue;
+    if (happens(layout.strides[axis] <= last) && happens(size > 1)) return true;
+    last += (size - 1) * layout.strides[axis];
   }
   return false;
 }
 
-bool may_overlap(const Layout& a, const Layout& b) {
-  if (extent(a) == 0 || extent(b) == 0) return false;
-  if (are_apart({a.offset, a.offset + extent(a) - 1}, {b.offset, b.offset + extent(b) - 1})) {
-    return false;
+bool may_overlap(const Layout& a, const Layout& b, bool may_coincide) {
+  Size widest = 0;
+  for (Size clearance : clearances(a, b, may_coincide)) {
+    if (surely(clearance > 0)) return false;
+    widest = max(widest, clearance);
   }
-  // Two columns of a matrix interleave, but keep to different places in each row.
-  return std::ranges::none_of(a.strides, [&](Size period) {
-    if (period == 0) return false;
-    const auto in_a = places_modulo(a, period), in_b = places_modulo(b, period);
-    return in_a && in_b && are_apart(*in_a, *in_b);
-  });
-}
-
-bool has_same_elements(const Layout& a, const Layout& b) {
-  return a.offset == b.offset && a.shape == b.shape && a.strides == b.strides;
+  return happens(widest <= 0);
 }
 
 Layout permuted(const Layout& layout, const Axes& order) {
@@ -123,27 +185,27 @@ Layout unsqueezed(const Layout& layout, size_t axis) {
 std::optional<Layout> reshaped(const Layout& layout, const Shape& shape) {
   Layout result{shape, Shape(shape.size(), 1), layout.offset};
   if (layout.shape.empty()) return result;
-  if (extent(layout) == 0) {
-    if (shape == layout.shape) return layout;
-    for (size_t axis = shape.size(); axis-- > 1;) {
-      result.strides[axis - 1] = result.strides[axis] * std::max<Size>(shape[axis], 1);
-    }
-    return result;
+  const bool is_plain = reshapes_plainly(layout, shape);
+  if (is_plain || is_empty(layout.shape)) {
+    if (!is_plain && shape == layout.shape) return layout;
+    return Layout{shape, contiguous_strides(shape), layout.offset};
   }
+  const auto continues = [&](size_t axis, Size stride) {
+    const Size size = layout.shape[axis];
+    return surely(size == 1) || layout.strides[axis] == stride || happens(size == 1);
+  };
   // From the innermost axis out, each evenly spaced run of old axes is shared among new ones.
   size_t unplaced = shape.size();
   for (size_t end = layout.shape.size(); end > 0;) {
     const Size spacing = layout.strides[end - 1];
     Size run = layout.shape[--end];
-    while (end > 0 && (layout.shape[end - 1] == 1 || layout.strides[end - 1] == run * spacing)) {
-      run *= layout.shape[--end];
-    }
+    while (end > 0 && continues(end - 1, run * spacing)) run *= layout.shape[--end];
     Size placed = 1;
-    while (unplaced > 0 && (placed < run || shape[unplaced - 1] == 1)) {
+    while (unplaced > 0 && (placed < run || happens(shape[unplaced - 1] == 1))) {
       result.strides[--unplaced] = placed * spacing;
       placed *= shape[unplaced];
     }
-    if (placed != run) return std::nullopt;
+    if (happens(placed != run)) return std::nullopt;
   }
   return result;
 }

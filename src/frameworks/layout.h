@@ -1,4 +1,7 @@
 // Stride arithmetic. Strides and offsets count elements, and no stride is negative.
+//
+// A symbolic size may turn out to be 0 or 1. So each function first looks for an answer that holds
+// for every size, and assumes something only where the answer really varies.
 #pragma once
 
 #include <optional>
@@ -19,20 +22,33 @@ using Axes = std::vector<size_t>;
 inline Shape shape_of(Value x) { return {x.shape().begin(), x.shape().end()}; }
 Axes axis_range(size_t first, size_t end);
 
+// For a fact that seldom holds, such as a size being 0. Of inner symbols it is assumed false.
+inline bool happens(graph::Fact fact) { return !expect(negated(fact)); }
+bool is_empty(std::span<const Size> shape);
+// For shapes that are expected to be equal.
+bool match(std::span<const Size> a, std::span<const Size> b);
+
 // The axes from the largest stride to the smallest.
 Axes memory_order(const Layout& layout);
 
 // How many elements lie from the first to the last, gaps included.
 Size extent(const Layout& layout);
 
-// Whether the elements fill a block of memory, with the axes nested in `order`, outermost first.
+// Dense strides with the axes nested in `order`, outermost first. An axis counts as no shorter
+// than `least`.
+Shape nested_strides(const Shape& shape, const Axes& order, Size least);
+Shape contiguous_strides(const Shape& shape);
+// Whether those are the strides for a `least` of 0, axes of size 1 aside.
+bool has_nested_strides(const Layout& layout, const Axes& order);
+
+// Whether the elements, if there are any, fill a block of memory.
 bool is_dense_in(const Layout& layout, const Axes& order);
 bool is_dense(const Layout& layout);
 
-// Both err on the side of true. `a` and `b` lie in one storage.
+// Both err on the side of true. `a` and `b` lie in one storage. With `may_coincide`, the same
+// elements in the same places do not count as an overlap.
 bool may_overlap_itself(const Layout& layout);
-bool may_overlap(const Layout& a, const Layout& b);
-bool has_same_elements(const Layout& a, const Layout& b);
+bool may_overlap(const Layout& a, const Layout& b, bool may_coincide = false);
 
 // The functions below expect arguments that are in range.
 Layout permuted(const Layout& layout, const Axes& order);

@@ -82,6 +82,13 @@ Value power(Value x, double exponent) {
   return apply(Op::Pow, x, scalar_like(x, exponent));
 }
 
+Value power(Value x, Value exponent) {
+  if (const auto known = as_constant(exponent)) return power(x, known->as_float());
+  // The roots differ from pow at -0 and at minus infinity.
+  const Value root = where(exponent > 0, sqrt(x), rsqrt(x));
+  return where(equal(abs(exponent), 0.5), root, apply(Op::Pow, x, exponent));
+}
+
 Value log_in_base(Value x, double base) {
   return cast(log(cast(x, DType::Float64)) * (1 / std::log(base)), x.dtype());
 }
@@ -95,6 +102,11 @@ Value lerp(Value start, Value end, Value weight) {
   const Value is_near_start = abs(weight) < 0.5;
   return where(is_near_start, weight, weight - 1) * (end - start) +
          where(is_near_start, start, end);
+}
+
+Value is_close(Value x, Value y, Value relative, Value absolute) {
+  const Value error = abs(x - y);
+  return equal(x, y) | (is_finite(error) & (error <= absolute + abs(relative * y)));
 }
 
 Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }

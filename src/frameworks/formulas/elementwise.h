@@ -15,6 +15,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline Value scalar_like(Value x, double number) {
   return constant(*x.graph, graph::Scalar::of_float(x.dtype(), number));
 }
+inline Value size_like(Value x, Size size) { return cast(as_value(*x.graph, size), x.dtype()); }
 
 inline Value abs(Value x) { return apply(Op::Abs, x); }
 inline Value sqrt(Value x) { return apply(Op::Sqrt, x); }
@@ -62,10 +63,12 @@ Value truncating_remainder(Value x, Value y);
 Value floor_remainder(Value x, Value y);
 
 Value power(Value x, double exponent);           // For floats.
+Value power(Value x, Value exponent);            // The same, for a scalar that may not be constant.
 Value integer_power(Value x, int64_t exponent);  // The exponent is not negative.
 Value log_in_base(Value x, double base);         // For Float32. Exact at the powers of the base.
 Value log_add_exp(Value x, Value y);
 Value lerp(Value start, Value end, Value weight);
+Value is_close(Value x, Value y, Value relative, Value absolute);  // Tolerances, for floats.
 
 Value sigmoid(Value x);
 Value log_sigmoid(Value x);

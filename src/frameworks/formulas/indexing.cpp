@@ -9,7 +9,7 @@ namespace {
 
 // Repeats each run of elements that starts at `axis`, and multiplies axis `grown` by the count.
 Value repeat_runs(Value x, size_t axis, size_t grown, Size count) {
-  if (count == 1) return x;
+  if (surely(count == 1)) return x;
   Shape split = shape_of(x), merged = split;
   split.insert(split.begin() + axis, 1);
   const Value single = reshape(x, split);
@@ -22,13 +22,13 @@ Value repeat_runs(Value x, size_t axis, size_t grown, Size count) {
 
 Value checked_index(Value index, Size size) {
   const Value wide = cast(index, DType::Int64);
-  check((wide >= 0) & (wide < as_value(*wide.graph, size)));
+  check((wide >= 0) & (wide < size_like(wide, size)));
   return wide;
 }
 
 Value wrapped_index(Value index, Size size) {
   const Value wide = cast(index, DType::Int64);
-  return checked_index(where(wide < 0, wide + as_value(*wide.graph, size), wide), size);
+  return checked_index(where(wide < 0, wide + size_like(wide, size), wide), size);
 }
 
 Value with_unit_axes(Value x, size_t before, size_t after) {
@@ -38,6 +38,33 @@ Value with_unit_axes(Value x, size_t before, size_t after) {
   return reshape(x, shape);
 }
 
+Value vector_of(graph::Graph& graph, DType dtype, std::span<const Value> scalars) {
+  std::vector<Value> parts;
+  std::vector<int64_t> bits;  // Of the latest run of constants.
+  const auto end_run = [&] {
+    parts.push_back(literal(graph, dtype, {bits.size()}, bits));
+    bits.clear();
+  };
+  for (Value scalar : scalars) {
+    if (const auto known = as_constant(scalar)) {
+      bits.push_back(known->bits);
+      continue;
+    }
+    if (!bits.empty()) end_run();
+    parts.push_back(reshape(scalar, {1}));
+  }
+  if (!bits.empty() || parts.empty()) end_run();
+  return concat(parts, 0);
+}
+
+Value flattened(Value x) { return reshape(x, {graph::element_count(x.shape())}); }
+
+Value swap_with_last(Value x, size_t axis) {
+  Axes order = axis_range(0, x.rank());
+  std::swap(order[axis], order.back());
+  return permute(x, order);
+}
+
 Value take(Value x, size_t first, std::span<const Value> indices) {
   Shape chosen;
   for (Value index : indices) chosen = graph::broadcast_shapes(chosen, index.shape()).value();
@@ -45,7 +72,7 @@ Value take(Value x, size_t first, std::span<const Value> indices) {
   Shape shape = shape_of(x);
   shape.erase(shape.begin() + first, shape.end() - trailing);
   shape.insert(shape.begin() + first, chosen.begin(), chosen.end());
-  if (graph::element_count(shape) == 0) return broadcast_to(scalar_like(x, 0), shape);
+  if (surely(graph::element_count(shape) == 0)) return broadcast_to(scalar_like(x, 0), shape);
 
   std::vector<Value> all;
   all.reserve(x.rank());
@@ -67,7 +94,7 @@ Value take_along(Value x, size_t axis, Value index) {
 }
 
 Value flip(Value x, const Axes& axes) {
-  if (graph::element_count(x.shape()) == 0) return x;
+  if (surely(graph::element_count(x.shape()) == 0)) return x;
   graph::IndexMap map(x.rank(), x.rank());
   for (size_t axis = 0; axis < x.rank(); ++axis) map.step(axis, axis) = 1;
   for (size_t axis : axes) {
@@ -79,8 +106,8 @@ Value flip(Value x, const Axes& axes) {
 
 Value roll(Value x, size_t axis, Size shift) {
   const Size size = x.shape()[axis];
-  if (size == 0 || shift % size == 0) return x;
-  const Size moved = (shift % size + size) % size;
+  const Size moved = shift % size;
+  if (surely(moved == 0)) return x;
   return concat(std::array{slice(x, axis, size - moved, moved), slice(x, axis, 0, size - moved)},
                 axis);
 }
@@ -100,7 +127,7 @@ Value diagonal_number(graph::Graph& graph, Size rows, Size columns) {
 
 Value pad_reflecting(Value x, size_t axis, Size low, Size high) {
   const Size last = x.shape()[axis] - 1;
-  const std::array parts{flip(slice(x, axis, std::min<Size>(1, last), low), {axis}), x,
+  const std::array parts{flip(slice(x, axis, min(1, last), low), {axis}), x,
                          flip(slice(x, axis, last - high, high), {axis})};
   return concat(parts, axis);
 }

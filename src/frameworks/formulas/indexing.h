@@ -14,11 +14,15 @@ Value wrapped_index(Value index, Size size);
 
 // Indexes consecutive axes from `first`. The indices' broadcast shape takes those axes' place.
 Value take(Value x, size_t first, std::span<const Value> indices);
+inline Value take(Value x, size_t axis, Value index) { return take(x, axis, {&index, 1}); }
 // result[i, j] = x[i, index[i, j]] for axis 1. The index has the rank of x.
 Value take_along(Value x, size_t axis, Value index);
 
 // Gives x `before` leading and `after` trailing axes of size 1.
 Value with_unit_axes(Value x, size_t before, size_t after);
+Value vector_of(graph::Graph& graph, DType dtype, std::span<const Value> scalars);
+Value flattened(Value x);
+Value swap_with_last(Value x, size_t axis);
 Value flip(Value x, const Axes& axes);
 Value roll(Value x, size_t axis, Size shift);
 // Repeats the whole of x along each axis, or each element along one.

@@ -1,7 +1,5 @@
 #include "frameworks/formulas/layers.h"
 
-#include <algorithm>
-
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
@@ -18,7 +16,9 @@ Value reduce_windows(Op op, Value x, const std::vector<Window>& windows, double 
     const Window& window = windows[axis - first];
     const Size reach = (window.count - 1) * window.stride + (window.size - 1) * window.dilation + 1;
     low[axis] = window.padding;
-    high[axis] = std::max<Size>(reach - window.padding - shape[axis], 0);
+    const Size excess = reach - window.padding - shape[axis];
+    // A constant amount makes simpler code, even if some of it goes unread.
+    high[axis] = excess.is_constant() ? max(excess, 0) : window.padding + window.overhang;
     map.step(axis, axis) = window.stride;
     map.step(axis, shape.size()) = window.dilation;
     shape[axis] = window.count;
@@ -28,6 +28,20 @@ Value reduce_windows(Op op, Value x, const std::vector<Window>& windows, double 
   const Value pooled = reduced(op, view(padded, shape, map), axis_range(rank, shape.size()));
   shape.resize(rank);
   return reshape(pooled, shape);
+}
+
+// How many elements each position of the window covers, of `size` and `margin` on either side.
+Value covered_counts(graph::Graph& graph, const Window& window, Size size, Size margin) {
+  const Size last_end = (window.count - 1) * window.stride - window.padding + window.size;
+  if (surely(margin == window.padding) &&
+      (surely(window.overhang == 0) || surely(last_end <= size + margin))) {
+    return as_value(graph, window.size);
+  }
+  const auto number = [&](Size n) { return as_value(graph, n); };
+  const Value start =
+      iota(graph, {window.count}, 0) * number(window.stride) - number(window.padding);
+  return minimum(start + number(window.size), number(size + margin)) -
+         maximum(start, number(-margin));
 }
 
 // Part `which` of the last axis, where each part is as wide as `like`.
@@ -62,17 +76,9 @@ Value average_pool(Value x, const std::vector<Window>& windows, bool counts_padd
   for (size_t i = 0; i < windows.size(); ++i) {
     const Window& window = windows[i];
     const Size size = x.shape()[x.rank() - windows.size() + i];
-    const Size margin = counts_padding ? window.padding : 0;
-    std::vector<int64_t> counts;
-    for (Size position = 0; position < window.count; position += 1) {
-      const Size start = position * window.stride - window.padding;
-      const Size count = std::min(start + window.size, size + margin) - std::max(start, -margin);
-      counts.push_back(graph::Scalar::of_int(x.dtype(), count.pin()).bits);
-    }
-    const bool is_uniform = std::ranges::count(counts, counts[0]) == window.count;
-    const Value along = is_uniform ? constant(*x.graph, {x.dtype(), counts[0]})
-                                   : literal(*x.graph, x.dtype(), {window.count}, counts);
-    divisor = divisor * with_unit_axes(along, 0, windows.size() - 1 - i);
+    const Value counts =
+        covered_counts(*x.graph, window, size, counts_padding ? window.padding : 0);
+    divisor = divisor * with_unit_axes(cast(counts, x.dtype()), 0, windows.size() - 1 - i);
   }
   return reduce_windows(Op::Sum, x, windows, 0) / divisor;
 }

@@ -16,7 +16,8 @@ Value linear(Value x, Value weight, std::optional<Value> bias);
 // How a pooling window moves along one of the trailing axes.
 struct Window {
   Size size, stride, padding, dilation;
-  Size count;  // Of its positions. The last may reach past the padding.
+  Size count;     // Of its positions.
+  Size overhang;  // The last position reaches no further than this past the padding.
 };
 Value max_pool(Value x, const std::vector<Window>& windows);
 Value average_pool(Value x, const std::vector<Window>& windows, bool counts_padding);

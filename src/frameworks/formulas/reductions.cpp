@@ -9,7 +9,7 @@ namespace {
 
 // The largest element becomes 0, so that no exponential overflows.
 Value below_maximum(Value x, const Axes& axes) {
-  return count_along(x, axes) == 0 ? x : x - reduced(Op::Amax, x, axes);
+  return surely(count_along(x, axes) == 0) ? x : x - reduced(Op::Amax, x, axes);
 }
 
 }  // namespace
@@ -26,51 +26,59 @@ Value reduced(Op op, Value x, const Axes& axes) {
   return reduce(op, x, axes);
 }
 
-Value mean(Value x, const Axes& axes) {
-  return sum(x, axes) / static_cast<double>(count_along(x, axes).pin());
-}
+Value mean(Value x, const Axes& axes) { return sum(x, axes) / size_like(x, count_along(x, axes)); }
 
 Value all(Value x, const Axes& axes) { return ~any(~truth(x), axes); }
 
 Value any(Value x, const Axes& axes) {
-  return reduced(count_along(x, axes) == 0 ? Op::Sum : Op::Amax, truth(x), axes);
+  if (surely(count_along(x, axes) > 0)) return reduced(Op::Amax, truth(x), axes);
+  return truth(count_nonzero(x, axes));
+}
+
+Value count_nonzero(Value x, const Axes& axes) { return sum(cast(truth(x), DType::Int64), axes); }
+
+Value overall(Value (*formula)(Value, const Axes&), Value x) {
+  return reshape(formula(x, axis_range(0, x.rank())), {});
 }
 
 Value position_of(Op extreme, Value x, const Axes& axes) {
   const Size count = count_along(x, axes);
   // Narrow positions fill as many vector lanes as 32-bit elements do.
-  const bool is_narrow = item_size(x.dtype()) <= 4 && count < std::numeric_limits<int32_t>::max();
+  const bool is_narrow = item_size(x.dtype()) <= 4 && expect(count < INT32_MAX);
   const DType dtype = is_narrow ? DType::Int32 : DType::Int64;
   Value position = constant(*x.graph, {DType::Int64, 0});
   for (size_t axis : axes) {
-    position =
-        position * static_cast<double>(x.shape()[axis].pin()) + iota(*x.graph, shape_of(x), axis);
+    position = position * size_like(position, x.shape()[axis]) + iota(*x.graph, shape_of(x), axis);
   }
   Value is_extreme = equal(x, reduced(extreme, x, axes));
   if (is_float(x.dtype())) is_extreme = is_extreme | is_nan(x);
-  const Value candidates =
-      where(is_extreme, cast(position, dtype), constant(*x.graph, {dtype, count.pin()}));
+  position = cast(position, dtype);
+  const Value candidates = where(is_extreme, position, size_like(position, count));
   return cast(reduced(Op::Amin, candidates, axes), DType::Int64);
 }
 
 Value variance(Value x, const Axes& axes, double correction) {
   const Value wide = cast(x, DType::Float64);
   const Value deviation = wide - mean(wide, axes);
-  return sum(deviation * deviation, axes) /
-         (static_cast<double>(count_along(x, axes).pin()) - correction);
+  return sum(deviation * deviation, axes) / (size_like(wide, count_along(x, axes)) - correction);
 }
 
 Value norm(Value x, const Axes& axes, double order) {
   if (order == 0) return sum(cast(truth(x), x.dtype()), axes);
-  if (count_along(x, axes) == 1) return abs(x);
+  const Size count = count_along(x, axes);
+  if (surely(count == 1)) return sum(abs(x), axes);
   if (std::isinf(order)) return reduced(order > 0 ? Op::Amax : Op::Amin, abs(x), axes);
-  return power(sum(power(order == 2 ? x : abs(x), order), axes), 1 / order);
+  const Value root = power(sum(power(order == 2 ? x : abs(x), order), axes), 1 / order);
+  // A lone element is not raised to the power, which could overflow.
+  return surely(count != 1) ? root : where(as_value(*x.graph, count == 1), sum(abs(x), axes), root);
 }
 
 Value log_sum_exp(Value x, const Axes& axes) {
-  if (count_along(x, axes) == 0) return log(sum(x, axes));
+  const Size count = count_along(x, axes);
+  if (surely(count == 0)) return log(sum(x, axes));
   const Value largest = reduced(Op::Amax, x, axes);
-  const Value shift = select(is_infinite(largest), 0, largest);
+  Value shift = select(is_infinite(largest), 0, largest);
+  if (possibly(count == 0)) shift = select(as_value(*x.graph, count == 0), 0, shift);
   return log(sum(exp(x - shift), axes)) + shift;
 }
 

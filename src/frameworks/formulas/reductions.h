@@ -13,6 +13,10 @@ inline Value sum(Value x, const Axes& axes) { return reduced(graph::Op::Sum, x, 
 Value mean(Value x, const Axes& axes);
 Value all(Value x, const Axes& axes);
 Value any(Value x, const Axes& axes);
+Value count_nonzero(Value x, const Axes& axes);
+
+// Any of those over every axis, as a scalar.
+Value overall(Value (*formula)(Value, const Axes&), Value x);
 
 // The row-major position among `axes` of the first Amin or Amax, or of the first NaN.
 Value position_of(graph::Op extreme, Value x, const Axes& axes);

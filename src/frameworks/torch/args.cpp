@@ -29,6 +29,16 @@ Shape broadcast(std::span<const Size> a, std::span<const Size> b) {
   return *shape;
 }
 
+bool fits_into(std::span<const Size> shape, std::span<const Size> whole) {
+  return match(broadcast(whole, shape), whole);
+}
+
+void cover_at_run_time(Value condition, const char* exception) {
+  const std::optional<graph::Scalar> known = as_constant(condition);
+  cover(!known || known->as_int() != 0, exception);
+  if (!known) check(condition);
+}
+
 Args::Args(Recording& recording, PyObject* callable, const Signature& signature,
            std::vector<Operand> operands, bool is_in_place)
     : recording(recording),
@@ -67,9 +77,7 @@ std::vector<const Tensor*> Args::tensors(Name name) const {
 }
 
 Value Args::value_as(const Operand& operand, DType dtype) const {
-  if (const auto number = as_number(operand)) {
-    return constant(recording.graph(), converted(*number, dtype));
-  }
+  if (operand.kind != Kind::Tensor) return converted(number_value(graph(), operand), dtype);
   return cast(recording.read(recording.tensor(operand.tensor)), dtype);
 }
 
@@ -100,8 +108,10 @@ Shape Args::per_axis(Name name, size_t count, Size least) const {
   Shape values = ints(name);
   if (values.size() == 1) values.assign(count, Size{values[0]});
   require(values.size() == count, "an argument has the wrong length");
-  for (Size value : values)
+  for (Size& value : values) {
+    value = value.pin();
     cover(value >= least && value <= INT16_MAX, "an argument is out of range");
+  }
   return values;
 }
 
@@ -135,10 +145,10 @@ Operand Args::elementwise_result(Value value, const Shape& strides) const {
   return deliver(value, strides, true);
 }
 
-void Args::forbid_overlap(const Tensor& target, const Array& source, bool is_elementwise) const {
+void Args::forbid_overlap(const Array& target, const Array& source, bool is_elementwise) const {
   if (source.storage != target.storage) return;
-  if (is_elementwise && has_same_elements(target.layout, source.layout)) return;
-  cover(!may_overlap(target.layout, source.layout), "an operand overlaps the target");
+  cover(!may_overlap(target.layout, source.layout, is_elementwise),
+        "an operand overlaps the target");
 }
 
 Operand Args::deliver(Value value, const Shape& strides, bool is_elementwise) const {
@@ -160,7 +170,7 @@ Operand Args::deliver(Value value, const Shape& strides, bool is_elementwise) co
   }
   if (!target) return tensor_operand(recording.allocate(value, strides));
 
-  cover(std::ranges::equal(value.shape(), target->shape()), "the target has another shape");
+  cover(match(value.shape(), target->shape()), "the target has another shape");
   // Operators differ in the casts that they make to `out`.
   cover(is_in_place_ ? can_cast(value.dtype(), target->dtype) : value.dtype() == target->dtype,
         "the target has another dtype");

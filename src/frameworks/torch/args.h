@@ -15,6 +15,11 @@ Axes wrap_axes(const Shape& axes, size_t rank);
 
 // Refuses shapes that do not broadcast.
 Shape broadcast(std::span<const Size> a, std::span<const Size> b);
+// Whether `shape` broadcasts to `whole`, and not beyond it.
+bool fits_into(std::span<const Size> shape, std::span<const Size> whole);
+
+// As `cover`, for a Bool scalar. One that is not constant becomes a check.
+void cover_at_run_time(Value condition, const char* exception);
 
 class Args {
  public:
@@ -40,14 +45,17 @@ class Args {
   // A tensor that must be floating point.
   Value floats(Name name) const;
 
-  graph::Scalar number(Name name) const { return as_number((*this)[name]).value(); }
+  // These four need a constant. They pin an int, and throw Undecided for what cannot be pinned.
+  graph::Scalar number(Name name) const { return pinned_number((*this)[name]); }
   // Refuses a number beyond float32, at which many operators raise.
   double real(Name name) const;
-  int64_t integer(Name name) const { return as_int((*this)[name]).value(); }
-  bool flag(Name name) const { return has(name) && is_object((*this)[name], Py_True); }
+  int64_t integer(Name name) const { return size(name).pin(); }
+  bool flag(Name name) const { return has(name) && number(name).as_int() != 0; }
+
+  Size size(Name name) const { return as_int((*this)[name]).value(); }
   std::string_view text(Name name) const { return as_text((*this)[name]).value(); }
   Shape ints(Name name) const;
-  // One int for each of `count` axes, or one for them all. None is less than `least`.
+  // One constant for each of `count` axes, or one for them all. None is less than `least`.
   Shape per_axis(Name name, size_t count, Size least) const;
   size_t axis(Name name, size_t rank) const { return wrap_axis(integer(name), rank); }
   std::optional<DType> dtype() const;
@@ -64,7 +72,10 @@ class Args {
   }
 
   // Refuses to write where another operand lies, since eager raises or depends on its loop order.
-  void forbid_overlap(const Tensor& target, const Array& source, bool is_elementwise) const;
+  void forbid_overlap(const Array& target, const Array& source, bool is_elementwise) const;
+
+  bool is_in_place() const { return is_in_place_; }
+  graph::Graph& graph() const { return recording.graph(); }
 
   Recording& recording;
   PyObject* const callable;

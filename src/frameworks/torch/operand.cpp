@@ -1,8 +1,9 @@
 #include "frameworks/torch/operand.h"
 
 namespace dy2st::frameworks::torch {
+namespace {
 
-std::optional<graph::Scalar> as_number(const Operand& operand) {
+std::optional<graph::Scalar> constant_number(const Operand& operand) {
   if (operand.kind != Kind::Constant) return {};
   PyObject* object = operand.object.get();
   if (PyBool_Check(object)) return graph::Scalar::of_int(DType::Bool, object == Py_True);
@@ -15,11 +16,50 @@ std::optional<graph::Scalar> as_number(const Operand& operand) {
   return graph::Scalar::of_int(DType::Int64, value);
 }
 
-std::optional<int64_t> as_int(const Operand& operand) {
-  // torch keeps the values below this for symbolic sizes, and raises or warns at them.
-  constexpr int64_t kLeast = -(int64_t{1} << 62);
-  const std::optional<graph::Scalar> number = as_number(operand);
-  if (!number || number->dtype != DType::Int64 || number->as_int() < kLeast) return {};
+}  // namespace
+
+Operand number_operand(Value scalar) {
+  // A count of tokens or of rows, for want of a better guess.
+  constexpr int64_t kHint = 64;
+  const DType dtype = scalar.dtype();
+  if (const auto known = as_constant(scalar)) {
+    if (is_float(dtype))
+      return constant_operand(Ref::checked(PyFloat_FromDouble(known->as_float())));
+    return dtype == DType::Bool ? bool_operand(known->as_int() != 0) : int_operand(known->as_int());
+  }
+  if (!is_integer(dtype)) {
+    return {.kind = Kind::Number, .value = is_float(dtype) ? cast(scalar, DType::Float64) : scalar};
+  }
+  return size_operand(dtype == DType::Int64
+                          ? as_size(scalar, kHint)
+                          : as_size(cast(scalar, DType::Int64), kHint, INT32_MIN, INT32_MAX));
+}
+
+std::optional<DType> number_type(const Operand& operand) {
+  if (operand.kind == Kind::Integer) return DType::Int64;
+  if (operand.kind == Kind::Number) return operand.value.dtype();
+  const std::optional<graph::Scalar> number = constant_number(operand);
+  return number ? std::optional(number->dtype) : std::nullopt;
+}
+
+Value number_value(graph::Graph& graph, const Operand& number) {
+  if (number.kind == Kind::Integer) return as_value(graph, number.size);
+  return number.kind == Kind::Number ? number.value : constant(graph, pinned_number(number));
+}
+
+graph::Scalar pinned_number(const Operand& number) {
+  if (number.kind == Kind::Integer) return {DType::Int64, number.size.pin()};
+  const std::optional<graph::Scalar> known =
+      number.kind == Kind::Number ? as_constant(number.value) : constant_number(number);
+  if (!known) throw graph::Undecided{};
+  return *known;
+}
+
+std::optional<Size> as_int(const Operand& operand) {
+  if (operand.kind == Kind::Integer) return operand.size;
+  const std::optional<graph::Scalar> number = constant_number(operand);
+  // torch too keeps the values below this for symbolic sizes, and raises or warns at them.
+  if (!number || number->dtype != DType::Int64 || number->as_int() < Size::kLeast) return {};
   return number->as_int();
 }
 
@@ -32,7 +72,7 @@ std::optional<std::string_view> as_text(const Operand& operand) {
 }
 
 Operand unpacked(const Operand& operand) {
-  Operand result{operand.kind, operand.object, operand.tensor};
+  Operand result{operand.kind, operand.object, operand.tensor, {}, operand.size, operand.value};
   for (const Operand& item : operand.items) result.items.push_back(unpacked(item));
   if (operand.kind != Kind::Constant) return result;
   PyObject* object = operand.object.get();
@@ -48,6 +88,13 @@ Operand unpacked(const Operand& operand) {
     }
   }
   return result;
+}
+
+Operand as_scalar(Recording& recording, const Operand& operand) {
+  if (operand.kind != Kind::Tensor) return operand;
+  const Tensor& tensor = recording.tensor(operand.tensor);
+  if (tensor.rank() > 0 || tensor.requires_grad) return operand;
+  return number_operand(recording.read(tensor));
 }
 
 bool may_override(const Recording& recording, const Operand& operand) {

@@ -15,6 +15,10 @@ inline Operand constant_operand(Ref object) { return {Kind::Constant, std::move(
 inline Operand constant_operand(PyObject* object) { return constant_operand(Ref::borrow(object)); }
 inline Operand bool_operand(bool value) { return constant_operand(value ? Py_True : Py_False); }
 inline Operand int_operand(int64_t value) { return constant_operand(make_int(value)); }
+inline Operand size_operand(Size size) {
+  return size.is_constant() ? int_operand(size.pin())
+                            : Operand{.kind = Kind::Integer, .size = size};
+}
 inline Operand tensor_operand(const Tensor& tensor) { return {Kind::Tensor, {}, tensor.id}; }
 inline Operand tuple_operand(std::vector<Operand> items, Ref type = {}) {
   return {Kind::Tuple, std::move(type), {}, std::move(items)};
@@ -28,13 +32,24 @@ inline bool is_sequence(const Operand& operand) {
   return operand.kind == Kind::Tuple || operand.kind == Kind::List;
 }
 
-// A bool, an int that fits, or a float, as a Bool, an Int64 or a Float64.
-std::optional<graph::Scalar> as_number(const Operand& operand);
-std::optional<int64_t> as_int(const Operand& operand);  // A size, an axis or an index.
+// A scalar as a bool, an int or a float, by the kind of its dtype.
+Operand number_operand(Value scalar);
+
+// For a bool, an int that fits, or a float, constant or not: Bool, Int64 or Float64.
+std::optional<DType> number_type(const Operand& operand);
+// Each takes such a number. The second pins it, or throws Undecided.
+Value number_value(graph::Graph& graph, const Operand& number);
+graph::Scalar pinned_number(const Operand& number);
+
+std::optional<Size> as_int(const Operand& operand);  // A size, an axis or an index.
 std::optional<std::string_view> as_text(const Operand& operand);
 
 // The same operand, with each constant tuple or slice in it taken apart into items.
 Operand unpacked(const Operand& operand);
+
+// The number that a tensor of rank 0 holds, where torch takes it for one. Any other operand is
+// returned as it is.
+Operand as_scalar(Recording& recording, const Operand& operand);
 
 // Whether torch would pass a call with this argument to its __torch_function__.
 bool may_override(const Recording& recording, const Operand& operand);

@@ -17,10 +17,12 @@ bool can_cast(DType from, DType to);
 // numbers, and a lower rank counts only if it is of a higher kind: bool, integer, then float.
 DType result_type(Recording& recording, std::span<const Operand* const> operands);
 
-// The dtype of a tensor made from this number.
-DType dtype_for(Recording& recording, graph::Scalar number);
+// The dtype of a tensor made from a number of this type.
+DType dtype_for(Recording& recording, DType number);
 
 // Refuses a number out of the dtype's range, at which some operators raise and others wrap.
 graph::Scalar converted(graph::Scalar number, DType dtype);
+// The same for a scalar that may not be constant, which then fails a check instead.
+Value converted(Value number, DType dtype);
 
 }  // namespace dy2st::frameworks::torch

@@ -54,12 +54,12 @@ bool has_type(const Operand& operand, Type type) {
   switch (type) {
     case Type::Tensor: return operand.kind == Kind::Tensor;
     case Type::Tensors: return is_sequence_of(Type::Tensor);
-    case Type::Operand: return operand.kind == Kind::Tensor || as_number(operand);
-    case Type::Scalar: return as_number(operand).has_value();
+    case Type::Operand: return operand.kind == Kind::Tensor || number_type(operand);
+    case Type::Scalar: return number_type(operand).has_value();
     case Type::Int: return as_int(operand).has_value();
     case Type::Ints: return is_sequence_of(Type::Int);
     case Type::Dims: return as_int(operand) || is_sequence_of(Type::Int);
-    case Type::Bool: return is_object(operand, Py_True) || is_object(operand, Py_False);
+    case Type::Bool: return number_type(operand) == DType::Bool;
     case Type::Text: return as_text(operand).has_value();
     case Type::DType:
       return operand.kind == Kind::Constant &&
@@ -68,6 +68,15 @@ bool has_type(const Operand& operand, Type type) {
     case Type::Rest: return true;
   }
   return false;
+}
+
+// The operand with its tensors of rank 0 turned into numbers, if the parameter takes them so.
+Operand with_scalars(Recording& recording, Operand operand, Type type) {
+  if (type == Type::Scalar || type == Type::Int) return as_scalar(recording, operand);
+  if (type == Type::Ints || type == Type::Dims) {
+    for (Operand& item : operand.items) item = as_scalar(recording, item);
+  }
+  return operand;
 }
 
 // torch takes NumPy's spelling of these two as well.
@@ -98,14 +107,14 @@ std::optional<size_t> Signature::position(std::string_view name) const {
 
 std::optional<std::vector<Operand>> Signature::bind(std::span<const Operand> args,
                                                     std::span<PyObject* const> keywords,
-                                                    bool is_method) const {
+                                                    bool is_method, Recording* scalars) const {
   std::vector<std::optional<Operand>> given(parameters_.size());
   std::span positional = args.first(args.size() - keywords.size());
   const size_t first = is_method ? 1 : 0;
   if (positional_count_ == first + 1 && positional.size() >= first) {
     const std::span rest = positional.subspan(first);
     const Type type = parameters_[first].type;
-    if (type == Type::Rest || (type == Type::Ints && !rest.empty() && as_int(rest[0]))) {
+    if (type == Type::Rest || (type == Type::Ints && !rest.empty() && !is_sequence(rest[0]))) {
       given[first] = tuple_operand({rest.begin(), rest.end()});
       positional = positional.first(first);
     }
@@ -125,6 +134,7 @@ std::optional<std::vector<Operand>> Signature::bind(std::span<const Operand> arg
     const Parameter& parameter = parameters_[i];
     if (!given[i]) given[i] = parameter.default_value;
     if (!given[i]) return {};
+    if (scalars != nullptr) given[i] = with_scalars(*scalars, *std::move(given[i]), parameter.type);
     if (!has_type(*given[i], parameter.type) && !(parameter.admits_none && is_none(*given[i]))) {
       return {};
     }

@@ -19,7 +19,7 @@ class Signature {
     Tensor,
     Tensors,
     Operand,  // A tensor or a number.
-    Scalar,   // A bool, an int or a float.
+    Scalar,   // A bool, an int or a float. No number need be a constant.
     Int,
     Ints,  // A sequence; or, as the only positional parameter, all the positional arguments.
     Dims,  // A sequence of ints, or one.
@@ -39,10 +39,11 @@ class Signature {
 
   explicit Signature(std::string_view text);
 
-  // One operand for each parameter, if the call fits. `args` are unpacked.
+  // One operand for each parameter, if the call fits. `args` are unpacked. Given `scalars`, it
+  // reads a tensor of rank 0 from there wherever a number is wanted.
   std::optional<std::vector<Operand>> bind(std::span<const Operand> args,
-                                           std::span<PyObject* const> keywords,
-                                           bool is_method) const;
+                                           std::span<PyObject* const> keywords, bool is_method,
+                                           Recording* scalars) const;
 
   std::optional<size_t> position(std::string_view name) const;
   const std::vector<Parameter>& parameters() const { return parameters_; }

@@ -13,15 +13,43 @@ Axes order_of(Format format, size_t rank) {
   return order;
 }
 
-// `order` is outermost first, and an axis counts as no shorter than `least`.
-Shape nested_strides(const Shape& shape, const Axes& order, Size least) {
-  Shape strides(shape.size());
-  Size next = 1;
-  for (size_t axis : std::views::reverse(order)) {
-    strides[axis] = next;
-    next *= std::max(shape[axis], least);
+// Whether an operand of a result of this shape keeps axis `inner` inside `outer`, or has no
+// opinion. Both count from the operand's first axis. It assumes at most that a size is not 0.
+bool keeps_inside(const Layout& operand, std::span<const Size> shape, size_t inner, size_t outer) {
+  const Shape &sizes = operand.shape, &strides = operand.strides;
+  const auto is_broadcast = [&](size_t axis) {
+    return surely(strides[axis] == 0) || (surely(sizes[axis] == 1) && surely(shape[axis] != 1));
+  };
+  if (is_broadcast(inner) || is_broadcast(outer) || surely(strides[inner] < strides[outer])) {
+    return true;
   }
-  return strides;
+  const Size span = strides[inner] * sizes[inner];
+  if (!surely(span <= strides[outer])) return false;
+  const bool holds_if_empty =
+      surely(strides[inner] <= strides[outer]) || surely(span == strides[outer]);
+  // Equal strides put the longer axis outside, and 1 is longer than 0.
+  return (holds_if_empty || expect(sizes[inner] > 0)) &&
+         (surely(sizes[inner] != 1) || expect(sizes[outer] > 0));
+}
+
+bool keeps_order(const Layout& operand, std::span<const Size> shape) {
+  shape = shape.last(operand.shape.size());
+  for (size_t inner = shape.size(); inner-- > 1;) {
+    for (size_t outer = 0; outer < inner; ++outer) {
+      if (!keeps_inside(operand, shape, inner, outer)) return false;
+    }
+  }
+  return true;
+}
+
+// Whether even its axes of size 1 have the nested strides, should it turn out to be dense.
+bool has_regular_strides(const Layout& layout) {
+  Size next = 1;
+  for (size_t axis = layout.shape.size(); axis-- > 0;) {
+    if (possibly(layout.shape[axis] == 1) && !surely(layout.strides[axis] == next)) return false;
+    next = layout.strides[axis] * layout.shape[axis];
+  }
+  return true;
 }
 
 enum class Nesting { Inside, Outside, Unknown };
@@ -62,16 +90,20 @@ Shape strides_in(Format format, const Shape& shape) {
 }
 
 bool is_contiguous(const Layout& layout, Format format) {
-  if (format == Format::Contiguous && extent(layout) == 0) return true;
   const size_t rank = layout.shape.size();
-  return fits(format, rank) && is_dense_in(layout, order_of(format, rank));
+  if (format == Format::Contiguous) return is_dense_in(layout, order_of(format, rank));
+  return fits(format, rank) && has_nested_strides(layout, order_of(format, rank));
 }
 
 Format suggested_format(const Layout& layout) {
   const size_t rank = layout.shape.size();
-  if ((rank != 4 && rank != 5) || layout.strides[1] == 0 || extent(layout) == 0) {
+  if (rank != 4 && rank != 5) return Format::Contiguous;
+  // Any other answer needs the channels to lie inside the last axis.
+  const Size channels = layout.strides[1], last = layout.strides.back();
+  if (surely(last < channels) || (surely(last == 1) && surely(layout.shape[1] > 1))) {
     return Format::Contiguous;
   }
+  if (happens(channels == 0) || is_empty(layout.shape)) return Format::Contiguous;
   const Format format = rank == 4 ? Format::ChannelsLast : Format::ChannelsLast3d;
   const Axes order = order_of(format, rank);
   Size least = 0;
@@ -91,12 +123,18 @@ bool is_plainly_contiguous(const Layout& layout) {
 }
 
 Shape preserved_strides(const Layout& layout) {
+  const bool is_regular = !surely_equal(layout.strides, contiguous_strides(layout.shape)) &&
+                          has_regular_strides(layout) && keeps_order(layout, layout.shape);
+  if (is_regular && !is_empty(layout.shape)) return contiguous_strides(layout.shape);
   if (is_dense(layout)) return layout.strides;
   return nested_strides(layout.shape, common_order(layout.shape, {&layout.strides, 1}), 1);
 }
 
 Shape elementwise_strides(const Shape& shape, std::span<const Layout> operands) {
   const auto all_are = [&](auto test) { return std::ranges::all_of(operands, test); };
+  if (all_are([&](const Layout& x) { return keeps_order(x, shape); })) {
+    return contiguous_strides(shape);
+  }
   if (all_are([&](const Layout& x) { return x.shape == shape; })) {
     for (Format format : {Format::Contiguous, Format::ChannelsLast}) {
       if (all_are([&](const Layout& x) { return is_contiguous(x, format); })) {
@@ -121,8 +159,9 @@ Layout expanded(const Layout& layout, const Shape& shape) {
   const size_t added = shape.size() - layout.shape.size();
   for (size_t axis = shape.size(); axis-- > 0;) {
     if (axis < added) {
-      if (shape[axis] == 1) result.strides[axis] = shape[axis + 1] * result.strides[axis + 1];
-    } else if (shape[axis] == layout.shape[axis - added]) {
+      const Size stride = shape[axis + 1] * result.strides[axis + 1];
+      if (!surely(stride == 0) && happens(shape[axis] == 1)) result.strides[axis] = stride;
+    } else if (!surely(layout.shape[axis - added] == 1) || happens(shape[axis] == 1)) {
       result.strides[axis] = layout.strides[axis - added];
     }
   }

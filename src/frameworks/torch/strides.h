@@ -12,9 +12,6 @@ enum class Format { Contiguous, ChannelsLast, ChannelsLast3d, Preserve };
 
 bool fits(Format format, size_t rank);
 Shape strides_in(Format format, const Shape& shape);
-inline Shape contiguous_strides(const Shape& shape) {
-  return strides_in(Format::Contiguous, shape);
-}
 bool is_contiguous(const Layout& layout, Format format = Format::Contiguous);
 
 // The format that the order of the strides points to, gaps or not.
@@ -30,7 +27,7 @@ Shape preserved_strides(const Layout& layout);
 // Of an elementwise result: the operands' order of axes, with earlier operands deciding first.
 Shape elementwise_strides(const Shape& shape, std::span<const Layout> operands);
 
-// The layout broadcast to `shape`, which has no fewer axes.
+// The layout broadcast to `shape`, which it is known to fit.
 Layout expanded(const Layout& layout, const Shape& shape);
 
 }  // namespace dy2st::frameworks::torch

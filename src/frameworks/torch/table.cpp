@@ -36,7 +36,9 @@ bool is_original(PyObject* object, std::string_view name) {
 
 // Whether torch's operators certainly turn this operand down, leaving it to the other side.
 bool is_foreign(const Recording& recording, const Operand& operand) {
-  if (operand.kind == Kind::Tensor || may_override(recording, operand)) return false;
+  if (operand.kind == Kind::Tensor || number_type(operand) || may_override(recording, operand)) {
+    return false;
+  }
   if (operand.kind != Kind::Constant && operand.kind != Kind::Other) {
     return std::ranges::none_of(operand.items,
                                 [&](const Operand& item) { return may_override(recording, item); });
@@ -59,8 +61,9 @@ bool is_descriptor(PyObject* object) {
 
 Table::Table(const Library& library) {
   for (const auto rows_of_file :
-       {elementwise_rows, reduction_rows, view_rows, indexing_rows, rearranging_rows, factory_rows,
-        conversion_rows, product_rows, einsum_rows, layer_rows, query_rows}) {
+       {elementwise_rows, reduction_rows, view_rows, subscript_rows, indexing_rows, selection_rows,
+        rearranging_rows, factory_rows, conversion_rows, product_rows, einsum_rows, layer_rows,
+        query_rows, scalar_rows}) {
     for (Row& row : rows_of_file()) {
       overloads_.push_back({Signature(row.signature), std::move(row.record)});
       for (const auto name : std::views::split(row.names, ' ')) {
@@ -98,11 +101,14 @@ Operand Table::record(Recording& recording, const bytecode::Call& call) const {
   args.reserve(call.args.size());
   for (const Operand& arg : call.args) args.push_back(unpacked(arg));
   try {
-    for (const Overload* overload : spelling.overloads) {
-      auto bound = overload->signature.bind(args, call.keywords, spelling.is_method);
-      if (!bound) continue;
-      return overload->record(Args(recording, call.callable, overload->signature, *std::move(bound),
-                                   is_in_place(spelling.name)));
+    // An overload that takes a tensor as such comes before one that takes it for a number.
+    for (Recording* scalars : {static_cast<Recording*>(nullptr), &recording}) {
+      for (const Overload* overload : spelling.overloads) {
+        auto bound = overload->signature.bind(args, call.keywords, spelling.is_method, scalars);
+        if (!bound) continue;
+        return overload->record(Args(recording, call.callable, overload->signature,
+                                     *std::move(bound), is_in_place(spelling.name)));
+      }
     }
     const bool is_binary_operator = spelling.name.ends_with("__") && args.size() == 2 &&
                                     Py_IS_TYPE(call.callable, &PyMethodDescr_Type);

@@ -28,7 +28,9 @@ using Rows = std::vector<Row>;
 Rows elementwise_rows();
 Rows reduction_rows();
 Rows view_rows();
+Rows subscript_rows();
 Rows indexing_rows();
+Rows selection_rows();
 Rows rearranging_rows();
 Rows factory_rows();
 Rows conversion_rows();
@@ -36,6 +38,7 @@ Rows product_rows();
 Rows einsum_rows();
 Rows layer_rows();
 Rows query_rows();
+Rows scalar_rows();
 
 // Whether it is a method, slot or attribute of a type written in C.
 bool is_descriptor(PyObject* object);

@@ -54,16 +54,15 @@ Operand record_contiguous(const Args& args) {
 
 Operand record_copy(const Args& args) {
   const Tensor& target = args.input();
-  require(broadcast(args.tensor("other").shape(), target.shape()) == target.shape(),
-          "the source does not fit");
+  require(fits_into(args.tensor("other").shape(), target.shape()), "the source does not fit");
   return args.elementwise_result(
       broadcast_to(args.value_as(args["other"], target.dtype), target.shape()), {});
 }
 
 Operand record_dropout(const Args& args) {
-  const double p = args.real("p");
-  require(p >= 0 && p <= 1, "p is not a probability");
-  cover(!args.flag("train") || p == 0, "it draws random numbers");
+  const Value p = args.value_as(args["p"], DType::Float64);
+  cover_at_run_time((p >= 0) & (p <= 1), "p is not a probability");
+  cover(!args.flag("train") || args.real("p") == 0, "it draws random numbers");
   args.input();
   return args["input"];
 }

@@ -87,12 +87,13 @@ Value as_matrices(Value x, const std::array<Axes, 3>& groups, const Axes& unit) 
 Operand contract(const Args& args, Array left, Array right, const Shape& shape, size_t rank) {
   const Axes summed = axis_range(rank, shape.size());
   for (size_t axis : summed) {
-    cover(left.shape()[axis] > 1 && right.shape()[axis] > 1,
+    cover(expect(left.shape()[axis] > 1) && expect(right.shape()[axis] > 1),
           "a summed axis is not in both operands");
   }
   Axes batch, rows, columns;
   for (size_t axis = 0; axis < rank; ++axis) {
-    (left.shape()[axis] == 1 ? columns : right.shape()[axis] == 1 ? rows : batch).push_back(axis);
+    const auto lacks = [&](const Array& operand) { return happens(operand.shape()[axis] == 1); };
+    (lacks(left) ? columns : lacks(right) ? rows : batch).push_back(axis);
   }
   // Eager's result is a view of its product, which it transposes where that keeps the axes in
   // order.
@@ -122,7 +123,7 @@ Operand record_einsum(const Args& args) {
   cover(tensors.size() == 2, "there are not two operands");
   cover(is_float(tensors[0]->dtype) && tensors[0]->dtype == tensors[1]->dtype,
         "the operands are not of one floating point dtype");
-  cover(tensors[0]->element_count() > 0 && tensors[1]->element_count() > 0, "an operand is empty");
+  cover(!is_empty(tensors[0]->shape()) && !is_empty(tensors[1]->shape()), "an operand is empty");
   const Equation equation = parse_equation(args, *tensors[0], *tensors[1]);
   const Array left = aligned(*tensors[0], equation.operands[0], equation.all);
   const Array right = aligned(*tensors[1], equation.operands[1], equation.all);

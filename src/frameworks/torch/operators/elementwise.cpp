@@ -135,12 +135,12 @@ Value logarithm(Value x) {
 // x times the number called `name`, which may not be of a higher kind than x.
 Value scaled(Value x, const Args& args, Args::Name name) {
   if (!args.has(name)) return x;
-  const graph::Scalar factor = args.number(name);
-  const bool is_allowed = x.dtype() == DType::Bool
-                              ? !is_float(factor.dtype)
-                              : factor.dtype != DType::Bool && can_cast(factor.dtype, x.dtype());
+  const DType kind = number_type(args[name]).value();
+  const bool is_allowed =
+      x.dtype() == DType::Bool ? !is_float(kind) : kind != DType::Bool && can_cast(kind, x.dtype());
   cover(is_allowed, "the factor is of another kind");
-  return factor.as_float() == 1 ? x : multiply(args.value_as(args[name], x.dtype()), x);
+  const bool is_one = args[name].kind == Kind::Constant && args.number(name).as_float() == 1;
+  return is_one ? x : multiply(args.value_as(args[name], x.dtype()), x);
 }
 
 Operand record_add(const Args& args) {
@@ -167,8 +167,8 @@ Operand record_divide(const Args& args) {
 Operand record_number_power(const Args& args) {
   const std::vector operands{&args["input"], &args["exponent"]};
   const Elementwise x(args, computation_type(args, Domain::Numbers, operands), {operands[0]});
+  if (is_float(x.dtype())) return x.result(power(x[0], args.value_as(args["exponent"], x.dtype())));
   const graph::Scalar exponent = args.number("exponent");
-  if (is_float(x.dtype())) return x.result(power(x[0], converted(exponent, x.dtype()).as_float()));
   require(exponent.as_int() >= 0, "an integer is raised to a negative power");
   return x.result(integer_power(x[0], converted(exponent, x.dtype()).as_int()));
 }
@@ -273,7 +273,7 @@ Operand record_glu(const Args& args) {
   require(x.rank() > 0, "the input has no dimensions");
   const size_t axis = args.axis("dim", x.rank());
   const Size half = x.shape()[axis] / 2;
-  require(x.shape()[axis] == 2 * half, "the size is odd");
+  require(expect(x.shape()[axis] == 2 * half), "the size is odd");
   const Layout part = sliced(args.input().layout, axis, 0, half);
   return args.result(slice(x, axis, 0, half) * sigmoid(slice(x, axis, half, half)),
                      elementwise_strides(part.shape, {&part, 1}));
@@ -282,7 +282,7 @@ Operand record_glu(const Args& args) {
 template <bool is_left>
 Operand record_shift(const Args& args) {
   const Elementwise x(args, Domain::Bits);
-  const int64_t count = as_int(args["other"]).value_or(-1);
+  const int64_t count = as_int(args["other"]).value_or(-1).pin();
   cover(count >= 0 && count < 8 * static_cast<int64_t>(item_size(x.dtype())) - 1,
         "the count is not an int below the sign bit");
   const int64_t factor = int64_t{1} << count;

@@ -1,6 +1,6 @@
 // Operators that make tensors from numbers.
 #include <algorithm>
-#include <cmath>
+#include <array>
 
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
@@ -11,11 +11,11 @@
 namespace dy2st::frameworks::torch {
 namespace {
 
+using namespace formulas;
 using graph::Scalar;
 
-// Checks the options that all factories share, and gives the dtype: the one asked for, or else the
-// input's, or else that of a tensor made from a number of kind `inferred`.
-DType chosen_dtype(const Args& args, DType inferred) {
+// Checks the options that all factories share. Gives the dtype asked for, or else the input's.
+std::optional<DType> given_dtype(const Args& args) {
   cover(!args.flag("requires_grad") && !args.flag("pin_memory"),
         "the result requires grad or is pinned");
   cover(!args.has("layout") || is_object(args["layout"], args.recording.library.strided.get()),
@@ -25,9 +25,13 @@ DType chosen_dtype(const Args& args, DType inferred) {
   } else if (!args.has("input")) {
     require_cpu(args, constant_operand(args.recording.pin("_get_default_device")));
   }
-  if (args.has("input")) inferred = args.input().dtype;
-  if (const auto dtype = args.dtype()) return *dtype;
-  return args.has("input") ? inferred : dtype_for(args.recording, {inferred, 0});
+  return args.has("input") ? args.dtype().value_or(args.input().dtype) : args.dtype();
+}
+
+// The same, or else that of a tensor made from a number of kind `inferred`.
+DType chosen_dtype(const Args& args, DType inferred) {
+  const std::optional<DType> given = given_dtype(args);
+  return given ? *given : dtype_for(args.recording, inferred);
 }
 
 // A result that autograd does not connect to the input, whatever that requires.
@@ -39,20 +43,24 @@ Operand unconnected(const Args& args, Value value) {
   return unconnected(args, value, contiguous_strides(shape_of(value)));
 }
 
-Operand filled(const Args& args, Scalar number) {
-  const Scalar value = converted(number, chosen_dtype(args, number.dtype));
+Operand filled(const Args& args, Value number) {
+  const Value value = converted(number, chosen_dtype(args, number.dtype()));
   const Shape shape = args.has("size") ? args.ints("size") : args.input().shape();
   check_shape(shape);
-  const Value all = constant(args.recording.graph(), value, shape);
+  const Value all = broadcast_to(value, shape);
   return args.has("size") ? unconnected(args, all)
                           : unconnected(args, all, strides_like_input(args));
 }
 
 Recorder filled_with(double number) {
-  return [=](const Args& args) { return filled(args, Scalar::of_float(DType::Float64, number)); };
+  return [=](const Args& args) {
+    return filled(args, constant(args.graph(), Scalar::of_float(DType::Float64, number)));
+  };
 }
 
-Operand record_full(const Args& args) { return filled(args, args.number("fill_value")); }
+Operand record_full(const Args& args) {
+  return filled(args, number_value(args.graph(), args["fill_value"]));
+}
 
 Operand record_empty(const Args& args) {
   cover(args.recording.pin("_get_deterministic_algorithms").get() == Py_False,
@@ -60,85 +68,118 @@ Operand record_empty(const Args& args) {
   return filled_with(0)(args);
 }
 
+// Beyond this, a float64 quotient could miscount.
+constexpr int64_t kLargestBound = int64_t{1} << 50;
+
+Size integer_range_length(Size start, Size end, Size step) {
+  for (Size bound : {start, end, step}) {
+    cover(expect(bound > -kLargestBound) && expect(bound < kLargestBound), "a number is too large");
+  }
+  const Size sign = happens(step < 0) ? -1 : 1, span = sign * (end - start), stride = sign * step;
+  require(expect(stride > 0) && expect(span >= 0), "the step does not lead to the end");
+  return (span + stride - 1) / stride;
+}
+
+Size real_range_length(Value start, Value end, Value step) {
+  constexpr int64_t kHint = 64;
+  const Value span = (end - start) / step;
+  const Value largest = maximum(maximum(abs(start), abs(end)), maximum(abs(step), span));
+  cover_at_run_time((span >= 0) & (largest < kLargestBound), "the step does not lead to the end");
+  return as_size(cast(rounded(Op::Ceil, span), DType::Int64), kHint, 0, kLargestBound);
+}
+
 Operand record_arange(const Args& args) {
-  const auto number = [&](Args::Name name, int64_t otherwise) {
-    return args.has(name) ? args.number(name) : Scalar{DType::Int64, otherwise};
+  const auto given = [&](Args::Name name, int64_t otherwise) {
+    return args.has(name) ? args[name] : int_operand(otherwise);
   };
-  const Scalar start = number("start", 0), end = number("end", 0), step = number("step", 1);
-  const DType kind = std::max({start.dtype, end.dtype, step.dtype, DType::Int64});
+  const std::array bounds{given("start", 0), given("end", 0), given("step", 1)};
+  DType kind = DType::Int64;
+  for (const Operand& bound : bounds) kind = promoted(kind, number_type(bound).value());
   const DType dtype = chosen_dtype(args, kind);
   cover(dtype != DType::Bool && can_cast(kind, dtype), "the dtype is of a lower kind");
-  for (Scalar bound : {start, end, step}) {
-    // Beyond this, a float64 quotient could miscount.
-    cover(std::abs(converted(bound, dtype).as_float()) < 0x1p50, "a number is too large");
-  }
-  const double span = (end.as_float() - start.as_float()) / step.as_float();
-  cover(step.as_float() != 0 && span >= 0 && span < 0x1p50, "the step does not lead to the end");
-  const Shape shape{static_cast<int64_t>(std::ceil(span))};
+  for (const Operand& bound : bounds) args.value_as(bound, dtype);  // For the test of its range.
+
+  const Value start = args.value_as(bounds[0], kind), step = args.value_as(bounds[2], kind);
+  const auto size = [&](size_t i) {
+    cover(as_int(bounds[i]).has_value(), "a number is a bool or too large");
+    return *as_int(bounds[i]);
+  };
+  const Shape shape{is_float(kind) ? real_range_length(start, args.value_as(bounds[1], kind), step)
+                                   : integer_range_length(size(0), size(1), size(2))};
   check_shape(shape);
-  Value values = cast(iota(args.recording.graph(), shape, 0), kind);
-  if (step.as_float() != 1) values = values * step.as_float();
-  if (start.as_float() != 0 || is_float(kind)) values = values + start.as_float();
-  return unconnected(args, cast(values, dtype));
+  return unconnected(args, cast(cast(iota(args.graph(), shape, 0), kind) * step + start, dtype));
 }
 
 Operand record_linspace(const Args& args) {
   const DType dtype = chosen_dtype(args, DType::Float64);
-  const Shape shape{args.integer("steps")};
+  const Shape shape{args.size("steps")};
   check_shape(shape);
-  cover(is_float(dtype) && shape[0] > 1, "the dtype is not floating point, or there is no step");
-  const double start = converted(args.number("start"), dtype).as_float();
-  const double end = converted(args.number("end"), dtype).as_float();
-  const auto last = static_cast<double>(shape[0].pin() - 1);
-  const double step = (end - start) / last;
-  cover(std::isfinite(converted(Scalar::of_float(DType::Float64, end - start), dtype).as_float()),
-        "the range is not finite");
+  cover(is_float(dtype) && expect(shape[0] > 1),
+        "the dtype is not floating point, or there is no step");
+  const Value start = cast(args.value_as(args["start"], dtype), DType::Float64);
+  const Value end = cast(args.value_as(args["end"], dtype), DType::Float64);
+  cover_at_run_time(is_finite(cast(end - start, dtype)), "the range is not finite");
+  const Value last = size_like(start, shape[0] - 1), step = (end - start) / last;
   // Each half counts from its own end, so that both ends are exact.
-  const Value i = cast(iota(args.recording.graph(), shape, 0), DType::Float64);
+  const Value i = cast(iota(args.graph(), shape, 0), DType::Float64);
   return unconnected(args,
                      cast(where(i < last / 2, start + step * i, end - step * (last - i)), dtype));
 }
 
 Operand record_eye(const Args& args) {
   const DType dtype = chosen_dtype(args, DType::Float64);
-  const Shape shape{args.integer("n"), args.integer(args.has("m") ? "m" : "n")};
+  const Shape shape{args.size("n"), args.size(args.has("m") ? "m" : "n")};
   check_shape(shape);
-  const Value number = formulas::diagonal_number(args.recording.graph(), shape[0], shape[1]);
-  return unconnected(args, cast(formulas::equal(number, 0), dtype));
+  const Value number = diagonal_number(args.recording.graph(), shape[0], shape[1]);
+  return unconnected(args, cast(equal(number, 0), dtype));
 }
 
-void collect_numbers(const Operand& data, std::span<const Size> shape,
-                     std::vector<Scalar>& numbers) {
-  if (shape.empty()) {
-    cover(as_number(data).has_value(), "the data holds more than numbers");
-    numbers.push_back(*as_number(data));
-    return;
-  }
+void collect_elements(const Operand& data, std::span<const Size> shape,
+                      std::vector<const Operand*>& elements) {
+  if (shape.empty()) return elements.push_back(&data);
   cover(is_sequence(data) && std::ssize(data.items) == shape[0], "the data is ragged");
-  for (const Operand& item : data.items) collect_numbers(item, shape.subspan(1), numbers);
+  for (const Operand& item : data.items) collect_elements(item, shape.subspan(1), elements);
+}
+
+// The dtype that a number or a tensor of rank 0 asks for.
+DType element_dtype(const Args& args, const Operand& element) {
+  if (const auto type = number_type(element)) return dtype_for(args.recording, *type);
+  cover(element.kind == Kind::Tensor, "the data holds more than numbers");
+  const Tensor& tensor = args.recording.tensor(element.tensor);
+  cover(tensor.rank() == 0 && !tensor.requires_grad, "the data holds more than numbers");
+  return tensor.dtype;
+}
+
+Value element_value(const Args& args, const Operand& element, DType dtype) {
+  const Value number = element.kind == Kind::Tensor
+                           ? args.recording.read(args.recording.tensor(element.tensor))
+                           : number_value(args.graph(), element);
+  if (number.dtype() == dtype) return number;
+  cover(element.kind != Kind::Tensor || can_cast(number.dtype(), dtype),
+        "an element is of a higher kind");
+  // Eager turns an int into a float by way of float64.
+  return converted(is_float(dtype) ? cast(number, DType::Float64) : number, dtype);
 }
 
 Operand record_tensor(const Args& args) {
+  cover(args["data"].kind != Kind::Tensor, "eager warns of copying a tensor so");
   Shape shape;
   for (const Operand* level = &args["data"]; is_sequence(*level); level = level->items.data()) {
     shape.push_back(std::ssize(level->items));
     if (level->items.empty()) break;
   }
   check_shape(shape);
-  std::vector<Scalar> numbers;
-  collect_numbers(args["data"], shape, numbers);
-  const DType dtype = chosen_dtype(
-      args, numbers.empty() ? DType::Float64 : std::ranges::max(numbers, {}, &Scalar::dtype).dtype);
-  std::vector<int64_t> bits;
-  bits.reserve(numbers.size());
-  for (Scalar number : numbers) {
-    // Eager turns an int into a float by way of float64.
-    const bool is_widened = is_float(dtype) && !is_float(number.dtype);
-    bits.push_back(
-        converted(is_widened ? Scalar::of_float(DType::Float64, number.as_float()) : number, dtype)
-            .bits);
-  }
-  return unconnected(args, literal(args.recording.graph(), dtype, shape, bits));
+  std::vector<const Operand*> elements;
+  collect_elements(args["data"], shape, elements);
+  DType inferred = elements.empty() ? args.recording.default_dtype() : DType::Bool;
+  for (const Operand* element : elements)
+    inferred = promoted(inferred, element_dtype(args, *element));
+  const DType dtype = given_dtype(args).value_or(inferred);
+
+  std::vector<Value> values;
+  values.reserve(elements.size());
+  for (const Operand* element : elements) values.push_back(element_value(args, *element, dtype));
+  return unconnected(args, reshape(vector_of(args.graph(), dtype, values), shape));
 }
 
 Operand record_as_tensor(const Args& args) {

@@ -17,7 +17,7 @@ using namespace formulas;
 
 // A tensor of x's dtype and of the given shape, lined up to have `trailing` of x's axes after it.
 Value parameter(const Args& args, Args::Name name, Value x, const Shape& shape, size_t trailing) {
-  cover(args.tensor(name).shape() == shape, "a parameter has the wrong shape");
+  cover(match(args.tensor(name).shape(), shape), "a parameter has the wrong shape");
   return with_unit_axes(args.value_of(name, x.dtype()), 0, trailing);
 }
 
@@ -31,7 +31,7 @@ Axes normalized_axes(const Args& args) {
   const Shape shape = args.ints("normalized_shape");
   const Tensor& input = args.input();
   require(!shape.empty() && shape.size() <= input.rank() &&
-              std::ranges::equal(shape, std::span(input.shape()).last(shape.size())),
+              match(shape, std::span(input.shape()).last(shape.size())),
           "normalized_shape is not the end of the input's shape");
   return axis_range(input.rank() - shape.size(), input.rank());
 }
@@ -43,7 +43,7 @@ Operand record_layer_norm(const Args& args) {
 
 Operand record_rms_norm(const Args& args) {
   const Tensor& input = args.input();
-  cover(is_contiguous(input.layout) && input.element_count() > 0,
+  cover(is_contiguous(input.layout) && !is_empty(input.shape()),
         "the input is empty or not contiguous");
   const double epsilon = args.has("eps")                 ? args.real("eps")
                          : input.dtype == DType::Float32 ? std::numeric_limits<float>::epsilon()
@@ -53,7 +53,7 @@ Operand record_rms_norm(const Args& args) {
 }
 
 Value channelled_input(const Args& args) {
-  cover(args.input().rank() >= 2 && args.input().element_count() > 0,
+  cover(args.input().rank() >= 2 && !is_empty(args.input().shape()),
         "the input is empty or has no channels");
   return args.floats("input");
 }
@@ -61,7 +61,7 @@ Value channelled_input(const Args& args) {
 Operand record_group_norm(const Args& args) {
   const Value x = channelled_input(args);
   const Size groups = args.integer("num_groups"), channels = x.shape()[1];
-  require(groups > 0 && channels % groups == 0, "the groups do not divide the channels");
+  require(groups > 0 && expect(channels % groups == 0), "the groups do not divide the channels");
   Shape grouped = shape_of(x);
   grouped[1] = groups;
   grouped.insert(grouped.begin() + 2, channels / groups);
@@ -82,7 +82,7 @@ Operand record_instance_norm(const Args& args) {
 
 Operand record_prelu(const Args& args) {
   const Value x = channelled_input(args);
-  const Size count = args.tensor("weight").element_count() == 1 ? 1 : x.shape()[1];
+  const Size count = happens(args.tensor("weight").element_count() == 1) ? 1 : x.shape()[1];
   const Value slope = parameter(args, "weight", x, {count}, x.rank() - 2);
   return args.result(where(x > 0, x, slope * x), preserved_strides(args.input().layout));
 }
@@ -113,7 +113,7 @@ Value pooled_input(const Args& args, size_t spatial) {
   const Tensor& input = args.input();
   require(input.rank() == spatial + 1 || input.rank() == spatial + 2,
           "the input has the wrong rank");
-  cover(input.element_count() > 0, "the input is empty");
+  cover(!is_empty(input.shape()), "the input is empty");
   cover(spatial == 2 || is_plainly_contiguous(input.layout), "the input is not contiguous");
   return args.floats("input");
 }
@@ -123,8 +123,15 @@ Operand pooled_result(const Args& args, Value value, size_t spatial) {
   return args.result(value, strides_in(format, shape_of(value)));
 }
 
+// Windows as large as the input stay symbolic. Any others are pinned.
+Shape window_sizes(const Args& args, size_t spatial) {
+  const Shape sizes = args.ints("kernel_size");
+  const bool is_whole = surely_equal(sizes, std::span(args.input().shape()).last(spatial));
+  return is_whole ? sizes : args.per_axis("kernel_size", spatial, 1);
+}
+
 std::vector<Window> pooling_windows(const Args& args, size_t spatial) {
-  const Shape sizes = args.per_axis("kernel_size", spatial, 1);
+  const Shape sizes = window_sizes(args, spatial);
   const bool has_stride = args.has("stride") && !args.ints("stride").empty();
   const Shape strides = has_stride ? args.per_axis("stride", spatial, 1) : sizes;
   const Shape paddings = args.per_axis("padding", spatial, 0);
@@ -134,15 +141,14 @@ std::vector<Window> pooling_windows(const Args& args, size_t spatial) {
   for (size_t i = 0; i < spatial; ++i) {
     const Size size = args.input().shape()[args.input().rank() - spatial + i];
     const Size slack = size + 2 * paddings[i] - dilations[i] * (sizes[i] - 1) - 1;
-    cover(paddings[i] <= sizes[i] / 2 && slack >= 0 && (spatial < 3 || size >= sizes[i]),
+    cover(expect(paddings[i] <= sizes[i] / 2) && expect(slack >= 0) &&
+              (spatial < 3 || expect(size >= sizes[i])),
           "the window does not fit");
-    Size count = slack / strides[i] + 1;
+    const Size overhang = args.flag("ceil_mode") ? strides[i] - 1 : 0;
+    Size count = (slack + overhang) / strides[i] + 1;
     // Rounding up adds a partial window, unless that would start in the padding.
-    if (args.flag("ceil_mode") && slack % strides[i] > 0 &&
-        count * strides[i] < size + paddings[i]) {
-      count += 1;
-    }
-    windows.push_back({sizes[i], strides[i], paddings[i], dilations[i], count});
+    if (args.flag("ceil_mode")) count = min(count, (size + paddings[i] - 1) / strides[i] + 1);
+    windows.push_back({sizes[i], strides[i], paddings[i], dilations[i], count, overhang});
   }
   return windows;
 }
@@ -171,24 +177,30 @@ Operand record_adaptive_average_pool(const Args& args) {
   std::vector<Window> windows;
   for (size_t i = 0; i < spatial; ++i) {
     const Size size = x.shape()[x.rank() - spatial + i];
-    cover(size % counts[i] == 0, "the windows are uneven");
-    windows.push_back({size / counts[i], size / counts[i], 0, 1, counts[i]});
+    cover(expect(size % counts[i] == 0), "the windows are uneven");
+    windows.push_back({size / counts[i], size / counts[i], 0, 1, counts[i], 0});
   }
   return pooled_result(args, average_pool(x, windows, false), spatial);
 }
 
+double whole_ratio(Size size, Size part) {
+  const int64_t ratio = (size / part).pin();
+  cover(expect(size == ratio * part), "a scale is not a power of two");
+  return static_cast<double>(ratio);
+}
+
 Operand record_upsample_nearest(const Args& args) {
   Value x = args.floats("input");
-  cover(x.rank() == 4 && args.input().element_count() > 0, "the input is empty or not 4-d");
+  cover(x.rank() == 4 && !is_empty(args.input().shape()), "the input is empty or not 4-d");
   require(args.has("output_size") != args.has("scale_factors"), "both or neither size is given");
   const Operand& request = args[args.has("output_size") ? "output_size" : "scale_factors"];
   cover(is_sequence(request) && request.items.size() == 2, "the size is not a pair");
   for (size_t axis : {2, 3}) {
-    const std::optional<graph::Scalar> number = as_number(request.items[axis - 2]);
-    cover(number.has_value(), "a scale is not a number");
-    const double factor =
-        number->as_float() /
-        (args.has("output_size") ? static_cast<double>(x.shape()[axis].pin()) : 1);
+    const Operand& given = request.items[axis - 2];
+    cover(number_type(given).has_value(), "a scale is not a number");
+    const double factor = args.has("output_size")
+                              ? whole_ratio(as_int(given).value(), x.shape()[axis])
+                              : pinned_number(given).as_float();
     // Eager finds each source in floating point, which is exact only for these.
     int exponent = 0;
     cover(std::frexp(factor, &exponent) == 0.5 && factor >= 1 && factor <= 1024,
@@ -207,26 +219,25 @@ Operand loss_result(const Args& args, Value losses, Value count) {
           "the reduction is unknown");
   const auto reduction = static_cast<LossReduction>(args.integer("reduction"));
   if (reduction == LossReduction::None) return args.result(losses);
-  const Value total = reshape(sum(losses, axis_range(0, losses.rank())), {});
+  const Value total = overall(sum, losses);
   return args.result(reduction == LossReduction::Sum ? total : total / count);
 }
 
 Operand record_mse_loss(const Args& args) {
   const Value x = args.floats("input");
   const Tensor& target = args.tensor("target");
-  cover(target.shape() == args.input().shape() && is_contiguous(target.layout) &&
+  cover(match(target.shape(), args.input().shape()) && is_contiguous(target.layout) &&
             is_contiguous(args.input().layout),
         "the operands are not alike and contiguous");
   const Value error = x - args.value_of("target", x.dtype());
-  return loss_result(args, error * error,
-                     scalar_like(x, static_cast<double>(args.input().element_count().pin())));
+  return loss_result(args, error * error, size_like(x, args.input().element_count()));
 }
 
 template <bool takes_logits>
 Operand record_class_loss(const Args& args) {
   const Tensor& input = args.input();
-  cover(input.rank() == 2 && input.element_count() > 0 &&
-            args.tensor("target").shape() == Shape{input.shape()[0]} && !args.has("weight") &&
+  cover(input.rank() == 2 && !is_empty(input.shape()) &&
+            match(args.tensor("target").shape(), Shape{input.shape()[0]}) && !args.has("weight") &&
             (!args.has("label_smoothing") || args.real("label_smoothing") == 0),
         "only a matrix of scores with unweighted class indices is covered");
   const Value x = args.floats("input"), target = args.value_of("target", DType::Int64);
@@ -234,7 +245,7 @@ Operand record_class_loss(const Args& args) {
   const Value index = checked_index(select(is_ignored, 0, target), input.shape()[1]);
   const Value picked =
       take_along(takes_logits ? log_softmax(x, {1}) : x, 1, with_unit_axes(index, 0, 1));
-  const Value count = reshape(sum(cast(~is_ignored, DType::Int64), {0}), {});
+  const Value count = overall(count_nonzero, ~is_ignored);
   return loss_result(args, select(is_ignored, 0, -reshape(picked, shape_of(target))),
                      cast(count, x.dtype()));
 }

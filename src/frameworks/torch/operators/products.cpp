@@ -19,14 +19,14 @@ std::span<const Size> batch_of(Value x) {
 
 // Adds a term that may broadcast to x's shape, but not beyond it.
 Value plus(Value x, Value term) {
-  require(broadcast(x.shape(), term.shape()) == shape_of(x), "the added tensor does not fit");
+  require(fits_into(term.shape(), x.shape()), "the added tensor does not fit");
   return x + term;
 }
 
 Value product_of(const Args& args, Args::Name left, Args::Name right) {
   const Value a = args.floats(left), b = args.value_of(right, a.dtype());
   require(a.rank() > 0 && b.rank() > 0, "an operand has no dimensions");
-  require(a.shape().back() == b.shape()[b.rank() - std::min<size_t>(b.rank(), 2)],
+  require(expect(a.shape().back() == b.shape()[b.rank() - std::min<size_t>(b.rank(), 2)]),
           "the inner sizes differ");
   broadcast(batch_of(a), batch_of(b));
   return matrix_product(a, b);
@@ -38,7 +38,7 @@ Value strict_product(const Args& args, Args::Name left, Args::Name right, size_t
   const Tensor& a = args.tensor(left);
   const Tensor& b = args.tensor(right);
   require(a.rank() == left_rank && b.rank() == right_rank, "an operand has the wrong rank");
-  require(left_rank < 3 || a.shape()[0] == b.shape()[0], "the batch sizes differ");
+  require(left_rank < 3 || expect(a.shape()[0] == b.shape()[0]), "the batch sizes differ");
   return product_of(args, left, right);
 }
 
@@ -75,9 +75,9 @@ Operand record_outer(const Args& args) {
 Value affine_map(const Args& args, Value x, Args::Name weight_name, Args::Name bias_name) {
   const Value weight = args.value_of(weight_name, x.dtype());
   cover(x.rank() > 0 && weight.rank() == 2, "an operand's rank is not covered");
-  require(x.shape().back() == weight.shape()[1], "the inner sizes differ");
+  require(expect(x.shape().back() == weight.shape()[1]), "the inner sizes differ");
   if (!args.has(bias_name)) return linear(x, weight, std::nullopt);
-  cover(args.tensor(bias_name).shape() == Shape{weight.shape()[0]}, "the bias is not one row");
+  cover(match(args.tensor(bias_name).shape(), weight.shape().first(1)), "the bias is not one row");
   return linear(x, weight, args.value_of(bias_name, x.dtype()));
 }
 
@@ -91,8 +91,16 @@ std::pair<Value, Value> cell_maps(const Args& args, Value state, Size gates) {
   require(state.rank() == 2 && state.dtype() == from_input.dtype(), "the state does not fit");
   const Value from_state = affine_map(args, state, "w_hh", "b_hh");
   const Shape shape{state.shape()[0], gates * state.shape()[1]};
-  require(shape_of(from_input) == shape && shape_of(from_state) == shape, "the sizes do not match");
+  require(match(from_input.shape(), shape) && match(from_state.shape(), shape),
+          "the sizes do not match");
   return {from_input, from_state};
+}
+
+Recorder simple_cell(Value (*activation)(Value)) {
+  return [=](const Args& args) {
+    const auto [from_input, from_state] = cell_maps(args, args.value("hx"), 1);
+    return args.result(activation(from_state + from_input));
+  };
 }
 
 Operand record_gru_cell(const Args& args) {
@@ -103,7 +111,7 @@ Operand record_gru_cell(const Args& args) {
 
 Operand record_lstm_cell(const Args& args) {
   const std::vector<const Tensor*> state = args.tensors("hx");
-  cover(state.size() == 2 && state[0]->shape() == state[1]->shape() &&
+  cover(state.size() == 2 && match(state[0]->shape(), state[1]->shape()) &&
             state[0]->dtype == state[1]->dtype,
         "the state is not two like tensors");
   const auto [from_input, from_state] = cell_maps(args, args.recording.read(*state[0]), 4);
@@ -116,9 +124,9 @@ bool uses_fused_attention(const Args& args) {
   const Tensor& query = args.tensor("query");
   for (const char* name : {"query", "key", "value"}) {
     const Tensor& x = args.tensor(name);
-    if (x.rank() != 4 || x.layout.strides[3] != 1 || x.shape()[0] != query.shape()[0] ||
-        x.shape()[3] != query.shape()[3] ||
-        (x.shape()[1] != query.shape()[1] && !args.flag("enable_gqa"))) {
+    const auto differs = [&](size_t axis) { return x.shape()[axis] != query.shape()[axis]; };
+    if (x.rank() != 4 || x.layout.strides[3] != 1 || differs(0) || differs(3) ||
+        (!args.flag("enable_gqa") && differs(1))) {
       return false;
     }
   }
@@ -132,19 +140,19 @@ bool uses_fused_attention(const Args& args) {
 // Gives a key or a value as many heads as the query has.
 Value with_query_heads(const Args& args, Args::Name name, Value query) {
   const Value x = args.value_of(name, query.dtype());
-  cover(x.rank() == query.rank() && graph::element_count(x.shape()) > 0,
+  cover(x.rank() == query.rank() && !is_empty(x.shape()),
         "the ranks differ, or an operand is empty");
   if (!args.flag("enable_gqa")) return x;
   require(x.rank() >= 3, "there are no heads");
   const size_t heads = x.rank() - 3;
-  require(query.shape()[heads] % x.shape()[heads] == 0, "the heads do not divide");
+  require(expect(query.shape()[heads] % x.shape()[heads] == 0), "the heads do not divide");
   return repeat_each(x, heads, query.shape()[heads] / x.shape()[heads]);
 }
 
 Value with_batch_of(Value x, Value query) {
-  Shape shape = broadcast(batch_of(x), batch_of(query));
-  cover(std::ranges::equal(shape, batch_of(query)), "the query is broadcast");
-  shape.insert(shape.end(), x.shape().end() - 2, x.shape().end());
+  cover(fits_into(batch_of(x), batch_of(query)), "the query is broadcast");
+  Shape shape = shape_of(query);
+  std::ranges::copy(x.shape().last(2), shape.end() - 2);
   return broadcast_to(x, shape);
 }
 
@@ -153,7 +161,7 @@ Value attention_bias(const Args& args, Value query, Value key) {
   Shape shape = shape_of(query);
   shape.back() = key.shape()[key.rank() - 2];
   const Tensor& mask = args.tensor("attn_mask");
-  cover(mask.rank() >= 2 && broadcast(mask.shape(), shape) == shape, "the mask does not fit");
+  cover(mask.rank() >= 2 && fits_into(mask.shape(), shape), "the mask does not fit");
   if (mask.dtype != DType::Bool)
     return broadcast_to(args.value_of("attn_mask", query.dtype()), shape);
   return broadcast_to(select(args.value("attn_mask"), 0, scalar_like(query, -kInfinity)), shape);
@@ -163,11 +171,12 @@ Operand record_attention(const Args& args) {
   cover(args.real("dropout_p") == 0, "it draws random numbers");
   cover(args.recording.pin("_get_math_sdp_enabled").get() == Py_True, "a backend is turned off");
   const Value query = args.floats("query");
-  cover(query.rank() >= 2 && graph::element_count(query.shape()) > 0, "the query is empty");
+  cover(query.rank() >= 2 && !is_empty(query.shape()), "the query is empty");
   const Value key = with_batch_of(with_query_heads(args, "key", query), query);
   const Value value = with_batch_of(with_query_heads(args, "value", query), query);
   const size_t rows = query.rank() - 2;
-  cover(key.shape().back() == query.shape().back() && key.shape()[rows] == value.shape()[rows],
+  cover(expect(key.shape().back() == query.shape().back()) &&
+            expect(key.shape()[rows] == value.shape()[rows]),
         "the sizes do not match");
   const double scale = args.has("scale")
                            ? args.real("scale")
@@ -176,8 +185,12 @@ Operand record_attention(const Args& args) {
   const auto bias =
       args.has("attn_mask") ? std::optional(attention_bias(args, query, key)) : std::nullopt;
   const Value result = attention(query, key, value, bias, {scale, args.flag("is_causal")});
-  if (!uses_fused_attention(args)) return args.result(result);
-  return args.result(result, preserved_strides(args.tensor("query").layout));
+  const Layout& layout = args.tensor("query").layout;
+  if (surely_equal(layout.strides, contiguous_strides(layout.shape)) ||
+      !uses_fused_attention(args)) {
+    return args.result(result);
+  }
+  return args.result(result, preserved_strides(layout));
 }
 
 Shape convolution_padding(const Args& args, const Shape& kernel,
@@ -202,33 +215,38 @@ Operand record_convolution(const Args& args) {
   const bool is_batched = input.rank() == spatial + 2;
   require(weight.rank() == spatial + 2 && (is_batched || input.rank() == spatial + 1),
           "an operand has the wrong rank");
-  cover(input.element_count() > 0 && weight.element_count() > 0, "an operand is empty");
+  cover(!is_empty(input.shape()) && !is_empty(weight.shape()), "an operand is empty");
   const Layout images = is_batched ? input.layout : unsqueezed(input.layout, 0);
-  const Shape kernel(weight.shape().begin() + 2, weight.shape().end());
+  // The kernels for a convolution are made for one filter.
+  Shape filter = weight.shape();
+  for (Size& size : filter) size = size.pin();
+  const Shape kernel(filter.begin() + 2, filter.end());
   graph::ConvOptions options{.stride = args.per_axis("stride", spatial, 1),
                              .dilation = args.per_axis("dilation", spatial, 1),
                              .groups = args.per_axis("groups", 1, 1)[0]};
   options.padding = convolution_padding(args, kernel, options);
-  const Size channels = weight.shape()[0];
-  require(images.shape[1] == weight.shape()[1] * options.groups && channels % options.groups == 0,
+  const Size channels = filter[0];
+  Shape shape = images.shape;
+  shape[1] = filter[1] * options.groups;
+  require(expect(images.shape[1] == shape[1]) && channels % options.groups == 0,
           "the channels do not match");
   for (size_t axis = 0; axis < spatial; ++axis) {
-    require(images.shape[axis + 2] + 2 * options.padding[axis] >
-                options.dilation[axis] * (kernel[axis] - 1),
+    require(expect(shape[axis + 2] + 2 * options.padding[axis] >
+                   options.dilation[axis] * (kernel[axis] - 1)),
             "the kernel is larger than the input");
   }
 
-  Value x = conv(reshape(args.value_of("input", DType::Float32), images.shape),
-                 args.value_of("weight", DType::Float32), options);
+  Value x = conv(reshape(args.value_of("input", DType::Float32), shape),
+                 reshape(args.value_of("weight", DType::Float32), filter), options);
   if (args.has("bias")) {
-    require(args.tensor("bias").shape() == Shape{channels}, "the bias has the wrong shape");
+    require(match(args.tensor("bias").shape(), Shape{channels}), "the bias has the wrong shape");
     x = x + with_unit_axes(args.value_of("bias", DType::Float32), 0, spatial);
   }
   const Format format = std::max(suggested_format(images), suggested_format(weight.layout));
   // A 1-d input that is not contiguous is made so first.
-  const bool is_plain = is_plainly_contiguous(weight.layout) && format == Format::Contiguous &&
-                        (is_plainly_contiguous(images) || !is_contiguous(images));
-  cover(spatial == 2 || is_plain, "an operand may be channels-last");
+  cover(spatial == 2 || (is_plainly_contiguous(weight.layout) && format == Format::Contiguous &&
+                         (is_plainly_contiguous(images) || !is_contiguous(images))),
+        "an operand may be channels-last");
   Layout layout{shape_of(x), strides_in(format, shape_of(x))};
   if (!is_batched) layout = selected(layout, 0, 0);
   return args.result(reshape(x, layout.shape), layout.strides);
@@ -258,6 +276,9 @@ Rows product_rows() {
        added_product("batch1", "batch2", 3, 3)},
       {"outer", "Tensor input, Tensor vec2", record_outer},
       {"_nn.linear", "Tensor input, Tensor weight, Tensor bias=None", record_linear},
+      {"rnn_tanh_cell", "Tensor input, Tensor hx" + weights, simple_cell(formulas::tanh)},
+      {"rnn_relu_cell", "Tensor input, Tensor hx" + weights,
+       simple_cell([](Value x) { return at_least(x, 0); })},
       {"gru_cell", "Tensor input, Tensor hx" + weights, record_gru_cell},
       {"lstm_cell", "Tensor input, Tensors hx" + weights, record_lstm_cell},
       {"_nn.scaled_dot_product_attention",

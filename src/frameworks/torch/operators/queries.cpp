@@ -6,8 +6,8 @@
 namespace dy2st::frameworks::torch {
 namespace {
 
-Recorder fact(int64_t (*of)(const Tensor&)) {
-  return [=](const Args& args) { return int_operand(of(args.input())); };
+Recorder fact(Size (*of)(const Tensor&)) {
+  return [=](const Args& args) { return size_operand(of(args.input())); };
 }
 
 Recorder property(bool (*of)(const Tensor&)) {
@@ -29,11 +29,22 @@ Recorder always(Ref Library::* answer) {
   };
 }
 
-// The entry for `dim`, or all of them in a tuple of the given type.
+// A torch.Size, or for a null `type` a tuple.
+Operand sizes_operand(const Shape& sizes, const Ref& type) {
+  if (std::ranges::all_of(sizes, &Size::is_constant)) {
+    const Ref tuple = make_int_tuple(sizes);
+    return constant_operand(type ? invoke(type, tuple) : tuple);
+  }
+  std::vector<Operand> items(sizes.size());
+  std::ranges::transform(sizes, items.begin(), size_operand);
+  return tuple_operand(std::move(items), type);
+}
+
+// The entry for `dim`, or all of them.
 Operand per_dimension(const Args& args, const Shape& values, const Ref& type) {
-  if (!args.has("dim")) return constant_operand(invoke(type, make_int_tuple(values)));
+  if (!args.has("dim")) return sizes_operand(values, type);
   require(!values.empty(), "the tensor has no dimensions");
-  return int_operand(values[args.axis("dim", values.size())].pin());
+  return size_operand(values[args.axis("dim", values.size())]);
 }
 
 Operand record_size(const Args& args) {
@@ -41,8 +52,17 @@ Operand record_size(const Args& args) {
 }
 
 Operand record_stride(const Args& args) {
-  return per_dimension(args, args.input().layout.strides,
-                       Ref::borrow(reinterpret_cast<PyObject*>(&PyTuple_Type)));
+  return per_dimension(args, args.input().layout.strides, {});
+}
+
+Operand record_size_numel(const Args& args) {
+  // It is the constant itself, or the type of one that is not constant.
+  PyObject* object = args["sizes"].object.get();
+  PyObject* type = args.recording.library.size_type.get();
+  cover(object != nullptr && (object == type || PyObject_IsInstance(object, type) == 1),
+        "the receiver is not a torch.Size");
+  check_shape(args.ints("sizes"));
+  return size_operand(graph::element_count(args.ints("sizes")));
 }
 
 Operand record_is_contiguous(const Args& args) {
@@ -57,15 +77,6 @@ Operand record_requires_grad(const Args& args) {
   cover(input.origin != Origin::View || !input.requires_grad,
         "the answer depends on a view's base");
   return bool_operand(input.requires_grad);
-}
-
-Operand record_truth(const Args& args) {
-  require(args.input().element_count() == 1, "the tensor does not have exactly one element");
-  refuse(Reason::ValueExit, "a tensor's value decides a branch");
-}
-
-Operand record_extraction(const Args& /*args*/) {
-  refuse(Reason::Break, "a tensor's value becomes a Python object");
 }
 
 Operand record_has_override(const Args& args) {
@@ -90,17 +101,8 @@ Operand record_has_override_in_sequence(const Args& args) {
 Operand evaluate(const Args& args) {
   std::vector<Ref> objects;
   for (const Operand& operand : args["arguments"].items) {
-    if (!is_sequence(operand)) {
-      cover(operand.kind == Kind::Constant, "an argument is not a constant");
-      objects.push_back(operand.object);
-      continue;
-    }
-    Shape values;
-    for (const Operand& item : operand.items) {
-      cover(as_int(item).has_value(), "an item is not an int");
-      values.push_back(*as_int(item));
-    }
-    objects.push_back(make_int_tuple(values));
+    cover(operand.kind == Kind::Constant, "an argument is not a constant");
+    objects.push_back(operand.object);
   }
   std::vector<PyObject*> borrowed(objects.size());
   std::ranges::transform(objects, borrowed.begin(), &Ref::get);
@@ -109,6 +111,17 @@ Operand evaluate(const Args& args) {
   if (!result) PyErr_Clear();
   require(static_cast<bool>(result), "the arguments are wrong");
   return constant_operand(std::move(result));
+}
+
+Operand record_new_size(const Args& args) {
+  const auto& given = args["arguments"].items;
+  if (given.size() != 1 || !is_sequence(given[0])) return evaluate(args);
+  Shape sizes;
+  for (const Operand& item : given[0].items) {
+    cover(as_int(item).has_value(), "an item is not an int");
+    sizes.push_back(*as_int(item));
+  }
+  return sizes_operand(sizes, args.recording.library.size_type);
 }
 
 Operand record_device(const Args& args) {
@@ -146,12 +159,11 @@ Rows query_rows() {
       {".shape", bare, record_size},
       {".size", "Tensor input, int dim=None", record_size},
       {".stride", "Tensor input, int dim=None", record_stride},
-      {".dim .ndim .ndimension", bare, fact([](const Tensor& x) { return std::ssize(x.shape()); })},
-      {"numel .nelement", bare, fact([](const Tensor& x) { return x.element_count().pin(); })},
+      {".dim .ndim .ndimension", bare, fact([](const Tensor& x) { return Size(x.rank()); })},
+      {"numel .nelement", bare, fact([](const Tensor& x) { return x.element_count(); })},
       {".element_size .itemsize", bare,
-       fact([](const Tensor& x) { return static_cast<int64_t>(item_size(x.dtype)); })},
-      {"__len__", bare,
-       fact([](const Tensor& x) { return x.rank() == 0 ? 0 : x.shape()[0].pin(); })},
+       fact([](const Tensor& x) { return Size(item_size(x.dtype)); })},
+      {"__len__", bare, fact([](const Tensor& x) { return x.rank() == 0 ? 0 : x.shape()[0]; })},
       {".dtype", bare,
        [](const Args& a) {
          return constant_operand(a.recording.library.object_for(a.input().dtype));
@@ -166,8 +178,6 @@ Rows query_rows() {
       {"is_complex is_conj is_neg .is_cuda .is_xpu .is_mps .is_xla .is_meta .is_nested .is_sparse "
        ".is_sparse_csr .is_mkldnn .is_quantized",
        bare, always(false)},
-      {"__bool__ is_nonzero", bare, record_truth},
-      {".item .tolist __int__ __float__ __index__ __complex__", bare, record_extraction},
 
       {"_C._has_torch_function", "Any arguments", record_has_override_in_sequence},
       {"_C._has_torch_function_unary", "Any argument", record_has_override_unary},
@@ -187,7 +197,9 @@ Rows query_rows() {
       // Only its first call with each name has an effect, so making it now does no harm.
       {"_C._log_api_usage_once", any, evaluate},
 
-      {"_C.Size _C.iinfo promote_types", any, evaluate},
+      {"_C.Size", any, record_new_size},
+      {"Size.numel", "Ints sizes", record_size_numel},
+      {"_C.iinfo promote_types", any, evaluate},
       {"_C.finfo", any, record_finfo},
       {"_C.device", any, record_device},
       {"device.__enter__ device.__exit__", "Any device, Rest arguments",

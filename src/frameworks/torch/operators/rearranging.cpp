@@ -24,18 +24,19 @@ Joined join(const Args& args, const std::vector<Array>& parts, int64_t dim) {
     dtype = promoted(dtype, part.dtype);
     if (suggested_format(part.layout) != format) format = Format::Contiguous;
   }
+  const size_t rank = std::ranges::max_element(parts, {}, &Array::rank)->rank();
   std::vector<Value> values;
   for (const Array& part : parts) {
     require(part.rank() > 0, "a tensor has no dimensions");
     // Eager lets a tensor of shape (0,) stand for an empty one of any shape.
-    if (part.shape() != Shape{0}) values.push_back(cast(args.recording.read(part), dtype));
+    if (part.rank() == 1 && rank > 1 && expect(part.shape()[0] == 0)) continue;
+    values.push_back(cast(args.recording.read(part), dtype));
   }
-  cover(!values.empty(), "every tensor is empty");
   const size_t axis = wrap_axis(dim, values[0].rank());
   for (Value value : values) {
     Shape shape = shape_of(value);
     if (axis < shape.size()) shape[axis] = values[0].shape()[axis];
-    require(shape == shape_of(values[0]), "the shapes do not match");
+    require(match(shape, values[0].shape()), "the shapes do not match");
   }
   return {concat(values, axis), format};
 }
@@ -58,7 +59,7 @@ Operand record_stack(const Args& args) {
   const size_t axis = args.axis("dim", first.shape.size() + 1);
   Format shared = suggested_format(first);
   for (Array& part : parts) {
-    require(part.shape() == first.shape, "the shapes differ");
+    require(match(part.shape(), first.shape), "the shapes differ");
     if (suggested_format(part.layout) != shared) shared = Format::Contiguous;
     part.layout = unsqueezed(part.layout, axis);
   }
@@ -83,7 +84,7 @@ Operand record_diff(const Args& args) {
   }
   const auto [x, format] = join(args, parts, static_cast<int64_t>(axis));
   const Size length = x.shape()[axis] - 1;
-  cover(args.integer("n") == 1 && length > 0, "n is not 1, or there are no differences");
+  cover(args.integer("n") == 1 && expect(length > 0), "n is not 1, or there are no differences");
   const Layout whole =
       parts.size() == 1 ? input.layout : Layout{shape_of(x), strides_in(format, shape_of(x))};
   const Layout part = sliced(whole, axis, 0, length);
@@ -101,7 +102,7 @@ Operand record_flip(const Args& args) {
 Operand record_roll(const Args& args) {
   const Tensor& input = args.input();
   const Shape shifts = args.ints("shifts"), dims = args.ints("dims");
-  cover(!dims.empty() && input.rank() > 0 && input.element_count() > 0, "there is no axis to roll");
+  cover(!dims.empty() && input.rank() > 0 && !is_empty(input.shape()), "there is no axis to roll");
   require(shifts.size() == dims.size(), "the lengths differ");
   cover(suggested_format(input.layout) == Format::Contiguous, "the input is channels-last");
   Value x = args.value("input");
@@ -128,13 +129,12 @@ Operand record_tile(const Args& args) {
 
 Operand record_repeat_interleave(const Args& args) {
   const Tensor& input = args.input();
-  check_shape({args.integer("repeats"), input.element_count()});
+  check_shape({args.size("repeats"), input.element_count()});
   cover(!args.has("dim") || input.rank() > 0, "the input has no dimensions");
   const Value x = args.value("input");
-  return args.result(
-      args.has("dim")
-          ? repeat_each(x, args.axis("dim", x.rank()), args.integer("repeats"))
-          : repeat_each(reshape(x, {input.element_count()}), 0, args.integer("repeats")));
+  return args.result(args.has("dim")
+                         ? repeat_each(x, args.axis("dim", x.rank()), args.size("repeats"))
+                         : repeat_each(flattened(x), 0, args.size("repeats")));
 }
 
 template <bool keeps_upper>
@@ -154,17 +154,22 @@ Operand pad_with_constant(const Args& args, const Shape& amounts) {
   for (size_t pair = 0; pair < amounts.size() / 2; ++pair) {
     const size_t axis = input.rank() - 1 - pair;
     const Size before = amounts[2 * pair], after = amounts[2 * pair + 1];
-    const Size kept = input.shape()[axis] + std::min<Size>(before, 0) + std::min<Size>(after, 0);
-    cover(kept > 0, "a dimension is empty");
-    cropped.layout = sliced(cropped.layout, axis, std::max<Size>(-before, 0), kept);
-    low[axis] = std::max<Size>(before, 0);
-    high[axis] = std::max<Size>(after, 0);
+    low[axis] = happens(before < 0) ? 0 : before;
+    high[axis] = happens(after < 0) ? 0 : after;
+    const Size kept = input.shape()[axis] + (before - low[axis]) + (after - high[axis]);
+    cover(surely(kept == input.shape()[axis]) || expect(kept > 0), "a dimension is empty");
+    cropped.layout = sliced(cropped.layout, axis, low[axis] - before, kept);
   }
   const Value x = args.recording.read(cropped);
-  if (std::ranges::all_of(amounts, [](Size amount) { return amount <= 0; })) {
+  // Without padding eager makes a copy, whose strides are those below if the input is contiguous.
+  if (!surely_equal(cropped.layout.strides, contiguous_strides(cropped.shape())) &&
+      std::ranges::all_of(amounts, [](Size amount) { return happens(amount <= 0); })) {
     return args.result(x, preserved_strides(cropped.layout));
   }
   const double fill = args.has("value") ? args.real("value") : 0;
+  Shape shape = shape_of(x);
+  for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] += low[axis] + high[axis];
+  check_shape(shape);
   const Value padded =
       pad(x, low, high, converted(graph::Scalar::of_float(DType::Float64, fill), input.dtype));
   return args.result(padded, strides_in(suggested_format(input.layout), shape_of(padded)));
@@ -176,12 +181,12 @@ Operand record_pad(const Args& args) {
   const size_t pairs = amounts.size() / 2;
   require(amounts.size() % 2 == 0 && pairs <= input.rank(), "the padding has the wrong length");
   for (Size amount : amounts)
-    cover(amount > -INT16_MAX && amount < INT16_MAX, "the padding is large");
+    cover(expect(amount > INT32_MIN) && expect(amount < INT32_MAX), "the padding is large");
   const std::string_view mode = args.text("mode");
   if (mode == "constant") return pad_with_constant(args, amounts);
 
   cover(mode == "reflect" || mode == "replicate", "the mode is not covered");
-  cover(!args.has("value") && pairs >= 1 && pairs <= 3 && input.element_count() > 0 &&
+  cover(!args.has("value") && pairs >= 1 && pairs <= 3 && !is_empty(input.shape()) &&
             (input.rank() == pairs + 1 || input.rank() == pairs + 2) &&
             suggested_format(input.layout) == Format::Contiguous,
         "the input is not covered in this mode");
@@ -189,8 +194,9 @@ Operand record_pad(const Args& args) {
   for (size_t pair = 0; pair < pairs; ++pair) {
     const size_t axis = x.rank() - 1 - pair;
     const Size low = amounts[2 * pair], high = amounts[2 * pair + 1];
-    cover(low >= 0 && high >= 0, "the padding is negative");
-    require(mode != "reflect" || std::max(low, high) < x.shape()[axis], "the padding is too wide");
+    cover(expect(low >= 0) && expect(high >= 0), "the padding is negative");
+    require(mode != "reflect" || expect(max(low, high) < x.shape()[axis]),
+            "the padding is too wide");
     x = (mode == "reflect" ? pad_reflecting : pad_replicating)(x, axis, low, high);
   }
   return args.result(x);

@@ -2,6 +2,7 @@
 #include "frameworks/formulas/reductions.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/torch/promotion.h"
@@ -54,7 +55,7 @@ Value float_input(const Args& args) {
 
 Value nonempty_input(const Args& args, const Axes& axes) {
   const Value x = args.value("input");
-  require(count_along(x, axes) > 0, "there is nothing to choose from");
+  require(expect(count_along(x, axes) > 0), "there is nothing to choose from");
   return x;
 }
 
@@ -99,8 +100,8 @@ Value spread(const Args& args, const Axes& axes) {
   const double correction = args.has("correction") ? args.real("correction")
                             : args.has("unbiased") ? args.real("unbiased")
                                                    : 1;
-  const auto count = static_cast<double>(count_along(x, axes).pin());
-  cover(count > correction && args.input().element_count() > 0,
+  cover(std::abs(correction) < INT32_MAX && !is_empty(x.shape()) &&
+            expect(count_along(x, axes) > static_cast<int64_t>(std::floor(correction))),
         "there are no degrees of freedom, and eager warns");
   const Value wide = variance(x, axes, correction);
   return cast(takes_root ? sqrt(wide) : wide, x.dtype());
@@ -110,8 +111,9 @@ Value vector_norm(const Args& args, const Axes& axes) {
   const DType given = args.floats("input").dtype();
   const Value x = float_input(args);
   require(promoted(given, x.dtype()) == x.dtype(), "the dtype is narrower than the input's");
-  cover(args.input().element_count() > 0, "the input is empty");
-  return norm(x, axes, args.has("ord") ? args.real("ord") : 2);
+  const double order = args.has("ord") ? args.real("ord") : 2;
+  cover((order >= 1 && order < kInfinity) || !is_empty(x.shape()), "the input is empty");
+  return norm(x, axes, order);
 }
 
 // Without an order, that of a matrix is the same as that of its elements.
@@ -169,9 +171,8 @@ Rows reduction_rows() {
       {"all", optionally_over, reduction(quantifier<all>)},
       {"any", optionally_over, reduction(quantifier<any>)},
       {"count_nonzero", "Tensor input, Dims dim=None",
-       reduction([](const Args& a, const Axes& axes) {
-         return sum(cast(truth(a.value("input")), DType::Int64), axes);
-       })},
+       reduction(
+           [](const Args& a, const Axes& axes) { return count_nonzero(a.value("input"), axes); })},
       {"var", corrected, reduction(spread<false>)},
       {"var", biased, reduction(spread<false>)},
       {"var", "Tensor input, bool unbiased", reduction(spread<false>)},

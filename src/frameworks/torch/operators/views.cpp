@@ -3,26 +3,77 @@
 
 #include <algorithm>
 
+#include "frameworks/formulas/elementwise.h"
+#include "frameworks/formulas/indexing.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
+namespace {
 
-Layout select_index(const Layout& layout, size_t axis, int64_t index) {
-  require(axis < layout.shape.size(), "there are too many indices");
-  const Size size = layout.shape[axis];
-  require(index >= -size && index < size, "an index is out of range");
-  return selected(layout, axis, index < 0 ? index + size : index);
+bool has_unknown_sign(Size size) {
+  return !size.is_known_at_entry() && possibly(size < 0) && possibly(size >= 0);
 }
 
-Layout slice_range(const Layout& layout, size_t axis, int64_t start, int64_t stop, int64_t step) {
-  require(axis < layout.shape.size(), "there are too many indices");
-  require(step > 0, "a step is not positive");
-  cover(step <= INT32_MAX && layout.strides[axis].hint() <= INT64_MAX / step,
-        "a step is too large");
-  const Size size = layout.shape[axis];
-  const auto bounded = [&](int64_t i) { return std::clamp<Size>(i < 0 ? i + size : i, 0, size); };
-  const Size span = std::max<Size>(bounded(stop) - bounded(start), 0);
-  return sliced(layout, axis, bounded(start), (span + step - 1) / step, step);
+// `usual`, unless `limit` is less. A guard settles that where it can, which keeps sizes simple.
+Size no_more_than(Size usual, Size limit) {
+  if (!usual.is_known_at_entry() || !limit.is_known_at_entry()) return min(usual, limit);
+  return usual <= limit ? usual : limit;
+}
+
+Size not_negative(Size usual) { return -no_more_than(-usual, 0); }
+
+// Where a slice's bound falls in [0, size]. `hint` is a guess at that.
+Size clamped_bound(graph::Graph& graph, Size bound, Size size, int64_t hint) {
+  constexpr int64_t kBeyondAnySize = int64_t{1} << 48;
+  cover(surely(bound >= 0) || expect(bound >= Size::kLeast), "eager warns of the bound");
+  if (surely(bound > kBeyondAnySize)) return size;
+  if (surely(bound < -kBeyondAnySize)) return 0;
+  if (!has_unknown_sign(bound)) {
+    return bound < 0 ? not_negative(bound + size) : no_more_than(bound, size);
+  }
+  const Value given = as_value(graph, bound), end = as_value(graph, size);
+  return as_size(
+      where(given < 0, formulas::at_least(given + end, 0), formulas::minimum(given, end)), hint, 0,
+      size);
+}
+
+// The index in x[i:i + 1] or x[-1:]. Expecting it to be in range keeps the length a constant.
+std::optional<Size> lone_position(const Slice& slice) {
+  if (!slice.start) return {};
+  const bool is_lone =
+      slice.stop ? !slice.start->is_known_at_entry() && surely(*slice.stop - *slice.start == 1)
+                 : surely(*slice.start == -1);
+  return is_lone ? slice.start : std::nullopt;
+}
+
+}  // namespace
+
+Size wrap_position(graph::Graph& graph, Size index, Size size) {
+  require(possibly(size > 0), "an index is out of range");
+  if (has_unknown_sign(index)) {
+    return as_size(formulas::wrapped_index(as_value(graph, index), size), 0, 0, size - 1);
+  }
+  const Size position = index < 0 ? index + size : index;
+  require(expect(position >= 0) && expect(position < size), "an index is out of range");
+  return position;
+}
+
+Layout slice_range(graph::Graph& graph, const Layout& layout, size_t axis, const Slice& slice) {
+  const Size size = layout.shape[axis], step = slice.step;
+  require(expect(step > 0), "a step is not positive");
+  cover(expect(step <= INT32_MAX), "a step is too large");
+  if (const auto index = lone_position(slice)) {
+    const Size position = slice.stop ? *index : size - 1;
+    if (expect(position >= 0) && expect(position < size)) {
+      return sliced(layout, axis, position, 1, step);
+    }
+  }
+  const int64_t quarter = size.hint() / 4;
+  const Size start = slice.start ? clamped_bound(graph, *slice.start, size, quarter) : 0;
+  const Size stop =
+      slice.stop ? clamped_bound(graph, *slice.stop, size, size.hint() - quarter) : size;
+  const Size span = not_negative(stop - start);
+  return sliced(layout, axis, start, (span + step - 1) / step, step);
 }
 
 namespace {
@@ -41,15 +92,15 @@ size_t existing_axis(const Args& args, Args::Name name) {
 
 // Fills in the size given as -1, if any.
 Shape inferred_shape(Shape shape, Size count) {
-  const auto unknown = std::ranges::find(shape, -1);
+  const auto unknown = std::ranges::find_if(shape, [](Size size) { return happens(size == -1); });
   if (unknown != shape.end()) *unknown = 1;
   check_shape(shape);
   if (unknown != shape.end()) {
     const Size known = graph::element_count(shape);
-    require(known > 0, "the unspecified size is ambiguous");
-    *unknown = count / known;
+    require(expect(known > 0), "the unspecified size is ambiguous");
+    *unknown = resolved(count) / resolved(known);
   }
-  require(graph::element_count(shape) == count, "the shape has another number of elements");
+  require(expect(graph::element_count(shape) == count), "the shape has another number of elements");
   return shape;
 }
 
@@ -60,7 +111,7 @@ Shape requested_shape(const Args& args, Args::Name name) {
 
 Layout viewed_as(const Layout& layout, const Shape& shape) {
   const std::optional<Layout> result = reshaped(layout, shape);
-  require(result.has_value(), "the strides do not allow this view");
+  cover(result.has_value(), "the strides do not allow this view");
   return *result;
 }
 
@@ -106,8 +157,10 @@ Layout expand(const Layout& layout, const Args& args) {
   const size_t added = shape.size() - layout.shape.size();
   for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
     Size& size = shape[added + axis];
-    if (size == -1) size = layout.shape[axis];
-    require(size == layout.shape[axis] || layout.shape[axis] == 1, "a size other than 1 changes");
+    const Size old = layout.shape[axis];
+    if (happens(size == -1)) size = old;
+    require(surely(old == 1) || expect(size == old) || expect(old == 1),
+            "a size other than 1 changes");
   }
   check_shape(shape);
   return expanded(layout, shape);
@@ -117,8 +170,9 @@ Layout squeeze(const Layout& layout, const Args& args) {
   const size_t rank = layout.shape.size();
   const Axes chosen = args.has("dim") ? wrap_axes(args.ints("dim"), rank) : axis_range(0, rank);
   Axes kept = axis_range(0, rank);
-  std::erase_if(kept,
-                [&](size_t a) { return layout.shape[a] == 1 && std::ranges::count(chosen, a); });
+  std::erase_if(kept, [&](size_t a) {
+    return std::ranges::count(chosen, a) > 0 && happens(layout.shape[a] == 1);
+  });
   return permuted(layout, kept);
 }
 
@@ -163,8 +217,7 @@ Layout permute_axes(const Layout& layout, const Args& args) {
 
 Layout move_axes(const Layout& layout, const Args& args) {
   const size_t rank = layout.shape.size();
-  require(args["source"].kind == Kind::Constant ? args["destination"].kind == Kind::Constant
-                                                : is_sequence(args["destination"]),
+  require(is_sequence(args["source"]) == is_sequence(args["destination"]),
           "one argument is a sequence and the other is not");
   require(args.ints("source").size() == args.ints("destination").size(), "the lengths differ");
   const Axes from = wrap_axes(args.ints("source"), rank),
@@ -179,44 +232,46 @@ Layout move_axes(const Layout& layout, const Args& args) {
 }
 
 Layout select(const Layout& layout, const Args& args) {
-  return select_index(layout, existing_axis(args, "dim"), args.integer("index"));
+  const size_t axis = existing_axis(args, "dim");
+  return selected(layout, axis,
+                  wrap_position(args.graph(), args.size("index"), layout.shape[axis]));
 }
 
 Layout narrow(const Layout& layout, const Args& args) {
   const size_t axis = existing_axis(args, "dim");
-  const Size size = layout.shape[axis], given = args.integer("start"),
-             length = args.integer("length");
-  const Size start = given < 0 ? given + size : given;
-  require(start >= 0 && length >= 0 && start <= size - length, "the range is out of bounds");
+  const Size size = layout.shape[axis], given = args.size("start"), length = args.size("length");
+  const Size start = happens(given < 0) ? given + size : given;
+  require(expect(start >= 0) && expect(length >= 0) && expect(start <= size - length),
+          "the range is out of bounds");
   return sliced(layout, axis, start, length);
 }
 
 Layout diagonal(const Layout& layout, const Args& args) {
   const size_t rows = existing_axis(args, "dim1"), columns = existing_axis(args, "dim2");
   require(rows != columns, "the dimensions are the same");
-  const Size offset =
-      std::clamp<Size>(args.integer("offset"), -layout.shape[rows], layout.shape[columns]);
-  const Size row = std::max<Size>(-offset, 0), column = std::max<Size>(offset, 0);
-  const Size length = std::min(layout.shape[rows] - row, layout.shape[columns] - column);
+  const Size offset = min(max(args.size("offset"), -layout.shape[rows]), layout.shape[columns]);
+  const Size row = max(-offset, 0), column = max(offset, 0);
+  const Size length = min(layout.shape[rows] - row, layout.shape[columns] - column);
   Axes others = axis_range(0, layout.shape.size());
   std::erase_if(others, [&](size_t axis) { return axis == rows || axis == columns; });
   Layout result = permuted(layout, others);
-  if (length > 0) result.offset += row * layout.strides[rows] + column * layout.strides[columns];
+  if (surely(offset == 0) || expect(length > 0))
+    result.offset += row * layout.strides[rows] + column * layout.strides[columns];
   return with_axis(result, others.size(), length, layout.strides[rows] + layout.strides[columns]);
 }
 
 Layout unfold(const Layout& layout, const Args& args) {
   const size_t axis = existing_axis(args, "dimension");
-  const Size size = args.integer("size");
-  require(size >= 0 && size <= layout.shape[axis], "the window does not fit");
+  const Size size = args.size("size");
+  require(expect(size >= 0) && expect(size <= layout.shape[axis]), "the window does not fit");
   Layout starts = layout;
   starts.shape[axis] -= size - 1;
-  starts = slice_range(starts, axis, 0, INT64_MAX, args.integer("step"));
+  starts = slice_range(args.graph(), starts, axis, {.step = args.size("step")});
   return with_axis(starts, layout.shape.size(), size, layout.strides[axis]);
 }
 
 // More pieces than this cost more to record than to make eagerly.
-constexpr Size kMostPieces = 10000;
+constexpr int64_t kMostPieces = 10000;
 
 Operand pieces(const Args& args, const Shape& lengths) {
   const size_t axis = existing_axis(args, "dim");
@@ -224,34 +279,40 @@ Operand pieces(const Args& args, const Shape& lengths) {
   std::vector<Operand> views;
   Size start = 0;
   for (Size length : lengths) {
-    require(length >= 0 && length <= layout.shape[axis] - start, "the sizes do not add up");
+    require(expect(length >= 0) && expect(length <= layout.shape[axis] - start),
+            "the sizes do not add up");
     views.push_back(args.view(sliced(layout, axis, start, length), ViewKind::Piece));
     start += length;
   }
-  require(start == layout.shape[axis], "the sizes do not add up");
+  require(expect(start == layout.shape[axis]), "the sizes do not add up");
   return tuple_operand(std::move(views));
 }
 
 Size size_along_dim(const Args& args) { return args.input().shape()[existing_axis(args, "dim")]; }
 
-Operand equal_pieces(const Args& args, Size length) {
+// All but the last are of the given length.
+Operand equal_pieces(const Args& args, Size length, std::optional<Size> usual_count = {}) {
   const Size size = size_along_dim(args);
-  cover(length > 0 && size > 0 && size / length <= kMostPieces, "there are too few or many pieces");
-  Shape lengths((size / length).pin(), length);
-  if (size % length > 0) lengths.push_back(size % length);
+  cover(expect(length > 0) && expect(size > 0), "there are no pieces");
+  const bool is_usual = usual_count && expect((*usual_count - 1) * length < size);
+  const int64_t count = (is_usual ? *usual_count : (size - 1) / length + 1).pin();
+  cover(count <= kMostPieces, "there are too many pieces");
+  Shape lengths(count, length);
+  lengths.back() = size - (count - 1) * length;
   return pieces(args, lengths);
 }
 
 Operand record_chunk(const Args& args) {
-  require(args.integer("chunks") > 0, "chunks is not positive");
-  return equal_pieces(args, (size_along_dim(args) - 1) / args.integer("chunks") + 1);
+  const int64_t chunks = args.integer("chunks");
+  require(chunks > 0, "chunks is not positive");
+  return equal_pieces(args, (size_along_dim(args) - 1) / chunks + 1, chunks);
 }
 
 Operand record_unbind(const Args& args) {
-  const Size size = size_along_dim(args);
+  const int64_t size = size_along_dim(args).pin();
   cover(size <= kMostPieces, "there are too many pieces");
   std::vector<Operand> views;
-  views.reserve(size.pin());
+  views.reserve(size);
   for (int64_t i = 0; i < size; ++i) {
     views.push_back(
         args.view(selected(args.input().layout, existing_axis(args, "dim"), i), ViewKind::Piece));
@@ -328,7 +389,7 @@ Rows view_rows() {
       {"diagonal", "Tensor input, int offset=0, int dim1=0, int dim2=1", view_by(diagonal)},
       {"unfold", "Tensor input, int dimension, int size, int step", view_by(unfold)},
       {"split", "Tensor input, int split_size, int dim=0",
-       [](const Args& a) { return equal_pieces(a, a.integer("split_size")); }},
+       [](const Args& a) { return equal_pieces(a, a.size("split_size")); }},
       {"split_with_sizes", "Tensor input, Ints split_sizes, int dim=0",
        [](const Args& a) { return pieces(a, a.ints("split_sizes")); }},
       {"chunk", "Tensor input, int chunks, int dim=0", record_chunk},

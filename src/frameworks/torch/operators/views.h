@@ -5,8 +5,14 @@
 
 namespace dy2st::frameworks::torch {
 
+// A slice of Python's, without what it leaves out.
+struct Slice {
+  std::optional<Size> start, stop;
+  Size step = 1;
+};
+
 // These take Python's indices, and refuse what eager rejects.
-Layout select_index(const Layout& layout, size_t axis, int64_t index);
-Layout slice_range(const Layout& layout, size_t axis, int64_t start, int64_t stop, int64_t step);
+Size wrap_position(graph::Graph& graph, Size index, Size size);
+Layout slice_range(graph::Graph& graph, const Layout& layout, size_t axis, const Slice& slice);
 
 }  // namespace dy2st::frameworks::torch
