@@ -114,21 +114,52 @@ def check(source, *args, compiles=True, runs=True, signed_zeros=False, mode=cont
     With `compiles`, it must succeed and be captured whole, and with `runs` too, a kernel must run.
     """
     f = program(source, len(args)) if isinstance(source, str) else source
+    dy2st.reset()
+    compiled = dy2st.compile(f, fullgraph=compiles)
+    outcome = compare(source, f, compiled, args, signed_zeros, mode)
+    if compiles:
+        assert outcome is None, f"{source}\neager raises {outcome!r}"
+        assert not runs or dy2st.stats().runs > 0, f"{source}\nno kernel ran"
+
+
+def check_calls(source, calls, compiles=1, runs=True, signed_zeros=False):
+    """The same under `dynamic=True`, for several lists of arguments in turn.
+
+    It must be captured whole, and at most `compiles` times. With `runs`, every call must run a
+    kernel to its end, so none may be rolled back.
+    """
+    f = program(source, len(calls[0]))
+    dy2st.reset()
+    compiled = dy2st.compile(f, fullgraph=True, dynamic=True)
+    for args in calls:
+        before = dy2st.stats().runs
+        outcome = compare(source, f, compiled, args, signed_zeros)
+        assert outcome is None, f"{source}\neager raises {outcome!r}"
+        assert not runs or dy2st.stats().runs > before, f"{source}\nno kernel ran on {args}"
+    assert dy2st.stats().compiles <= compiles, f"{source}\n{dy2st.stats().compiles} compiles"
+
+
+def check_outcomes(source, calls):
+    """The same for calls that may raise or be left to eager."""
+    f = program(source, len(calls[0]))
+    dy2st.reset()
+    compiled = dy2st.compile(f, dynamic=True)
+    for args in calls:
+        compare(source, f, compiled, args)
+
+
+def compare(source, f, compiled, args, signed_zeros=False, mode=contextlib.nullcontext):
+    """Makes one call each way. Gives the exception that eager raised, if any."""
     eager_args, compiled_args = [twin(x) for x in args], [twin(x) for x in args]
     want, wanted_warnings = observe(f, eager_args, mode)
-    dy2st.reset()
-    got, got_warnings = observe(dy2st.compile(f, fullgraph=compiles), compiled_args, mode)
-
-    described = [metadata(x)[:3] if isinstance(x, torch.Tensor) else x for x in args]
+    got, got_warnings = observe(compiled, compiled_args, mode)
     try:
-        if compiles:
-            assert not isinstance(want[0], Exception), f"eager raises {want[0]!r}"
         assert_same_observations(got, want, compiled_args, eager_args, signed_zeros)
         assert got_warnings == wanted_warnings
-        if compiles and runs:
-            assert dy2st.stats().runs > 0, "no kernel ran"
     except AssertionError as error:
+        described = [metadata(x)[:3] if isinstance(x, torch.Tensor) else x for x in args]
         raise AssertionError(f"{source}\non {described}\n{error}") from None
+    return want[0] if isinstance(want[0], Exception) else None
 
 
 def assert_same_observations(got, want, compiled_args, eager_args, signed_zeros):
@@ -138,7 +169,7 @@ def assert_same_observations(got, want, compiled_args, eager_args, signed_zeros)
         if isinstance(b, torch.Tensor):
             assert_same_tensor(a, b, signed_zeros)
         elif not isinstance(b, Exception):
-            assert a is b or a == b, f"{a!r}, but eager gives {b!r}"
+            assert a is b or a == b or (a != a and b != b), f"{a!r}, but eager gives {b!r}"
 
     def tensors(values):
         return [x for x in values if isinstance(x, torch.Tensor)]
