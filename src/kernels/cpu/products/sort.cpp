@@ -15,6 +15,7 @@ namespace {
 
 constexpr int64_t kMostCounted = 24;    // Up to here, an entry's place is found by counting.
 constexpr int64_t kLeastForRadix = 24;  // For each byte of the rank.
+constexpr int64_t kMostInserted = 16;
 constexpr int64_t kSpareCandidates = 64;
 
 template <class Element>
@@ -58,10 +59,29 @@ class ArgSort final : public RowByRow<Element> {
 
   void fill(const Element* row, int64_t* positions, std::byte* scratch) const override {
     auto* const entries = reinterpret_cast<Entry*>(scratch);
-    const Entry* const sorted = sort(entries, entries + room_, gather(row, entries));
+    const bool wants_few = this->count_ <= kMostInserted && 4 * this->count_ <= this->length_;
+    const Entry* const sorted =
+        wants_few ? insert(row, entries) : sort(entries, entries + room_, gather(row, entries));
     for (int64_t i = 0; i < this->count_; ++i) {
       positions[i] = static_cast<int64_t>(sorted[i] << kHalf >> kHalf);
     }
+  }
+
+  // Keeps the first `count_` sorted as it goes. Most elements fail one comparison with the last.
+  const Entry* insert(const Element* row, Entry* best) const {
+    const int64_t length = this->length_, stride = this->stride_, last = this->count_ - 1;
+    const Rank<Element> flip = flip_;
+    std::fill_n(best, last + 1, ~Entry{0});
+    for (int64_t i = 0; i < length; ++i) {
+      Entry next = entry(rank_of(row[i * stride]) ^ flip, i);
+      if (next > best[last]) continue;
+      for (int64_t j = 0; j <= last; ++j) {
+        const Entry held = best[j];
+        best[j] = std::min(held, next);
+        next = std::max(held, next);
+      }
+    }
+    return best;
   }
 
   // Returns how many entries it kept, in order of position. Whenever they fill their room, those
