@@ -13,7 +13,7 @@
 namespace dy2st::kernels::cpu {
 namespace {
 
-constexpr int64_t kMostCounted = 24;    // Up to here, an entry's place is found by counting.
+constexpr int64_t kMostCounted = 36;    // Up to here, an entry's place is found by counting.
 constexpr int64_t kLeastForRadix = 24;  // For each byte of the rank.
 constexpr int64_t kMostInserted = 16;
 constexpr int64_t kSpareCandidates = 64;
