@@ -82,6 +82,21 @@ TEST(Conv, OneFamilyServesEveryImage) {
   }
 }
 
+TEST(Conv, SmallImagesSideBySide) {
+  Random random(6);
+  Families families = Families::all_open();
+  for (Families* const open : {static_cast<Families*>(nullptr), &families}) {
+    for (const int64_t images : {7, 43}) {
+      expect_matches_reference(
+          conv_case(random, dense({images, 64, 3}), dense({64, 64, 1}), {{1}, {0}, {1}, 1}), open);
+      expect_matches_reference(
+          conv_case(random, random.layout({images, 4, 2, 1, 7}), dense({18, 2, 2, 1, 3}),
+                    {{1, 1, 1}, {1, 0, 1}, {1, 1, 1}, 2}),
+          open);
+    }
+  }
+}
+
 TEST(Conv, EmptyInputsGiveZeros) {
   Random random(5);
   Families families = Families::all_open();
@@ -122,25 +137,25 @@ constexpr bool kHasOneDnn = false;
 #endif
 
 Case small_images(Random& random, int64_t rank, int64_t groups) {
-  Numbers input = {8, 16 * groups},
+  Numbers input = {32, 16 * groups},
           weight = {(groups > 1 ? 16 : random.between(9, 20)) * groups, 16};
   ConvSteps options{{}, {}, {}, groups};
   for (int64_t a = 0; a < rank; ++a) {
     input.push_back(3);
-    weight.push_back(a == 0 ? 3 : 2);
+    weight.push_back(a == 0 ? 5 : 2);
     options.stride.push_back(random.between(1, 2));
     options.dilation.push_back(random.between(1, 2));
-    options.padding.push_back(a == 0 ? options.dilation.back() : 0);
+    options.padding.push_back(a == 0 ? 2 * options.dilation.back() : 0);
   }
   Layout filters = dense(weight);
   if (random.one_in(3)) filters.strides[2] *= -1;
   return conv_case(random, dense(input), filters, options);
 }
 
-TEST(Conv, BatchesOfSmallImagesGoToOneDnn) {
-  for (unsigned seed = 0; seed < 6; ++seed) {
+TEST(Conv, WideWindowsOnSmallImagesGoToOneDnn) {
+  for (unsigned seed = 0; seed < 4; ++seed) {
     Random random(seed);
-    const Case test = small_images(random, 1 + seed % 3, 1 + seed % 2);
+    const Case test = small_images(random, 2 + seed / 2, 1 + seed % 2);
     for (const Isa isa : isas()) {
       Layout input = test.operands[0].layout();
       const auto make = [&] {

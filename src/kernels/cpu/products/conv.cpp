@@ -10,6 +10,7 @@
 #include "kernels/cpu/products/onednn_conv.h"
 #include "kernels/cpu/products/patches.h"
 #include "kernels/cpu/products/shares.h"
+#include "kernels/cpu/products/side_by_side.h"
 
 namespace dy2st::kernels::cpu {
 namespace {
@@ -103,14 +104,22 @@ bool is_row_major(const Layout& operand) {
   return true;
 }
 
-// oneDNN wins on a batch of small images: its lanes stay full, it skips the taps that fall on
-// padding, and the batch pays for reordering the weights. docs/products.md has the timings.
+// oneDNN skips the taps that fall on padding, so it wins where a wide window meets small images,
+// if the batch pays for reordering the weights. It would need a primitive for each open size.
 bool suits_onednn(Format format, const Layout& input, const Layout& weight, int64_t positions) {
-  const bool has_window = product_of(std::span(weight.shape).subspan(2)) > 1;
-  // It would need a primitive for each value of an open size.
-  return !input.is_open() && !weight.is_open() && input.shape[0] >= 8 &&
-         positions <= 2 * format.lanes() && has_window && weight.shape[1] >= format.lanes() &&
+  const bool is_wide = product_of(std::span(weight.shape).subspan(2)) > 9;
+  return !input.is_open() && !weight.is_open() && input.shape[0] >= 32 && is_wide &&
+         positions <= 2 * format.lanes() && weight.shape[1] >= format.lanes() &&
          is_row_major(input) && is_row_major(weight);
+}
+
+// Whether images should be multiplied side by side. That costs nothing if their patches are copied
+// anyway. An image that could be read in place must waste lanes, and have the work to pay for it.
+bool suits_side_by_side(Format format, int64_t filters, int64_t taps, int64_t positions,
+                        bool is_pointwise) {
+  if (!is_pointwise) return positions < 16 * format.lanes();
+  const bool wastes_lanes = 5 * positions < 4 * round_up(positions, format.lanes());
+  return wastes_lanes && std::min(filters, taps) >= 64;
 }
 
 }  // namespace
@@ -140,26 +149,32 @@ std::unique_ptr<Product> make_conv(Isa isa, const Layout& input, const Layout& w
   const std::optional<int64_t> tap_stride = order_taps(window, weight);
   if (!tap_stride) return std::make_unique<WithDenseWeight>(isa, input, weight, options);
   const int64_t taps = product_of(weight.shape) / weight.shape[0];
+  Layout filter_rows{{images, groups, filters, taps},
+                     {0, filters * weight.strides[0], weight.strides[0], *tap_stride}};
   Layout matrix{{images, groups, taps, positions},
                 {input.strides[0], weight.shape[1] * channel_stride, channel_stride,
                  position_stride.value_or(0)}};
-  // With only the batch open, the kernels are those of a constant one.
-  if ((input.open_sizes | input.open_strides) > Layout::bit(0)) {
-    matrix.open_sizes = Layout::bit(3);
-    matrix.open_strides = ~uint64_t{0};
+  // With only the batch open, the kernels are mostly those of a constant one.
+  const bool image_is_open = (input.open_sizes | input.open_strides) > Layout::bit(0);
+  matrix.open_sizes = image_is_open ? Layout::bit(3) : 0;
+  matrix.open_strides = image_is_open ? ~uint64_t{0} : input.open_strides;
+  const bool side_by_side = images > 1 && suits_side_by_side(format, filters, taps, positions,
+                                                             position_stride.has_value());
+  if (side_by_side) {
+    filter_rows.shape[0] = matrix.shape[0] = 1;
+    matrix.shape[3] *= images;
+    if (input.open_sizes != 0) matrix.open_sizes = Layout::bit(3);
   }
-  matrix.open_strides |= input.open_strides & Layout::bit(0);
-  Gemm gemm{format,
-            Matrices({{images, groups, filters, taps},
-                      {0, filters * weight.strides[0], weight.strides[0], *tap_stride}}),
-            Matrices(matrix), weight.shape[0], 1};
+  Gemm gemm{format, Matrices(filter_rows), Matrices(matrix), weight.shape[0], 1};
   if (groups == 1) {
     gemm.a.batch.drop_last();
     gemm.b.batch.drop_last();
   }
-  if (position_stride) return make_gemm(gemm);
-  const ImplicitMatrix implicit = patches(window);
-  return make_gemm(gemm, &implicit);
+  if (position_stride && !side_by_side) return make_gemm(gemm);
+  const ImplicitMatrix implicit = patches(window, input.strides[0]);
+  std::unique_ptr<Product> product = make_gemm(gemm, &implicit);
+  if (!side_by_side) return product;
+  return split_into_images(std::move(product), weight.shape[0], positions);
 }
 
 }  // namespace dy2st::kernels::cpu

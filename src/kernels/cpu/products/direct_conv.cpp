@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "kernels/cpu/products/conv_result.h"
 #include "kernels/cpu/products/shares.h"
 #include "kernels/loop/lanes.h"
 
@@ -196,11 +197,9 @@ class DirectConv final : public Product {
     int64_t blocks = 1;
     for (int a = 0; a < kAxes; ++a) blocks *= ceil_div(sizes_[a], block_[a]);
     const Range mine = share(blocks, worker);
-    for (int64_t i = mine.begin; i < mine.end; ++i) {
-      const Block block = compute(operands, i, worker.own);
-      epilogue.function != nullptr ? epilogue.function(epilogue.buffers, &block)
-                                   : store(block, static_cast<float*>(result));
-    }
+    const ConvResult target{static_cast<float*>(result), epilogue, sizes_[kGroup] * group_.filters,
+                            sizes_[kZ] * sizes_[kY] * sizes_[kX]};
+    for (int64_t i = mine.begin; i < mine.end; ++i) target.take(compute(operands, i, worker.own));
   }
 
   size_t shared_bytes() const override { return 0; }
@@ -234,15 +233,6 @@ class DirectConv final : public Product {
             at[kGroup].size() * group_.filters,
             (at[kZ].begin * sizes_[kY] + at[kY].begin) * sizes_[kX] + at[kX].begin,
             at[kY].size() * at[kX].size()};
-  }
-
-  void store(const Block& block, float* result) const {
-    const int64_t positions = sizes_[kZ] * sizes_[kY] * sizes_[kX];
-    const int64_t first_row = block.batch * sizes_[kGroup] * group_.filters + block.first_row;
-    for (int64_t r = 0; r < block.rows; ++r) {
-      std::copy_n(static_cast<const float*>(block.values) + r * block.row_stride, block.columns,
-                  result + (first_row + r) * positions + block.first_column);
-    }
   }
 
   FilterGroup group_;

@@ -81,8 +81,11 @@ void PackRun::emit(loop::Builder& b) const {
 
 class PatchPacker {
  public:
-  PatchPacker(const Window& window, const Multiply& reader)
-      : window_(window), reader_(reader), kernel_({reader.format, window, reader.b.row}) {}
+  PatchPacker(const Window& window, int64_t image_stride, const Multiply& reader)
+      : window_(window),
+        image_bytes_(reader.format.bytes(image_stride)),
+        reader_(reader),
+        kernel_({reader.format, window, reader.b.row}) {}
 
   void operator()(const std::byte* image, Range depth, Range columns, std::byte* panels) const {
     const Format format = reader_.format;
@@ -90,7 +93,9 @@ class PatchPacker {
     const int64_t width = window_[kWidth].outputs(), height = window_[kHeight].outputs();
     PackRun::Call call{image, nullptr, depth.begin / unit, depth.end / unit};
     int64_t x = columns.begin % width, y = columns.begin / width % height;
-    int64_t z = columns.begin / width / height;
+    const int64_t plane = columns.begin / width / height, planes = window_[kDepth].outputs();
+    int64_t z = plane % planes;
+    call.image += plane / planes * image_bytes_;
     int64_t panel = -depth.begin * reader_.b.row, in_panel = 0;
     for (int64_t left = columns.size(); left > 0;) {
       call.first_lane = in_panel & (lanes - 1);
@@ -113,21 +118,24 @@ class PatchPacker {
       x = 0;
       if (++y < height) continue;
       y = 0;
-      ++z;
+      if (++z < planes) continue;
+      z = 0;
+      call.image += image_bytes_;
     }
   }
 
  private:
   Window window_;
+  int64_t image_bytes_;
   Multiply reader_;
   Kernel<PackRun> kernel_;
 };
 
 }  // namespace
 
-ImplicitMatrix patches(const Window& window) {
+ImplicitMatrix patches(const Window& window, int64_t image_stride) {
   return {window[outermost(window)].tap_step,
-          [window](const Multiply& reader) { return PatchPacker(window, reader); }};
+          [=](const Multiply& reader) { return PatchPacker(window, image_stride, reader); }};
 }
 
 }  // namespace dy2st::kernels::cpu

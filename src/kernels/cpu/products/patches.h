@@ -7,7 +7,8 @@
 
 namespace dy2st::kernels::cpu {
 
-// Each axis's tap_step counts rows of the matrix.
-ImplicitMatrix patches(const Window& window);
+// Each axis's tap_step counts rows of the matrix. Columns past the image's own are those of the
+// next images, which lie `image_stride` apart.
+ImplicitMatrix patches(const Window& window, int64_t image_stride);
 
 }  // namespace dy2st::kernels::cpu
