@@ -8,7 +8,8 @@
 
 namespace dy2st::kernels::fusion {
 
-// It has no Pad and no Check, and none of the source's dead nodes.
+// It has no Pad and no Check, and none of the source's dead nodes. Sizes that were assumed to be
+// equal have one form.
 struct Prepared {
   graph::Graph graph;
 

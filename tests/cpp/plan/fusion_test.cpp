@@ -202,6 +202,13 @@ TEST_F(Fusion, AnUpdateAtASymbolicOffsetWritesOnlyItsRow) {
   EXPECT_EQ(kernels({}), Lines{"f32[20] mul"});
 }
 
+TEST_F(Fusion, SizesThatTurnOutToBeEqualShareTheirLoops) {
+  const Size rows = symbol({3, 7}), other_rows = symbol({3, 7}), columns = symbol({5, 5});
+  const Value x = -floats({rows, columns}), y = -floats({other_rows, 5});
+  const Lines lines = kernels({x + y});
+  EXPECT_TRUE(lines == Lines{"f32[5*s0] neg add"} || lines == Lines{"f32[5*s1] neg add"}) << lines[0];
+}
+
 TEST_F(Fusion, ASumIsReadyForThreadsWhateverItsHint) {
   const Value total = reduce_last(Op::Sum, -floats({symbol({2, 0, 4096, 100000})}));
   const Lines lines = kernels({total}, 0);

@@ -35,7 +35,9 @@ class Generator {
     if (one_in(2)) overwrite_parameters();
     if (one_in(4)) add_check();
     if (one_in(8)) add_check();
-    return {std::move(graph_), random_runs()};
+    std::vector<Values> runs = random_runs();
+    if (!symbols_.empty() && one_in(4)) assume_equality(runs);
+    return {std::move(graph_), std::move(runs)};
   }
 
  private:
@@ -83,6 +85,19 @@ class Generator {
       }
     }
     return runs;
+  }
+
+  // As a program does that looks at a size after using it.
+  void assume_equality(std::vector<Values>& runs) {
+    const size_t a = below(std::ssize(symbols_)), b = below(std::ssize(symbols_));
+    const int64_t hint = symbols_[a].hint();
+    const bool is_paired = a != b && hint == symbols_[b].hint();
+    if (hint > std::min(largest_[a], largest_[b])) return;
+    expect(symbols_[a] == (is_paired ? symbols_[b] : hint));
+    for (Values& run : runs) {
+      const int64_t common = std::max({std::min(run[a], run[b]), least_[a], least_[b]});
+      run[a] = is_paired ? run[b] = common : hint;
+    }
   }
 
   template <typename List>
