@@ -320,7 +320,9 @@ class Generator {
       indices.push_back(is_looked_up ? operand(DType::Int64, one_in(2) ? along : shape)
                                      : iota(graph_, shape, axis));
     }
-    return gather(x, indices);
+    // What comes of an empty source is not defined.
+    const Value result = gather(x, indices);
+    return where(as_value(graph_, count_of(x) > 0), result, constant_like(result, 0));
   }
 
   Value updated(Value x) {
