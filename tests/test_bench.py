@@ -13,16 +13,18 @@ QUICK = ["--rounds", "2", "--round-seconds", "0.001"]
 
 def test_a_run_reports_every_contender(tmp_path, capsys):
     output = tmp_path / "run.json"
-    contenders = ["-c", "dy2st.compile", "dy2st.enable"]
-    assert main(["tiny_expression", *contenders, *QUICK, "--output", str(output)]) == 0
+    contenders = ["dy2st.compile", "dy2st.enable"]
+    unfit = "jax.jit"  # The program has no rewrite.
+    assert main(["tiny_expression", "-c", *contenders, unfit, *QUICK, "--output", str(output)]) == 0
 
     record = json.loads(output.read_text())
     results = record["programs"]["small.tiny_expression"]
     assert list(results) == ["eager", "dy2st.compile", "dy2st.enable"]
-    for name in contenders[1:]:
+    for name in contenders:
         assert len(results[name]["rounds"]) == 2
         assert results[name]["ratio"] == results["eager"]["seconds"] / results[name]["seconds"]
-        assert results[name]["runs_per_timing"] == 1
+        assert results[name]["runs_per_timing"] == results[name]["compiles"] == 1
+        assert results[name]["compiles_while_timed"] == 0
         assert record["sets"]["small"][name]["ratio"] == pytest.approx(results[name]["ratio"])
     assert "small, geometric mean" in capsys.readouterr().out
 

@@ -1,9 +1,12 @@
 """Compare many random programs with eager, and print those that differ or crash, cut down."""
 
 import argparse
+import collections
 import gc
 import os
+import pathlib
 import pickle
+import re
 import signal
 import sys
 import time
@@ -13,18 +16,27 @@ import torch
 
 import dy2st
 
-from .comparison import MODES, Verdict, compare
-from .generator import generate
+from .comparison import MODES, WAYS, Verdict, compare
+from .generator import DIALECTS, generate
 from .shrinker import shrink
 
-BATCH = 100
+BATCH = 25
+SHARES = {
+    "compiled": "ran kernels",
+    "unbroken": "with no break",
+    "whole": "with no exit at all",
+    "Loop": "ran a compiled loop",
+    "If": "a compiled branch",
+    "raised": "raised",
+}
 
 
 def in_child(function, seconds):
-    """The function's result, or else how its process ended."""
+    """The function's result, or else how its process ended. The limit is on processor time."""
     reader, writer = os.pipe()
     if (child := os.fork()) == 0:
-        signal.alarm(seconds)
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        signal.alarm(300)  # A deadlock takes no processor time.
         try:
             result = function()
         except Exception as error:
@@ -38,66 +50,103 @@ def in_child(function, seconds):
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status == 0:
         return pickle.loads(data)
-    return "hangs" if status == -signal.SIGALRM else f"crashes\nwith status {status}"
+    if -status in (signal.SIGPROF, signal.SIGALRM):
+        return "hangs"
+    return f"crashes with status {status}"
 
 
-def judge(source, mode, seconds=10):
-    """A verdict whose difference, if there is one, starts with a line that says of what sort."""
-    result = in_child(lambda: compare(source, mode), seconds)
-    if isinstance(result, str):
-        return Verdict(result)
-    return result._replace(difference=result.difference and "differs\n" + result.difference)
+def judge(source, mode, ways=tuple(WAYS), seconds=10):
+    """Each way has a process of its own, so that a crash can be blamed on it."""
+    verdicts = []
+    for way in ways:
+        result = in_child(lambda way=way: compare(source, mode, [way]), seconds)
+        verdicts.append(Verdict(result, way) if isinstance(result, str) else result)
+        if verdicts[-1].difference:
+            return verdicts[-1]
+    return verdicts[0]
 
 
-def mode_of(seed):
-    return MODES[seed % len(MODES)]
+def judge_batch(programs):
+    verdicts = in_child(lambda: [compare(*program) for program in programs], 60)
+    return [judge(*program) for program in programs] if isinstance(verdicts, str) else verdicts
 
 
-def judge_batch(seeds):
-    verdicts = in_child(lambda: [compare(generate(seed), mode_of(seed)) for seed in seeds], 60)
-    if isinstance(verdicts, str):
-        return [judge(generate(seed), mode_of(seed)) for seed in seeds]
-    return verdicts
+def sort_of(text):
+    return re.sub(r"\d+", "N", (text or "").partition("\n")[0])
 
 
-def report(seed):
-    source, mode = generate(seed), mode_of(seed)
+def report(label, source, mode, way, shrinks=True):
+    began = time.perf_counter()
+    sort = sort_of(judge(source, mode, [way]).difference)
+    # Many candidates are endless loops.
+    seconds = 0.1 + 2 * (time.perf_counter() - began)
 
-    def sort_of_failure(candidate):
-        return (judge(candidate, mode, seconds=1).difference or "").partition("\n")[0]
+    def still_fails(candidate):
+        return sort_of(judge(candidate, mode, [way], seconds).difference) == sort
 
-    if (sort := sort_of_failure(source)) in ("differs", "crashes"):
-        source = shrink(source, lambda candidate: sort_of_failure(candidate) == sort)
-    difference = judge(source, mode).difference or "fails only after the seeds before it"
-    print(f"\nSeed {seed}, under {mode}, {difference}\n{source}\n", flush=True)
+    if shrinks and sort not in ("", "hangs"):
+        source = shrink(source, still_fails)
+    difference = judge(source, mode, [way]).difference or "fails only after the seeds before it"
+    print(f"\n{label}, --mode {mode}, {way}: {difference}\n{source}\n", flush=True)
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser("python -m tests.random_programs", description=__doc__)
+    add = parser.add_argument
+    add("--dialect", choices=DIALECTS, help="default: each in turn")
+    add("--mode", choices=MODES, help="default: each in turn")
+    add("--count", type=int, default=1000, help="how many programs to run")
+    add("--seed", type=int, default=0, help="the first program's seed")
+    add("--shrink", type=int, default=3, help="how many failures to cut down")
+    add("--causes", type=int, default=0, help="how many of the commonest causes of exits to list")
+    add("--file", type=pathlib.Path, help="run a program that was printed earlier, and no others")
+    return parser.parse_args()
+
+
+def summarize(verdicts, most_causes):
+    counts = sum((verdict.counts for verdict in verdicts.values()), collections.Counter())
+    calls = counts["calls"] or 1
+    shares = (f"{counts[name] / calls:.0%} {text}" for name, text in SHARES.items())
+    print("Of their calls,", ", ".join(shares))
+    causes, failures = collections.defaultdict(list), collections.defaultdict(list)
+    for seed, verdict in verdicts.items():
+        for cause in set(map(sort_of, verdict.causes)):
+            causes[cause].append(seed)
+        if verdict.difference:
+            failures[f"{verdict.way}: {sort_of(verdict.difference)}"].append(seed)
+    for cause, seeds in sorted(causes.items(), key=lambda item: -len(item[1]))[:most_causes]:
+        print(f"{len(seeds):6} {cause}; first in seed {seeds[0]}")
+    print(sum(map(len, failures.values())), "failed")
+    for sort, seeds in failures.items():
+        print(f"{len(seeds):6} {sort}; seeds", *seeds[:20], flush=True)
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m tests.random_programs", description=__doc__)
-    parser.add_argument("--count", type=int, default=1000, help="how many programs to run")
-    parser.add_argument("--seed", type=int, default=0, help="the first program's seed")
-    parser.add_argument("--shrink", type=int, default=3, help="how many failures to cut down")
-    options = parser.parse_args()
+    options = parse_arguments()
 
     # What is set up on first use is set up once, and not in every child.
     torch.set_num_threads(1)
     dy2st.compile(torch.neg)(torch.ones(1))
     gc.freeze()
 
+    def program(seed):
+        mode = options.mode or MODES[seed % len(MODES)]
+        if options.file:
+            return options.file.read_text(), mode
+        dialect = options.dialect or list(DIALECTS)[seed // len(MODES) % len(DIALECTS)]
+        return generate(dialect, seed), mode
+
     began, verdicts = time.perf_counter(), {}
-    seeds = range(options.seed, options.seed + options.count)
+    seeds = range(options.seed, options.seed + (1 if options.file else options.count))
     for first in range(0, len(seeds), BATCH):
         batch = seeds[first : first + BATCH]
-        verdicts.update(zip(batch, judge_batch(batch), strict=True))
+        verdicts.update(zip(batch, judge_batch([*map(program, batch)]), strict=True))
+    print(f"{len(seeds)} programs in {time.perf_counter() - began:.0f} s")
+    summarize(verdicts, options.causes)
     failed = [seed for seed, verdict in verdicts.items() if verdict.difference]
-    calls = sum(verdict.calls for verdict in verdicts.values()) or 1
-    compiled = sum(verdict.compiled_calls for verdict in verdicts.values()) / calls
-    whole = sum(verdict.whole_calls for verdict in verdicts.values()) / calls
-    print(f"{len(seeds)} programs in {time.perf_counter() - began:.0f} s", end=": ")
-    print(f"{compiled:.0%} of calls ran kernels, {whole:.0%} with no break")
-    print(f"{len(failed)} failed", *failed[:100], flush=True)
-    for seed in failed[: options.shrink]:
-        report(seed)
+    for seed in failed[: 1 if options.file else options.shrink]:
+        label = options.file or f"Seed {seed}"
+        report(label, *program(seed), verdicts[seed].way, shrinks=not options.file)
     return bool(failed)
 
 

@@ -34,7 +34,7 @@ class Observer:
     def contents(self, value):
         if type(value) is torch.Tensor:
             storage = self.number(("storage", value.untyped_storage().data_ptr()))[0]
-            layout = value.dtype, value.stride(), value.storage_offset(), storage
+            layout = value.dtype, value.shape, value.stride(), value.storage_offset(), storage
             return value.tolist(), layout, value._is_view(), value._version > 0
         if isinstance(value, BaseException):
             lines = [

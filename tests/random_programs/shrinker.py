@@ -5,7 +5,7 @@ import warnings
 
 
 def smaller_forms(node):
-    """What could take the node's place: lists of statements, or lists of one expression."""
+    """The lists of nodes that could take the node's place."""
     if isinstance(node, ast.stmt):
         yield []
         if not isinstance(node, (ast.FunctionDef, ast.ClassDef)):
@@ -14,8 +14,11 @@ def smaller_forms(node):
                     yield block
         if isinstance(node, (ast.Assign, ast.AugAssign, ast.Return)) and node.value:
             yield [ast.Expr(node.value)]
+    elif isinstance(node, ast.arg):
+        yield []
     elif isinstance(node, ast.expr) and not isinstance(node, (ast.Name, ast.Constant)):
         yield [ast.Constant(1)]
+        yield [ast.Name("x")]
         yield from ([child] for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr))
 
 
@@ -38,7 +41,7 @@ def shrink(source, still_fails):
         for position in reversed(range(len(items))):
             for form in smaller_forms(items[position]) if isinstance(items[position], kind) else ():
                 changed = items[:position] + form + items[position + 1 :]
-                setattr(parent, field, changed if is_list else changed[0])
+                setattr(parent, field, changed if is_list else changed[0] if changed else None)
                 if is_accepted():
                     items = changed
                     break
@@ -51,6 +54,6 @@ def shrink(source, still_fails):
             shrink_below(child, kind)
 
     # Statements go first, since each one that goes takes many expressions with it.
-    for kind in (ast.stmt, ast.stmt, ast.expr, ast.stmt):
+    for kind in (ast.stmt, ast.stmt, ast.expr, ast.stmt, ast.arg):
         shrink_below(tree, kind)
     return ast.unparse(tree)

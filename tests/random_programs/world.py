@@ -1,7 +1,4 @@
-"""What every random program starts with. It is executed afresh in each run's globals.
-
-A name always holds one kind of value, whichever scope it is in. The kinds are in grammar.NAMES.
-"""
+"""What every random program starts with. It is executed afresh in each run's globals."""
 
 import collections  # noqa: F401
 import contextlib
@@ -15,6 +12,8 @@ import types
 import torch
 
 log = []
+console = types.SimpleNamespace(write=log.append)
+state = types.SimpleNamespace()
 SETTING = contextvars.ContextVar("setting", default=0)
 
 
@@ -124,6 +123,34 @@ def reset(first_class, second_class):
     f, g, it = successor, abs, iter(range(4))
     state = types.SimpleNamespace(i=0, x=y.clone(), xs=[2, 1, 0], d=dict(d), s={2}, o=o, f=f, v=1)
     state.it = iter((3, 2, 1))
+
+
+def draw(seed, width, rows, length):
+    """Bind the flow grammar's names to new tensors of these sizes."""
+    global x, y, c, z, u, table, weights, m, pair, ts, us
+    torch.default_generator.manual_seed(seed)
+
+    def numbers(*shape):
+        return torch.randint(-4, 6, shape)
+
+    x, y, c, z, table = (
+        numbers(width),
+        numbers(width),
+        numbers(),
+        numbers(length),
+        numbers(rows, width),
+    )
+    u, weights = numbers(width).float(), numbers(width, width).sign().float()
+    m, pair, ts, us = None, (1, numbers(width)), [numbers(width), numbers(width)], []
+    vars(state).update(x=numbers(width), c=numbers(), z=numbers(length), u=u + 1, table=-table)
+    vars(state).update(m=None, pair=(0, x), ts=[numbers(width)])
+
+
+def count(*numbers):
+    """Bind the flow grammar's Python numbers."""
+    global i, j, total, a, b
+    i, j, total, a, b = numbers
+    vars(state).update(i=j, total=0, a=0.5, b=not b)
 
 
 def pair_up(are_shared):

@@ -1,26 +1,10 @@
-"""The templates of random programs.
+"""Python's language and object model, with a little tensor work.
 
-`$kind` stands for an expression of that kind, `@kind` for a place that can be assigned one, and
-`$$kind` for a name or a literal. In statements, `$block` and `$loop` are indented blocks, and `#`
-is a number that makes a name unique. Python's numbers stay small and tensors hold int64, so all
-arithmetic is exact. `$ints` is always short, and nothing else is iterated over to its end.
+Python's numbers stay small and tensors hold four int64 values, so all arithmetic is exact.
+`$ints` is always short, and nothing else is iterated over to its end.
 """
 
-from typing import NamedTuple
-
-
-class Forms(NamedTuple):
-    usual: list[str]
-    breaking: list[str]  # These cannot be captured, or depend on a tensor's value.
-    raising: list[str]  # These are likely to raise.
-
-
-def forms(usual, breaking="", raising="", separator=";"):
-    """Split each text into templates."""
-    texts = (usual, breaking, raising)
-    parts = [text.replace("\n    ", "\n").split(separator) for text in texts]
-    return Forms(*([form.strip() for form in part if form.strip()] for part in parts))
-
+from .templates import Grammar, forms
 
 NAMES = {
     "int": ["i", "j"],
@@ -276,7 +260,6 @@ METHODS = {
     "__contains__": ("self, i", ["$any"]),
 }
 
-# What happens between calls: each invalidates something that a segment may have relied on.
 CHANGES = forms(
     """i = $$int; j = $$int; i = True; v = $$list; v = $$tensor; w = $$object; w = 1.0; y = x;
     y = x[:]; x = grid[1]; y = grid[:, 2]; o.t = x; p.t = o.t; ts[1] = $$tensor; state.x = $$tensor;
@@ -291,3 +274,5 @@ CHANGES = forms(
     abs = successor; SETTING.set($$int); x = torch.arange(8)[::2]; remembered.cache_clear();
     state.it = it"""
 ).usual
+
+PYTHON = Grammar(NAMES, LITERALS, EXPRESSIONS, SIMPLE_STATEMENTS, COMPOUND_STATEMENTS, CHANGES)
