@@ -15,17 +15,29 @@ from bench import report
 from bench.contest import CONTENDERS, ScalarInductor, Settings, contest
 
 HERE = Path(__file__).parent
-SETS = ("small", "control", "fusion", "models", "pretrained", "training", "arrays")
+SETS = ("small", "control", "fusion", "models", "pretrained", "dynamic", "training", "arrays")
+
+
+def public_functions(path):
+    """Their names, found without importing the libraries that they use."""
+    nodes = ast.parse(path.read_text()).body
+    return [n.name for n in nodes if isinstance(n, ast.FunctionDef) and not n.name.startswith("_")]
 
 
 def all_programs():
-    """Every "set.name", found without importing the libraries that the programs use."""
     return [
-        f"{set_name}.{node.name}"
+        f"{set_name}.{name}"
         for set_name in SETS
-        for node in ast.parse((HERE / "workloads" / f"{set_name}.py").read_text()).body
-        if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")
+        for name in public_functions(HERE / "workloads" / f"{set_name}.py")
     ]
+
+
+def settings_for(program, settings):
+    """jax.jit runs only the programs that have been rewritten for it."""
+    if program.split(".")[1] in public_functions(HERE / "rewrites.py"):
+        return settings
+    contenders = [contender for contender in settings.contenders if contender != "jax.jit"]
+    return dataclasses.replace(settings, contenders=contenders)
 
 
 def positive(kind):
@@ -50,7 +62,8 @@ def parse_arguments(argv):
     add("--skip", nargs="+", default=[], metavar="NAME", help="programs or sets to leave out")
     add("--list", action="store_true", help="list the chosen programs, and stop")
     add("-c", "--contenders", nargs="+", choices=CONTENDERS, metavar="CONTENDER",
-        help=f"of {', '.join(CONTENDERS)}; eager always runs")  # fmt: skip
+        help=f"of {', '.join(CONTENDERS)}; eager always runs, "
+             "and the last two run only if named")  # fmt: skip
     add("--rounds", type=positive(int), help="default: %(default)s")
     add("--round-seconds", type=positive(float), help="default: %(default)s")
     add("--compile-limit", type=positive(float), help="in seconds; default: %(default)s")
@@ -83,7 +96,7 @@ def processor():
 
 
 def main(argv=None):
-    """The exit status is 1 if eager or dy2st failed, and 2 if there is nothing fair to report."""
+    """The exit status is 1 if any but torch.compile failed, and 2 if there is nothing fair to report."""
     arguments = parse_arguments(argv)
     if arguments.list:
         print(*arguments.programs, sep="\n")
@@ -107,7 +120,9 @@ def main(argv=None):
         label = f"[{number}/{len(arguments.programs)}] {program}"
         try:
             programs[program] = contest(
-                program, settings, lambda stage, label=label: show_progress(f"{label}: {stage}")
+                program,
+                settings_for(program, settings),
+                lambda stage, label=label: show_progress(f"{label}: {stage}"),
             )
         except ScalarInductor as refusal:
             print(f"\nRefusing to report: {refusal}", file=sys.stderr)

@@ -11,7 +11,8 @@ import numpy as np
 from bench.worker import Failure, Worker
 
 PEERS = ("eager", "torch.compile")
-CONTENDERS = (*PEERS, "dy2st.compile", "dy2st.enable")
+USUAL = (*PEERS, "dy2st.compile", "dy2st.enable")
+CONTENDERS = (*USUAL, "dy2st.fixed", "jax.jit")
 RTOL, ATOL = 1e-3, 1e-4
 PAUSE = 0.03  # For the last contender's idle threads to stop spinning.
 
@@ -22,7 +23,7 @@ class ScalarInductor(Exception):
 
 @dataclasses.dataclass
 class Settings:
-    contenders: tuple[str, ...] = CONTENDERS
+    contenders: tuple[str, ...] = USUAL
     rounds: int = 9
     round_seconds: float = 0.1
     compile_limit: float = 120

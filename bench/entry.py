@@ -24,22 +24,33 @@ class Entry:
         torch.manual_seed(0)
         np.random.seed(0)
         fn, calls, *driver = getattr(module, name)()
+        fullgraph = getattr(module, "FULLGRAPH", False)
         if contender == "torch.compile":
             fn = torch.compile(fn)
         elif contender == "dy2st.compile":
-            fn = dy2st.compile(fn, fullgraph=getattr(module, "FULLGRAPH", False))
-        self._target = driver[0] if driver else fn
-        self._calls = [(fn, *args) for args in calls] if driver else calls
+            fn = dy2st.compile(fn, fullgraph=fullgraph)
+        elif contender == "jax.jit":
+            fn, calls = importlib.import_module("bench.rewrites").stand_in(name, fn, calls)
+        fns = [fn] * len(calls)
+        if contender == "dy2st.fixed":
+            # One for each call, since one alone stops compiling after so many shapes.
+            fns = [dy2st.compile(fn, fullgraph=fullgraph, dynamic=False) for _ in calls]
+        self._calls = [
+            (driver[0], (fn, *args)) if driver else (fn, args)
+            for fn, args in zip(fns, calls, strict=True)
+        ]
         self._mode = dy2st.enable if contender == "dy2st.enable" else contextlib.nullcontext
         self._grad = getattr(module, "GRAD", False)
         self._contender = contender
+        self._compiles = []  # The total after each call of the warm-up.
 
     def warm_up(self):
         """The seconds that the first timings took, and every array that they returned."""
         seconds, arrays = 0.0, []
         for _ in range(WARM_UPS):
-            for args in self._calls:
-                elapsed, result = self._run([args], 1)
+            for call in self._calls:
+                elapsed, result = self._run([call], 1)
+                self._compiles.append(dy2st.stats().compiles)
                 seconds += elapsed
                 arrays += _arrays(result)
         return seconds, arrays
@@ -63,7 +74,10 @@ class Entry:
             self._run(self._calls, 1)
             after = dy2st.stats()
             facts["compile_seconds"] = after.compile_seconds
-            for name in ("compiles", "runs", "breaks", "exits", "eager_ops"):
+            facts["compiles"] = self._compiles[-1]
+            facts["last_compiling_call"] = self._compiles.index(self._compiles[-1]) + 1
+            facts["compiles_while_timed"] = after.compiles - self._compiles[-1]
+            for name in ("runs", "breaks", "exits", "eager_ops"):
                 facts[f"{name}_per_timing"] = getattr(after, name) - getattr(before, name)
         return facts
 
@@ -78,11 +92,10 @@ class Entry:
 
     def _run(self, calls, repeats):
         # The loop shares a frame with enable(), which leaves its caller eager.
-        target = self._target
         with torch.set_grad_enabled(self._grad), self._mode():
             start = time.perf_counter()
             for _ in range(repeats):
-                for args in calls:
+                for target, args in calls:
                     result = None  # Or its memory could not be reused.
                     result = target(*args)
             return time.perf_counter() - start, result

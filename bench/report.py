@@ -38,8 +38,10 @@ def rows(program, results):
 def _remarks(result):
     if result.get("runs_per_timing") == 0:
         return "ran no compiled code"
-    names = ("breaks", "eager_ops", "exits", "compiles")
-    counts = {name: result.get(f"{name}_per_timing") for name in names}
+    counts = {name: result.get(f"{name}_per_timing") for name in ("breaks", "eager_ops", "exits")}
+    if result.get("compiles", 0) > 1:
+        counts[f"compiles by call {result['last_compiling_call']}"] = result["compiles"]
+    counts["compiles while timed"] = result.get("compiles_while_timed")
     return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items() if count)
 
 
