@@ -96,7 +96,7 @@ def processor():
 
 
 def main(argv=None):
-    """The exit status is 1 if any but torch.compile failed, and 2 if there is nothing fair to report."""
+    """The exit status is 1 if any but torch.compile failed, and 2 if no report would be fair."""
     arguments = parse_arguments(argv)
     if arguments.list:
         print(*arguments.programs, sep="\n")
