@@ -107,7 +107,7 @@ COMPUTED = [
         "F.scaled_dot_product_attention(x, y, y, x[:, :1, :, :7] > 2)",
         "F.scaled_dot_product_attention(x, y, y[..., :3], x[0, 0, :, :7])",
         "F.scaled_dot_product_attention(x, y[:, :2], y[:, 2:], enable_gqa=True)",
-        "F.scaled_dot_product_attention(x[0], y[0, :1], y[1, :1])",
+        "F.scaled_dot_product_attention(x[0].contiguous(), y[0, :1], y[1, :1])",
         "F.scaled_dot_product_attention(x.transpose(1, 2), x.transpose(1, 2), x.transpose(1, 2))",
     ),
     *rows(SINGLE, [(2, 4, 6, 8), (6, 4, 3, 3)],

@@ -120,21 +120,28 @@ Operand record_lstm_cell(const Args& args) {
 }
 
 // Eager's fused kernel lays its result out like the query, and its fallback is contiguous.
-bool uses_fused_attention(const Args& args) {
+Shape attention_strides(const Args& args, const Shape& shape) {
   const Tensor& query = args.tensor("query");
+  const Shape contiguous = contiguous_strides(shape);
+  if (surely_equal(query.layout.strides, contiguous) || query.rank() < 3 || query.rank() > 4) {
+    return contiguous;
+  }
+  // Only some versions of torch fuse operands that lack an axis or are broadcast.
+  bool is_certain = query.rank() == 4;
   for (const char* name : {"query", "key", "value"}) {
     const Tensor& x = args.tensor(name);
-    const auto differs = [&](size_t axis) { return x.shape()[axis] != query.shape()[axis]; };
-    if (x.rank() != 4 || x.layout.strides[3] != 1 || differs(0) || differs(3) ||
-        (!args.flag("enable_gqa") && differs(1))) {
-      return false;
-    }
+    if (x.layout.strides.back() != 1 || x.shape().back() != query.shape().back()) return contiguous;
+    is_certain = is_certain && x.shape()[0] == query.shape()[0] &&
+                 (args.flag("enable_gqa") || x.shape()[1] == query.shape()[1]);
   }
-  if (args.has("attn_mask")) {
+  if (args.has("attn_mask") && query.rank() == 4) {
     const Tensor& mask = args.tensor("attn_mask");
-    if (mask.requires_grad || (mask.rank() != 2 && mask.rank() != 4)) return false;
+    if (mask.requires_grad || (mask.rank() != 2 && mask.rank() != 4)) return contiguous;
   }
-  return args.recording.pin("_get_flash_sdp_enabled").get() == Py_True;
+  if (args.recording.pin("_get_flash_sdp_enabled").get() != Py_True) return contiguous;
+  Shape fused = preserved_strides(query.layout);
+  cover(is_certain || fused == contiguous, "the strides depend on the version of torch");
+  return fused;
 }
 
 // Gives a key or a value as many heads as the query has.
@@ -185,12 +192,7 @@ Operand record_attention(const Args& args) {
   const auto bias =
       args.has("attn_mask") ? std::optional(attention_bias(args, query, key)) : std::nullopt;
   const Value result = attention(query, key, value, bias, {scale, args.flag("is_causal")});
-  const Layout& layout = args.tensor("query").layout;
-  if (surely_equal(layout.strides, contiguous_strides(layout.shape)) ||
-      !uses_fused_attention(args)) {
-    return args.result(result);
-  }
-  return args.result(result, preserved_strides(layout));
+  return args.result(result, attention_strides(args, shape_of(result)));
 }
 
 Shape convolution_padding(const Args& args, const Shape& kernel,

@@ -239,6 +239,7 @@ void write_by_indices(const Args& args, const Subscript& subscript) {
   forbid_sharing(args["key"]);
   forbid_sharing(args["value"]);
   std::ranges::for_each(args["key"].items, forbid_sharing);
+  cover(!may_overlap_itself(subscript.view.layout), "eager warns of a target that is expanded");
   const bool is_tensor = args["value"].kind == Kind::Tensor;
   if (is_tensor) args.value_of("value", subscript.view.dtype);
   if (subscript.indices.size() == 1 && subscript.indices[0].is_mask() &&
