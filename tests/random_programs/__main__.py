@@ -72,7 +72,7 @@ def judge_batch(programs):
 
 
 def sort_of(text):
-    return re.sub(r"\d+", "N", (text or "").partition("\n")[0])
+    return re.sub(r"\b\d+\b", "N", (text or "").partition("\n")[0])
 
 
 def report(label, source, mode, way, shrinks=True):

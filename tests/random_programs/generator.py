@@ -13,11 +13,11 @@ import re
 
 from .flow_grammar import FLOW
 from .python_grammar import METHODS, PYTHON
+from .shape_grammar import SHAPES
 
 PLACEHOLDER = re.compile(r"(\$\$|\$|@)([a-z]+)")
 COUNTER = re.compile(r"\bk\d+\b")
-MIXED = PYTHON + FLOW
-KIND_OF = {name: kind for kind, names in MIXED.names.items() for name in names}
+KIND_OF = {name: kind for kind, names in (PYTHON + FLOW + SHAPES).names.items() for name in names}
 FIELDS = {"int": "self.n", "tensor": "self.t", "list": "self.xs"}
 CLASSES = {"A": "Root", "B": "Root", "C": "A", "D": "Mixin, C"}
 
@@ -297,6 +297,9 @@ class FlowGenerator(PythonGenerator):
         sizes = [self.random.choice(usual + large) for large in [(7, 9, 17, 33), (18,), (9, 40)]]
         return [sizes[1]] * 3 if self.chance(0.15) else sizes
 
+    def draw(self, sizes):
+        return [f"draw{self.random.randrange(1000), *sizes}"]
+
     def python_numbers(self):
         i, j, total = (self.random.randrange(limit) for limit in (4, 4, 20))
         return i, j, total - 5, self.random.randint(-4, 8) / 4, self.chance(0.5)
@@ -309,14 +312,12 @@ class FlowGenerator(PythonGenerator):
             sizes = self.sizes() if self.chance(resize_rate) else sizes
             numbers = self.python_numbers() if self.chance(recount_rate) else numbers
             changes = self.changes(2) if call > 0 and self.chance(0.3) else []
-            set_ups.append(
-                [f"draw{self.random.randrange(1000), *sizes}", f"count{numbers}", *changes]
-            )
+            set_ups.append([*self.draw(sizes), f"count{numbers}", *changes])
         return set_ups
 
 
 class MixedGenerator(FlowGenerator):
-    grammar = MIXED
+    grammar = PYTHON + FLOW
     function_kinds = ("call", "apply", "generator")
     compound_rate = 0.35
     classes = PythonGenerator.classes
@@ -330,7 +331,23 @@ class MixedGenerator(FlowGenerator):
         return [[reset, *set_up] for set_up in super().set_ups()]
 
 
-DIALECTS = {"python": PythonGenerator, "flow": FlowGenerator, "mixed": MixedGenerator}
+class ShapesGenerator(FlowGenerator):
+    grammar = FLOW + SHAPES
+    compound_rate = 0.25
+
+    def sizes(self):
+        return super().sizes() + super().sizes()[1:]
+
+    def draw(self, sizes):
+        return super().draw(sizes[:3]) + [f"draw_activations{(*sizes[3:],)}"]
+
+
+DIALECTS = {
+    "python": PythonGenerator,
+    "flow": FlowGenerator,
+    "mixed": MixedGenerator,
+    "shapes": ShapesGenerator,
+}
 
 
 def generate(dialect, seed):

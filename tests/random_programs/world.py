@@ -10,6 +10,7 @@ import sys
 import types
 
 import torch
+import torch.nn.functional as F  # noqa: F401
 
 log = []
 console = types.SimpleNamespace(write=log.append)
@@ -144,6 +145,22 @@ def draw(seed, width, rows, length):
     m, pair, ts, us = None, (1, numbers(width)), [numbers(width), numbers(width)], []
     vars(state).update(x=numbers(width), c=numbers(), z=numbers(length), u=u + 1, table=-table)
     vars(state).update(m=None, pair=(0, x), ts=[numbers(width)])
+
+
+def draw_activations(batch, steps):
+    """Bind the shape grammar's names, after `draw`."""
+    global h, q, scores, past
+
+    def numbers(*shape):
+        return torch.randint(-3, 4, (batch, *shape)).float()
+
+    h, q, state.h = (numbers(steps, len(x)) for _ in range(3))
+    scores, state.scores = numbers(steps, steps), numbers(steps, steps)
+    past, state.past = numbers(len(z), len(x)), numbers(1, len(x))
+
+
+def snap(floats):
+    return floats.floor().clamp(-8, 8)
 
 
 def count(*numbers):
