@@ -1,6 +1,5 @@
 #include "graph/placement.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "graph/rules.h"
@@ -11,8 +10,8 @@ namespace {
 
 // A position that is affine in the indices of a view.
 struct Position {
-  Size start;
-  Shape steps;
+  Size& start;
+  std::span<Size> steps;
 };
 
 // How many periods a step passes over. It is a guess: the caller tests what is left of the step.
@@ -21,52 +20,56 @@ Size periods_in(Size step, Size start, Size period) {
   return surely(step == period) ? 1 : symbolic::whole_times(step, period);
 }
 
-// Parts `position` into its remainder by `period`, which is returned, and its quotient, which is
-// left in it. Both are affine only if the remainder never wraps around.
-std::optional<Position> take_remainder(Position& position, Size period, const Shape& shape) {
-  Position high{position.start / period, Shape(shape.size())};
-  Position low{position.start - high.start * period, Shape(shape.size())};
+// Moves the remainder of `position` by `period` into `low`, and leaves the quotient. Both are
+// affine only if the remainder never wraps around; otherwise this returns false.
+bool take_remainder(Position position, Size period, const Shape& shape, Position low) {
+  low.start = position.start - position.start / period * period;
   for (size_t v = 0; v < shape.size(); ++v) {
-    high.steps[v] = periods_in(position.steps[v], low.start, period);
-    low.steps[v] = position.steps[v] - high.steps[v] * period;
+    low.steps[v] = position.steps[v] - periods_in(position.steps[v], low.start, period) * period;
   }
   const auto [lowest, highest] = reach_of(low.start, low.steps, shape);
-  if (!surely(lowest >= 0) || !surely(highest < period)) return std::nullopt;
-  position = std::move(high);
-  return low;
+  if (!surely(lowest >= 0) || !surely(highest < period)) return false;
+  position.start /= period;
+  for (Size& step : position.steps) step = periods_in(step, low.start, period);
+  return true;
 }
 
 }  // namespace
 
 Placement locate(std::span<const Size> source, const Layout& layout) {
-  // If any size is 0, no element is read or written.
-  const symbolic::SupposedPositive supposed({source, layout.shape});
-  Position rest{resolved(layout.offset), layout.strides};
-  for (size_t v = 0; v < rest.steps.size(); ++v) {
-    rest.steps[v] = surely(layout.shape[v] == 1) ? 0 : resolved(rest.steps[v]);
+  const size_t rank = layout.shape.size();
+  Shape steps = layout.strides, stepping = layout.shape;
+  for (size_t v = 0; v < rank; ++v) {
+    if (surely(layout.shape[v] == 1)) steps[v] = 0;
+    if (surely(steps[v] == 0)) stepping[v] = 1;
   }
+  // If one of these sizes is 0, no element is read or written.
+  const symbolic::SupposedPositive supposed({source, stepping});
+  Size start = resolved(layout.offset);
+  for (Size& step : steps) step = resolved(step);
 
-  std::vector<size_t> run_lengths;
-  std::vector<Position> positions;  // From the last axis to the first, as run_lengths are at first.
+  // Both are filled from the end, and what is left over at the front is dropped.
+  Placement placement{std::vector<size_t>(source.size()), IndexMap(source.size(), rank)};
+  auto& [run_lengths, map] = placement;
+  size_t unused = source.size();
   for (size_t s = source.size(), end = s; s-- > 0;) {
-    const Size period = resolved(element_count(source.subspan(s, end - s)));
-    // The layout is inside the source, so the outermost axis that is not of size 1 cannot wrap.
-    std::optional<Position> low = surely(element_count(source.first(s)) == 1)
-                                      ? std::exchange(rest, {0, Shape(layout.shape.size())})
-                                      : take_remainder(rest, period, layout.shape);
-    if (!low) continue;
-    positions.push_back(std::move(*low));
-    run_lengths.push_back(std::exchange(end, s) - s);
+    const Position low{map.offset[unused - 1],
+                       std::span(map.steps).subspan((unused - 1) * rank, rank)};
+    if (surely(element_count(source.first(s)) == 1)) {
+      // The layout is inside the source, so the outermost axis that is not of size 1 cannot wrap.
+      low.start = std::exchange(start, 0);
+      for (size_t v = 0; v < rank; ++v) low.steps[v] = std::exchange(steps[v], 0);
+    } else if (const Size period = resolved(element_count(source.subspan(s, end - s)));
+               !take_remainder({start, steps}, period, layout.shape, low)) {
+      continue;
+    }
+    run_lengths[--unused] = std::exchange(end, s) - s;
   }
-
-  std::ranges::reverse(run_lengths);
-  IndexMap map(positions.size(), layout.shape.size());
-  for (size_t s = 0; s < positions.size(); ++s) {
-    const Position& position = positions[positions.size() - 1 - s];
-    map.offset[s] = position.start;
-    for (size_t v = 0; v < map.view_rank; ++v) map.step(s, v) = position.steps[v];
-  }
-  return {std::move(run_lengths), std::move(map)};
+  const auto drop = [](auto& all, ptrdiff_t count) { all.erase(all.begin(), all.begin() + count); };
+  drop(run_lengths, unused);
+  drop(map.offset, unused);
+  drop(map.steps, unused * rank);
+  return placement;
 }
 
 bool is_row_major(const Layout& layout) {

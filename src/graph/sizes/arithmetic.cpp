@@ -66,14 +66,30 @@ Size by_positive(const Polynomial& dividend, Polynomial b) {
                                            : compound_atom(Form::Quotient, size_of(a), size_of(b)));
 }
 
+bool has_safe_operands(Size size) {
+  const Polynomial polynomial = polynomial_of(size);
+  for (const Term& term : polynomial.terms()) {
+    for (const AtomId atom : term.monomial.atoms()) {
+      const Formula formula = tables()[atom].formula;
+      if (!never_wraps(formula.left) || !never_wraps(formula.right)) return false;
+    }
+  }
+  return true;
+}
+
 Size quotient(Size a, Size b) {
   const bool is_defined = surely(b != 0);
   if (const auto exact = exact_quotient(a, b); exact && is_defined) return *exact;
   a = resolved(a);
   b = resolved(b);
   if (are_constant(a, b) || is(a, 0) || is(b, 0)) return is(a, 0) || is(b, 0) ? 0 : a / b;
-  if (surely(b > 0)) return by_positive(polynomial_of(a), polynomial_of(b));
-  if (surely(b < 0)) return by_positive(-polynomial_of(a), -polynomial_of(b));
+  if (const int sign = surely(b > 0) ? 1 : surely(b < 0) ? -1 : 0; sign != 0) {
+    const Size result = by_positive(polynomial_of(a) * sign, polynomial_of(b) * sign);
+    // A plan's arithmetic wraps, so the canonical form must not bring in an overflow of its own.
+    const bool is_risky = !result.is_known_at_entry() && never_wraps(a) && never_wraps(b) &&
+                          !has_safe_operands(result);
+    return is_risky ? compound_atom(Form::Quotient, a, b) : result;
+  }
   if (const auto exact = exact_quotient(a, b); exact && is_defined) return *exact;
   return compound_atom(Form::Quotient, a, b);
 }
@@ -87,6 +103,12 @@ Size extreme(Form form, Size a, Size b) {
 }
 
 }  // namespace
+
+bool never_wraps(Size size) {
+  if (size.surely_fits()) return true;
+  const Form form = formula_of(size).form;
+  return form != Form::Sum && form != Form::Product;
+}
 
 Size add(Size a, Size b) {
   if (is(a, 0) || is(b, 0)) return is(a, 0) ? b : a;

@@ -8,10 +8,11 @@ namespace {
 
 using Form = Formula::Form;
 using Claim = Lemma::Claim;
+using Relation = Fact::Relation;
 
 // How far a fact is combined with others as it is learned. A proof goes only from high atoms to
 // low ones, so s0 <= s1 and s1 <= 512 have to leave s0 <= 512 behind.
-constexpr int kConsequences = 2;
+constexpr int kConsequences = 3;
 
 // Where a fact comes from.
 enum class Source : uint8_t { Guard, Check, Supposition };
@@ -59,12 +60,10 @@ class Learner {
   explicit Learner(Source source) : source_(source) {}
 
   void learn(const Fact& fact) const {
-    const Polynomial gap = polynomial_of(resolved(fact.right)) - polynomial_of(resolved(fact.left));
     switch (fact.relation) {
-      case Fact::Relation::Equal: return zero(gap);
-      case Fact::Relation::Unequal: return not_zero(gap);
-      case Fact::Relation::Less: return not_negative(gap - 1, kConsequences);
-      default: return not_negative(gap, kConsequences);
+      case Relation::Equal: return zero(subject_of(fact));
+      case Relation::Unequal: return not_zero(subject_of(fact));
+      default: return not_negative(subject_of(fact), kConsequences);
     }
   }
 
@@ -189,12 +188,25 @@ bool is_known_at_entry(const Fact& fact) {
   return fact.left.is_known_at_entry() && fact.right.is_known_at_entry();
 }
 
+// A Check whose arithmetic wrapped could pass for an absurd value, and let a kernel read anywhere.
+void keep_from_wrapping(Size size) {
+  constexpr int64_t kLimit = int64_t{1} << 31;
+  for_each_symbol(size, [&](SymbolId id) {
+    const AtomId atom = tables().symbols[index(id)].atom;
+    if (!is_inner(atom) || never_wraps(size)) return;
+    expect(tables()[atom].size <= kLimit);
+    expect(tables()[atom].size >= -kLimit);
+  });
+}
+
 void assume(const Fact& fact) {
   Symbols& symbols = *Symbols::current();
   Symbols::Tables& in = symbols.tables();
   if (in.freezes > 0) throw InternalError("it is too late to assume " + print(fact));
   if (!is_known_at_entry(fact)) {
     if (!symbols.check_in_plan) throw InternalError("nothing can check " + print(fact));
+    keep_from_wrapping(fact.left);
+    keep_from_wrapping(fact.right);
     symbols.check_in_plan(fact);
     return Learner(Source::Check).learn(fact);
   }
@@ -206,10 +218,20 @@ void assume(const Fact& fact) {
   Learner(Source::Guard).learn(fact);
 }
 
+// Where the inner symbols cancel, as in n0+s0 == n0+s1, a guard can do the work of a Check.
+Fact simplified(const Fact& given) {
+  const Fact fact{given.relation, resolved(given.left), resolved(given.right)};
+  if (is_known_at_entry(fact)) return fact;
+  const bool is_order = fact.relation == Relation::Less || fact.relation == Relation::AtMost;
+  const Polynomial p = is_order ? reduced(subject_of(fact)) : reduced_equation(subject_of(fact));
+  if (has_inner_atom(p) || !at_hints(p)) return fact;
+  return {is_order ? Relation::AtMost : fact.relation, 0, size_of(p)};
+}
+
 bool settle(Fact fact, bool is_expected) {
   if (surely(fact)) return true;
   if (surely(negated(fact))) return false;
-  fact = {fact.relation, resolved(fact.left), resolved(fact.right)};
+  fact = simplified(fact);
   const bool answer = (is_expected && !is_known_at_entry(fact)) || fact.at_hints();
   assume(answer ? fact : negated(fact));
   return answer;

@@ -224,17 +224,18 @@ bool is_not_negative(const Polynomial& polynomial) {
   return tables().any_lemma(is_as_strong) || Search(true).least(p, 0) >= 0;
 }
 
+Polynomial subject_of(const Fact& fact) {
+  const Polynomial gap = polynomial_of(resolved(fact.right)) - polynomial_of(resolved(fact.left));
+  return fact.relation == Fact::Relation::Less ? gap - 1 : gap;
+}
+
 bool prove(const Fact& fact) {
   using Relation = Fact::Relation;
   if (identical(fact.left, fact.right)) return Fact::holds(fact.relation, 0, 0);
   return tables().conclusions.proofs.get(fact.relation, fact.left, fact.right, [&] {
-    const Polynomial gap = polynomial_of(resolved(fact.right)) - polynomial_of(resolved(fact.left));
-    switch (fact.relation) {
-      case Relation::Equal: return is_not_negative(gap) && is_not_negative(-gap);
-      case Relation::Unequal: return is_not_zero(gap);
-      case Relation::Less: return is_not_negative(gap - 1);
-      default: return is_not_negative(gap);
-    }
+    const Polynomial p = subject_of(fact);
+    if (fact.relation == Relation::Unequal) return is_not_zero(p);
+    return is_not_negative(p) && (fact.relation != Relation::Equal || is_not_negative(-p));
   });
 }
 

@@ -147,6 +147,8 @@ std::optional<int64_t> at_hints(const Polynomial& polynomial);  // Nothing if it
 std::optional<int64_t> compute(Formula::Form form, int64_t left, int64_t right);  // Likewise.
 
 // arithmetic.cpp
+// Whether 64-bit arithmetic gives its true value from those of its atoms.
+bool never_wraps(Size size);
 // How often `b` goes into `a` term by term: 2*s0 for 128*s0*s1-64 and 64*s1.
 Size whole_times(Size a, Size b);
 
@@ -156,6 +158,7 @@ Division along(const Polynomial& polynomial, AtomId atom);
 // What the atom's definition says is not negative, where the atom is the highest in it.
 std::vector<Polynomial> definitions(AtomId atom);
 Interval range(AtomId atom);
+Polynomial subject_of(const Fact& fact);  // What it says is 0, is not 0, or is not negative.
 bool is_not_negative(const Polynomial& polynomial);
 // A polynomial that is negative exactly where this one is, without its common factors.
 Polynomial reduced(const Polynomial& polynomial);

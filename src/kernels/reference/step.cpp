@@ -161,7 +161,7 @@ class Step {
 
   void gather() {
     each([&](int64_t i) {
-      if (in(0).bits.empty()) return Scalar{out_.dtype, 0};  // The caller's check fails.
+      if (in(0).bits.empty()) return Scalar{out_.dtype, 0};  // Any value will do.
       Index at(in(0).shape.size());
       for (size_t a = 0; a < at.size(); ++a) {
         at[a] = std::clamp<int64_t>(in(1 + a).bits[i], 0, in(0).shape[a] - 1);

@@ -22,19 +22,6 @@ Value counting(Graph& graph, const Shape& shape, double first) {
   return literal_of(graph, shape, numbers);
 }
 
-std::vector<int64_t> positions(const Layout& layout) {
-  std::vector<int64_t> all = {layout.offset.pin()};
-  for (size_t v = 0; v < layout.shape.size(); ++v) {
-    std::vector<int64_t> finer;
-    for (const int64_t start : all) {
-      for (int64_t i = 0; i < layout.shape[v]; ++i)
-        finer.push_back((start + i * layout.strides[v]).pin());
-    }
-    all = finer;
-  }
-  return all;
-}
-
 // Half are a reshape with its axes shuffled, flipped and sliced, and half have any strides at all.
 Layout random_layout(std::mt19937& random, int64_t count) {
   const auto pick = [&](int64_t low, int64_t high) {
@@ -61,7 +48,8 @@ Layout random_layout(std::mt19937& random, int64_t count) {
       layout.shape.push_back(pick(1, 4));
       layout.strides.push_back(pick(-count / 4, count / 2));
     }
-  } while (std::ranges::any_of(positions(layout), [&](int64_t p) { return p < 0 || p >= count; }));
+  } while (
+      std::ranges::any_of(positions_of(layout), [&](int64_t p) { return p < 0 || p >= count; }));
   return layout;
 }
 
@@ -76,7 +64,7 @@ TEST(Views, ChainsOfStridedReadsAndWritesActAsMemoryDoes) {
     Numbers memory = evaluated(x);
     for (int step = 1; step <= 5; ++step) {
       const Layout layout = random_layout(random, std::ssize(memory));
-      const std::vector<int64_t> at = positions(layout);
+      const std::vector<int64_t> at = positions_of(layout);
       if (random() % 3 == 0 && std::set(at.begin(), at.end()).size() == at.size()) {
         x = write_strided(x, layout, counting(graph, layout.shape, 1000 * step));
         for (int i = 0; i < std::ssize(at); ++i) memory[at[i]] = 1000 * step + i;
