@@ -1,14 +1,16 @@
 #include "kernels/plan.h"
 
 #include "graph/log.h"
-#include "kernels/cpu/assemble.h"
-#include "kernels/fusion/fuse.h"
+#include "kernels/cpu/driver/driven_plan.h"
+#include "kernels/cpu/straight_plan.h"
 
 namespace dy2st::kernels {
 
 std::unique_ptr<Plan> compile(const graph::Graph& graph, Isa isa) {
+  const graph::Symbols::Frozen symbols(graph.symbols());
   if (graph::is_logged("graph")) graph::log("graph", print(graph));
-  return cpu::assemble(fusion::fuse(graph), isa);
+  if (flow::has_control_flow(graph)) return cpu::make_driven_plan(flow::write_script(graph), isa);
+  return cpu::make_straight_plan(graph, isa);
 }
 
 }  // namespace dy2st::kernels

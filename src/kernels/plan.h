@@ -43,14 +43,16 @@ class Plan {
  public:
   virtual ~Plan() = default;
 
-  // Returns false when a Check failed; no input has changed then. So does std::bad_alloc leave them.
+  // Returns false when a Check failed; no input has changed then. So does std::bad_alloc leave
+  // them.
   [[nodiscard]] virtual bool run(const Run& run) const = 0;
 
   // A short run ignores `threads`, and is not worth releasing the GIL for. A loop whose trips are
   // not known counts as one trip: its Poll lets the host release the GIL later.
   virtual bool is_short(const int64_t* symbols) const = 0;
 
-  // One line for each kernel, in order, such as "matmul f32[9,1536] + add erf mul".
+  // One line for each kernel, in order, such as "matmul f32[9,1536] + add erf mul". The lines "if"
+  // and "loop" come before their bodies, which are indented, and an Exit is "exit 0" and so on.
   virtual std::vector<std::string> describe() const = 0;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <memory>
 #include <new>
 
 namespace dy2st::kernels::cpu {
@@ -16,40 +17,10 @@ constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kLargeBlock = 64 << 20;
 constexpr int kMostSmallRuns = 1000;
 
-class Mapping {
- public:
-  Mapping() = default;
-  Mapping(const Mapping&) = delete;
-  ~Mapping() { unmap(); }
-
-  std::byte* at_least(size_t bytes) {
-    const bool is_oversized = bytes_ >= kLargeBlock && bytes < bytes_ / 4;
-    small_runs_ = is_oversized ? small_runs_ + 1 : 0;
-    if (bytes > bytes_ || small_runs_ > kMostSmallRuns) remap(bytes);
-    return static_cast<std::byte*>(start_);
-  }
-
- private:
-  void remap(size_t bytes) {
-    unmap();
-    // Pages cost nothing until they are touched, so a generous size saves growing again.
-    bytes = (bytes + kHugePage - 1) / kHugePage * kHugePage;
-    void* const start =
-        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) throw std::bad_alloc();
-    if (bytes > kHugePage) madvise(start, bytes, MADV_HUGEPAGE);
-    start_ = start;
-    bytes_ = bytes;
-  }
-
-  void unmap() {
-    if (bytes_ > 0) munmap(start_, std::exchange(bytes_, 0));
-  }
-
-  void* start_ = nullptr;
-  size_t bytes_ = 0;
-  int small_runs_ = 0;
-};
+Arena& thread_arena() {
+  thread_local Arena arena;
+  return arena;
+}
 
 }  // namespace
 
@@ -98,9 +69,57 @@ void ArenaLayout::release(size_t offset, size_t bytes) {
   add_gap(offset, end - offset);
 }
 
-std::byte* thread_arena(size_t bytes) {
-  thread_local Mapping mapping;
-  return mapping.at_least(bytes);
+Arena::Loan::Loan() : Loan(thread_arena()) {}
+
+Arena::Loan::~Loan() {
+  arena_.used_blocks_ = blocks_;
+  arena_.top_ = top_;
+  if (--arena_.loans_ == 0) arena_.settle();
+}
+
+std::byte* Arena::take(size_t bytes) {
+  bytes = aligned(bytes);
+  if (used_blocks_ == 0 ||
+      bytes > static_cast<size_t>(std::to_address(blocks_[used_blocks_ - 1].end()) - top_)) {
+    move_to_next_block(bytes);
+  }
+  top_ += bytes;
+  most_bytes_ = std::max<size_t>(most_bytes_, top_ - blocks_[used_blocks_ - 1].data());
+  return top_ - bytes;
+}
+
+void Arena::move_to_next_block(size_t bytes) {
+  if (used_blocks_ == blocks_.size() || blocks_[used_blocks_].size() < bytes) {
+    // Pages cost nothing until they are touched, so a generous size saves growing again.
+    const size_t last = blocks_.empty() ? 0 : blocks_.back().size();
+    bytes = std::max({bytes, std::exchange(first_bytes_, 0), last + last / 4, kHugePage});
+    bytes = (bytes + kHugePage - 1) / kHugePage * kHugePage;
+    unmap_from(used_blocks_);
+    blocks_.reserve(used_blocks_ + 1);
+    void* const start =
+        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) throw std::bad_alloc();
+    if (bytes > kHugePage) madvise(start, bytes, MADV_HUGEPAGE);
+    blocks_.emplace_back(static_cast<std::byte*>(start), bytes);
+  }
+  top_ = blocks_[used_blocks_++].data();
+}
+
+void Arena::unmap_from(size_t block) {
+  for (; blocks_.size() > block; blocks_.pop_back()) {
+    munmap(blocks_.back().data(), blocks_.back().size());
+  }
+}
+
+// Between runs, several blocks give way to one that is as large as all of them.
+void Arena::settle() {
+  const size_t bytes = blocks_.empty() ? 0 : blocks_[0].size();
+  const bool is_oversized = std::exchange(most_bytes_, 0) < bytes / 4 && bytes >= kLargeBlock;
+  small_runs_ = is_oversized ? small_runs_ + 1 : 0;
+  if (blocks_.size() > 1) {
+    for (const std::span<std::byte> block : blocks_) first_bytes_ += block.size();
+  }
+  if (blocks_.size() > 1 || small_runs_ > kMostSmallRuns) unmap_from(0);
 }
 
 }  // namespace dy2st::kernels::cpu

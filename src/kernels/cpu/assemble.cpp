@@ -1,17 +1,14 @@
 #include "kernels/cpu/assemble.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
-#include <cstring>
-#include <map>
-#include <numeric>
+#include <set>
+#include <tuple>
 #include <utility>
 
 #include "graph/log.h"
 #include "kernels/cpu/adapt.h"
-#include "kernels/cpu/arena.h"
-#include "kernels/cpu/cpu_plan.h"
-#include "kernels/cpu/emit.h"
 #include "kernels/cpu/schedule.h"
 
 namespace dy2st::kernels::cpu {
@@ -19,51 +16,7 @@ namespace {
 
 using namespace fusion;
 
-// Opening a region has to be repaid by this much work that threads can share.
-constexpr double kCyclesPerRegion = 20000;
-constexpr double kShortPlanCycles = 50000;
-constexpr double kMultiplyAddsPerCycle = 16, kWeightsPerCycle = 8;
-constexpr double kMostThreads = 1024;
-
-double product_cycles(const ProductCall& call) {
-  const Shape& second = call.operands[1].shape;
-  const auto results = static_cast<double>(graph::element_count(call.result.shape).hint());
-  Size depth = call.operands[0].shape.back();
-  if (call.op == Op::Conv) depth = graph::element_count(second) / second[0];
-  if (call.op == Op::Attention) depth = 4 * second[second.size() - 2];  // With the softmax.
-  return results * static_cast<double>(depth.hint()) / kMultiplyAddsPerCycle +
-         static_cast<double>(graph::element_count(second).hint()) / kWeightsPerCycle;
-}
-
-// Equal for calls that one Product can serve.
-std::vector<int64_t> product_key(const ProductCall& call) {
-  std::vector<int64_t> key = {static_cast<int64_t>(call.op), static_cast<int64_t>(call.dtype),
-                              call.conv.groups.bits(), std::bit_cast<int64_t>(call.attention.scale),
-                              call.attention.causal};
-  const auto append = [&](const Shape& list) {
-    key.push_back(std::ssize(list));
-    for (const Size size : list) key.push_back(size.bits());
-  };
-  for (const Tensor& operand : call.operands) {
-    append(operand.shape);
-    append(operand.strides);
-  }
-  for (const Shape* list :
-       {&call.result.strides, &call.conv.stride, &call.conv.padding, &call.conv.dilation}) {
-    append(*list);
-  }
-  return key;
-}
-
-std::unique_ptr<Product> make_product(const ProductCall& call, Isa isa) {
-  std::vector<Strided> operands;
-  operands.reserve(call.operands.size());
-  for (const Tensor& operand : call.operands) operands.push_back({operand.shape, operand.strides});
-  if (call.op == Op::MatMul) return make_matmul(isa, call.dtype, operands[0], operands[1]);
-  if (call.op == Op::Conv) return make_conv(isa, operands[0], operands[1], call.conv);
-  return make_attention(isa, call.dtype, operands, {call.result.shape, call.result.strides},
-                        call.attention);
-}
+constexpr int64_t kMultiplyAddsPerCycle = 16;  // Of a small product.
 
 // Moves the offset of each slot's first access out of the kernel, so that kernels which work on
 // different slices are equal. Returns those offsets.
@@ -90,33 +43,77 @@ void append_element(std::vector<std::byte>& bytes, DType dtype, int64_t bits) {
   bytes.insert(bytes.end(), all.begin(), all.begin() + item_size(dtype));
 }
 
-class Assembler {
- public:
-  Assembler(Program program, Isa isa)
-      : program_(std::move(program)), isa_(isa), machine_(x86::machine(isa)) {}
+std::vector<BufferId> buffers_used(const Step& step) {
+  std::vector<BufferId> buffers = buffers_read(step);
+  std::ranges::copy(buffers_written(step), std::back_inserter(buffers));
+  return buffers;
+}
 
-  std::unique_ptr<Plan> run() && {
-    adapt_to_vectors(program_, machine_);
+// Gives temporaries of symbolic size a few pools to take turns in.
+class Pools {
+ public:
+  int take(Size bytes) {
+    // One that has had this very size, else the smallest that is likely to fit, else the largest.
+    const auto misfit = [&](int pool) {
+      const int64_t spare = hints_[pool] - bytes.hint();
+      return std::tuple(!has(pool, bytes), spare < 0, std::abs(spare));
+    };
+    if (free_.empty()) {
+      free_.push_back(static_cast<int>(needs_.size()));
+      needs_.emplace_back();
+      hints_.push_back(0);
+    }
+    const int tried = std::min(static_cast<int>(free_.size()), kMostTried);
+    std::iter_swap(std::ranges::min_element(free_.end() - tried, free_.end(), {}, misfit),
+                   free_.end() - 1);
+    const int pool = free_.back();
+    free_.pop_back();
+    needs_[pool].insert(bytes);
+    hints_[pool] = std::max(hints_[pool], bytes.hint());
+    return pool;
+  }
+
+  void release(int pool) { free_.push_back(pool); }
+  const auto& needs() const { return needs_; }
+
+ private:
+  static constexpr int kMostTried = 16;
+
+  bool has(int pool, Size bytes) const { return needs_[pool].contains(bytes); }
+
+  std::vector<std::set<Size, graph::ByBits>> needs_;
+  std::vector<int64_t> hints_;
+  std::vector<int> free_;
+};
+
+}  // namespace
+
+class Assembler::Job {
+ public:
+  Job(Assembler& assembler, Program program, const Words& words)
+      : assembler_(assembler), program_(std::move(program)), words_(words) {}
+
+  Assembled run() && {
+    adapt_to_vectors(program_, assembler_.machine_);
     if (graph::is_logged("loops")) graph::log("loops", print(program_));
     find_last_uses();
     for (size_t s = 0; s < program_.steps.size(); ++s) add_step(s);
     close_phase();
-    parts_.arena_bytes = layout_.size();
-    parts_.is_quick = cycles_ < kShortPlanCycles;
-    return std::make_unique<CpuPlan>(std::move(parts_));
+    routine_.arena_bytes = layout_.size();
+    for (const auto& needs : pools_.needs()) routine_.pools.push_back(pool_of(needs));
+    routine_.scratch = pool_of(scratch_);
+    return {std::move(routine_), std::move(description_)};
   }
 
  private:
-  struct Compiled {
-    x86::Code code;
-    Shape task_counts;
-    double cycles;
-  };
+  Quantity quantity_of(Size size) const {
+    return size.is_constant() ? Quantity{size.bits()} : Quantity{0, static_cast<int>(words_(size))};
+  }
 
-  static std::vector<BufferId> buffers_used(const Step& step) {
-    std::vector<BufferId> buffers = buffers_read(step);
-    std::ranges::copy(buffers_written(step), std::back_inserter(buffers));
-    return buffers;
+  Routine::Pool pool_of(const std::set<Size, graph::ByBits>& needs) const {
+    Routine::Pool pool;
+    for (const Size bytes : needs) pool.push_back(quantity_of(bytes));
+    return pool;
   }
 
   void find_last_uses() {
@@ -127,149 +124,200 @@ class Assembler {
     }
   }
 
-  size_t bytes_of(BufferId id) const {
-    return program_.buffers[id].count.pin() * item_size(program_.buffers[id].dtype);
+  Size bytes_of(BufferId id) const {
+    return program_.buffers[id].count * item_size(program_.buffers[id].dtype);
+  }
+
+  Location in_arena(size_t bytes) {
+    return {Location::kArena, {static_cast<int64_t>(layout_.take(bytes))}};
   }
 
   Location allocate(BufferId id) {
     const Buffer& buffer = program_.buffers[id];
-    if (buffer.argument >= 0) return {buffer.argument, 0};
+    if (buffer.argument >= 0) return {buffer.argument};
     if (buffer.kind == Buffer::Kind::Temporary) {
-      return {Location::kArena, static_cast<ptrdiff_t>(layout_.take(bytes_of(id)))};
+      const Size bytes = bytes_of(id);
+      if (bytes.is_constant()) return in_arena(bytes.bits());
+      return {Location::kFirstPool - pools_.take(bytes)};
     }
-    parts_.literals.resize(aligned(parts_.literals.size()));
-    const Location start{Location::kLiterals, std::ssize(parts_.literals)};
-    for (const int64_t bits : buffer.bits) append_element(parts_.literals, buffer.dtype, bits);
+    routine_.literals.resize(aligned(routine_.literals.size()));
+    const Location start{Location::kLiterals, {std::ssize(routine_.literals)}};
+    for (const int64_t bits : buffer.bits) append_element(routine_.literals, buffer.dtype, bits);
     return start;
   }
 
   Location locate(BufferId id, Size element) {
     if (!locations_[id]) locations_[id] = allocate(id);
-    const auto size = static_cast<Size>(item_size(program_.buffers[id].dtype));
-    return {locations_[id]->base, locations_[id]->offset + (element * size).pin()};
+    Quantity offset = quantity_of(element * item_size(program_.buffers[id].dtype));
+    offset.constant += locations_[id]->offset.constant;
+    return {locations_[id]->base, offset};
   }
 
   void release_dead_buffers(size_t s) {
     for (const BufferId id : buffers_used(program_.steps[s])) {
       if (last_uses_[id] != s || !locations_[id]) continue;
-      if (locations_[id]->base == Location::kArena) {
-        layout_.release(locations_[id]->offset, bytes_of(id));
-      }
-      locations_[id].reset();
+      const auto [base, offset] = *std::exchange(locations_[id], std::nullopt);
+      if (base == Location::kArena) layout_.release(offset.constant, bytes_of(id).bits());
+      if (base <= Location::kFirstPool) pools_.release(Location::kFirstPool - base);
     }
   }
 
-  const Compiled& compile(Kernel kernel) {
-    std::ranges::fill(kernel.buffers, 0);
-    const auto [entry, is_new] = kernels_.try_emplace(std::move(kernel));
+  void need_scratch(Size bytes) {
+    if (bytes.is_constant()) {
+      routine_.scratch_bytes = std::max(routine_.scratch_bytes, aligned(bytes.bits()));
+    } else {
+      scratch_.insert(bytes);
+    }
+  }
+
+  void add_kernel(Stage& stage, fusion::Kernel kernel) {
+    const Shape offsets = take_offsets(kernel);
+    for (int slot = 0; slot < std::ssize(offsets); ++slot) {
+      stage.slots.push_back(
+          slot == kernel.product_slot ? Location{} : locate(kernel.buffers[slot], offsets[slot]));
+    }
+    const auto& [emitted, tasks, cycles] = assembler_.find(std::move(kernel));
+    for (const Size size : emitted.sizes) {
+      stage.slots.push_back({Location::kNumber, quantity_of(size)});
+    }
+    if (stage.slots.size() > Stage::kMostSlots) {
+      throw graph::InternalError("a kernel has too many buffers");
+    }
+    need_scratch(emitted.scratch_bytes);
+    stage.function = &emitted.function;
+    stage.tasks = quantity_of(tasks);
+    stage.cycles = quantity_of(cycles);
+    if (!cycles.is_constant()) assembler_.workload_.add(cycles);
+  }
+
+  void add_product(Stage& stage, const ProductCall& call) {
+    const bool has_epilogue = stage.function != nullptr;
+    const auto& [small, family] = assembler_.find(call, has_epilogue);
+    std::vector<Location>& pointers = small ? stage.slots : stage.operands;
+    for (const Tensor& operand : call.operands) {
+      pointers.push_back(locate(operand.buffer, operand.offset));
+    }
+    if (!has_epilogue) stage.result = locate(call.result.buffer, 0);
+    if (small) {
+      stage.slots.push_back(stage.result);
+      stage.function = &*small;
+      stage.takes_pointers = true;
+      const Size work = graph::element_count(call.result.shape) * call.operands[0].shape.back();
+      stage.cycles = quantity_of(work / kMultiplyAddsPerCycle);
+    } else if (family->sizes().empty()) {
+      stage.product = family->at(nullptr);
+      need_scratch(stage.product->own_bytes());
+      if (const size_t bytes = stage.product->shared_bytes(); bytes > 0) {
+        stage.shared = in_arena(bytes);
+        layout_.release(stage.shared.offset.constant, bytes);
+      }
+    } else {
+      stage.family = place_of(family);
+      assembler_.workload_.add(family);
+    }
+  }
+
+  int place_of(const std::shared_ptr<const ProductFamily>& family) {
+    const auto [entry, is_new] = families_.try_emplace(family.get(), routine_.families.size());
     if (is_new) {
-      const Schedule chosen = schedule(entry->first, machine_);
-      const Emitted emitted = emit(entry->first, chosen, machine_);
-      if (graph::is_logged("loops")) graph::log("loops", print(emitted.function));
-      need_scratch(Size(emitted.scratch_bytes).pin());
-      entry->second = {x86::generate(emitted.function), chosen.task_counts, chosen.cycles};
+      std::vector<Quantity>& sizes = routine_.families.emplace_back(Routine::Family{family}).sizes;
+      for (const Size size : family->sizes()) sizes.push_back(quantity_of(size));
     }
     return entry->second;
   }
 
-  void need_scratch(size_t bytes) {
-    parts_.scratch_bytes = std::max(parts_.scratch_bytes, aligned(bytes));
-  }
-
-  // Both return their cycles.
-  double add_kernel(Stage& stage, Kernel kernel) {
-    if (kernel.buffers.size() > Stage::kMostSlots) {
-      throw graph::InternalError("a kernel has too many buffers");
-    }
-    const Shape offsets = take_offsets(kernel);
-    for (int slot = 0; slot < std::ssize(offsets); ++slot) {
-      stage.slots.push_back(slot == kernel.product_slot
-                                ? Location{Location::kArena, 0}
-                                : locate(kernel.buffers[slot], offsets[slot]));
-    }
-    const Compiled& compiled = compile(std::move(kernel));
-    stage.code = compiled.code;
-    for (const Size count : compiled.task_counts) stage.task_counts.push_back(count.pin());
-    return compiled.cycles;
-  }
-
-  double add_product(Stage& stage, const ProductCall& call) {
-    std::shared_ptr<const Product>& product = products_[product_key(call)];
-    if (!product) product = make_product(call, isa_);
-    stage.product = product;
-    for (const Tensor& operand : call.operands) {
-      stage.operands.push_back(locate(operand.buffer, operand.offset));
-    }
-    if (!stage.code) stage.result = locate(call.result.buffer, 0);
-    need_scratch(product->own_bytes());
-    if (product->shared_bytes() > 0) {
-      stage.shared_offset = layout_.take(product->shared_bytes());
-      layout_.release(stage.shared_offset, product->shared_bytes());
-    }
-    return product_cycles(call);
-  }
-
   void add_step(size_t s) {
     const Step& step = program_.steps[s];
-    parts_.description.push_back(summarize(step));
+    description_.push_back(summarize(step));
     if (step.checkpoint) {
       close_phase();
       phase_.flag = locate(step.checkpoint->flag, 0);
-      for (const Kernel& kernel : step.checkpoint->undo) {
+      for (const fusion::Kernel& kernel : step.checkpoint->undo) {
         add_kernel(phase_.stages.emplace_back(), kernel);
       }
       close_phase();
     } else {
-      Stage stage{};
-      double cycles = step.kernel ? add_kernel(stage, *step.kernel) : 0;
-      if (step.product) cycles += add_product(stage, *step.product);
-      add_stage(std::move(stage), cycles);
+      Stage stage;
+      if (step.kernel) add_kernel(stage, *step.kernel);
+      if (step.product) add_product(stage, *step.product);
+      add_stage(std::move(stage));
     }
     release_dead_buffers(s);
   }
 
-  void add_stage(Stage stage, double cycles) {
-    const double tasks = stage.product
-                             ? kMostThreads
-                             : std::reduce(stage.task_counts.begin(), stage.task_counts.end(), 1.0,
-                                           std::multiplies<>());
-    stage.most_threads =
-        static_cast<int>(std::clamp(cycles / kCyclesPerThread, 1.0, std::min(tasks, kMostThreads)));
+  void add_stage(Stage stage) {
     const bool starts_threads = stage.product && stage.product->starts_threads();
     if (starts_threads) close_phase();
-    cycles_ += cycles;
-    if (stage.most_threads > 1) shared_cycles_ += cycles;
+    const double cycles =
+        static_cast<double>(stage.cycles.constant) + (stage.product ? stage.product->cycles() : 0);
+    const bool has_tasks = stage.is_product() || stage.tasks.constant != 1;
+    const bool is_shared = has_tasks && most_threads(cycles, INT64_MAX) > 1;
+    assembler_.workload_.add(cycles, is_shared);
+    if (is_shared) shared_cycles_ += cycles;
+    routine_.may_use_threads |= has_tasks && (stage.family >= 0 || !stage.cycles.is_constant());
     phase_.starts_threads = starts_threads;
     phase_.stages.push_back(std::move(stage));
     if (starts_threads) close_phase();
   }
 
   void close_phase() {
-    phase_.is_threaded = std::exchange(shared_cycles_, 0) >= kCyclesPerRegion;
-    if (!phase_.stages.empty() || phase_.flag) parts_.phases.push_back(std::exchange(phase_, {}));
+    routine_.may_use_threads |= std::exchange(shared_cycles_, 0) >= kCyclesPerRegion;
+    if (!phase_.stages.empty() || phase_.flag) routine_.phases.push_back(std::exchange(phase_, {}));
   }
 
+  Assembler& assembler_;
   Program program_;
-  const Isa isa_;
-  const loop::Machine machine_;
-  CpuPlan::Parts parts_;
-  double cycles_ = 0;
+  const Words& words_;
+  Routine routine_;
+  std::vector<std::string> description_;
 
   Phase phase_;               // The one being filled,
   double shared_cycles_ = 0;  // and how much of it threads can share.
 
   ArenaLayout layout_;
+  Pools pools_;
+  std::set<Size, graph::ByBits> scratch_;
   std::vector<size_t> last_uses_;  // By buffer, as are the locations.
   std::vector<std::optional<Location>> locations_;
-
-  std::map<Kernel, Compiled> kernels_;
-  std::map<std::vector<int64_t>, std::shared_ptr<const Product>> products_;
+  std::map<const ProductFamily*, int> families_;
 };
 
-}  // namespace
+Assembler::Assembled Assembler::assemble(Program program, const Words& words) {
+  return Job(*this, std::move(program), words).run();
+}
 
-std::unique_ptr<Plan> assemble(Program program, Isa isa) {
-  return Assembler(std::move(program), isa).run();
+const Assembler::Kernel& Assembler::find(fusion::Kernel kernel) {
+  std::ranges::fill(kernel.buffers, 0);
+  const auto [entry, is_new] = kernels_.try_emplace(std::move(kernel));
+  if (is_new) {
+    const Schedule chosen = schedule(entry->first, machine_);
+    entry->second = {emit(entry->first, chosen, machine_), graph::element_count(chosen.task_counts),
+                     chosen.work};
+  }
+  return entry->second;
+}
+
+const Assembler::Product& Assembler::find(const ProductCall& call, bool has_epilogue) {
+  std::vector<int64_t> key = product_key(call);
+  key.push_back(has_epilogue ? 1 : 0);
+  const auto [entry, is_new] = products_.try_emplace(std::move(key));
+  Product& product = entry->second;
+  if (is_new && !has_epilogue) product.small = small_product(call, isa_);
+  if (is_new && !product.small) product.family = std::make_shared<ProductFamily>(call, isa_);
+  return product;
+}
+
+void Assembler::generate(Stage& stage) {
+  if (stage.function == nullptr) return;
+  x86::Code& code = codes_[stage.function];
+  if (!code) code = x86::generate(*stage.function);
+  stage.code = code;
+}
+
+void Assembler::generate(Routine& routine) {
+  for (Phase& phase : routine.phases) {
+    for (Stage& stage : phase.stages) generate(stage);
+  }
 }
 
 }  // namespace dy2st::kernels::cpu

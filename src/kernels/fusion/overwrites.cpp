@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kernels/fusion/copies.h"
+#include "kernels/fusion/estimates.h"
 
 namespace dy2st::kernels::fusion {
 namespace {
@@ -62,7 +63,7 @@ class Resolver {
   void save_operand(Tensor& operand, size_t before) {
     Affine address{operand.offset};
     for (int axis = 0; axis < std::ssize(operand.shape); ++axis) {
-      if (operand.shape[axis] > 1) address.add(axis, operand.strides[axis]);
+      if (!identical(operand.shape[axis], 1)) address.add(axis, operand.strides[axis]);
     }
     Copy copy = copy_out(program_, operand.buffer, address, members(address.axes()), operand.shape);
     copies_before_[before].push_back(std::move(copy.kernel));
@@ -105,8 +106,8 @@ class Resolver {
       if (!writer) continue;
       if (writer == s && is_replaced_in_step(kernel, load)) {
         kernel.in_place = true;
-      } else if (!load.operands.empty() ||
-                 kernel.volume(load.axes) > program_.buffers[buffer].count / 2) {
+      } else if (!load.operands.empty() || Amount(load.axes, kernel.extents).typical >
+                                               Amount(program_.buffers[buffer].count).typical / 2) {
         load.slot = kernel.slot_of(whole_copy(buffer, *writer));
       } else {
         Copy copy = copy_out(program_, buffer, load.address, members(load.axes), kernel.extents);

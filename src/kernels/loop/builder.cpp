@@ -165,6 +165,10 @@ void Builder::if_rarely(Value condition, const Body& then) {
   emitter_->close();
 }
 
+void Builder::leave(Value result) {
+  emitter_->append({Opcode::Return, {}, {as_int64(*emitter_, result).id(), kNone, kNone, kNone}});
+}
+
 Function Builder::finish(Value result) {
   return emitter_->finish(result ? as_int64(*emitter_, result).id() : kNone);
 }

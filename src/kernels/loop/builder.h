@@ -144,6 +144,8 @@ class Builder {
   void if_then(Value condition, const Body& then, const Body& otherwise = nullptr);
   void if_rarely(Value condition, const Body& then);  // Its registers cost the other path nothing.
 
+  void leave(Value result);  // Returns at once, as the last thing in a branch.
+
   // `result` is an integer or Bool scalar, returned as an int64_t. The builder is spent after this.
   Function finish(Value result = {});
 

@@ -1,0 +1,75 @@
+// A script as machine code, and the tables that a run of it needs.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/cpu/routine.h"
+#include "kernels/cpu/workload.h"
+
+namespace dy2st::kernels::cpu {
+
+class Session;
+
+// As flow::Place describes it. A run's frame starts with its cells.
+struct Cell {
+  const std::byte* data;
+  std::byte* own;
+
+  // A cell of one constant size leaves these as they start. No memory is reused until the run
+  // ends, so `bytes` may be read at `data` even where the value is unspecified.
+  int64_t capacity, bytes;
+};
+
+struct Driver {
+  // Returns a place in `ends`, or kFailed. `sizes` has the words of the Evaluator below.
+  using Function = int64_t(std::byte* frame, Session* session, void* const* buffers,
+                           const int64_t* sizes);
+  static constexpr int64_t kFailed = -1;
+
+  struct Buffer {
+    int position;  // Among Run::buffers.
+    size_t bytes;  // A word of `sizes`.
+  };
+
+  struct End {
+    struct Output {
+      std::optional<Buffer> buffer;  // Unless it is handed over.
+      bool overwrites;
+      bool may_be_input;  // Its value may lie in an input that another output overwrites.
+    };
+
+    int exit;
+    std::vector<Output> outputs;
+    size_t sources;  // Where the frame has a pointer to each.
+  };
+
+  // A block that is not part of the code. It is given its buffers, followed by its words.
+  struct Block {
+    Routine routine;
+    size_t buffer_count;
+  };
+
+  struct FixedCell {
+    size_t offset;  // Of its memory, in the frame.
+    int64_t bytes;
+  };
+
+  x86::Code code;
+  std::deque<Block> blocks;
+  std::vector<End> ends;
+
+  graph::Evaluator sizes;  // Those that are known at entry.
+  size_t frame_bytes = 0;
+  std::vector<std::optional<FixedCell>> cells;
+  std::vector<Buffer> changeable_inputs;
+
+  Workload workload;
+  std::vector<std::string> description;
+};
+
+}  // namespace dy2st::kernels::cpu

@@ -1,0 +1,182 @@
+#include "kernels/cpu/routine.h"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/cpu/emit.h"
+
+namespace dy2st::kernels::cpu {
+namespace {
+
+constexpr int64_t kMostThreads = 1024;
+
+// libgomp waits for ever on threads that a forked child does not have.
+bool is_forked_child = false;
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+
+// The memory and the sizes of one run.
+struct Frame {
+  void* at(const Location& where) const {
+    const auto base =
+        where.base >= 0 ? std::bit_cast<intptr_t>(buffers[where.base]) : bases[~where.base];
+    return std::bit_cast<void*>(base + where.offset.in(words));
+  }
+
+  std::byte* scratch_of(int thread) const { return scratch + thread * scratch_bytes; }
+
+  const Product* product_of(const Stage& stage) const {
+    return stage.family < 0 ? stage.product.get() : products[stage.family].get();
+  }
+
+  double cycles_of(const Stage& stage) const {
+    const Product* const product = product_of(stage);
+    return static_cast<double>(stage.cycles.in(words)) + (product ? product->cycles() : 0);
+  }
+
+  int threads_for(const Stage& stage) const {
+    return most_threads(cycles_of(stage), stage.is_product() ? INT64_MAX : stage.tasks.in(words));
+  }
+
+  void* const* buffers;
+  const int64_t* words;
+  intptr_t* bases;                                 // By the complement of a Location's base.
+  const std::shared_ptr<const Product>* products;  // By family.
+  std::byte* shared;                               // For the products of families.
+  std::byte* scratch;
+  size_t scratch_bytes;
+};
+
+size_t bytes_of(const Routine::Pool& pool, const int64_t* words) {
+  int64_t most = 0;
+  for (const Quantity& need : pool) most = std::max(most, need.in(words));
+  return aligned(std::min(most, kTooManyBytes));
+}
+
+void run_product(const Stage& stage, const Frame& frame, void* const* slots, int thread,
+                 int threads) {
+  const void* operands[Stage::kMostOperands];
+  for (size_t i = 0; i < stage.operands.size(); ++i) operands[i] = frame.at(stage.operands[i]);
+  const Epilogue epilogue{stage.code.as<void(void* const*, const Block*)>(), slots};
+  std::byte* const shared =
+      stage.family < 0 ? static_cast<std::byte*>(frame.at(stage.shared)) : frame.shared;
+  frame.product_of(stage)->run(operands, stage.code ? nullptr : frame.at(stage.result), epilogue,
+                               {thread, threads, shared, frame.scratch_of(thread)});
+}
+
+void run_stage(const Stage& stage, const Frame& frame, int thread, int threads) {
+  void* slots[Stage::kMostSlots];
+  for (size_t i = 0; i < stage.slots.size(); ++i) slots[i] = frame.at(stage.slots[i]);
+  if (stage.is_product()) return run_product(stage, frame, slots, thread, threads);
+  if (stage.takes_pointers) {
+    return stage.code.as<void(void*, void*, void*)>()(slots[0], slots[1], slots[2]);
+  }
+  // Each thread has one range of tasks, the same in every run.
+  const int64_t total = stage.tasks.in(frame.words);
+  int64_t tasks[] = {0, total};
+  if (threads > 1) {
+    tasks[0] = total * thread / threads;
+    tasks[1] = total * (thread + 1) / threads;
+  }
+  stage.code.as<KernelFunction>()(slots, tasks, frame.scratch_of(thread));
+}
+
+// Called by each thread of a region, which may have fewer threads than were asked for.
+void run_together(const Phase& phase, const Frame& frame) {
+  const int thread = omp_get_thread_num(), threads = omp_get_num_threads();
+  int previous = 0;
+  for (const Stage& stage : phase.stages) {
+    const int most = frame.threads_for(stage);
+    if (previous > 0 && (previous > 1 || most > 1)) {
+#pragma omp barrier
+    }
+    previous = most;
+    // A product may have barriers of its own, which every thread has to reach.
+    const int busy = stage.is_product() && most > 1 ? threads : std::min(threads, most);
+    if (thread < busy) run_stage(stage, frame, thread, busy);
+  }
+}
+
+bool is_worth_threads(const Phase& phase, const Frame& frame) {
+  double shared = 0;
+  for (const Stage& stage : phase.stages) {
+    if (frame.threads_for(stage) > 1) shared += frame.cycles_of(stage);
+    if (shared >= kCyclesPerRegion) return true;
+  }
+  return false;
+}
+
+void run_phase(const Phase& phase, const Frame& frame, int threads) {
+  if (threads > 1 && !is_worth_threads(phase, frame)) threads = 1;
+  if (threads == 1 || phase.starts_threads) {
+    for (const Stage& stage : phase.stages) run_stage(stage, frame, 0, threads);
+    return;
+  }
+  // Always the whole team: libgomp ends the threads that a smaller one leaves out.
+#pragma omp parallel num_threads(threads)
+  run_together(phase, frame);
+}
+
+double total_cycles(const std::vector<Phase>& phases, const Frame& frame) {
+  double cycles = 0;
+  for (const Phase& phase : phases) {
+    for (const Stage& stage : phase.stages) cycles += frame.cycles_of(stage);
+  }
+  return cycles;
+}
+
+}  // namespace
+
+int most_threads(double cycles, int64_t tasks) {
+  const auto most = static_cast<double>(std::clamp<int64_t>(tasks, 1, kMostThreads));
+  return static_cast<int>(std::clamp(cycles * (1 / kCyclesPerThread), 1.0, most));
+}
+
+std::shared_ptr<const Product> Routine::Family::at(const int64_t* words) const {
+  int64_t values[Stage::kMostSlots];
+  for (size_t i = 0; i < sizes.size(); ++i) values[i] = sizes[i].in(words);
+  return products->at(values);
+}
+
+bool Routine::run(const Call& call, Arena& arena) const {
+  const Arena::Loan loan(arena);
+  const int threads = may_use_threads && !is_forked_child ? std::max(call.threads, 1) : 1;
+  size_t own_bytes = std::max(scratch_bytes, bytes_of(scratch, call.words)), shared_bytes = 0;
+  std::vector<std::shared_ptr<const Product>> products;
+  products.reserve(families.size());
+  for (const Family& family : families) {
+    products.push_back(family.at(call.words));
+    own_bytes = std::max(own_bytes, aligned(products.back()->own_bytes()));
+    shared_bytes = std::max(shared_bytes, aligned(products.back()->shared_bytes()));
+  }
+
+  const size_t header = aligned((~Location::kFirstPool + pools.size()) * sizeof(intptr_t));
+  size_t bytes = header + arena_bytes + shared_bytes + threads * own_bytes;
+  for (const Pool& pool : pools) bytes += bytes_of(pool, call.words);
+  std::byte* next = loan.take(bytes);
+  const auto carve = [&](size_t part) { return std::exchange(next, next + part); };
+  const Frame frame{
+      call.buffers,    call.words,          reinterpret_cast<intptr_t*>(carve(header)),
+      products.data(), carve(shared_bytes), carve(threads * own_bytes),
+      own_bytes};
+  frame.bases[~Location::kNumber] = 0;
+  frame.bases[~Location::kLiterals] = std::bit_cast<intptr_t>(literals.data());
+  frame.bases[~Location::kArena] = std::bit_cast<intptr_t>(carve(arena_bytes));
+  for (size_t p = 0; p < pools.size(); ++p) {
+    frame.bases[~Location::kFirstPool + p] =
+        std::bit_cast<intptr_t>(carve(bytes_of(pools[p], call.words)));
+  }
+
+  if (call.cycles != nullptr) *call.cycles = total_cycles(phases, frame);
+  for (const Phase& phase : phases) {
+    if (phase.flag && *static_cast<const int32_t*>(frame.at(*phase.flag)) != 0) continue;
+    run_phase(phase, frame, threads);
+    if (phase.flag) return false;
+  }
+  return true;
+}
+
+}  // namespace dy2st::kernels::cpu
