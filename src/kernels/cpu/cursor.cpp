@@ -67,6 +67,12 @@ Value Cursor::read(DType dtype, const loop::Address& address, Size step, Value g
 
 void Cursor::write(const loop::Address& address, Size step, Value value) {
   value = loop::broadcast(value, vector.lanes);
+  // A masked store is many times slower on some machines, even if every lane is on.
+  if (identical(step, 1) && vector.active && !vector.active.as_int()) {
+    return b_.if_then(
+        vector.active >= vector.lanes, [&] { b_.store(address, value); },
+        [&] { b_.store(address, value, mask()); });
+  }
   if (step.is_constant()) return b_.store_strided(address, step.pin(), value, mask());
   b_.scatter({loop::pointer_to(value.dtype(), address), lane_offsets(step)}, value, mask());
 }

@@ -22,6 +22,11 @@ constexpr double kFoldCost = 9;        // Of reducing the lanes of a vector.
 constexpr double kGatherCost = 3;      // Of each lane.
 constexpr double kTileCost = 6;        // Of each vector of a whole tile.
 constexpr double kShortestTile = 5;
+
+// A first call of fewer points says little of the calls that will take long, so its symbolic extents
+// count as this long.
+constexpr double kTellingPoints = 1 << 14, kLongExtent = 128;
+
 constexpr double kPrefetchedBytes = 1 << 21;
 constexpr int kPrefetchingWork = 10;
 constexpr double kLoopCost = 2;  // Of entering one.
@@ -39,7 +44,12 @@ class Scheduler {
  public:
   Scheduler(const Kernel& kernel, const loop::Machine& machine)
       : kernel_(kernel), machine_(machine), width_(machine.lanes(narrowest_dtype())) {
-    for (const Size extent : kernel.extents) extents_.push_back(magnitude(extent));
+    double hinted = 1;
+    for (const Size extent : kernel.extents) hinted *= static_cast<double>(extent.hint());
+    for (const Size extent : kernel.extents) {
+      const double least = hinted < kTellingPoints ? std::min(Amount(extent).most, kLongExtent) : 0;
+      extents_.push_back(std::max(magnitude(extent), least));
+    }
   }
 
   Schedule run() && {
