@@ -65,6 +65,14 @@ int64_t value_at(Size size, const Values& symbols) {
   return evaluator.run(symbols.data(), words.data()) ? words[place] : INT64_MAX;
 }
 
+bool keeps_assumptions(const graph::Graph& graph, const Values& symbols) {
+  const auto holds = [&](graph::Fact fact) {
+    return graph::Fact::holds(fact.relation, value_at(fact.left, symbols),
+                              value_at(fact.right, symbols));
+  };
+  return !graph.symbols() || std::ranges::all_of(graph.symbols()->assumptions(), holds);
+}
+
 Arguments::Arguments(const graph::Graph& graph, unsigned seed, bool specials,
                      const Values& symbols) {
   const auto count_of = [&](graph::NodeId id) {
@@ -81,7 +89,7 @@ Arguments::Arguments(const graph::Graph& graph, unsigned seed, bool specials,
     });
   }
   for (const auto& [id, overwrites, is_handed] : graph.outputs) {
-    if (overwrites < 0) add(graph.dtype(id), count_of(id));
+    if (overwrites < 0 && !is_handed) add(graph.dtype(id), count_of(id));
   }
 }
 
@@ -120,11 +128,7 @@ std::string disagreement(const graph::Graph& graph, const Trial& trial) {
   if (assumptions().size() != assumed) return "compiling assumed " + print(assumptions().back());
 
   for (const Values& symbols : trial.runs) {
-    const auto holds = [&](graph::Fact fact) {
-      return graph::Fact::holds(fact.relation, value_at(fact.left, symbols),
-                                value_at(fact.right, symbols));
-    };
-    if (!std::ranges::all_of(assumptions(), holds)) continue;
+    if (!keeps_assumptions(graph, symbols)) continue;
     const Arguments expected(graph, trial.seed, trial.specials, symbols);
     const bool passes =
         kernels::reference::evaluate(graph, {expected.buffers(), 1, symbols.data()});

@@ -19,6 +19,7 @@ using Values = std::vector<int64_t>;  // Of a graph's entry symbols.
 
 // The graph's Symbols must be current.
 int64_t value_at(graph::Size size, const Values& symbols);
+bool keeps_assumptions(const graph::Graph& graph, const Values& symbols);
 
 // Each buffer ends where a page that faults begins, so that an access past its end crashes.
 class Arguments {
