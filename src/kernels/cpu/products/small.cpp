@@ -20,7 +20,7 @@ constexpr int64_t kMostPanelBytes = 16 << 10;  // They are on the stack.
 
 constexpr int kSumsInFlight = 8;  // Two FMAs start in a cycle, and each takes four.
 constexpr int kMostChains = 4;
-constexpr double kStepOverhead = 1;
+constexpr int64_t kStepOverhead = 1, kTileOverhead = 4;  // In half cycles, as all costs are.
 
 // The items along the last batch axis.
 struct Items {
@@ -72,7 +72,7 @@ void choose_tile(Multiply& kernel, int64_t rows, Number columns, int64_t depth) 
     const int64_t wanted = std::min<int64_t>({kSumsInFlight / sums, steps / 4, kMostChains});
     return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(wanted, 1)));
   };
-  double least = std::numeric_limits<double>::max();
+  int64_t least = std::numeric_limits<int64_t>::max();
   for (const int width : {1, 2, 3, 4, 8}) {
     if (is_dot && width == 3) continue;  // Its sums would not fill a store.
     const int64_t wide = std::min<int64_t>(width, across);
@@ -80,18 +80,16 @@ void choose_tile(Multiply& kernel, int64_t rows, Number columns, int64_t depth) 
         std::min<int64_t>(kernel.format.accumulators() / wide, Multiply::kMostRows);
     const int64_t tall = even_piece(rows, tallest);
     const int chains = chains_for(tall * wide);
-    const auto cost = [&](int64_t r, int64_t w) {
-      if (r * w == 0) return 0.0;
-      const auto step =
-          static_cast<double>(std::max<int64_t>({r * w, r + w, kSumsInFlight / chains}));
+    const auto cost = [&](int64_t r, int64_t w) -> int64_t {
+      if (r * w == 0) return 0;
+      const int64_t step = std::max<int64_t>({r * w, r + w, kSumsInFlight / chains});
       const int64_t lane_sums = is_dot ? r * std::max<int64_t>(2 * w, kernel.lanes) : 0;
-      return (step + kStepOverhead) * static_cast<double>(steps) +
-             static_cast<double>(lane_sums + r + w + 4);
+      return (step + kStepOverhead) * steps + lane_sums + r + w + kTileOverhead;
     };
     const auto strip = [&](int64_t r) {
-      return static_cast<double>(across / wide) * cost(r, wide) + cost(r, across % wide);
+      return across / wide * cost(r, wide) + cost(r, across % wide);
     };
-    const double total = static_cast<double>(rows / tall) * strip(tall) + strip(rows % tall);
+    const int64_t total = rows / tall * strip(tall) + strip(rows % tall);
     if (total >= least) continue;
     least = total;
     kernel.rows = {rows, tall};
