@@ -205,7 +205,7 @@ Polynomial reduced(const Polynomial& polynomial) {
 }
 
 Polynomial reduced_equation(const Polynomial& polynomial) {
-  const Polynomial p = without_positive_factors(polynomial);
+  Polynomial p = without_positive_factors(polynomial);
   const int64_t content = p.content();
   if (content == 0) return p;
   if (p.constant_term() % content != 0) return 1;
