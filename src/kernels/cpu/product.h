@@ -1,4 +1,4 @@
-// Matrix products, attention and convolution, as steps of a CPU plan.
+// Matrix products, attention, convolution and sorting, as steps of a CPU plan.
 #pragma once
 
 #include <cstddef>
@@ -10,11 +10,6 @@
 #include "kernels/target.h"
 
 namespace dy2st::kernels::cpu {
-
-// The shape of an operand, and its strides in elements. A stride may be zero or negative.
-struct Strided {
-  graph::Shape shape, strides;
-};
 
 // A finished part of a product's result, seen as [batch, rows, columns]. For MatMul these are the
 // flattened batch axes, M and N; for Conv, N, the output channels and the flattened spatial axes.
@@ -64,16 +59,5 @@ class Product {
   friend std::unique_ptr<Product> make_product(Isa isa, Problem problem);
   double cycles_ = 0;
 };
-
-// Operands are read where they lie, with any strides. These two write a row-major result.
-std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Strided& a,
-                                     const Strided& b);
-std::unique_ptr<Product> make_conv(Isa isa, const Strided& input, const Strided& weight,
-                                   const graph::ConvOptions& options);
-
-// Takes no epilogue. The result may have any strides that leave its last axis adjacent.
-std::unique_ptr<Product> make_attention(Isa isa, graph::DType dtype,
-                                        const std::vector<Strided>& operands, const Strided& result,
-                                        graph::AttentionOptions options);
 
 }  // namespace dy2st::kernels::cpu

@@ -136,30 +136,4 @@ std::optional<loop::Function> small_product(const fusion::ProductCall& call, Isa
   return small_matmul(isa, call.dtype, problem.operands[0], problem.operands[1]);
 }
 
-namespace {
-Numbers pinned(const Shape& sizes) {
-  Numbers result;
-  for (const Size size : sizes) result.push_back(size.pin());
-  return result;
-}
-Layout pinned(const Strided& operand) { return {pinned(operand.shape), pinned(operand.strides)}; }
-}  // namespace
-
-std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Strided& a,
-                                     const Strided& b) {
-  return make_matmul(isa, dtype, pinned(a), pinned(b));
-}
-std::unique_ptr<Product> make_conv(Isa isa, const Strided& input, const Strided& weight,
-                                   const graph::ConvOptions& o) {
-  return make_conv(isa, pinned(input), pinned(weight),
-                   {pinned(o.stride), pinned(o.padding), pinned(o.dilation), o.groups.pin()});
-}
-std::unique_ptr<Product> make_attention(Isa isa, graph::DType dtype,
-                                        const std::vector<Strided>& operands, const Strided& result,
-                                        graph::AttentionOptions options) {
-  std::vector<Layout> layouts;
-  for (const Strided& operand : operands) layouts.push_back(pinned(operand));
-  return make_attention(isa, dtype, layouts, pinned(result), options);
-}
-
 }  // namespace dy2st::kernels::cpu
