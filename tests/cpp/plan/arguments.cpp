@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "kernels/reference/evaluate.h"
+#include "plan/receiver.h"
 
 namespace dy2st::testing {
 namespace {
@@ -130,15 +131,20 @@ std::string disagreement(const graph::Graph& graph, const Trial& trial) {
   for (const Values& symbols : trial.runs) {
     if (!keeps_assumptions(graph, symbols)) continue;
     const Arguments expected(graph, trial.seed, trial.specials, symbols);
+    Receiver wanted(graph, symbols);
     const bool passes =
-        kernels::reference::evaluate(graph, {expected.buffers(), 1, symbols.data()});
-    const size_t defined = passes ? expected.size() : graph.parameters.size();
+        kernels::reference::evaluate(graph, {expected.buffers(), 1, symbols.data(), &wanted});
+    const bool has_outputs = passes && wanted.exit.value_or(Receiver::kEnd) == Receiver::kEnd;
+    const size_t defined = has_outputs ? expected.size() : graph.parameters.size();
     for (const auto& [isa, plan] : plans) {
       for (const int threads : trial.threads) {
         const Arguments actual(graph, trial.seed, trial.specials, symbols);
-        std::string text = plan->run({actual.buffers(), threads, symbols.data()}) == passes
-                               ? actual.difference(expected, defined, trial.tolerance)
-                               : "the checks have the wrong outcome";
+        Receiver got(graph, symbols);
+        const bool has_passed = plan->run({actual.buffers(), threads, symbols.data(), &got});
+        std::string text = actual.difference(expected, defined, trial.tolerance);
+        if (got.values != wanted.values) text = "the handed values differ";
+        if (got.exit != wanted.exit) text = "the run takes the wrong exit";
+        if (has_passed != passes) text = "the checks have the wrong outcome";
         if (text.empty()) continue;
         for (const int64_t value : symbols) text += ", at " + std::to_string(value);
         return text + " with " + std::string(name(isa)) + " and " + std::to_string(threads) +

@@ -1,7 +1,6 @@
 // What a plan promises about memory, checks, threads and accuracy.
 #include <gtest/gtest.h>
 #include <omp.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 
 #include "graph/builder.h"
 #include "plan/arguments.h"
+#include "plan/sparse_floats.h"
 
 namespace dy2st::testing {
 namespace {
@@ -43,27 +43,6 @@ class Run : public ::testing::Test {
 
   Graph graph_;
   std::unique_ptr<Arguments> expected_;
-};
-
-// Memory that faults, but for the pages that a test opens.
-class SparseFloats {
- public:
-  explicit SparseFloats(size_t count)
-      : bytes_(count * sizeof(float)),
-        data_(static_cast<float*>(mmap(nullptr, bytes_, PROT_NONE,
-                                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {}
-  SparseFloats(const SparseFloats&) = delete;
-  ~SparseFloats() { munmap(data_, bytes_); }
-
-  float* data() const { return data_; }
-  float* open(size_t first, size_t count) const {
-    mprotect(data_ + first, count * sizeof(float), PROT_READ | PROT_WRITE);
-    return data_ + first;
-  }
-
- private:
-  size_t bytes_;
-  float* data_;
 };
 
 TEST_F(Run, AnUpdateTouchesOnlyItsPartEvenFarIntoAnInput) {
