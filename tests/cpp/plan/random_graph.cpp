@@ -227,10 +227,10 @@ class Generator {
     Size start, length;
   };
 
-  Slice random_slice(Size size, int64_t step) {
-    if (size.is_constant() && (symbols_.empty() || one_in(2))) {
-      const int64_t length = 1 + below((size.pin() - 1) / step + 1);
-      return {below(size.pin() - (length - 1) * step), length};
+  Slice random_slice(Size size, Size step) {
+    if (are_constant(size, step) && (symbols_.empty() || one_in(2))) {
+      const int64_t length = 1 + below((size.pin() - 1) / step.pin() + 1);
+      return {below(size.pin() - (length - 1) * step.pin()), length};
     }
     if (surely(size > 0) && one_in(3)) return {up_to(size - 1), 1};
     const Size start = up_to(size), length = (size - start + step - 1) / step;
@@ -239,10 +239,21 @@ class Generator {
 
   Value sliced(Value x) {
     const size_t axis = axis_of(x);
-    const int64_t step = one_in(3) ? 2 + below(3) : 1;
+    const Size step = one_in(3) ? max(small_size(2, 3), 1) : 1;
     const auto [start, length] = random_slice(x.shape()[axis], step);
     if (one_in(5)) return slice(x, axis, start + (length - 1) * step, length, -step);
     return slice(x, axis, start, length, step);
+  }
+
+  Value diagonal(Value x) {
+    if (x.rank() < 2) return x;
+    Shape shape(x.shape().begin() + 1, x.shape().end());
+    const size_t axis = below(std::ssize(shape));
+    shape[axis] = min(shape[axis], x.shape()[0]);
+    IndexMap map(x.rank(), shape.size());
+    for (size_t v = 0; v < shape.size(); ++v) map.step(v + 1, v) = 1;
+    map.step(0, axis) = 1;
+    return view(x, shape, map);
   }
 
   Value permuted(Value x) {
@@ -386,6 +397,7 @@ class Generator {
         &Generator::reshaped,  &Generator::padded,  &Generator::pooled,    &Generator::joined,
         &Generator::gathered,  &Generator::updated, &Generator::updated,   &Generator::multiplied,
         &Generator::convolved, &Generator::attended};
+    if (one_in(40)) return diagonal(x);
     return one_in(25) ? cumsum(whole(x, 4), axis_of(x)) : (this->*pick(kMoves))(x);
   }
 
