@@ -11,13 +11,17 @@
 
 #include "bytecode/refusal.h"
 #include "frame_hook/ref.h"
-#include "graph/builder.h"
+#include "graph/flow.h"
 #include "guards/source.h"
 
 namespace dy2st::bytecode {
 
-// One Python tensor object: two ids are equal exactly when `is` would say so.
+// One Python tensor object, or a series: an immutable sequence of like tensors, whose length need
+// not be known. Two ids are two objects, unless Session::identical says otherwise.
 enum class TensorId : uint32_t {};
+
+// What several tensors, or several series, have in common, so that one may stand for any of them.
+enum class FormId : uint32_t {};
 
 // An argument or a result of a library's function.
 struct Operand {
@@ -28,6 +32,7 @@ struct Operand {
     Number,    // `value`, a scalar: a bool or a float that is not a constant, as Bool or Float64.
     Tuple,     // `items`. In a result, `object` may name a struct sequence type or torch.Size.
     List,      // `items`.
+    Series,    // `tensor`: a list or a tuple. In a result, a tuple.
     Slice,     // `items`: start, stop and step.
     Other,     // Anything else; `object` is its type.
   };
@@ -48,18 +53,37 @@ struct Call {
   std::span<PyObject* const> keywords;  // Their names.
 };
 
+// What one end of a segment needs of the program. It gets the tensors first, then the numbers.
+//
+// A series comes out as a list. A tensor that is absent, or that was made in a branch that did not
+// run, comes out as None, and such a series as any list. A scalar comes out as a bool, an int or a
+// float, and a vector as a list of those. One from a branch that did not run comes out as anything.
+struct Escaping {
+  std::vector<TensorId> tensors;  // Without repeats, and none that `import` gave.
+  std::vector<graph::Value> numbers;
+};
+
 // A segment's tensor work, compiled. Immutable, and it owns no tensor.
 class Program {
  public:
+  static constexpr int kFailed = -2, kMainEnd = -1;
+
+  struct Run {
+    void* const* slots;      // As the guards filled them.
+    const int64_t* symbols;  // The values of the entry symbols.
+    Ref* results;            // With room for what any end gives.
+    // If set, it is called once the results are allocated. The run fails if the answer is false,
+    // and otherwise keeps the GIL for the kernels.
+    const std::function<bool()>& confirm;
+  };
+
   virtual ~Program() = default;
 
-  // Runs it on the filled guard slots, applies its effects on tensors and on the library's state,
-  // and sets `results` to the escaping tensors. Returns false, with nothing changed and no error
-  // set, when CPython must run the segment instead: a check failed, a written tensor overlaps
-  // another, or memory ran out. May release the GIL. Given `confirm`, it calls that once its
-  // results are allocated, fails if the answer is false, and keeps the GIL for the kernels.
-  virtual bool run(void* const* slots, Ref* results,
-                   const std::function<bool()>& confirm) const = 0;
+  // Applies its effects on tensors and on the library's state, sets the results, and says which end
+  // it took: the main one, or the number of a side exit. Gives kFailed, with nothing changed and no
+  // error set, when CPython must run the segment instead: a check failed, a written tensor overlaps
+  // another, or memory ran out. May release the GIL.
+  virtual int run(const Run& run) const = 0;
 
   virtual bool has_kernels() const = 0;
   virtual std::string graph_text() const = 0;
@@ -74,12 +98,21 @@ class GuardSink {
   // Adds a probe of `object`, or of global state for Source::None, and names its slot.
   virtual guards::Source probe(guards::Source object, std::unique_ptr<guards::Probe> probe) = 0;
 
+  // A size of the tensor, which is a symbol if it is likely to vary. 0 and 1 never are.
+  virtual guards::Measure size(guards::Source tensor, size_t axis, int64_t now) = 0;
+  // A stride, which is held to `expected` if there is one. That must be `now` at the hints.
+  virtual guards::Measure stride(guards::Source tensor, size_t axis, int64_t now,
+                                 std::optional<graph::Size> expected) = 0;
+
  protected:
   ~GuardSink() = default;
 };
 
 // The tensor work of one recording. Recording has no effects, and may be dropped at any point.
-// Any method may throw Refusal, after which the session is dropped.
+//
+// The recorder opens and closes the scopes of the graph::Flow that it lends. What a session
+// changes inside one, but for its mode, follows the Flow: it is merged, carried or undone with it.
+// Any method may throw Refusal. The session is then dropped, or a scope that was open is undone.
 class Session {
  public:
   virtual ~Session() = default;
@@ -87,6 +120,8 @@ class Session {
   // Takes in a real tensor, once for each object. Its type is already guarded, and the runtime
   // keeps it alive while the program runs.
   virtual TensorId import(PyObject* tensor, guards::Source source) = 0;
+  // The same for an exact float, whose value is then read on each run.
+  virtual graph::Value import_float(guards::Source source) = 0;
 
   virtual PyTypeObject* type_of(TensorId tensor) const = 0;
 
@@ -94,9 +129,46 @@ class Session {
   // written to any tensor, if it needs the value of an Integer or a Number.
   virtual Operand call(const Call& call) = 0;
 
-  // Compiles. `escaping` has no repeats, and only tensors that `call` made. Returns null when
-  // there is nothing to do at run time.
-  virtual std::unique_ptr<Program> finish(std::span<const TensorId> escaping) = 0;
+  // The state that calls have set, such as grad mode. It is 0 while that is as at the start.
+  virtual uint32_t mode() const = 0;
+  virtual void set_mode(uint32_t mode) = 0;
+
+  // Where paths join. Equal forms have equal ids, and uniting reaches a fixed point in a few steps.
+  // A form stays good when the loop that its tensor was made in is abandoned. Each tensor that is
+  // given with a form has gone into it, and nothing in place of one stands for an absent tensor.
+  virtual std::optional<FormId> form_of(TensorId tensor) = 0;
+  virtual std::optional<FormId> unite(FormId a, FormId b) = 0;
+  virtual TensorId select(graph::Value condition, std::optional<TensorId> a,
+                          std::optional<TensorId> b, FormId form) = 0;
+  // The same form, with nothing in it that depends on a trip of the innermost open loop, which must
+  // be the one that it is for.
+  virtual FormId across_trips(FormId form) = 0;
+  // `enter` comes just before a loop is opened, `carry` just after with what that gave, and
+  // `set_next` just before it is closed.
+  virtual TensorId enter(std::optional<TensorId> first, FormId form) = 0;
+  virtual TensorId carry(TensorId entered) = 0;
+  virtual void set_next(TensorId carried, std::optional<TensorId> next, graph::Value again) = 0;
+
+  // Whether it may turn out to be the same object as one with another id.
+  virtual bool is_merged(TensorId tensor) const = 0;
+  // `a is b`, as a Bool scalar.
+  virtual graph::Value identical(TensorId a, TensorId b) = 0;
+
+  // Series. An empty one unites with any other, and positions are known to be in range. The first
+  // three give nothing if the tensors are not alike.
+  virtual std::optional<TensorId> make_series(std::span<const TensorId> items) = 0;
+  virtual std::optional<TensorId> join(TensorId series, TensorId more) = 0;
+  virtual std::optional<TensorId> replace(TensorId series, graph::Size position, TensorId item) = 0;
+  virtual TensorId slice(TensorId series, graph::Size first, graph::Size count, int64_t step) = 0;
+  virtual TensorId item(TensorId series, graph::Size position) = 0;
+  virtual graph::Size length(TensorId series) = 0;
+
+  // Ends the run here, and gives the number of this side exit, counting from 0.
+  virtual size_t exit(const Escaping& escaping) = 0;
+
+  // Compiles, and takes the Flow's graph away. Returns null when there is nothing to do at run
+  // time.
+  virtual std::unique_ptr<Program> finish(const Escaping& escaping) = 0;
 };
 
 // One for the process. It never imports a library: it binds to one that the program has imported.
@@ -120,7 +192,7 @@ class Framework {
   // Whether a C callable or descriptor is the library's at all, so that calling it is an eager op.
   virtual bool owns(PyObject* callable) const = 0;
 
-  virtual std::unique_ptr<Session> begin(GuardSink& guards) = 0;
+  virtual std::unique_ptr<Session> begin(GuardSink& guards, graph::Flow& flow) = 0;
 };
 
 }  // namespace dy2st::bytecode

@@ -114,7 +114,7 @@ Sym Trace::from_operand(const Operand& operand) {
 }
 
 Sym Trace::call_framework(PyObject* callable, const Args& args) {
-  if (!session_) session_ = framework.begin(*this);
+  if (!session_) session_ = framework.begin(*this, flow_);
   ++tensor_calls_;
   std::vector<Operand> operands;
   operands.reserve(args.values.size());
@@ -129,7 +129,7 @@ Sym Trace::call_framework(PyObject* callable, const Args& args) {
 }
 
 std::unique_ptr<Program> Trace::finish(std::span<const TensorId> escaping) {
-  return session_ ? session_->finish(escaping) : nullptr;
+  return session_ ? session_->finish({{escaping.begin(), escaping.end()}}) : nullptr;
 }
 
 }  // namespace dy2st::bytecode

@@ -62,12 +62,22 @@ class Trace final : public Heap, private GuardSink {
     return guards_.probe(object, std::move(probe));
   }
 
+  guards::Measure size(guards::Source /*tensor*/, size_t /*axis*/, int64_t now) override {
+    return {now};
+  }
+  guards::Measure stride(guards::Source /*tensor*/, size_t /*axis*/, int64_t now,
+                         std::optional<graph::Size> /*expected*/) override {
+    return {now};
+  }
+
   bool is_in_a_frame(Sym object) const;
   Operand to_operand(Sym object, int depth);
   Sym from_operand(const Operand& operand);
 
   guards::Builder& guards_;
   Step step_ = 0, stop_;
+  graph::Graph graph_;
+  graph::Flow flow_{graph_};
   std::unique_ptr<Session> session_;
   uint32_t tensor_calls_ = 0;
   std::unordered_map<TensorId, Sym> tensors_;

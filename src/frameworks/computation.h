@@ -5,18 +5,30 @@
 #include <string>
 #include <vector>
 
+#include "frameworks/words.h"
 #include "graph/graph.h"
 #include "guards/source.h"
 #include "kernels/plan.h"
 
 namespace dy2st::frameworks {
 
+// What a run needs of a library. It is called with the GIL held, and may throw.
+class Caller {
+ public:
+  virtual int count_threads() = 0;
+  // As kernels::Host has it.
+  virtual void receive(int exit, std::span<const void* const> values) = 0;
+
+ protected:
+  ~Caller() = default;
+};
+
 class Computation {
  public:
   struct Parameter {
-    guards::Source slot;  // Holds the address of the first element.
-    size_t bytes;
-    bool is_written;
+    guards::Source slot;  // Holds the address of the first element, or a number itself.
+    Word bytes;
+    bool is_number, is_written;
   };
 
   Computation(graph::Graph graph, std::vector<Parameter> parameters, kernels::Isa isa);
@@ -25,28 +37,22 @@ class Computation {
 
   // Sets the leading buffers, one for each parameter. Returns false when a written one overlaps
   // another, since the graph takes them to be separate.
-  bool bind(void* const* slots, void** buffers) const;
+  bool bind(void* const* slots, const Words& words, void** buffers) const;
 
-  // Runs the plan, and releases the GIL meanwhile unless it is short. `count_threads` is called
-  // only for a plan that can use them. Returns false when a check failed.
-  template <typename CountThreads>
-  bool run(void* const* buffers, CountThreads count_threads, bool keeps_gil) const {
-    if (is_short_) return plan_->run({buffers});
-    return keeps_gil ? plan_->run({buffers, count_threads()})
-                     : run_without_gil(buffers, count_threads());
-  }
+  // Runs the plan, and releases the GIL meanwhile unless it is short. Returns false when a check
+  // failed.
+  bool run(void* const* buffers, const int64_t* symbols, Caller& caller, bool keeps_gil) const;
 
   std::string graph_text() const { return graph::print(graph_); }
   std::vector<std::string> kernels() const { return plan_->describe(); }
 
  private:
-  bool has_overlap(void* const* buffers) const;
-  bool run_without_gil(void* const* buffers, int threads) const;
+  bool has_overlap(const Words& words, void* const* buffers) const;
 
   graph::Graph graph_;
   std::vector<Parameter> parameters_;
   std::unique_ptr<kernels::Plan> plan_;
-  bool is_short_;
+  std::optional<bool> is_short_;  // Unless it depends on the symbols.
   bool writes_;
 };
 

@@ -1,83 +1,169 @@
 #include "frameworks/memory.h"
 
 #include <algorithm>
+#include <iterator>
 
+#include "bytecode/refusal.h"
 #include "graph/log.h"
 
 namespace dy2st::frameworks {
 namespace {
 
-size_t index(StorageId id) { return static_cast<size_t>(id); }
-
-bool has_checks(const graph::Graph& graph) {
-  for (uint32_t id = 0; id < graph.size(); ++id) {
-    if (graph.op(graph::NodeId{id}) == graph::Op::Check) return true;
-  }
-  return false;
+bool has_effects(const graph::Graph& graph) {
+  return std::ranges::count(live_nodes(graph), true) > 0;
 }
 
 }  // namespace
 
-Array Memory::add(Storage storage, Layout layout) {
-  storages_.push_back(std::move(storage));
-  return {static_cast<StorageId>(storages_.size() - 1), storages_.back().dtype, std::move(layout)};
+Value Tag::value(graph::Graph& graph) const {
+  if (merged) return *merged;
+  const Value first = int64_constant(graph, site);
+  return serial ? *serial * int64_constant(graph, kSites) + first : first;
 }
 
-Array Memory::import(DType dtype, const Shape& shape, const Shape& strides, guards::Source slot) {
+Sites united(const Sites& a, const Sites& b) {
+  Sites all;
+  std::ranges::set_union(a, b, std::back_inserter(all));
+  return all;
+}
+
+Axes likely_order(const Shape& strides) {
+  Axes order = axis_range(0, strides.size());
+  std::ranges::sort(order, {}, [&](size_t axis) { return std::pair(-strides[axis].hint(), axis); });
+  return order;
+}
+
+Size span_of(const Layout& layout) {
+  Size span = 1, has_elements = 1;
+  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    const Size size = layout.shape[axis];
+    span += (size - 1) * layout.strides[axis];
+    if (!surely(size > 0)) has_elements = min(has_elements, size);
+  }
+  return max(span * has_elements, 0);
+}
+
+StorageId Memory::add(Storage storage) {
+  storages_.push_back(std::move(storage));
+  return static_cast<StorageId>(storages_.size() - 1);
+}
+
+StorageId Memory::add_made(Value contents, Value version, Tag owner) {
+  return add({.dtype = contents.dtype(),
+              .shape = shape_of(contents),
+              .version = flow.declare(version),
+              .scope = current_scope(flow),
+              .owner = owner,
+              .contents = flow.declare(contents)});
+}
+
+Array Memory::import(DType dtype, const Shape& shape, const Shape& strides, guards::Source slot,
+                     Tag owner) {
   const Layout layout{shape, strides};
   // A shape with room for the gaps would reach past the last element, so those stay flat.
   Shape base =
       is_dense(layout) ? permuted(layout, memory_order(layout)).shape : Shape{extent(layout)};
-  return add({dtype, std::move(base), slot}, layout);
+  const auto version = flow.declare(int64_constant(graph(), 0), true);
+  return {add({dtype, std::move(base), version, {}, owner, slot}), dtype, layout};
 }
 
-Array Memory::allocate(Value value, const Shape& strides) {
+Value Memory::import_float(guards::Source slot) {
+  const auto found =
+      std::ranges::find(parameters_, slot, [&](StorageId id) { return at(id).slot; });
+  const size_t position = found - parameters_.begin();
+  if (found == parameters_.end()) {
+    const StorageId id = import(DType::Float64, {}, {}, slot, {}).storage;
+    at(id).is_number = true;
+    variable(id);
+  }
+  return {&graph(), graph().parameters[position]};
+}
+
+Array Memory::allocate(Value value, const Shape& strides, Tag owner, std::optional<Value> proviso) {
   const Layout layout{shape_of(value), strides};
   const bool is_row_major = is_dense_in(layout, axis_range(0, value.rank()));
   const Value base = is_row_major ? value : permute(value, memory_order(layout));
-  return add({.dtype = value.dtype(), .shape = shape_of(base), .contents = base}, layout);
+  const StorageId id = add_made(base, int64_constant(graph(), 0), owner);
+  at(id).proviso = proviso;
+  return {id, value.dtype(), layout};
 }
 
-Value Memory::contents(StorageId id) {
-  Storage& storage = storages_[index(id)];
+StorageId Memory::add_mirror(Value contents, Value version, Mirror mirror) {
+  const StorageId id = add_made(contents, version, {.merged = mirror.root});
+  at(id).mirror = std::move(mirror);
+  return mirrors_.emplace_back(id);
+}
+
+graph::Flow::Variable Memory::variable(StorageId id) {
+  Storage& storage = at(id);
   if (!storage.contents) {
-    storage.contents = input(graph_, storage.dtype, storage.shape);
+    storage.contents = flow.declare(input(graph(), storage.dtype, storage.shape), true);
     parameters_.push_back(id);
   }
   return *storage.contents;
 }
 
-Value Memory::read(const Array& array) {
-  if (array.element_count() == 0) {
-    return constant(graph_, graph::Scalar::of_int(array.dtype, 0), array.shape());
+Value Memory::contents(StorageId id) {
+  if (const std::optional<Value> proviso = at(id).proviso) {
+    check(~(has_run(flow, at(id).scope) & ~*proviso));
   }
+  return held(id);
+}
+
+Value Memory::root_of(StorageId id) { return at(id).owner.value(graph()); }
+
+Value Memory::read(const Array& array) {
+  if (surely(array.element_count() == 0)) return constant(graph(), {array.dtype, 0}, array.shape());
   return read_strided(contents(array.storage), array.layout);
 }
 
-void Memory::write(const Array& array, Value value) {
-  if (array.element_count() == 0) return;
-  const Value written = write_strided(contents(array.storage), array.layout, value);
-  Storage& storage = storages_[index(array.storage)];
-  storage.contents = written;
-  storage.is_written = true;
+void Memory::set(StorageId id, Value contents, Value version) {
+  flow.set(at(id).version, version);
+  if (surely(graph::element_count(at(id).shape) == 0)) return;
+  flow.set(variable(id), contents);
+  at(id).is_written = true;
 }
 
-std::unique_ptr<Computation> Memory::compile(std::span<const Value> results, kernels::Isa isa) {
-  for (Value result : results) graph_.outputs.push_back({result.id});
-  std::vector<Computation::Parameter> parameters;
-  for (size_t position = 0; position < parameters_.size(); ++position) {
-    const Storage& storage = storages_[index(parameters_[position])];
-    if (storage.contents->id != graph_.parameters[position]) {
-      graph_.outputs.push_back({storage.contents->id, static_cast<int>(position)});
-    }
-    const size_t bytes = graph::element_count(storage.shape).pin() * item_size(storage.dtype);
-    parameters.push_back({storage.slot, bytes, storage.is_written});
+void Memory::write(const Array& array, Value value, bool advances_version) {
+  const StorageId id = array.storage;
+  const Value next = version(id) + int64_constant(graph(), advances_version ? 1 : 0);
+  if (surely(array.element_count() == 0)) {
+    flow.set(at(id).version, next);
+  } else {
+    set(id, write_strided(contents(id), array.layout, value), next);
   }
-  const bool may_overlap =
-      parameters.size() > 1 && std::ranges::any_of(parameters, &Computation::Parameter::is_written);
-  if (graph_.outputs.empty() && !has_checks(graph_) && !may_overlap) return nullptr;
-  if (graph::is_logged("graph")) graph::log("graph", graph::print(graph_));
-  return std::make_unique<Computation>(std::move(graph_), std::move(parameters), isa);
+  if (!mirrors_.empty()) repeat_write(id);
+}
+
+void Memory::add_overwrites(graph::Flow::Moment moment, std::vector<graph::Output>& outputs) {
+  for (size_t position = 0; position < parameters_.size(); ++position) {
+    const Storage& storage = at(parameters_[position]);
+    if (!storage.is_written) continue;
+    const graph::NodeId node = flow.value_at(moment, *storage.contents).value().id;
+    if (node != graph().parameters[position]) outputs.push_back({node, static_cast<int>(position)});
+  }
+}
+
+std::unique_ptr<Computation> Memory::compile(graph::Evaluator& evaluator) {
+  const auto is_written = [&](StorageId id) { return at(id).is_written; };
+  const bool may_overlap = parameters_.size() > 1 && std::ranges::any_of(parameters_, is_written);
+  if (graph().outputs.empty() && !may_overlap && !has_effects(graph())) return nullptr;
+
+  std::vector<Computation::Parameter> parameters;
+  for (const StorageId id : parameters_) {
+    const Storage& storage = at(id);
+    const Size bytes = graph::element_count(storage.shape) * item_size(storage.dtype);
+    parameters.push_back({storage.slot, may_overlap ? entry_word(evaluator, bytes) : Word(),
+                          storage.is_number, storage.is_written});
+  }
+  if (graph::is_logged("graph")) graph::log("graph", graph::print(graph()));
+  return std::make_unique<Computation>(std::move(graph()), std::move(parameters), required_isa());
+}
+
+kernels::Isa required_isa() {
+  if (const std::optional<kernels::Isa> isa = kernels::widest_isa()) return *isa;
+  throw bytecode::Refusal{bytecode::Reason::HandBack,
+                          "this CPU has neither AVX2 nor AVX-512, or DY2ST_ISA is none"};
 }
 
 }  // namespace dy2st::frameworks

@@ -1,5 +1,8 @@
 // Mutable, strided arrays on top of the functional graph. A storage is a dense graph value, which
 // each write replaces, and an array is a layout on a storage.
+//
+// Where paths join, a storage may be a mirror: a copy of memory that only the running plan can
+// name. Each write to a mirror, or to what it may stand for, is repeated on the other side.
 #pragma once
 
 #include <memory>
@@ -9,6 +12,7 @@
 
 #include "frameworks/computation.h"
 #include "frameworks/layout.h"
+#include "frameworks/scopes.h"
 
 namespace dy2st::frameworks {
 
@@ -24,41 +28,131 @@ struct Array {
   Size element_count() const { return graph::element_count(layout.shape); }
 };
 
+// Tells an object from all others of one run. No object has the tag 0.
+struct Tag {
+  static constexpr int64_t kSites = 1 << 24;
+
+  // An Int64 scalar. It is made only on demand, since most tags are never needed.
+  Value value(graph::Graph& graph) const;
+
+  int64_t site;                 // Where it is made, from 1 on.
+  std::optional<Value> serial;  // Differs between the objects that one site makes.
+  std::optional<Value> merged;  // The whole tag, in place of both.
+};
+
+// A sorted set of the storages that are no mirrors. kEarlierTrip stands for all that loops made in
+// trips before their last, which only mirrors can reach.
+using Sites = std::vector<StorageId>;
+constexpr StorageId kEarlierTrip{UINT32_MAX};
+Sites united(const Sites& a, const Sites& b);
+
+// What a mirror stands for. That of a series has a row for each item, and these values are vectors.
+struct Mirror {
+  bool is_series;
+  // 0 where it is all of some memory, and k where it is a part of bases[k - 1], from `offset` on.
+  Value way, offset;
+  Value root;   // The tag of that memory's owner if the way is 0, and otherwise 0.
+  Sites sites;  // What that memory may be.
+  std::vector<StorageId> bases;
+};
+
+inline Value int64_constant(graph::Graph& graph, int64_t value, const Shape& shape = {}) {
+  return constant(graph, {DType::Int64, value}, shape);
+}
+inline Value equals(Value x, int64_t value) {
+  return apply(graph::Op::Eq, x, int64_constant(*x.graph, value));
+}
+
+// Refuses where no kernel can run.
+kernels::Isa required_isa();
+
+// The axes from the largest stride to the smallest, going by hints.
+Axes likely_order(const Shape& strides);
+
+// As `extent`, but it assumes nothing.
+Size span_of(const Layout& layout);
+
 class Memory {
  public:
-  graph::Graph& graph() { return graph_; }
+  explicit Memory(graph::Flow& flow) : flow(flow) {}
+
+  graph::Graph& graph() { return flow.graph(); }
 
   // The caller's memory. `slot` holds the address of the array's first element.
-  Array import(DType dtype, const Shape& shape, const Shape& strides, guards::Source slot);
+  Array import(DType dtype, const Shape& shape, const Shape& strides, guards::Source slot,
+               Tag owner);
+  // A Float64 scalar that lies in the slot itself.
+  Value import_float(guards::Source slot);
 
-  // New memory that holds `value`. The strides must be dense.
-  Array allocate(Value value, const Shape& strides);
+  // New memory that holds `value`. The strides must be dense. A run that uses the contents fails
+  // unless `proviso` is true.
+  Array allocate(Value value, const Shape& strides, Tag owner, std::optional<Value> proviso = {});
+  StorageId add_mirror(Value contents, Value version, Mirror mirror);
 
   Value read(const Array& array);
   // The array does not overlap itself, and `value` has its shape and dtype.
-  void write(const Array& array, Value value);
+  void write(const Array& array, Value value, bool advances_version);
 
   // All of a storage's elements, in the order in which they lie.
   Value contents(StorageId id);
+  // How far the writes of this run have advanced its version.
+  Value version(StorageId id) { return flow.get(at(id).version); }
+  // For imported memory, once all loops are closed.
+  Value version_at(graph::Flow::Moment moment, StorageId id) {
+    return flow.value_at(moment, at(id).version).value();
+  }
 
-  // Compiles the writes to imported arrays, the checks, and `results`, each of which gets a
-  // buffer. Returns null when there is none of these. It takes the graph away.
-  std::unique_ptr<Computation> compile(std::span<const Value> results, kernels::Isa isa);
+  Scope scope_of(StorageId id) { return at(id).scope; }
+  const std::optional<Mirror>& mirror_of(StorageId id) { return at(id).mirror; }
+  // As a Mirror has them, for any storage.
+  Value root_of(StorageId id);
+  Sites sites_of(StorageId id) { return at(id).mirror ? at(id).mirror->sites : Sites{id}; }
+
+  // For arrays on different storages: fails the run if mirrors make them overlap all the same.
+  void keep_apart(const Array& a, const Array& b, bool may_coincide);
+
+  // Adds what has been written to imported arrays by that moment. All loops must be closed.
+  void add_overwrites(graph::Flow::Moment moment, std::vector<graph::Output>& outputs);
+
+  // Compiles the graph, and takes it away. Returns null when there is nothing to compute or check.
+  std::unique_ptr<Computation> compile(graph::Evaluator& evaluator);
+
+  graph::Flow& flow;
 
  private:
   struct Storage {
     DType dtype;
     Shape shape;
+    graph::Flow::Variable version;
+    Scope scope;
+    Tag owner;
     guards::Source slot = guards::Source::None;
-    std::optional<Value> contents;  // Imported memory becomes a parameter when it is first used.
+    // Imported memory becomes a parameter when it is first used.
+    std::optional<graph::Flow::Variable> contents;
+    std::optional<Value> proviso;
+    std::optional<Mirror> mirror;
+    bool is_number = false;
     bool is_written = false;  // Even if it ends up as it began: an alias could see it meanwhile.
   };
 
-  Array add(Storage storage, Layout layout);
+  Storage& at(StorageId id) { return storages_[static_cast<size_t>(id)]; }
+  StorageId add(Storage storage);
+  StorageId add_made(Value contents, Value version, Tag owner);
+  graph::Flow::Variable variable(StorageId id);
+  Value held(StorageId id) { return flow.get(variable(id)); }  // Whatever its proviso.
+  void set(StorageId id, Value contents, Value version);
 
-  graph::Graph graph_;
+  // In mirrors.cpp.
+  void repeat_write(StorageId written);
+  void repeat_on_aliases(StorageId root, StorageId written);
+  void copy_if_same(StorageId from, StorageId to);
+  void refresh(StorageId id, size_t way);
+  void set_where(StorageId id, Value condition, Value contents, Value version);
+  Sites all_sites_of(StorageId id);
+  Value memory_of(StorageId id);
+
   std::vector<Storage> storages_;
-  std::vector<StorageId> parameters_;
+  std::vector<StorageId> parameters_, mirrors_;
 };
 
 }  // namespace dy2st::frameworks

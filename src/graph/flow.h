@@ -43,6 +43,11 @@ class Flow {
 
   Graph& graph() const { return graph_; }
   size_t depth() const { return scopes_.size(); }  // How many scopes are open.
+  std::vector<NodeId> markers() const {            // Theirs, outermost first.
+    std::vector<NodeId> all(scopes_.size());
+    for (size_t i = 0; i < all.size(); ++i) all[i] = scopes_[i].marker.id;
+    return all;
+  }
 
   void open_if(Value condition);
   void close_if();

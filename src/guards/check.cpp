@@ -107,9 +107,9 @@ const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
       case Op::InstanceDict: holds = load(frame_hook::existing_instance_dict(at(guard.a))); break;
       case Op::Read: holds = read(true); break;
       case Op::Probe:
-        holds =
-            reinterpret_cast<const Probe*>(guard.operand)
-                ->check(guard.a == Source::None ? nullptr : at(guard.a), slots[index(guard.slot)]);
+        holds = reinterpret_cast<const Probe*>(guard.operand)
+                    ->check(guard.a == Source::None ? nullptr : at(guard.a),
+                            slots[index(guard.slot)], nullptr);
         break;
       case Op::NoField: holds = field_at(at(guard.a), guard.operand) == nullptr; break;
       case Op::NoDictItem: holds = find_key(at(guard.a), object) == nullptr; break;

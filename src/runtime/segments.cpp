@@ -114,7 +114,8 @@ const guards::Guard* try_segment(Cache::Mode mode, std::span<PyObject* const> ro
     if (segment.is_atomic && frame_hook::has_other_threads(PyThreadState_Get())) {
       confirm = [&] { return still_holds(segment, roots, values); };
     }
-    if (!segment.program->run(slots.data(), tensors.data(), confirm)) return nullptr;
+    const int end = segment.program->run({slots.data(), nullptr, tensors.data(), confirm});
+    if (end == bytecode::Program::kFailed) return nullptr;
     for (size_t i = 0; i < tensors.size(); ++i) values[recipe.tensors[i]] = std::move(tensors[i]);
     if (segment.runs_kernels) note_run(outcome.segment);
   }

@@ -146,7 +146,9 @@ Operand Args::elementwise_result(Value value, const Shape& strides) const {
 }
 
 void Args::forbid_overlap(const Array& target, const Array& source, bool is_elementwise) const {
-  if (source.storage != target.storage) return;
+  if (source.storage != target.storage) {
+    return recording.memory.keep_apart(target, source, is_elementwise);
+  }
   cover(!may_overlap(target.layout, source.layout, is_elementwise),
         "an operand overlaps the target");
 }

@@ -42,6 +42,7 @@ Library::Library(const Ref& torch)
       // It gives what torch.empty_strided does in under half the time, by skipping the dispatcher.
       empty_strided(c_module.attr("_dynamo").attr("guards").attr("_empty_strided_cpu")),
       increment_version(c_module.attr("_increment_version")),
+      set_version(c_module.attr("_autograd").attr("_unsafe_set_version_counter")),
       as_strided(tensor_base.attr("as_strided")),
       detach(tensor_base.attr("detach")),
       unsqueeze(tensor_base.attr("unsqueeze")),

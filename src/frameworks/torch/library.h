@@ -50,7 +50,7 @@ struct Library {
   Ref cpu, strided;
   std::array<Ref, kDTypeNames.size()> dtypes;
   Query is_function_mode_enabled, get_num_threads;
-  Ref empty_strided, increment_version, as_strided, detach, unsqueeze, unbind;
+  Ref empty_strided, increment_version, set_version, as_strided, detach, unsqueeze, unbind;
   Native native;
 
  private:

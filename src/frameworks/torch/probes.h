@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "bytecode/framework.h"
 #include "frameworks/layout.h"
 #include "frameworks/torch/library.h"
 #include "guards/source.h"
@@ -16,7 +17,7 @@ class StateProbe final : public guards::Probe {
  public:
   explicit StateProbe(const Library& library);
 
-  bool check(PyObject* object, void*& found) const override;
+  bool check(PyObject* object, void*& found, int64_t* readings) const override;
   std::string describe() const override;
 
   bool is_grad_enabled() const { return state_.is_grad_enabled; }
@@ -47,9 +48,11 @@ struct TensorFacts {
 // which has no facts, it checks only that this is still so.
 class TensorProbe final : public guards::Probe {
  public:
-  TensorProbe(const Library& library, PyObject* tensor);
+  // The guards decide which of its sizes and strides are symbolic.
+  TensorProbe(const Library& library, PyObject* tensor, guards::Source source,
+              bytecode::GuardSink& guards);
 
-  bool check(PyObject* tensor, void*& found) const override;
+  bool check(PyObject* tensor, void*& found, int64_t* readings) const override;
   std::string describe() const override;
 
   const std::optional<TensorFacts>& facts() const { return facts_; }
@@ -57,6 +60,8 @@ class TensorProbe final : public guards::Probe {
  private:
   const Library& library_;
   std::optional<TensorFacts> facts_;
+  std::vector<guards::Measure> sizes_, strides_;
+  std::shared_ptr<graph::Symbols> symbols_ = graph::Symbols::current();
 };
 
 }  // namespace dy2st::frameworks::torch

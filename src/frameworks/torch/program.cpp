@@ -1,118 +1,255 @@
 #include "frameworks/torch/program.h"
 
+#include <cstring>
 #include <new>
+#include <unordered_map>
 
 #include "frame_hook/scratch.h"
+#include "frameworks/memory.h"
 
 namespace dy2st::frameworks::torch {
+namespace {
 
-// What one recipe has come to in one run.
-struct Program::Made {
+// What a recipe has come to in one run.
+struct Made {
   Ref tensor;
-  int64_t shift = 0;
+  Made* counter = nullptr;  // The owner of its version counter.
+  int64_t version = 0, last_version = 0;
 };
 
-Program::Program(const Library& library, std::unique_ptr<Computation> computation,
-                 std::vector<Recipe> recipes, std::vector<size_t> escaping, GradMode grad_mode)
-    : library_(library),
-      computation_(std::move(computation)),
-      recipes_(std::move(recipes)),
-      escaping_(std::move(escaping)),
-      grad_mode_(grad_mode) {}
-
-bool Program::run(void* const* slots, Ref* results, const std::function<bool()>& confirm) const {
-  try {
-    const size_t parameters = computation_ ? computation_->parameter_count() : 0;
-    Scratch<void*> buffers(parameters + recipes_.size());
-    Scratch<Made> made(recipes_.size());
-    if (computation_ && !computation_->bind(slots, buffers.data())) return false;
-    if (!allocate(slots, made, buffers.data() + parameters)) return false;
-    if (confirm && !confirm()) return false;
-    const auto count_threads = [&] {
-      const Ref count = library_.get_num_threads();
-      return count ? static_cast<int>(PyLong_AsLong(count.get())) : 1;
-    };
-    if (computation_ &&
-        !computation_->run(buffers.data(), count_threads, static_cast<bool>(confirm)))
-      return false;
-    derive(made);
-    for (size_t i = 0; i < escaping_.size(); ++i) results[i] = std::move(made[escaping_[i]].tensor);
-    return true;
-  } catch (const std::bad_alloc&) {
-    return false;
-  }
+Ref make_number(const Words& words, Word word, int64_t row) {
+  const graph::Scalar number{word.dtype, words(word, row)};
+  if (word.dtype == DType::Bool) return Ref::borrow(number.bits != 0 ? Py_True : Py_False);
+  return is_float(word.dtype) ? Ref::checked(PyFloat_FromDouble(number.as_float()))
+                              : make_int(number.bits);
 }
 
-bool Program::allocate(void* const* slots, std::span<Made> made, void** buffers) const {
-  for (size_t i = 0; i < recipes_.size(); ++i) {
-    const Recipe& recipe = recipes_[i];
-    if (recipe.origin == Origin::Imported) {
-      made[i].tensor = Ref::borrow(static_cast<PyObject*>(slots[index(recipe.slot)]));
-    } else if (recipe.origin == Origin::Allocated) {
-      PyObject* const args[] = {recipe.shape.get(), recipe.strides.get(), recipe.dtype.get()};
-      made[i].tensor =
-          Ref::steal(PyObject_Vectorcall(library_.empty_strided.get(), args, 3, nullptr));
-      if (!made[i].tensor) {
-        PyErr_Clear();
-        return false;
+// One run of a program.
+class Runner final : public Caller {
+ public:
+  Runner(const Program::Parts& program, const Program::Run& run)
+      : program_(program), run_(run), allocated_(program.buffers.size()) {}
+
+  int run() {
+    const Computation* const computation = program_.computation.get();
+    Scratch<int64_t, 256> entry(program_.evaluator.word_count());
+    if (!entry.empty() && !program_.evaluator.run(run_.symbols, entry.data())) return kFailed;
+    words_.entry = entry.data();
+
+    const size_t parameters = computation != nullptr ? computation->parameter_count() : 0;
+    Scratch<void*> buffers(parameters + allocated_.size());
+    if (computation != nullptr && !computation->bind(run_.slots, words_, buffers.data())) {
+      return kFailed;
+    }
+    if (!allocate(buffers.data() + parameters) || (run_.confirm && !run_.confirm())) return kFailed;
+    if (computation != nullptr &&
+        !computation->run(buffers.data(), run_.symbols, *this, static_cast<bool>(run_.confirm))) {
+      return kFailed;
+    }
+    if (end_ == nullptr) receive(Program::kMainEnd, {});
+    return exit_;
+  }
+
+  int count_threads() override {
+    const Ref count = program_.library != nullptr ? library().get_num_threads() : Ref();
+    return count ? static_cast<int>(PyLong_AsLong(count.get())) : 1;
+  }
+
+  // Inputs may have been written by now, so a failure here is an error and not a reason to rerun.
+  void receive(int exit, std::span<const void* const> values) override {
+    static_assert(Program::kMainEnd == kernels::Host::kEnd);
+    exit_ = exit;
+    end_ = exit == Program::kMainEnd ? &program_.main : &program_.exits[exit];
+    words_.handed = values;
+    try {
+      make_results();
+    } catch (const std::bad_alloc&) {
+      PyErr_NoMemory();
+      throw PythonError();
+    }
+  }
+
+ private:
+  static constexpr int kFailed = Program::kFailed;
+
+  const Library& library() const { return *program_.library; }
+
+  Ref tuple_of(const Ints& ints) const {
+    if (ints.tuple) return ints.tuple;
+    Ref tuple = Ref::checked(PyTuple_New(std::ssize(ints.words)));
+    for (size_t i = 0; i < ints.words.size(); ++i) {
+      PyTuple_SET_ITEM(tuple.get(), i, make_int(words_(ints.words[i])).release());
+    }
+    return tuple;
+  }
+
+  template <typename MakeItem>
+  Ref list_of(Word length, const MakeItem& make_item) const {
+    Ref list = Ref::checked(PyList_New(0));
+    for (int64_t row = 0; row < words_(length); ++row) {
+      if (PyList_Append(list.get(), make_item(row).get()) != 0) throw PythonError();
+    }
+    return list;
+  }
+
+  // Gives where the elements are to go.
+  void* allocate(const Recipe& recipe, Ref& tensor) const {
+    const Ref shape = tuple_of(recipe.shape), strides = tuple_of(recipe.strides);
+    PyObject* const args[] = {shape.get(), strides.get(), recipe.dtype.get()};
+    tensor = Ref::checked(PyObject_Vectorcall(library().empty_strided.get(), args, 3, nullptr));
+    void* const data = library().native.data(tensor.get());
+    prepare_pages(data, words_(recipe.bytes));
+    return data;
+  }
+
+  bool allocate(void** buffers) {
+    try {
+      for (size_t i = 0; i < allocated_.size(); ++i) {
+        buffers[i] = allocate(program_.main.recipes[program_.buffers[i]], allocated_[i]);
       }
-      if (recipe.bytes == 0) continue;
-      *buffers = library_.native.data(made[i].tensor.get());
-      prepare_pages(*buffers++, recipe.bytes);
-    } else if (recipe.is_shifted) {
-      *buffers++ = &made[i].shift;
+      return true;
+    } catch (const PythonError&) {
+      PyErr_Clear();
+      return false;
     }
   }
-  return true;
-}
 
-// Inputs may have been written by now, so a failure here is an error and not a reason to rerun.
-void Program::derive(std::span<Made> made) const {
-  bool is_grad_enabled = grad_mode_.at_start;
-  const auto set_grad_mode = [&](bool wanted) {
-    if (std::exchange(is_grad_enabled, wanted) != wanted) library_.native.set_grad_enabled(wanted);
-  };
-  for (size_t i = 0; i < recipes_.size(); ++i) {
-    const Recipe& recipe = recipes_[i];
-    const Ref& parent = made[recipe.parent].tensor;
-    switch (recipe.origin) {
-      case Origin::Imported:
-      case Origin::Allocated: break;
-      case Origin::View:
-        advance_version(parent, recipe.earlier_writes);
-        set_grad_mode(recipe.view_kind != ViewKind::WithoutGrad);
-        made[i].tensor = make_view(recipe, parent, made[i].shift);
-        break;
-      case Origin::Detached: made[i].tensor = invoke(library_.detach, parent); break;
-      case Origin::Data: made[i].tensor = parent.attr("data"); break;
+  void make_results() {
+    const std::vector<Recipe>& recipes = end_->recipes;
+    Scratch<Made> made(end_->has_tags ? 0 : recipes.size());
+    std::optional<std::unordered_map<int64_t, Made>> tagged;
+    made_ = made.data();
+    // A merged tensor must find the objects that exist already, and not make them again.
+    if (end_->has_tags) {
+      tagged_ = &tagged.emplace();
+      for (size_t i = 0; i < recipes.size(); ++i) {
+        if (recipes[i].origin == Origin::Imported || recipes[i].buffer) find(i, 0);
+      }
+    }
+    for (size_t i = 0; i < recipes.size(); ++i) {
+      if (recipes[i].is_wanted && !recipes[i].length) find(i, 0);
+    }
+
+    Ref* result = run_.results;
+    for (const size_t i : end_->tensors) {
+      const auto object = [&](int64_t row) {
+        const Made* const found = find(i, row);
+        return found != nullptr ? found->tensor : Ref::borrow(Py_None);
+      };
+      *result++ = recipes[i].length ? list_of(*recipes[i].length, object) : object(0);
+    }
+    for (const End::Number& number : end_->numbers) {
+      const auto object = [&](int64_t row) { return make_number(words_, number.word, row); };
+      *result++ = number.length ? list_of(*number.length, object) : object(0);
+    }
+
+    for (Made& one : made) move_version(one, one.last_version);
+    if (tagged) {
+      for (auto& [tag, one] : *tagged) move_version(one, one.last_version);
+    }
+    switch_grad(end_->switches_grad);
+  }
+
+  // Null for an absent tensor.
+  Made* find(size_t position, int64_t row) {
+    const Recipe& recipe = end_->recipes[position];
+    if (!recipe.length) row = 0;
+    const int64_t tag = words_(recipe.tag, row) + row * recipe.tag_step;
+    if (tagged_ != nullptr && tag == 0) return nullptr;
+    Made& made = tagged_ != nullptr ? (*tagged_)[tag] : made_[position];
+    if (!made.tensor) make(recipe, row, made);
+    return &made;
+  }
+
+  void make(const Recipe& recipe, int64_t row, Made& made) {
+    const int64_t way = words_(recipe.way, row);
+    const Made* const base = way == 0 ? nullptr : find(recipe.bases[way - 1], row);
+    if (base != nullptr && recipe.origin != Origin::Data) {
+      made.counter = base->counter;
+      made.tensor = recipe.origin == Origin::Detached ? invoke(library().detach, base->tensor)
+                                                      : make_view(recipe, row, *base);
+      return;
+    }
+    made.counter = &made;
+    made.last_version = words_(recipe.version, row);
+    if (base != nullptr) {
+      made.tensor = base->tensor.attr("data");
+    } else if (recipe.origin == Origin::Imported) {
+      made.tensor = Ref::borrow(static_cast<PyObject*>(run_.slots[index(recipe.slot)]));
+    } else if (recipe.buffer) {
+      made.tensor = std::move(allocated_[*recipe.buffer]);
+    } else if (void* const data = allocate(recipe, made.tensor); words_(recipe.bytes) > 0) {
+      const int64_t bytes = words_(recipe.bytes);
+      const auto* const rows = static_cast<const char*>(words_.handed[recipe.handed.value()]);
+      std::memcpy(data, rows + row * bytes, bytes);
     }
   }
-  for (size_t i = 0; i < recipes_.size(); ++i)
-    advance_version(made[i].tensor, recipes_[i].last_writes);
-  set_grad_mode(grad_mode_.at_end);
+
+  Ref make_view(const Recipe& recipe, int64_t row, const Made& base) {
+    const auto kind = static_cast<ViewKind>(words_(recipe.view_kind, row));
+    move_version(*base.counter, words_(recipe.first_version, row));
+    switch_grad((kind != ViewKind::WithoutGrad) != program_.is_grad_enabled);
+    const int64_t start = library().native.storage_offset(base.tensor.get()) +
+                          words_(recipe.offset, row) + row * words_(recipe.pitch);
+    Ref view = invoke(library().as_strided, base.tensor, tuple_of(recipe.shape),
+                      tuple_of(recipe.strides), make_int(start));
+    if (kind == ViewKind::Detached) return invoke(library().detach, view);
+    if (kind != ViewKind::Piece) return view;
+    // Only a call that gives several views marks them so.
+    const Ref pieces = invoke(library().unbind, invoke(library().unsqueeze, view, make_int(0)));
+    return Ref::borrow(PyTuple_GET_ITEM(pieces.get(), 0));
+  }
+
+  void move_version(Made& owner, int64_t version) const {
+    constexpr int64_t kMostIncrements = 16;
+    const int64_t steps = version - std::exchange(owner.version, version);
+    if (steps == 0) return;
+    const bool is_near = steps > 0 && steps <= kMostIncrements;
+    const Ref tensors = Ref::checked(PyTuple_New(is_near ? steps : 1));
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tensors.get()); ++i) {
+      PyTuple_SET_ITEM(tensors.get(), i, Ref(owner.tensor).release());
+    }
+    if (is_near) {
+      invoke(library().increment_version, tensors);
+    } else {
+      const int64_t now = PyLong_AsLongLong(owner.tensor.attr("_version").get());
+      invoke(library().set_version, tensors, make_int_tuple(Shape{now + steps}));
+    }
+  }
+
+  void switch_grad(bool is_switched) {
+    if (std::exchange(is_grad_switched_, is_switched) == is_switched) return;
+    library().native.set_grad_enabled(program_.is_grad_enabled != is_switched);
+  }
+
+  const Program::Parts& program_;
+  const Program::Run& run_;
+  Scratch<Ref, 256> allocated_;
+  Words words_;
+  const End* end_ = nullptr;
+  int exit_ = kFailed;
+  // While results are made, they lie in one of these: by recipe, or by tag.
+  Made* made_ = nullptr;
+  std::unordered_map<int64_t, Made>* tagged_ = nullptr;
+  bool is_grad_switched_ = false;
+};
+
+}  // namespace
+
+int Program::run(const Run& run) const {
+  try {
+    return Runner(parts_, run).run();
+  } catch (const std::bad_alloc&) {
+    return kFailed;
+  }
 }
 
-Ref Program::make_view(const Recipe& recipe, const Ref& parent, int64_t shift) const {
-  const int64_t start = library_.native.storage_offset(parent.get());
-  Ref view = invoke(library_.as_strided, parent, recipe.shape, recipe.strides,
-                    make_int(start + recipe.offset + shift));
-  if (recipe.view_kind != ViewKind::Piece) return view;
-  // Only a call that gives several views marks them so.
-  const Ref pieces = invoke(library_.unbind, invoke(library_.unsqueeze, view, make_int(0)));
-  return Ref::borrow(PyTuple_GET_ITEM(pieces.get(), 0));
+std::string Program::graph_text() const {
+  return parts_.computation ? parts_.computation->graph_text() : "";
 }
-
-void Program::advance_version(const Ref& tensor, size_t writes) const {
-  if (writes == 0) return;
-  const Ref repeated = Ref::checked(PyTuple_New(static_cast<Py_ssize_t>(writes)));
-  for (size_t i = 0; i < writes; ++i) PyTuple_SET_ITEM(repeated.get(), i, Ref(tensor).release());
-  invoke(library_.increment_version, repeated);
-}
-
-std::string Program::graph_text() const { return computation_ ? computation_->graph_text() : ""; }
 
 std::vector<std::string> Program::kernels() const {
-  return computation_ ? computation_->kernels() : std::vector<std::string>();
+  return parts_.computation ? parts_.computation->kernels() : std::vector<std::string>();
 }
 
 }  // namespace dy2st::frameworks::torch

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "bytecode/framework.h"
@@ -17,59 +18,83 @@ enum class Origin {
   View,      // Of its parent, which becomes its `_base`.
   Detached,  // parent.detach()
   Data,      // parent.data, which has a version counter of its own.
+  Merged,    // It stands for one of several, and its storage is a mirror.
 };
 
 // How a view was taken. Autograd refuses to record a write to any but a plain one.
 enum class ViewKind {
   Plain,
   WithoutGrad,
-  Piece,  // One of several from a single call, such as split.
+  Piece,     // One of several from a single call, such as split.
+  Detached,  // Only for a merged tensor: it shares its base's memory and version, but is no view.
 };
 
-// How to come by one tensor object at run time.
+struct Ints {
+  Ref tuple;  // If they are constants.
+  std::vector<Word> words;
+};
+
+// How to come by one tensor object at run time, or by each item of a series.
 struct Recipe {
   Origin origin;
+  bool is_wanted;  // Otherwise it is made only if another turns out to need it.
+  std::optional<Word> length;
+  Word tag;
+  Ints shape, strides;
+  Ref dtype;
+  Word version;  // How far it has advanced, for a tensor with a counter of its own.
+
   guards::Source slot;  // Imported.
-  size_t parent;        // The position of an earlier recipe.
-  Ref shape, strides, dtype;
-  size_t bytes;     // Allocated. One with any takes the computation's next result.
-  int64_t offset;   // View: from its parent's first element.
-  bool is_shifted;  // View: it adds the computation's next result to its offset.
-  ViewKind view_kind;
-  // A view remembers its version, so its counter advances in eager's order: by `earlier_writes`
-  // just before it is made, and by the `last_writes` of the counter's owner once all are made.
-  size_t earlier_writes, last_writes;
+  // Allocated, or merged and no view: it is among the plan's buffers, or copied from an output.
+  std::optional<size_t> buffer, handed;
+  Word bytes;
+
+  // The positions of earlier recipes. Of those, it is derived from bases[way - 1].
+  std::vector<size_t> bases;
+  Word way;
+  Word offset, view_kind;
+  Word first_version;  // A view remembers the version at which it was taken.
+  // What each row adds to the offset and to the tag.
+  Word pitch;
+  int64_t tag_step = 0;
+};
+
+// One way in which a run may end.
+struct End {
+  struct Number {
+    Word word;
+    std::optional<Word> length;  // Of a vector.
+  };
+
+  std::vector<Recipe> recipes;
+  std::vector<size_t> tensors;  // The position of each result's recipe.
+  std::vector<Number> numbers;
+  bool has_tags = false;  // Whether two recipes may come to one object, or one to none.
+  bool switches_grad = false;
 };
 
 class Program final : public bytecode::Program {
  public:
-  struct GradMode {
-    bool at_start, at_end;
+  struct Parts {
+    const Library* library;  // Null without torch.
+    bool is_grad_enabled;    // At the start.
+    graph::Evaluator evaluator;
+    std::unique_ptr<Computation> computation;  // May be null.
+    End main;
+    std::vector<End> exits;
+    std::vector<size_t> buffers;  // The main end's recipes that are allocated before the plan runs.
   };
 
-  // `escaping` has the position of each result's recipe. The computation may be null.
-  Program(const Library& library, std::unique_ptr<Computation> computation,
-          std::vector<Recipe> recipes, std::vector<size_t> escaping, GradMode grad_mode);
+  explicit Program(Parts parts) : parts_(std::move(parts)) {}
 
-  bool run(void* const* slots, Ref* results, const std::function<bool()>& confirm) const override;
+  int run(const Run& run) const override;
 
-  bool has_kernels() const override { return computation_ != nullptr; }
+  bool has_kernels() const override { return parts_.computation != nullptr; }
   std::string graph_text() const override;
   std::vector<std::string> kernels() const override;
 
  private:
-  struct Made;
-
-  bool allocate(void* const* slots, std::span<Made> made, void** buffers) const;
-  void derive(std::span<Made> made) const;
-  Ref make_view(const Recipe& recipe, const Ref& parent, int64_t shift) const;
-  void advance_version(const Ref& tensor, size_t writes) const;
-
-  const Library& library_;
-  std::unique_ptr<Computation> computation_;
-  std::vector<Recipe> recipes_;
-  std::vector<size_t> escaping_;
-  GradMode grad_mode_;
+  Parts parts_;
 };
 
 }  // namespace dy2st::frameworks::torch

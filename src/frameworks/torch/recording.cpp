@@ -1,10 +1,16 @@
 #include "frameworks/torch/recording.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "frameworks/torch/probes.h"
 
 namespace dy2st::frameworks::torch {
+namespace {
+
+int64_t site_of(TensorId id) { return static_cast<int64_t>(id) + 1; }
+
+}  // namespace
 
 void refuse(Reason reason, std::string cause) { throw bytecode::Refusal{reason, std::move(cause)}; }
 
@@ -12,23 +18,32 @@ void check_shape(const Shape& shape) {
   constexpr double kMostElements = int64_t{1} << 36;
   constexpr size_t kMostAxes = 16;
   double count = 1;
+  Shape unbounded;
   for (Size size : shape) {
-    require(size >= 0, "a size is negative");
-    count *= static_cast<double>(std::max<int64_t>(size.hint(), 1));
+    require(expect(size >= 0), "a size is negative");
+    if (size.is_known_at_entry() || size.bounds().most < INT64_MAX) {
+      count *= static_cast<double>(std::max<int64_t>(size.hint(), 1));
+    } else {
+      unbounded.push_back(size);
+    }
   }
   cover(count <= kMostElements && shape.size() <= kMostAxes, "the shape is too large");
+  for (Size size : unbounded) {
+    const double most =
+        std::pow(kMostElements / count, 1.0 / static_cast<double>(unbounded.size()));
+    cover(expect(size <= static_cast<int64_t>(most)), "the shape is too large");
+  }
 }
 
 void Recording::enter() {
-  if (isa_) return;
+  if (has_entered_) return;
   auto probe = std::make_unique<StateProbe>(library);
   const std::optional<std::string> obstacle = probe->obstacle();
-  grad_mode_ = {probe->is_grad_enabled(), probe->is_grad_enabled()};
+  was_grad_enabled_ = probe->is_grad_enabled();
   guards.probe(guards::Source::None, std::move(probe));
   if (obstacle) refuse(Reason::HandBack, *obstacle);
-  isa_ = kernels::widest_isa();
-  if (!isa_)
-    refuse(Reason::HandBack, "this CPU has neither AVX2 nor AVX-512, or DY2ST_ISA is none");
+  required_isa();
+  has_entered_ = true;
   // The thread's dispatch keys, which the probe holds, change with it.
   is_inference_mode_ = invoke(library.c_module.attr("is_inference_mode_enabled")).get() == Py_True;
   library.calibrate();
@@ -36,55 +51,102 @@ void Recording::enter() {
 
 TensorId Recording::import(PyObject* tensor, guards::Source source) {
   const TensorId id = next_id();
-  entries_.push_back({.object = Ref::borrow(tensor), .source = source});
+  entries_.push_back({.type = Py_TYPE(tensor), .object = Ref::borrow(tensor), .source = source});
   return id;
 }
 
-PyTypeObject* Recording::type_of(TensorId id) const {
-  const Ref& object = entries_[index(id)].object;
-  return object ? Py_TYPE(object.get())
-                : reinterpret_cast<PyTypeObject*>(library.tensor_type.get());
-}
-
 const Tensor& Recording::tensor(TensorId id) {
-  Entry& imported = entry(id);
+  Entry& imported = entries_[index(id)];
   if (imported.tensor) return *imported.tensor;
+  enter();
   cover(library.is_plain_type(type_of(id)), "an operand is of a tensor subclass");
-  auto probe = std::make_unique<TensorProbe>(library, imported.object.get());
+  auto probe =
+      std::make_unique<TensorProbe>(library, imported.object.get(), imported.source, guards);
   const std::optional<TensorFacts> facts = probe->facts();
   const guards::Source slot = guards.probe(imported.source, std::move(probe));
   cover(facts.has_value(),
         "an operand is not a dense CPU tensor of bool, int32, int64, float32 or float64");
   check_shape(facts->shape);
-  return imported.tensor.emplace(
-      Tensor{memory_.import(facts->dtype, facts->shape, facts->strides, slot), id, Origin::Imported,
-             id, id, facts->requires_grad, facts->is_inference});
+  const Tag tag{site_of(id)};
+  note_owner(imported.tensor.emplace(
+      Tensor{memory.import(facts->dtype, facts->shape, facts->strides, slot, tag), id,
+             Origin::Imported, id, facts->requires_grad, facts->is_inference, tag}));
+  imports_.push_back(id);
+  return *imported.tensor;
 }
 
-const Tensor& Recording::add(Tensor tensor) {
-  check_shape(tensor.shape());
+void Recording::note_owner(const Tensor& tensor) {
+  const auto storage = static_cast<size_t>(tensor.storage);
+  if (storage >= owners_.size()) owners_.resize(storage + 1, tensor.id);
+}
+
+const Tensor& Recording::add(Tensor tensor, PyTypeObject* type) {
+  cover(site_of(next_id()) < Tag::kSites, "there are too many tensors");
   tensor.id = next_id();
-  return *entries_.emplace_back(Entry{std::move(tensor)}).tensor;
+  tensor.scope = current_scope(memory.flow);
+  if (tensor.origin == Origin::Allocated || tensor.origin == Origin::Merged) {
+    tensor.parent = tensor.id;
+    note_owner(tensor);
+  }
+  if (type == nullptr) type = reinterpret_cast<PyTypeObject*>(library.tensor_type.get());
+  return *entries_.emplace_back(Entry{std::move(tensor), type}).tensor;
 }
 
-const Tensor& Recording::allocate(Value value, const Shape& strides) {
-  const TensorId id = next_id();
-  return add(
-      {memory_.allocate(value, strides), id, Origin::Allocated, id, id, false, is_inference_mode_});
+Tag Recording::next_tag() {
+  Tag tag{site_of(next_id())};
+  if (serial_ && memory.flow.depth() > 0) tag.serial = memory.flow.get(*serial_);
+  return tag;
+}
+
+void Recording::advance_serial(Size count) {
+  graph::Flow& flow = memory.flow;
+  if (!serial_) serial_ = flow.declare(int64_constant(graph(), 0), true);
+  flow.set(*serial_, flow.get(*serial_) + as_value(graph(), count));
+}
+
+const Tensor& Recording::allocate(Value value, const Shape& strides, std::optional<Value> proviso) {
+  check_shape(shape_of(value));
+  const Tag tag = next_tag();
+  return add({memory.allocate(value, strides, tag, proviso),
+              {},
+              Origin::Allocated,
+              {},
+              false,
+              is_inference_mode_,
+              tag});
+}
+
+Value Recording::version_of(const Tensor& tensor) {
+  return tensor.version ? memory.flow.get(*tensor.version) : memory.version(tensor.storage);
+}
+
+Tensor Recording::derived(const Tensor& from, Origin how) {
+  Tensor made = from;
+  made.origin = how;
+  made.parent = from.id;
+  made.tag = next_tag();
+  made.is_merged = false;
+  return made;
+}
+
+Tensor Recording::view_of(const Tensor& of, Array array, ViewKind kind) {
+  forbid_autograd(of);
+  check_shape(array.shape());
+  // Even under no_grad, a view says that it requires grad if its base does.
+  Tensor made = derived(of, Origin::View);
+  static_cast<Array&>(made) = std::move(array);
+  if (!is_grad_enabled()) kind = ViewKind::WithoutGrad;
+  // A plain view of another kind of view is restricted as that one is.
+  if (kind != ViewKind::Plain || of.origin != Origin::View) {
+    made.view_kind = int64_constant(graph(), static_cast<int64_t>(kind));
+  }
+  made.first_version = version_of(of);
+  if (of.origin == Origin::View) made.parent = of.parent;
+  return made;
 }
 
 const Tensor& Recording::view(const Tensor& of, Array array, ViewKind kind) {
-  forbid_autograd(of);
-  // Even under no_grad, a view says that it requires grad if its base does.
-  Tensor made = of;
-  static_cast<Array&>(made) = std::move(array);
-  made.origin = Origin::View;
-  if (!is_grad_enabled()) kind = ViewKind::WithoutGrad;
-  // A plain view of another kind of view is restricted as that one is.
-  if (kind != ViewKind::Plain || of.origin != Origin::View) made.view_kind = kind;
-  made.first_version = entry(of.counter).writes;
-  made.parent = of.origin == Origin::View ? of.parent : of.id;
-  return add(std::move(made));
+  return add(view_of(of, std::move(array), kind));
 }
 
 const Tensor& Recording::view(const Tensor& of, Layout layout, ViewKind kind) {
@@ -94,20 +156,30 @@ const Tensor& Recording::view(const Tensor& of, Layout layout, ViewKind kind) {
 const Tensor& Recording::detach(const Tensor& tensor, Origin how) {
   cover(how == Origin::Detached || tensor.is_inference == is_inference_mode_,
         "the operand was made in another inference mode");
-  Tensor made = tensor;
-  made.origin = how;
-  made.parent = tensor.id;
+  Tensor made = derived(tensor, how);
   made.requires_grad = false;
-  if (how == Origin::Data) made.counter = next_id();
+  if (how == Origin::Data) made.version = memory.flow.declare(int64_constant(graph(), 0));
   return add(std::move(made));
+}
+
+const Tensor& Recording::rows_of(const Tensor& tensor, size_t axis) {
+  Tensor rows = view_of(tensor, {tensor.storage, tensor.dtype, selected(tensor.layout, axis, 0)},
+                        ViewKind::Piece);
+  rows.length = tensor.shape()[axis];
+  rows.pitch = tensor.layout.strides[axis];
+  rows.serial_step = 1;
+  if (rows.tag.serial) advance_serial(*rows.length);
+  return add(std::move(rows));
 }
 
 void Recording::write(const Tensor& target, Value value) {
   forbid_autograd(target);
   require(is_inference_mode_ || !target.is_inference, "an inference tensor is written");
   cover(!may_overlap_itself(target.layout), "the target's elements may share memory");
-  memory_.write(target, broadcast_to(cast(value, target.dtype), target.shape()));
-  if (!target.is_inference) ++entry(target.counter).writes;
+  memory.write(target, broadcast_to(cast(value, target.dtype), target.shape()),
+               !target.is_inference && !target.version);
+  if (target.version && !target.is_inference)
+    memory.flow.set(*target.version, version_of(target) + 1);
 }
 
 void Recording::forbid_autograd(const Tensor& tensor) const {
@@ -122,56 +194,29 @@ DType Recording::default_dtype() {
   return *dtype;
 }
 
-Recipe Recording::recipe_for(const Entry& made, std::vector<Value>& results) {
-  const Tensor& tensor = *made.tensor;
-  Recipe recipe{.origin = tensor.origin,
-                .slot = made.source,
-                .shape = make_int_tuple(tensor.shape()),
-                .strides = make_int_tuple(tensor.layout.strides),
-                .dtype = library.object_for(tensor.dtype),
-                .view_kind = tensor.view_kind};
-  if (tensor.origin == Origin::Allocated) {
-    recipe.bytes = tensor.element_count().pin() * item_size(tensor.dtype);
-    if (recipe.bytes > 0) results.push_back(memory_.contents(tensor.storage));
-  } else if (tensor.origin == Origin::View) {
-    recipe.offset = (tensor.layout.offset - entry(tensor.parent).tensor->layout.offset).pin();
-  }
-  return recipe;
+bool Recording::is_merged(TensorId id) const {
+  const std::optional<Tensor>& tensor = entries_[index(id)].tensor;
+  return tensor && tensor->is_merged;
 }
 
-std::unique_ptr<bytecode::Program> Recording::finish(std::span<const TensorId> escaping) {
-  if (!isa_) return nullptr;
-  std::vector<bool> is_needed(entries_.size());
-  for (TensorId id : escaping) is_needed[index(id)] = true;
-  for (size_t i = entries_.size(); i-- > 0;) {
-    if (entries_[i].object && entries_[i].writes > 0) is_needed[i] = true;
-    if (is_needed[i]) is_needed[index(entries_[i].tensor->parent)] = true;
-  }
+Value Recording::identical(TensorId a, TensorId b) {
+  if (a == b || !(is_merged(a) || is_merged(b)))
+    return constant(graph(), {DType::Bool, a == b ? 1 : 0});
+  const auto tag = [&](TensorId id) {
+    const std::optional<Tensor>& tensor = entries_[index(id)].tensor;
+    return (tensor ? tensor->tag : Tag{site_of(id)}).value(graph());
+  };
+  return apply(graph::Op::Eq, tag(a), tag(b));
+}
 
-  std::vector<Recipe> recipes;
-  std::vector<Value> results;
-  std::vector<size_t> position(entries_.size());
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    if (!is_needed[i]) continue;
-    position[i] = recipes.size();
-    const Tensor& tensor = *entries_[i].tensor;
-    Recipe recipe = recipe_for(entries_[i], results);
-    recipe.parent = position[index(tensor.parent)];
-    recipe.last_writes = entries_[i].writes;
-    if (tensor.origin == Origin::View) {
-      size_t& remaining = recipes[position[index(tensor.counter)]].last_writes;
-      recipe.earlier_writes = remaining - (entry(tensor.counter).writes - tensor.first_version);
-      remaining -= recipe.earlier_writes;
-    }
-    recipes.push_back(std::move(recipe));
-  }
-  std::vector<size_t> positions;
-  for (TensorId id : escaping) positions.push_back(position[index(id)]);
+std::vector<TensorId> Recording::bases_of(const Tensor& merged) {
+  std::vector<TensorId> bases;
+  for (StorageId base : memory.mirror_of(merged.storage)->bases) bases.push_back(owner_of(base));
+  return bases;
+}
 
-  std::unique_ptr<Computation> computation = memory_.compile(results, *isa_);
-  if (!computation && recipes.empty() && grad_mode_.at_start == grad_mode_.at_end) return nullptr;
-  return std::make_unique<Program>(library, std::move(computation), std::move(recipes),
-                                   std::move(positions), grad_mode_);
+bool Recording::is_imported(StorageId site) const {
+  return site != kEarlierTrip && entries_[index(owner_of(site))].object;
 }
 
 }  // namespace dy2st::frameworks::torch

@@ -12,6 +12,7 @@ constexpr std::pair<std::string_view, Type> kTypeNames[] = {
     {"Scalar", Type::Scalar}, {"int", Type::Int},         {"Ints", Type::Ints},
     {"Dims", Type::Dims},     {"bool", Type::Bool},       {"str", Type::Text},
     {"dtype", Type::DType},   {"Any", Type::Any},         {"Rest", Type::Rest},
+    {"Series", Type::Series},
 };
 
 // Returns the text before the first `separator`, and leaves in `text` what follows it.
@@ -54,6 +55,7 @@ bool has_type(const Operand& operand, Type type) {
   switch (type) {
     case Type::Tensor: return operand.kind == Kind::Tensor;
     case Type::Tensors: return is_sequence_of(Type::Tensor);
+    case Type::Series: return operand.kind == Kind::Series;
     case Type::Operand: return operand.kind == Kind::Tensor || number_type(operand);
     case Type::Scalar: return number_type(operand).has_value();
     case Type::Int: return as_int(operand).has_value();

@@ -18,6 +18,7 @@ class Signature {
   enum class Type {
     Tensor,
     Tensors,
+    Series,   // Only as the first parameter.
     Operand,  // A tensor or a number.
     Scalar,   // A bool, an int or a float. No number need be a constant.
     Int,
@@ -47,6 +48,7 @@ class Signature {
 
   std::optional<size_t> position(std::string_view name) const;
   const std::vector<Parameter>& parameters() const { return parameters_; }
+  bool takes_series() const { return !parameters_.empty() && parameters_[0].type == Type::Series; }
 
  private:
   std::vector<Parameter> parameters_;

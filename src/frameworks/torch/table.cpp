@@ -34,6 +34,10 @@ bool is_original(PyObject* object, std::string_view name) {
   return is_descriptor(object);
 }
 
+bool holds_series(const Operand& operand) {
+  return operand.kind == Kind::Series || std::ranges::any_of(operand.items, holds_series);
+}
+
 // Whether torch's operators certainly turn this operand down, leaving it to the other side.
 bool is_foreign(const Recording& recording, const Operand& operand) {
   if (operand.kind == Kind::Tensor || number_type(operand) || may_override(recording, operand)) {
@@ -114,16 +118,19 @@ Operand Table::record(Recording& recording, const bytecode::Call& call) const {
   std::vector<Operand> args;
   args.reserve(call.args.size());
   for (const Operand& arg : call.args) args.push_back(unpacked(arg));
+  const bool has_series = std::ranges::any_of(args, holds_series);
   try {
     // An overload that takes a tensor as such comes before one that takes it for a number.
     for (Recording* scalars : {static_cast<Recording*>(nullptr), &recording}) {
       for (const Overload* overload : spelling.overloads) {
+        if (has_series && !overload->signature.takes_series()) continue;
         auto bound = overload->signature.bind(args, call.keywords, spelling.is_method, scalars);
         if (!bound) continue;
         return overload->record(Args(recording, call.callable, overload->signature,
                                      *std::move(bound), is_in_place(spelling.name)));
       }
     }
+    if (has_series) throw graph::Undecided{};
     const bool is_binary_operator = spelling.name.ends_with("__") && args.size() == 2 &&
                                     Py_IS_TYPE(call.callable, &PyMethodDescr_Type);
     if (is_binary_operator && args[0].kind == Kind::Tensor && !may_override(recording, args[0]) &&

@@ -52,6 +52,17 @@ Operand record_cat(const Args& args) {
   return args.result(value, strides_in(format, shape_of(value)));
 }
 
+// The formats are those that the tensors share with the new axis, and without it.
+Operand stacked_result(const Args& args, Value value, size_t axis, Format with, Format without) {
+  const Shape shape = shape_of(value);
+  if (axis + 1 == shape.size()) return args.result(value, strides_in(with, shape));
+  // Along any other axis, eager concatenates the tensors as they are and then splits that axis.
+  Shape joined = shape;
+  joined[axis + 1] *= shape[axis];
+  joined.erase(joined.begin() + static_cast<ptrdiff_t>(axis));
+  return args.result(value, reshaped({joined, strides_in(without, joined)}, shape)->strides);
+}
+
 Operand record_stack(const Args& args) {
   std::vector<Array> parts = listed_arrays(args);
   require(!parts.empty(), "there is nothing to join");
@@ -64,12 +75,39 @@ Operand record_stack(const Args& args) {
     part.layout = unsqueezed(part.layout, axis);
   }
   const auto [value, format] = join(args, parts, static_cast<int64_t>(axis));
-  if (axis == first.shape.size()) return args.result(value, strides_in(format, shape_of(value)));
-  // Along any other axis, eager concatenates the tensors as they are and then splits that axis.
-  Shape joined = first.shape;
-  joined[axis] *= std::ssize(parts);
-  return args.result(value,
-                     reshaped({joined, strides_in(shared, joined)}, shape_of(value))->strides);
+  return stacked_result(args, value, axis, format, shared);
+}
+
+// The items of a series, along a new axis.
+Value stacked_along(const Args& args, size_t axis) {
+  const Tensor& series = args.tensor("tensors");
+  args.recording.forbid_autograd(series);
+  Axes order = axis_range(1, series.rank() + 1);
+  order.insert(order.begin() + static_cast<ptrdiff_t>(axis), 0);
+  return permute(args.recording.read(stacked(series)), order);
+}
+
+const Layout& item_layout(const Args& args) {
+  const Tensor& series = args.tensor("tensors");
+  require(expect(series.length.value() > 0), "there is nothing to join");
+  return series.layout;
+}
+
+Operand record_cat_of_series(const Args& args) {
+  const Layout& item = item_layout(args);
+  require(!item.shape.empty(), "a tensor has no dimensions");
+  const size_t axis = args.axis("dim", item.shape.size());
+  const Value all = stacked_along(args, axis);
+  Shape shape = item.shape;
+  shape[axis] *= all.shape()[axis];
+  return args.result(reshape(all, shape), strides_in(suggested_format(item), shape));
+}
+
+Operand record_stack_of_series(const Args& args) {
+  const Layout& item = item_layout(args);
+  const size_t axis = args.axis("dim", item.shape.size() + 1);
+  return stacked_result(args, stacked_along(args, axis), axis,
+                        suggested_format(unsqueezed(item, axis)), suggested_format(item));
 }
 
 Operand record_diff(const Args& args) {
@@ -208,7 +246,9 @@ Rows rearranging_rows() {
   const std::string list = "Tensors tensors, int dim=0, *, out";
   return {
       {"cat concat concatenate", list, record_cat},
+      {"cat concat concatenate", "Series tensors, int dim=0", record_cat_of_series},
       {"stack", list, record_stack},
+      {"stack", "Series tensors, int dim=0", record_stack_of_series},
       {"diff", "Tensor input, int n=1, int dim=-1, Tensor prepend=None, Tensor append=None",
        record_diff},
       {"flip", "Tensor input, Ints dims", record_flip},

@@ -85,8 +85,8 @@ std::vector<Operand> sorted_prefix(const Args& args, std::optional<Size> count, 
     const Value value = swap_with_last(slice(all, last, 0, length), axis);
     const Shape strides =
         count ? contiguous_strides(shape_of(value)) : preserved_strides(input.layout);
-    if (!args.flag("stable")) check(is_settled);
-    return tensor_operand(args.recording.allocate(value, strides));
+    const auto proviso = args.flag("stable") ? std::nullopt : std::optional(is_settled);
+    return tensor_operand(args.recording.allocate(value, strides, proviso));
   };
   return {result(sorted, has_settled_zeros(x, sorted)), result(order, has_no_ties(sorted))};
 }

@@ -232,9 +232,10 @@ void write_selection(const Args& args, const Selection& selection) {
 
 void write_by_indices(const Args& args, const Subscript& subscript) {
   const auto forbid_sharing = [&](const Operand& operand) {
-    cover(operand.kind != Kind::Tensor ||
-              args.recording.tensor(operand.tensor).storage != subscript.view.storage,
-          "an operand shares the target's memory");
+    if (operand.kind != Kind::Tensor) return;
+    const Tensor& source = args.recording.tensor(operand.tensor);
+    cover(source.storage != subscript.view.storage, "an operand shares the target's memory");
+    args.recording.memory.keep_apart(args.input(), source, false);
   };
   forbid_sharing(args["key"]);
   forbid_sharing(args["value"]);

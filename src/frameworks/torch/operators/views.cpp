@@ -309,7 +309,14 @@ Operand record_chunk(const Args& args) {
 }
 
 Operand record_unbind(const Args& args) {
-  const int64_t size = size_along_dim(args).pin();
+  // A longer one is likely to be looped over, which a series allows without an id for each row.
+  constexpr int64_t kMostSeparateRows = 16;
+  const Size length = size_along_dim(args);
+  if (args.recording.graph().symbols() != nullptr &&
+      (!length.is_constant() || length > kMostSeparateRows)) {
+    return {Kind::Series, {}, args.recording.rows_of(args.input(), existing_axis(args, "dim")).id};
+  }
+  const int64_t size = length.pin();
   cover(size <= kMostPieces, "there are too many pieces");
   std::vector<Operand> views;
   views.reserve(size);

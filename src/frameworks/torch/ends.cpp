@@ -1,0 +1,198 @@
+#include "frameworks/torch/ends.h"
+
+#include <algorithm>
+#include <map>
+
+namespace dy2st::frameworks::torch {
+namespace {
+
+bool is_known_at_entry(const Shape& sizes) {
+  return std::ranges::all_of(sizes, &Size::is_known_at_entry);
+}
+
+Ints ints_for(Handover& handover, const Shape& sizes) {
+  if (std::ranges::all_of(sizes, &Size::is_constant)) return {make_int_tuple(sizes)};
+  Ints ints;
+  for (const Size size : sizes) ints.words.push_back(handover.word(size));
+  return ints;
+}
+
+}  // namespace
+
+size_t Ends::exit(const bytecode::Escaping& escaping) {
+  exits_.push_back(draft(escaping, false));
+  return memory_.flow.exit();
+}
+
+Ends::Draft Ends::draft(const bytecode::Escaping& escaping, bool is_main) {
+  graph::Flow& flow = memory_.flow;
+  Draft draft{{flow, evaluator_}, current_scope(flow)};
+  if (recording_ != nullptr) {
+    add_recipes(draft, escaping.tensors, is_main);
+    draft.end.switches_grad = recording_->is_grad_switched;
+  }
+  for (const Value number : escaping.numbers) {
+    const Scope scope = flow.graph().scope(number.id);
+    End::Number& made =
+        draft.end.numbers.emplace_back(End::Number{draft.handover.word(number, scope)});
+    if (number.rank() > 0) {
+      made.length = where_made(draft, as_value(flow.graph(), number.shape()[0]), scope);
+    }
+  }
+  draft.moment = flow.now();
+  return draft;
+}
+
+// The scalar if the scope has run, and otherwise 0.
+Word Ends::where_made(Draft& draft, Value scalar, Scope scope) {
+  const Value zero = int64_constant(memory_.graph(), 0);
+  return draft.handover.word(cond(has_run(memory_.flow, scope), scalar, zero), {});
+}
+
+std::vector<TensorId> Ends::bases_of(const Tensor& tensor) {
+  if (tensor.is_empty_series() || tensor.origin == Origin::Imported ||
+      tensor.origin == Origin::Allocated) {
+    return {};
+  }
+  return tensor.origin == Origin::Merged ? recording_->bases_of(tensor)
+                                         : std::vector{tensor.parent};
+}
+
+void Ends::add_recipes(Draft& draft, std::span<const TensorId> escaping, bool is_main) {
+  // Whether each one is wanted in any case. Bases are older, so going down finds them all.
+  std::map<TensorId, bool, std::greater<>> needed;
+  for (const TensorId id : escaping) needed[id] = true;
+  for (const auto& [id, is_wanted] : needed) {
+    const Tensor& tensor = recording_->tensor(id);
+    const bool is_sure = has_surely_run(memory_.flow, tensor.scope);
+    draft.end.has_tags |= tensor.is_merged || tensor.length || !is_sure;
+    const bool wants_base =
+        is_wanted && is_sure && !tensor.tag.merged && tensor.origin != Origin::Merged;
+    for (const TensorId base : bases_of(tensor)) needed[base] |= wants_base;
+    if (tensor.origin != Origin::Merged || tensor.is_empty_series()) continue;
+    for (const StorageId site : memory_.sites_of(tensor.storage)) {
+      if (recording_->is_imported(site)) needed.try_emplace(recording_->owner_of(site));
+    }
+  }
+
+  const auto position = [&](TensorId id) {
+    return static_cast<size_t>(std::ranges::lower_bound(draft.tensors, id) - draft.tensors.begin());
+  };
+  for (auto it = needed.rbegin(); it != needed.rend(); ++it) {
+    const Tensor& tensor = recording_->tensor(it->first);
+    Recipe recipe = recipe_for(draft, tensor, is_main && it->second);
+    recipe.is_wanted = it->second;
+    for (const TensorId base : bases_of(tensor)) recipe.bases.push_back(position(base));
+    draft.end.recipes.push_back(std::move(recipe));
+    draft.tensors.push_back(tensor.id);
+  }
+  for (const TensorId id : escaping) draft.end.tensors.push_back(position(id));
+}
+
+Recipe Ends::recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer) {
+  graph::Graph& graph = memory_.graph();
+  Handover& handover = draft.handover;
+  const auto word = [&](Value value) { return handover.word(value, tensor.scope); };
+  Recipe recipe{.origin = tensor.origin};
+  if (tensor.length)
+    recipe.length = where_made(draft, as_value(graph, *tensor.length), tensor.scope);
+  if (tensor.is_empty_series()) return recipe;
+  if (draft.end.has_tags) {
+    const Value tag = tensor.tag.value(graph);
+    recipe.tag = tensor.length ? word(tag) : where_made(draft, tag, tensor.scope);
+  }
+  if (tensor.origin == Origin::Imported) {
+    recipe.slot = recording_->source_of(tensor.id);
+    return recipe;
+  }
+  if (tensor.origin != Origin::Allocated) recipe.way = {1};
+  if (tensor.origin == Origin::Data) recipe.version = word(recording_->version_of(tensor));
+  if (tensor.origin == Origin::Data || tensor.origin == Origin::Detached) return recipe;
+
+  recipe.shape = ints_for(handover, tensor.shape());
+  recipe.strides = ints_for(handover, tensor.layout.strides);
+  if (tensor.origin != Origin::Allocated) {
+    recipe.view_kind = word(tensor.view_kind);
+    recipe.first_version = word(tensor.first_version);
+  }
+  if (tensor.origin == Origin::View) {
+    recipe.offset =
+        handover.word(tensor.layout.offset - recording_->tensor(tensor.parent).layout.offset);
+    recipe.pitch = handover.word(tensor.pitch);
+    recipe.tag_step = tensor.serial_step * Tag::kSites;
+    return recipe;
+  }
+  if (const std::optional<Mirror>& mirror = memory_.mirror_of(tensor.storage)) {
+    recipe.way = word(mirror->way);
+    recipe.offset = word(mirror->offset);
+    const auto is_imported = [&](StorageId site) { return recording_->is_imported(site); };
+    if (std::ranges::all_of(mirror->sites, is_imported)) return recipe;
+  }
+
+  recipe.dtype = recording_->library.object_for(tensor.dtype);
+  recipe.version = word(memory_.version(tensor.storage));
+  const Value contents = memory_.contents(tensor.storage);
+  const Size count = graph::element_count(contents.shape().subspan(tensor.length ? 1 : 0));
+  recipe.bytes = handover.word(count * item_size(tensor.dtype));
+  if (surely(count == 0)) return recipe;
+  if (may_be_buffer && tensor.origin == Origin::Allocated && is_known_at_entry(tensor.shape()) &&
+      is_known_at_entry(tensor.layout.strides) && is_known_at_entry(shape_of(contents)) &&
+      has_surely_run(memory_.flow, tensor.scope)) {
+    recipe.buffer = draft.buffers.size();
+    draft.buffers.push_back({contents.id});
+  } else {
+    recipe.handed = handover.hand(contents, tensor.scope);
+  }
+  return recipe;
+}
+
+// Adds the writes to imported tensors. For an exit inside a loop, those include what later parts of
+// the trip have written in earlier trips, which is known only now.
+std::vector<graph::Output> Ends::complete(Draft& draft) {
+  for (const TensorId id :
+       recording_ != nullptr ? recording_->imports() : std::span<const TensorId>()) {
+    const Tensor& tensor = recording_->tensor(id);
+    const Word version = draft.handover.word(memory_.version_at(draft.moment, tensor.storage), {});
+    if (version.is_constant() && version.value == 0) continue;
+    const size_t position = std::ranges::find(draft.tensors, id) - draft.tensors.begin();
+    if (position == draft.end.recipes.size()) {
+      draft.end.recipes.push_back({.origin = Origin::Imported,
+                                   .tag = {tensor.tag.site},
+                                   .slot = recording_->source_of(id)});
+      draft.tensors.push_back(id);
+    }
+    draft.end.recipes[position].is_wanted = true;
+    draft.end.recipes[position].version = version;
+  }
+  std::vector<graph::Output> outputs = draft.buffers;
+  memory_.add_overwrites(draft.moment, outputs);
+  outputs.insert(outputs.end(), draft.handover.outputs.begin(), draft.handover.outputs.end());
+  return outputs;
+}
+
+std::unique_ptr<bytecode::Program> Ends::finish(const bytecode::Escaping& escaping) {
+  Program::Parts parts{.library = recording_ != nullptr ? &recording_->library : nullptr,
+                       .is_grad_enabled = recording_ != nullptr && recording_->was_grad_enabled()};
+  Draft main = draft(escaping, true);
+  memory_.graph().outputs = complete(main);
+  parts.main = std::move(main.end);
+  for (size_t i = 0; i < parts.main.recipes.size(); ++i) {
+    if (parts.main.recipes[i].buffer) parts.buffers.push_back(i);
+  }
+  parts.exits.resize(exits_.size());
+  for (size_t i = 0; i < exits_.size(); ++i) {
+    if (is_abandoned(memory_.flow, exits_[i].scope)) continue;
+    memory_.graph().exits[i] = complete(exits_[i]);
+    parts.exits[i] = std::move(exits_[i].end);
+  }
+
+  parts.computation = memory_.compile(evaluator_);
+  if (!parts.computation && parts.main.recipes.empty() && parts.main.numbers.empty() &&
+      !parts.main.switches_grad) {
+    return nullptr;
+  }
+  parts.evaluator = std::move(evaluator_);
+  return std::make_unique<Program>(std::move(parts));
+}
+
+}  // namespace dy2st::frameworks::torch

@@ -1,0 +1,63 @@
+#include "frameworks/words.h"
+
+#include <algorithm>
+
+#include "frameworks/layout.h"
+
+namespace dy2st::frameworks {
+
+int64_t Words::look_up(Word word, int64_t row) const {
+  if (word.place == Word::Place::Entry) return entry[word.value];
+  const void* const data = handed[word.value];
+  if (word.place == Word::Place::HandedScalar) row = 0;
+  switch (word.dtype) {
+    case DType::Bool: return static_cast<const uint8_t*>(data)[row] != 0 ? 1 : 0;
+    case DType::Int32: return static_cast<const int32_t*>(data)[row];
+    case DType::Float32:
+      return graph::Scalar::of_float(word.dtype, static_cast<const float*>(data)[row]).bits;
+    default: return static_cast<const int64_t*>(data)[row];
+  }
+}
+
+Word entry_word(graph::Evaluator& evaluator, Size size) {
+  if (size.is_constant()) return {size.bits()};
+  return {static_cast<int64_t>(evaluator.add(size)), Word::Place::Entry};
+}
+
+Word Handover::word(Size size) {
+  if (size.is_known_at_entry()) return entry_word(evaluator_, size);
+  return word(as_value(flow_.graph(), size), {});
+}
+
+Word Handover::word(Value value, Scope scope) {
+  const graph::Graph& graph = flow_.graph();
+  if (const auto known = as_constant(value)) return {known->bits, {}, value.dtype()};
+  if (graph.op(value.id) == graph::Op::SizeValue &&
+      graph.size_value(value.id).is_known_at_entry()) {
+    return word(graph.size_value(value.id));
+  }
+  return {static_cast<int64_t>(hand(value, scope)),
+          value.rank() == 0 ? Word::Place::HandedScalar : Word::Place::HandedVector, value.dtype()};
+}
+
+size_t Handover::hand(Value value, Scope scope) {
+  // Of unspecified values, only scalars may be handed over.
+  if (value.rank() > 0 && !has_surely_run(flow_, scope)) {
+    graph::Graph& graph = flow_.graph();
+    const Value exists = has_run(flow_, scope);
+    Shape shape = shape_of(value), otherwise = shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis].is_known_at_entry()) continue;
+      otherwise[axis] = 0;
+      const Value size = cond(exists, as_value(graph, shape[axis]), as_value(graph, Size(0)));
+      shape[axis] = as_size(size, shape[axis].hint(), 0);
+    }
+    value = cond(exists, value, constant(graph, {value.dtype(), 0}, otherwise), shape);
+  }
+  const size_t position =
+      std::ranges::find(outputs, value.id, &graph::Output::node) - outputs.begin();
+  if (position == outputs.size()) outputs.push_back({.node = value.id, .is_handed = true});
+  return position;
+}
+
+}  // namespace dy2st::frameworks
