@@ -44,6 +44,7 @@ Ref make_function(Operands operands, size_t) {
 }
 
 Ref set_field(Operands operands, size_t offset) {
+  if (operands[0] == nullptr) return {};
   return Ref::steal(
       std::exchange(guards::field_at(operands[0], offset), Ref::borrow(operands[1]).release()));
 }
@@ -57,10 +58,24 @@ Ref append(Operands operands, size_t) {
   return {};
 }
 
-Ref splice(Operands operands, size_t) {
-  check(PyList_SetSlice(operands[0], PyLong_AsSsize_t(operands[1]), PyLong_AsSsize_t(operands[2]),
-                        actions::make_tuple(operands.subspan(3), 0).get()));
+Ref extend(Operands operands, size_t) {
+  check(PyList_SetSlice(operands[0], PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, operands[1]));
   return {};
+}
+
+// Gives back the old items, so that none is freed before the list has its new ones.
+Ref clear(Operands operands, size_t) {
+  Ref old = Ref::checked(PyList_GetSlice(operands[0], 0, PY_SSIZE_T_MAX));
+  check(PyList_SetSlice(operands[0], 0, PY_SSIZE_T_MAX, nullptr));
+  return old;
+}
+
+Ref tuple_of_series(Operands operands, size_t) { return Ref::checked(PyList_AsTuple(operands[0])); }
+
+// The position is anything if the choice itself is in an alternative that is not taken.
+Ref choose(Operands operands, size_t) {
+  const size_t position = PyLong_AsLongLong(operands[0]);
+  return position < operands.size() - 1 ? Ref::borrow(operands[position + 1]) : Ref();
 }
 
 Ref set_items(Operands operands, size_t) {

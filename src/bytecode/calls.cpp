@@ -72,12 +72,12 @@ Sym inline_call(Trace& t, Sym function, const Args& args) {
   const bool is_resumable =
       args.is_plain_call && (code->co_flags & CO_GENERATOR) == 0 &&
       (t.frames.empty() || (t.frames.back().is_resumable && t.frames.back().handling == nullptr));
-  t.frames.push_back({.function = function,
-                      .code_object = code_object,
-                      .code = code,
-                      .decoded = &Code::of(code),
-                      .locals = bind_arguments(t, function, code, args),
-                      .is_resumable = is_resumable});
+  t.push_frame({.function = function,
+                .code_object = code_object,
+                .code = code,
+                .decoded = &Code::of(code),
+                .locals = bind_arguments(t, function, code, args),
+                .is_resumable = is_resumable});
   return run_top_frame(t);
 }
 
@@ -108,13 +108,13 @@ Sym call_c_function(Trace& t, Sym callable, Args args) {
   return call_builtin(t, t.identity_of(callable), std::move(args));
 }
 
+}  // namespace
+
 std::string qualified_name(PyObject* callable) {
   const Ref name = Ref::steal(PyObject_GetAttrString(callable, "__qualname__"));
   if (!name) PyErr_Clear();
   return name && PyUnicode_Check(name.get()) ? text_of(name.get()) : Py_TYPE(callable)->tp_name;
 }
-
-}  // namespace
 
 Sym call_builtin(Trace& t, PyObject* callable, Args args) {
   const bool is_descriptor = is_c_descriptor(Py_TYPE(callable));

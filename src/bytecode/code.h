@@ -28,6 +28,10 @@ enum class Opcode : uint8_t {
 };
 // clang-format on
 
+constexpr bool is_jump(Opcode opcode) {
+  return (opcode >= Opcode::ForIter && opcode <= Opcode::JumpIfNotNone) || opcode == Opcode::Send;
+}
+
 // A call's arguments lie over two values: a function and its first argument, or a callable and a
 // null. This says which of the latter two is on top.
 constexpr bool kNullOverCallable = PY_MINOR_VERSION >= 13;
@@ -56,6 +60,7 @@ struct Instruction {
   int offset;        // Of the instruction proper.
   int end;
   Handler handler;
+  bool may_head_a_loop;  // A jump leads back to it.
 };
 
 struct Code {
@@ -65,6 +70,7 @@ struct Code {
   static Code& of(PyCodeObject* code);
 
   size_t index_at(int start) const;
+  bool has_except_blocks() const;  // Or `finally` or `with` blocks.
 
   std::vector<Instruction> instructions;
   bool is_skipped = false;  // By dy2st.skip.

@@ -93,6 +93,11 @@ Sym evaluate(Trace& t, const std::function<PyObject*()>& c_api_call) {
 }
 
 Sym evaluate_call(Trace& t, PyObject* pure_callable, const Args& args) {
+  const Sym open = evaluate_on_open(t, pure_callable, args);
+  return open != nullptr ? open : evaluate_on_constants(t, pure_callable, args);
+}
+
+Sym evaluate_on_constants(Trace& t, PyObject* pure_callable, const Args& args) {
   // A number's slots, and str's comparisons, read only the built-in part of a subclass's instance.
   const bool takes_subclasses =
       Py_IS_TYPE(pure_callable, &PyWrapperDescr_Type) &&

@@ -193,7 +193,9 @@ Code::Code(PyCodeObject* code) {
     next = {.start = end};
   }
   for (const auto& [jump, skipped] : jumps) {
-    instructions[jump].arg = index_at(instructions[jump].arg) + skipped;
+    const size_t target = index_at(instructions[jump].arg) + skipped;
+    instructions[jump].arg = target;
+    instructions[target].may_head_a_loop |= target <= jump;
   }
   attach_handlers(*this, bytes_of(code->co_exceptiontable));
 }
@@ -203,6 +205,10 @@ Code& Code::of(PyCodeObject* code) { return frame_hook::CodeExtra<Code>::of(code
 size_t Code::index_at(int start) const {
   return std::ranges::lower_bound(instructions, start, {}, &Instruction::start) -
          instructions.begin();
+}
+
+bool Code::has_except_blocks() const {
+  return std::ranges::count(instructions, Opcode::PushExcInfo, &Instruction::opcode) > 0;
 }
 
 void load_opcode_tables() { tables(); }

@@ -47,12 +47,12 @@ void Heap::note_store(Effect store, size_t& earlier) {
 }
 
 Sym Heap::from(Source source) {
-  if (source == Source::None || guards_.value(source) == nullptr) return nullptr;
+  if (source == Source::None || guards.value(source) == nullptr) return nullptr;
   if (by_source_.size() <= index(source)) by_source_.resize(index(source) + 1);
   Sym& object = by_source_[index(source)];
   if (object == nullptr) {
     object = &objects_.emplace_back();
-    object->real = Ref::borrow(guards_.value(source));
+    object->real = Ref::borrow(guards.value(source));
     object->source = source;
   }
   return object;
@@ -82,21 +82,31 @@ Sym Heap::make(PyTypeObject* type, Action action, Syms parts) {
   object->action = action;
   object->parts = std::move(parts);
   object->born = checkpoint;
+  object->serial = objects_.size();
+  return object;
+}
+
+Sym Heap::assumed(bool answer) {
+  const Sym object = &objects_.emplace_back();
+  object->real = boolean(answer)->real;
+  object->is_fixed = object->is_constant = object->is_varying = true;
   return object;
 }
 
 Source Heap::source_of(Sym real) {
   if (real->source == Source::None)
-    real->source = guards_.fixed(real->real.get(), real->is_constant);
+    real->source = guards.fixed(real->real.get(), real->is_constant);
   return real->source;
 }
 
 PyTypeObject* Heap::type_of(Sym object) {
   if (object->type != nullptr) return object->type;
+  if (is_choice(object))
+    refuse("a value whose type depends on a tensor's value", Reason::ValueExit);
   PyTypeObject* const type = Py_TYPE(object->real.get());
   // A module's __class__ can be assigned although its type is immutable.
   if (!object->is_fixed || !is_immutable(type) || type == &PyModule_Type) {
-    if (!guards_.pin_type_of(source_of(object))) refuse("a class that has changed too often");
+    if (!guards.pin_type_of(source_of(object))) refuse("a class that has changed too often");
     pinned_types_.insert(type);
     met_tensor |= framework.is_tensor_type(type);
   }
@@ -105,7 +115,7 @@ PyTypeObject* Heap::type_of(Sym object) {
 
 void Heap::pin_type(PyTypeObject* type) {
   if (is_immutable(type) || !pinned_types_.insert(type).second) return;
-  if (!guards_.pin_type(source_of(fixed(type)))) refuse("a class that has changed too often");
+  if (!guards.pin_type(source_of(fixed(type)))) refuse("a class that has changed too often");
 }
 
 PyTypeObject* Heap::as_class(Sym object) {
@@ -115,7 +125,7 @@ PyTypeObject* Heap::as_class(Sym object) {
   }
   auto* const type = reinterpret_cast<PyTypeObject*>(object->real.get());
   if (!object->is_fixed) {
-    if (!guards_.pin_type(object->source)) refuse("a class that has changed too often");
+    if (!guards.pin_type(object->source)) refuse("a class that has changed too often");
     pinned_types_.insert(type);
     object->is_fixed = true;
   }
@@ -144,22 +154,29 @@ Sym Heap::lookup_after(PyTypeObject* type, PyTypeObject* last_skipped, PyObject*
 
 bool Heap::same(Sym a, Sym b) {
   if (a == b) return true;
-  if (!a->real || !b->real) return false;
+  if (!a->real || !b->real) {
+    const auto may_be_either = [&](Sym made, Sym other) {
+      return !made->real && is_constant_type(type_of(made)) && type_of(other) == made->type;
+    };
+    if (may_be_one_tensor(a, b)) throw graph::Undecided();
+    if (!may_be_either(a, b) && !may_be_either(b, a)) return false;
+    for (const Sym side : {a, b}) constant_of(side);
+  }
   if (a->is_fixed && b->is_fixed) return a->real.get() == b->real.get();
   if (a->type != nullptr && Py_TYPE(b->real.get()) != a->type && (b->is_fixed || b->type)) {
     return false;
   }
-  return guards_.pin_sameness(source_of(a), source_of(b));
+  return guards.pin_sameness(source_of(a), source_of(b));
 }
 
 PyObject* Heap::identity_of(Sym real) {
-  if (!real->is_fixed) guards_.pin_identity(real->source);
+  if (!real->is_fixed) guards.pin_identity(real->source);
   real->is_fixed = true;
   return real->real.get();
 }
 
 PyObject* Heap::address_of(Sym real) {
-  if (!real->is_fixed) guards_.pin_address(real->source);
+  if (!real->is_fixed) guards.pin_address(real->source);
   return real->real.get();
 }
 
@@ -188,6 +205,11 @@ bool Heap::is_deeply_constant(PyObject* object) const {
 }
 
 PyObject* Heap::constant_of(Sym object) {
+  if (!object->real && is_constant_type(type_of(object))) {
+    Ref value = forced(object);
+    *object = {
+        .type = object->type, .real = std::move(value), .is_fixed = true, .is_constant = true};
+  }
   PyObject* const real = object->real.get();
   if (real == nullptr) return nullptr;
   if (!is_deeply_constant(real)) {
@@ -195,7 +217,7 @@ PyObject* Heap::constant_of(Sym object) {
     return nullptr;
   }
   if (PyCode_Check(real)) return identity_of(object);
-  if (!object->is_constant && !object->is_fixed) guards_.pin_constant(object->source);
+  if (!object->is_constant && !object->is_fixed) guards.pin_constant(object->source);
   object->is_constant = true;
   object->type = Py_TYPE(real);
   return real;
@@ -207,12 +229,12 @@ PyObject* Heap::number_or_text_of(Sym object) {
   if (real == nullptr || !(PyLong_Check(real) || PyFloat_Check(real) || PyUnicode_Check(real))) {
     return nullptr;
   }
-  if (!object->is_fixed) guards_.pin_constant(object->source);
+  if (!object->is_fixed) guards.pin_constant(object->source);
   return real;
 }
 
 Sym Heap::read(guards::Reader reader, Sym real, Sym other) {
-  return from(guards_.read(reader, source_of(real), source_of(other != nullptr ? other : real)));
+  return from(guards.read(reader, source_of(real), source_of(other != nullptr ? other : real)));
 }
 
 Sym Heap::canonical(Sym object) {
@@ -233,6 +255,12 @@ Sym Heap::for_writing(Sym object) {
   return object;
 }
 
+bool Heap::rests_on_its_reads() const {
+  return std::ranges::any_of(written_lists, &Object::has_all_items) ||
+         std::ranges::any_of(effects,
+                             [](const Effect& effect) { return effect.action != actions::call; });
+}
+
 void Heap::pin_distinctness() {
   constexpr size_t kMaxComparedSingly = 4;
   // Objects of different types are known to differ.
@@ -246,7 +274,7 @@ void Heap::pin_distinctness() {
       for (const Sym other : stateful_) same(object, other);
     }
   }
-  if (!crowd.empty()) guards_.pin_all_distinct(std::move(crowd));
+  if (!crowd.empty()) guards.pin_all_distinct(std::move(crowd));
 }
 
 Sym Heap::field(Sym object, size_t offset, Writer writer) {
@@ -257,11 +285,12 @@ Sym Heap::field(Sym object, size_t offset, Writer writer) {
   if (writer == Writer::Nobody && object->is_fixed) {
     return fixed(guards::field_at(object->real.get(), offset));
   }
-  return from(guards_.field(source_of(object), offset));
+  return from(guards.field(source_of(object), offset));
 }
 
 void Heap::set_field(Sym object, size_t offset, Sym value) {
   object = for_writing(object);
+  before_write({Place::Kind::Field, object, offset}, value);
   if (Sym* known_value = find_field(object, offset)) {
     *known_value = value;
   } else {
@@ -276,9 +305,14 @@ Sym Heap::instance_dict(Sym object, bool create) {
   if (object->dict != nullptr || !frame_hook::has_instance_dicts(type_of(object))) {
     return object->dict;
   }
-  if (!object->real)
-    return object->dict = create ? make(&PyDict_Type, actions::instance_dict, {object}) : nullptr;
-  object->dict = from(guards_.instance_dict(source_of(object)));
+  if (!object->real && !create) return nullptr;
+  if (!object->real) {
+    if (object->is_shared) refuse("the attributes of a tensor that a branch or a loop has merged");
+    object->dict = make(&PyDict_Type, actions::instance_dict, {object});
+    object->dict->serial = object->serial;
+    return object->dict;
+  }
+  object->dict = from(guards.instance_dict(source_of(object)));
   if (object->dict == nullptr && create) {
     refuse(std::string("the first attribute of a ") + object->type->tp_name);
   }

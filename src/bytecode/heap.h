@@ -42,13 +42,36 @@ enum class Writer {
   Anyone,
 };
 
+// Somewhere that a value is kept.
+struct Place {
+  enum class Kind { Field, Entry, Contents };  // A list's contents are held in a copy of it.
+
+  bool operator==(const Place& other) const;
+
+  Kind kind;
+  Sym object;
+  size_t offset = 0;  // Of a Field. For an Entry, its key's hash.
+  Key key{};
+  Sym key_object = nullptr;
+};
+
+// The first write to a place in a branch or a loop.
+struct Change {
+  Place place;
+  Sym before;
+  Checkpoint at;
+};
+
 class Heap {
  public:
-  Heap(guards::Builder& guards, Framework& framework) : framework(framework), guards_(guards) {}
+  Heap(guards::Builder& guards, Framework& framework) : guards(guards), framework(framework) {}
 
+  guards::Builder& guards;
   Framework& framework;
   std::vector<Effect> effects;
-  Step checkpoint = 0;  // The last step at which real frames could have taken over.
+  Syms written_lists;              // The real ones. Their effects follow from how they end up.
+  Checkpoint checkpoint;           // The last one.
+  bool prefers_unrolling = false;  // A loop is being rolled that need not be.
   bool met_tensor = false;
   int nesting = 0;
   size_t words_made = 0;  // In sequences and computed constants, all of which last to the end.
@@ -64,7 +87,13 @@ class Heap {
   Sym boolean(bool value) { return constant(value ? Py_True : Py_False); }
   Sym integer(Py_ssize_t value) { return constant(Ref::checked(PyLong_FromSsize_t(value)).get()); }
   Sym make(PyTypeObject* type, Action action = nullptr, Syms parts = {});
+  // One that is built from its parts alone. If it is immutable, `constant_of` can build it at once.
+  Sym make_deferred(PyTypeObject* type, Action action, Syms parts);
+  Sym assumed(bool answer);  // A constant that rests on something that varies.
   Sym make_tuple(Syms items);
+  Sym make_tuple(const Series& series);
+  Sym make_tuple_like(Sym plain_or_named, Syms items);
+  Sym make_struct(PyTypeObject* type, Syms items);  // A struct sequence or a shape.
   Sym make_list(Syms items);
   Sym make_dict();
 
@@ -81,10 +110,13 @@ class Heap {
   PyObject* address_of(Sym real);  // Holds no reference, so the answer serves as a number only.
   bool is_constant_type(PyTypeObject* type) const;
   bool is_deeply_constant(PyObject* object) const;
-  PyObject* constant_of(Sym object);  // Null unless it is a real constant, or a tuple of them.
+  // Null unless it is immutable, or a real tuple of such. An open value is held to what it is now,
+  // and a late one throws graph::Undecided.
+  PyObject* constant_of(Sym object);
+  bool is_open(Sym object);                 // Immutable, but better not taken for a constant.
   PyObject* number_or_text_of(Sym object);  // Also takes subclasses of int, float and str.
   Sym read(guards::Reader reader, Sym real, Sym other = nullptr);
-  Sym result_of(PyObject* getter) { return constant(guards_.pin_call(getter).get()); }
+  Sym result_of(PyObject* getter) { return constant(guards.pin_call(getter).get()); }
 
   // The object that holds the state of `object`.
   Sym canonical(Sym object);
@@ -96,11 +128,23 @@ class Heap {
   Sym instance_dict(Sym object, bool create);
 
   // Lists and tuples.
-  size_t length(Sym sequence);
+  Size count(Sym sequence);
+  size_t length(Sym sequence) { return count(sequence).pin(); }
   Sym item(Sym sequence, size_t position);
+  Sym item_at(Sym sequence, Size position);
   Syms items(Sym sequence);
+  bool has_series(Sym sequence) { return holder_of(sequence)->series.has_value(); }
+  std::optional<Series> whole_series(Sym sequence);
   void append(Sym list, Sym item);
+  bool extend(Sym list, const Series& more);  // False if the items are not alike.
   void splice(Sym list, size_t begin, size_t end, const Syms& items);
+  void replace_contents(Sym list, const Series& series);
+
+  // Series, which are the graph's. The last two give nothing if the items are not alike.
+  virtual Size count_of(const Series& series) = 0;
+  virtual Sym item_of(const Series& series, Size position) = 0;
+  virtual std::optional<Series> series_of(const Syms& items) = 0;
+  virtual std::optional<Series> joined(const Series& series, const Series& more) = 0;
 
   // Dicts.
   Key key_of(Sym object);
@@ -112,24 +156,63 @@ class Heap {
   size_t dict_length(Sym dict);
   const Table& whole_table(Sym dict);
 
+  // Scopes, one for each of the graph's. Closing one puts back what it changed.
+  void open_scope(bool is_loop);
+  std::vector<Change> close_scope();
+  const std::vector<Change>& changes() const { return scopes_.back().changes; }
+  size_t scope_depth() const { return scopes_.size(); }
+  size_t loop_depth() const { return scopes_.empty() ? 0 : scopes_.back().loop_depth; }
+  size_t next_serial() const { return objects_.size() + 1; }
+  bool is_outside_scope(Sym object) const {
+    return !scopes_.empty() && object->serial < scopes_.back().first_serial;
+  }
+  Sym load(const Place& place);
+  void store(const Place& place, Sym value);
+  // These are for state that is in no Place, and so cannot be merged or undone.
+  void before_other_write(Sym object) const;
+  void before_advancing(Sym iterator);
+  void add_effect(Effect effect);
+  [[noreturn]] void refuse_in_scope(const std::string& what) const;
+
   // What the end of a segment needs.
+  bool rests_on_its_reads() const;
   guards::Source source_of(Sym real);
   std::deque<Object>& objects() { return objects_; }
   // Guards that no object that was written is, on a later run, also one of the others.
   void pin_distinctness();
 
+ protected:
+  ~Heap() = default;
+
  private:
+  struct Scope {
+    size_t first_serial, loop_depth;
+    bool is_loop;
+    std::vector<Change> changes;
+    std::unordered_multimap<size_t, size_t> positions;  // Of those, by a hash of the place.
+    Syms advanced;                                      // Older iterators.
+  };
+
+  virtual bool may_be_one_tensor(Sym a, Sym b) = 0;
+  void before_write(const Place& place, Sym value);
+  bool has_changed_in_a_scope(Sym object) const;
+  Ref forced(Sym object);
   void check_dropped(PyObject* old_value);
   void note_store(Effect store, size_t& earlier);
   Sym known(PyObject* object);
   void pin_type(PyTypeObject* type);
+  Sym holder_of(Sym sequence);
+  size_t original_length(Sym sequence);
   Sym original_item(Sym sequence, size_t position);
+  Sym list_for_writing(Sym list);
+  void spell_out(Sym list);
+  void read_whole(Sym list);
   Table& table_of(Sym dict);
   PyObject* peek_value(Sym dict, const Key& key);
   Sym original_value(Sym dict, const Key& key, Sym key_object);
   Syms original_keys(Sym dict);
 
-  guards::Builder& guards_;
+  std::vector<Scope> scopes_;
   std::deque<Object> objects_;
   Syms by_source_;
   std::unordered_map<PyObject*, Sym> known_, canonical_, token_owners_;

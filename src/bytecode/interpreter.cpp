@@ -1,106 +1,44 @@
-// Executes a frame's instructions on symbolic values.
+#include "bytecode/interpreter.h"
+
 #include "bytecode/actions.h"
-#include "bytecode/protocol.h"
+#include "bytecode/counted.h"
+#include "bytecode/joins.h"
+#include "bytecode/numbers.h"
 
 namespace dy2st::bytecode {
-namespace {
 
 constexpr size_t kCellContents = offsetof(PyCellObject, ob_ref);
 
-// What an `except` clause that does not match consists of.
-bool only_passes_exceptions(Opcode opcode) {
-  using enum Opcode;
-  return opcode == Nop || opcode == PushExcInfo || opcode == LoadGlobal || opcode == BuildTuple ||
-         opcode == CheckExcMatch || opcode == JumpIfFalse || opcode == Copy ||
-         opcode == PopExcept || opcode == Reraise;
+Sym Interpreter::bound(Sym value, PyObject* error) {
+  if (value == nullptr) raise_error(t, error);
+  return is_choice(value) ? without_unbound(t, value) : value;
 }
 
-// The runtime can always perform ToBool, and so needs no offset at which CPython could.
-bool can_stop_at(const Instruction& instruction) {
-  return instruction.opcode != Opcode::PushExcInfo &&
-         (!instruction.is_second || instruction.opcode == Opcode::ToBool);
+void Interpreter::jump_if(bool wanted, int target, bool keeps_operand) {
+  const Sym operand = pop(), answer = truth_of(t, operand);
+  has_varying_test = answer->is_varying;
+  if (is_late(answer)) {
+    fork = {wanted ? *answer->value : ~*answer->value, static_cast<size_t>(target), frame.stack};
+    if (keeps_operand) fork->stack.push_back(operand);
+  } else if (truth(t, answer) == wanted) {
+    if (keeps_operand) push(operand);
+    frame.next = target;
+  }
 }
 
-class Interpreter {
- public:
-  explicit Interpreter(Trace& trace) : t(trace), frame(trace.frames.back()) {}
-
-  // Runs until the frame returns or yields. Raised leaves it only if no handler takes it.
-  Sym run(const std::function<Sym()>& pending_result);
-
-  bool has_yielded = false;
-
- private:
-  Sym execute(const Instruction& instruction);  // Null until the frame returns or yields.
-  bool enter_handler(Sym exception);
-
-  void push(Sym value) { frame.stack.push_back(value); }
-  Sym& peek(size_t depth = 1) { return frame.stack[frame.stack.size() - depth]; }
-  Sym pop() {
-    const Sym top = peek();
-    frame.stack.pop_back();
-    return top;
-  }
-  Syms pop(size_t count) {
-    Syms values(frame.stack.end() - count, frame.stack.end());
-    frame.stack.resize(frame.stack.size() - count);
-    return values;
-  }
-
-  // What a load leaves: `value`, and for a call a null beside it.
-  void push_loaded(Sym value, bool is_for_call) {
-    if (is_for_call && !kNullOverCallable) push(nullptr);
-    push(value);
-    if (is_for_call && kNullOverCallable) push(nullptr);
-  }
-
-  Sym function_field(size_t offset) { return t.field(frame.function, offset, Writer::Nobody); }
-  Sym globals() { return function_field(offsetof(PyFunctionObject, func_globals)); }
-  Sym builtins() { return function_field(offsetof(PyFunctionObject, func_builtins)); }
-  Sym bound(Sym value, PyObject* error) {
-    if (value == nullptr) raise_error(t, error);
-    return value;
-  }
-
-  Sym load_global(PyObject* name);
-  void load_attr(const Instruction& instruction);
-  Sym load_cell(int slot);
-  void call_with(const Instruction& instruction);
-  void call_unpacked(bool has_keywords);
-  Sym make_function();
-  void set_function_parts(int flags);
-  Sym load_super_attr(const Instruction& instruction);
-  Sym make_generator();
-  Sym make_dict(const Syms& keys_and_values);
-  void merge_into(Sym dict, Sym mapping, bool allow_repeats);
-  void unpack(size_t before, std::optional<size_t> after);
-  Sym convert(Sym value, int conversion);
-  void send(int target);
-  Sym load_special(Sym object, PyObject* name);
-  void before_with();
-  [[noreturn]] void raise(int count);
-
-  Trace& t;
-  Frame& frame;
-};
-
-Sym Interpreter::run(const std::function<Sym()>& pending_result) {
-  for (bool is_pending = static_cast<bool>(pending_result);;) {
-    try {
-      if (std::exchange(is_pending, false)) push(pending_result());
-      for (;;) {
-        frame.current = frame.next++;
-        const Instruction& instruction = frame.decoded->instructions[frame.current];
-        t.count_step(frame.is_resumable && frame.handling == nullptr && can_stop_at(instruction));
-        if (t.is_dropping_generators && !only_passes_exceptions(instruction.opcode)) {
-          refuse("a generator that cleans up when it is dropped");
-        }
-        if (const Sym result = execute(instruction)) return result;
-      }
-    } catch (const Raised& raised) {
-      if (!enter_handler(raised.exception)) throw;
+void Interpreter::next_or_jump(int target) {
+  if (const Counted* counted = counted_part(t, peek())) {
+    const Sym more = counted->has_next();
+    has_item = is_late(more) || truth(t, more);
+    if (is_late(more)) {
+      fork = {
+          ~*more->value, static_cast<size_t>(target), {frame.stack.begin(), frame.stack.end() - 1}};
     }
+    if (has_item) return;
   }
+  if (const Sym item = next_item(t, peek())) return push(item);
+  pop();
+  frame.next = target;
 }
 
 bool Interpreter::enter_handler(Sym exception) {
@@ -223,6 +161,10 @@ void Interpreter::merge_into(Sym dict, Sym mapping, bool allow_repeats) {
 // `after` counts the targets that follow a starred one.
 void Interpreter::unpack(size_t before, std::optional<size_t> after) {
   const Sym iterator = get_iter(t, pop());
+  if (const auto left = iterator->counted ? iterator->counted->left() : std::nullopt;
+      left && !after) {
+    if (!expect(*left == before)) raise_error(t, PyExc_ValueError);
+  }
   Syms values;
   while (after || values.size() <= before) {
     const Sym value = next_item(t, iterator);
@@ -290,9 +232,6 @@ void Interpreter::raise(int count) {
 Sym Interpreter::execute(const Instruction& instruction) {
   const int arg = instruction.arg;
   PyObject* const name = instruction.object;
-  const auto jump_if = [&](bool condition) {
-    if (condition) frame.next = arg;
-  };
   switch (instruction.opcode) {
     using enum Opcode;
     case Unknown: refuse("a statement that dy2st does not record", Reason::HandBack);
@@ -370,8 +309,8 @@ Sym Interpreter::execute(const Instruction& instruction) {
     case Positive:
     case Negative:
     case Invert: push(unary(t, instruction.opcode, pop())); break;
-    case Not: push(t.boolean(!truth(t, pop()))); break;
-    case ToBool: push(t.boolean(truth(t, pop()))); break;
+    case Not: push(negation(t, truth_of(t, pop()))); break;
+    case ToBool: push(truth_of(t, pop())); break;
     case GetItem: {
       const Sym key = pop();
       push(get_item(t, pop(), key));
@@ -388,13 +327,13 @@ Sym Interpreter::execute(const Instruction& instruction) {
       break;
     }
     case Is: {
-      const Sym right = pop();
-      push(t.boolean(t.same(pop(), right) != (arg != 0)));
+      const Sym right = pop(), answer = t.identical(pop(), right);
+      push(arg != 0 ? negation(t, answer) : answer);
       break;
     }
     case Contains: {
-      const Sym container = pop();
-      push(t.boolean(contains(t, container, pop()) != (arg != 0)));
+      const Sym container = pop(), answer = contains(t, container, pop());
+      push(arg != 0 ? negation(t, answer) : answer);
       break;
     }
 
@@ -409,9 +348,7 @@ Sym Interpreter::execute(const Instruction& instruction) {
       break;
     }
     case BuildSlice: push(make_slice(t, pop(arg))); break;
-    case BuildString:
-      push(call_special(t, t.constant(""_s), "join"_s, {{t.make_list(pop(arg))}}));
-      break;
+    case BuildString: push(join_text(t, pop(arg))); break;
     case Convert: push(convert(pop(), arg)); break;
     case Format: {
       const Sym specification = instruction.flag ? pop() : t.constant(""_s);
@@ -423,9 +360,11 @@ Sym Interpreter::execute(const Instruction& instruction) {
       t.append(peek(arg), item);
       break;
     }
-    case ListExtend:
-      for (const Sym item : collect(t, pop())) t.append(peek(arg), item);
+    case ListExtend: {
+      const Sym iterable = pop();
+      extend_list(t, peek(arg), iterable);
       break;
+    }
     case ListToTuple: push(t.make_tuple(t.items(pop()))); break;
     case SetAdd:
     case SetUpdate: {
@@ -448,27 +387,16 @@ Sym Interpreter::execute(const Instruction& instruction) {
     case Unpack: unpack(arg, std::nullopt); break;
     case UnpackStar: unpack(arg & 0xff, arg >> 8); break;
     case GetIter: push(get_iter(t, pop())); break;
-    case ForIter:
-      if (const Sym item = next_item(t, peek())) {
-        push(item);
-      } else {
-        pop();
-        frame.next = arg;
-      }
-      break;
+    case ForIter: next_or_jump(arg); break;
 
     case Jump: frame.next = arg; break;
-    case JumpIfTrue: jump_if(truth(t, pop())); break;
-    case JumpIfFalse: jump_if(!truth(t, pop())); break;
-    case JumpIfNone: jump_if(t.is_none(pop())); break;
-    case JumpIfNotNone: jump_if(!t.is_none(pop())); break;
-    case JumpIfTrueOrPop:
-    case JumpIfFalseOrPop:
-      if (truth(t, peek()) == (instruction.opcode == JumpIfTrueOrPop)) {
-        frame.next = arg;
-      } else {
-        pop();
-      }
+    case JumpIfTrue: jump_if(true, arg); break;
+    case JumpIfFalse: jump_if(false, arg); break;
+    case JumpIfTrueOrPop: jump_if(true, arg, true); break;
+    case JumpIfFalseOrPop: jump_if(false, arg, true); break;
+    case JumpIfNone:
+    case JumpIfNotNone:
+      if (t.is_none(pop()) == (instruction.opcode == JumpIfNone)) frame.next = arg;
       break;
 
     case Call: call_with(instruction); break;
@@ -501,7 +429,7 @@ Sym Interpreter::execute(const Instruction& instruction) {
     }
     case Raise: raise(arg);
     case Reraise: throw Raised{pop()};
-    case GetLength: push(t.integer(length_of(t, peek()))); break;
+    case GetLength: push(length_of(t, peek())); break;
     case MatchMapping: push(match_kind(t, peek(), Py_TPFLAGS_MAPPING)); break;
     case MatchSequence: push(match_kind(t, peek(), Py_TPFLAGS_SEQUENCE)); break;
     case MatchKeys: push(match_keys(t, peek(2), peek())); break;
@@ -530,66 +458,6 @@ Sym Interpreter::execute(const Instruction& instruction) {
     }
   }
   return nullptr;
-}
-
-// Runs the top frame and pops it. Any exception but Raised leaves the frames for the recorder.
-Sym run_and_pop(Trace& t, const std::function<Sym()>& pending_result, Sym generator) {
-  Interpreter interpreter(t);
-  try {
-    const Sym result = interpreter.run(pending_result);
-    if (interpreter.has_yielded) {
-      generator->frame = std::make_unique<Frame>(std::move(t.frames.back()));
-    }
-    t.frames.pop_back();
-    return result;
-  } catch (const Raised&) {
-    t.frames.pop_back();
-    throw;
-  }
-}
-
-}  // namespace
-
-Sym run_top_frame(Trace& t, const std::function<Sym()>& pending_result) {
-  return run_and_pop(t, pending_result, nullptr);
-}
-
-// A finished generator has no frame, and `items` holds its return value until the next resumption.
-Sym resume_generator(Trace& t, Sym generator, Sym sent, Sym thrown) {
-  const Nesting nesting(t);
-  if (generator->is_running) raise_error(t, PyExc_ValueError);
-  if (!generator->frame) {
-    if (thrown != nullptr) throw Raised{thrown};
-    generator->items.clear();
-    return nullptr;
-  }
-  const Frame& frame = *generator->frame;
-  const Instruction* const last = &frame.decoded->instructions[frame.current];
-  if (last->opcode == Opcode::ReturnGenerator) {
-    if (thrown == nullptr && !t.is_none(sent)) raise_error(t, PyExc_TypeError);
-  } else if (thrown != nullptr && last[-1].opcode == Opcode::Send) {
-    refuse("throwing into `yield from`");
-  }
-
-  t.frames.push_back(std::move(*std::exchange(generator->frame, nullptr)));
-  generator->is_running = true;
-  Sym result = nullptr;
-  try {
-    result =
-        run_and_pop(t, [&] { return thrown != nullptr ? throw Raised{thrown} : sent; }, generator);
-  } catch (const Raised& raised) {
-    generator->is_running = false;
-    if (!t.is_a(raised.exception, reinterpret_cast<PyTypeObject*>(PyExc_StopIteration))) throw;
-    raise_error(t, PyExc_RuntimeError);
-  }
-  generator->is_running = false;
-  if (generator->frame) return result;
-  generator->items = {result};
-  return nullptr;
-}
-
-Sym returned_by(Trace& t, Sym generator) {
-  return generator->items.empty() ? t.none() : generator->items[0];
 }
 
 }  // namespace dy2st::bytecode

@@ -1,5 +1,8 @@
-// The iterator protocol. An iterator made in the trace is a C++ closure, and is never built.
-#include "bytecode/protocol.h"
+// The iterator protocol. An iterator made in the trace is a C++ closure. Unless it is counted, it
+// is never built.
+#include "bytecode/counted.h"
+#include "bytecode/joins.h"
+#include "bytecode/numbers.h"
 #include "frame_hook/iterators.h"
 
 namespace dy2st::bytecode {
@@ -92,12 +95,17 @@ Sym get_iter(Trace& t, Sym iterable) {
 Sym next_item(Trace& t, Sym iterator) {
   const Nesting nesting(t);
   t.count_step(false);
+  if (iterator->next && !iterator->counted) t.before_advancing(iterator);
   if (iterator->next) return iterator->next();
+  if (const Counted* counted = iterator->real ? t.canonical(iterator)->counted.get() : nullptr) {
+    return truth(t, counted->has_next()) ? counted->take() : nullptr;
+  }
   const Sym method = t.lookup(t.type_of(iterator), "__next__"_s);
   if (method == nullptr) raise_error(t, PyExc_TypeError);
   if (t.type_of(method) == &PyWrapperDescr_Type) {
+    t.before_other_write(iterator);
     if (const std::optional<Sym> item = iterator->real ? peek(t, iterator) : std::nullopt) {
-      t.effects.push_back({advance, {iterator}});
+      t.add_effect({advance, {iterator}});
       return *item;
     }
     refuse(std::string("the next item of a ") + iterator->type->tp_name,
@@ -116,6 +124,17 @@ Sym unless_stopped(Trace& t, const std::function<Sym()>& body) {
       refuse("a subclass of StopIteration");
     return nullptr;
   }
+}
+
+Sym any_item(Trace& t, Sym iterator, const std::function<Sym(Sym)>& test) {
+  while (const Sym item = next_item(t, iterator)) {
+    const Sym passes = test(item);
+    if (!is_late(passes) && !truth(t, passes)) continue;
+    Sym rest = t.boolean(true);
+    if (is_late(passes)) t.branch(~*passes->value, [&] { rest = any_item(t, iterator, test); });
+    return select(t, value_of(t, passes), t.boolean(true), rest);
+  }
+  return t.boolean(false);
 }
 
 void ask_length_hint(Trace& t, Sym iterable) {

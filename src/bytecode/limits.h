@@ -13,7 +13,10 @@ constexpr uint32_t kMaxTensorCalls = 20'000;  // In one segment.
 constexpr size_t kMaxWordsMade = 8'000'000;
 constexpr int kMaxRecursion = 400;  // Of the recorder. A method call takes two levels.
 constexpr int kMaxPasses = 8;       // Over one segment, in search of a step at which it can end.
-constexpr int kMaxNesting = 32;     // Of the containers that are compared or passed as a whole.
+constexpr size_t kMaxSideExits =
+    64;                          // Places in one segment's branches and loops. Each takes a pass.
+constexpr int kMaxTrials = 8;    // Of a loop's trip, in search of all that it carries.
+constexpr int kMaxNesting = 32;  // Of the containers that are compared or passed as a whole.
 constexpr size_t kMaxConstantItems = 100'000;  // In all the levels of such a container.
 // A container that eager would touch in one place is guarded whole only up to this size.
 constexpr Py_ssize_t kMaxGuardedWhole = 1'000;

@@ -1,7 +1,10 @@
 // Operators, truth, subscripts and formatting.
+#include <opcode.h>
+
 #include <cmath>
 
 #include "bytecode/actions.h"
+#include "bytecode/numbers.h"
 #include "bytecode/operator_table.h"
 #include "bytecode/protocol.h"
 
@@ -14,10 +17,16 @@ Sym on_constants(Trace& t, const Operator& op, Sym left, Sym right) {
     return t.is_constant_type(t.type_of(x)) || x->type == &PyTuple_Type;
   };
   // Tuples of other things need no guard on their items to be joined.
-  if (!is_candidate(left) || !is_candidate(right)) return nullptr;
+  if (!is_candidate(left) || !is_candidate(right) || t.is_open(left) || t.is_open(right)) {
+    return nullptr;
+  }
   PyObject *const a = t.constant_of(left), *const b = t.constant_of(right);
   if (a == nullptr || b == nullptr) return nullptr;
   return evaluate(t, [&] { return op.apply(a, b); });
+}
+
+bool are_numbers(Trace& t, Sym left, Sym right) {
+  return is_number(t, left) && is_number(t, right);
 }
 
 // self.name(other), with null for NotImplemented or no such method.
@@ -55,15 +64,23 @@ Sym checked_text(Trace& t, Sym result) {
 
 }  // namespace
 
-bool truth(Trace& t, Sym object) {
-  if (t.type_of(object) == Py_TYPE(Py_NotImplemented)) refuse("the truth of NotImplemented");
-  if (t.is_constant_type(object->type)) return PyObject_IsTrue(t.constant_of(object)) > 0;
+Sym truth_of(Trace& t, Sym object) {
+  PyTypeObject* const type = t.type_of(object);
+  if (type == Py_TYPE(Py_NotImplemented)) refuse("the truth of NotImplemented");
+  if (type == &PyBool_Type) return object;
+  if (!t.is_open(object) && t.is_constant_type(type)) {
+    return t.boolean(PyObject_IsTrue(t.constant_of(object)) > 0);
+  }
+  if (is_number(t, object)) return compare(t, Py_NE, object, t.integer(0));
   if (const Sym result = call_special(t, object, "__bool__"_s)) {
     if (t.type_of(result) != &PyBool_Type) raise_error(t, PyExc_TypeError);
-    return truth(t, result);
+    return result;
   }
-  return t.lookup(object->type, "__len__"_s) == nullptr || length_of(t, object) != 0;
+  return t.lookup(type, "__len__"_s) == nullptr ? t.boolean(true)
+                                                : truth_of(t, length_of(t, object));
 }
+
+bool truth(Trace& t, Sym object) { return t.constant_of(truth_of(t, object)) == Py_True; }
 
 Sym unary(Trace& t, Opcode opcode, Sym operand) {
   if (PY_MINOR_VERSION >= 12 && opcode == Opcode::Invert && t.type_of(operand) == &PyBool_Type)
@@ -76,6 +93,12 @@ Sym unary(Trace& t, Opcode opcode, Sym operand) {
 Sym binary(Trace& t, int operation, Sym left, Sym right) {
   const Operator& op = binary_operator(operation);
   if (const Sym result = on_constants(t, op, left, right)) return result;
+  if (are_numbers(t, left, right)) {
+    if (const Sym result = apply_to_numbers(t, operation, left, right)) return result;
+  } else if (operation % NB_INPLACE_ADD == NB_ADD && left->type == &PyUnicode_Type &&
+             t.type_of(right) == &PyUnicode_Type) {
+    return join_text(t, {left, right});
+  }
   if (op.in_place != nullptr) {
     if (const Sym result = attempt(t, left, op.in_place, right)) return result;
   }
@@ -90,6 +113,9 @@ Sym binary(Trace& t, int operation, Sym left, Sym right) {
 Sym compare(Trace& t, int operation, Sym left, Sym right) {
   const Operator& op = comparison(operation);
   if (const Sym result = on_constants(t, op, left, right)) return result;
+  if (are_numbers(t, left, right)) {
+    if (const Sym result = compare_numbers(t, operation, left, right)) return result;
+  }
   PyTypeObject *const a = t.type_of(left), *const b = t.type_of(right);
   const bool is_subclass = a != b && PyType_IsSubtype(b, a) != 0;
   if (const Sym result = dispatch(t, op, left, right, is_subclass, true)) return result;
@@ -97,41 +123,51 @@ Sym compare(Trace& t, int operation, Sym left, Sym right) {
   return t.boolean(t.same(left, right) == (operation == Py_EQ));
 }
 
-bool equals(Trace& t, Sym a, Sym b) {
-  // Equal constants need not be one object on a later run, so only NaN is asked for its identity.
-  const bool by_value =
-      t.is_constant_type(t.type_of(a)) &&
-      !(a->type == &PyFloat_Type && std::isnan(PyFloat_AS_DOUBLE(t.constant_of(a))));
-  return (!by_value && t.same(a, b)) || truth(t, compare(t, Py_EQ, a, b));
+// Equal constants need not be one object on a later run, so only NaN is asked for its identity.
+Sym equality(Trace& t, Sym a, Sym b) {
+  const bool by_value = t.is_constant_type(t.type_of(a)) &&
+                        !(a->type == &PyFloat_Type &&
+                          (is_late(a) || std::isnan(PyFloat_AS_DOUBLE(t.constant_of(a)))));
+  return !by_value && t.same(a, b) ? t.boolean(true) : truth_of(t, compare(t, Py_EQ, a, b));
 }
 
-bool contains(Trace& t, Sym container, Sym item) {
+Sym contains(Trace& t, Sym container, Sym item) {
   if (const Sym result = call_special(t, container, "__contains__"_s, {{item}})) {
-    return truth(t, result);
+    return truth_of(t, result);
   }
-  const Sym iterator = get_iter(t, container);
-  while (const Sym candidate = next_item(t, iterator)) {
-    if (equals(t, candidate, item)) return true;
-  }
-  return false;
+  return any_item(t, get_iter(t, container), [&](Sym other) { return equality(t, other, item); });
 }
 
-size_t length_of(Trace& t, Sym object) {
+Sym length_of(Trace& t, Sym object) {
   const Sym result = call_special(t, object, "__len__"_s);
   if (result == nullptr) raise_error(t, PyExc_TypeError);
-  const Py_ssize_t length = index_of(t, result);
-  if (length < 0) raise_error(t, PyExc_ValueError);
-  return length;
+  const Size length = position_of(t, result);
+  if (!expect(length >= 0)) raise_error(t, PyExc_ValueError);
+  return number(t, length);
+}
+
+Sym as_index(Trace& t, Sym object) {
+  if (t.type_of(object) == &PyLong_Type) return object;
+  if (t.is_a(object, &PyLong_Type)) {
+    if (is_late(object)) return binary(t, NB_ADD, object, t.integer(0));
+    return evaluate(
+        t, [&] { return PyLong_Type.tp_as_number->nb_index(t.number_or_text_of(object)); });
+  }
+  object = call_special(t, object, "__index__"_s);
+  if (object == nullptr) raise_error(t, PyExc_TypeError);
+  if (t.type_of(object) != &PyLong_Type) refuse("an __index__ that gives no plain int");
+  return object;
+}
+
+Size position_of(Trace& t, Sym object) {
+  const std::optional<Size> size = size_of(t, as_index(t, object));
+  if (!size) refuse("an index beyond 62 bits");
+  return *size;
 }
 
 Py_ssize_t index_of(Trace& t, Sym object) {
-  if (!t.is_a(object, &PyLong_Type)) {
-    object = call_special(t, object, "__index__"_s);
-    if (object == nullptr) raise_error(t, PyExc_TypeError);
-    if (t.type_of(object) != &PyLong_Type) refuse("an __index__ that gives no plain int");
-  }
   int overflow = 0;
-  const Py_ssize_t value = PyLong_AsLongAndOverflow(t.number_or_text_of(object), &overflow);
+  const Py_ssize_t value = PyLong_AsLongAndOverflow(t.constant_of(as_index(t, object)), &overflow);
   if (overflow != 0) refuse("an index beyond 64 bits");
   return value;
 }
@@ -169,6 +205,9 @@ Syms slice_parts(Trace& t, Sym slice) {
 }
 
 Sym to_text(Trace& t, Sym object, PyObject* method) {
+  if (method == "__str__"_s || is_number(t, object)) {
+    if (const Sym later = format_later(t, object, ""_s)) return later;
+  }
   if (const Ref frozen = freeze(t, object)) {
     return evaluate(
         t, [&] { return (method == "__str__"_s ? PyObject_Str : PyObject_Repr)(frozen.get()); });
@@ -178,6 +217,7 @@ Sym to_text(Trace& t, Sym object, PyObject* method) {
 }
 
 Sym format(Trace& t, Sym object, Sym specification) {
+  if (const Sym later = format_later(t, object, name_of(t, specification))) return later;
   if (const Ref frozen = freeze(t, object)) {
     PyObject* const text = name_of(t, specification);
     return evaluate(t, [&] { return PyObject_Format(frozen.get(), text); });

@@ -30,21 +30,29 @@ Sym call_special(Trace& t, Sym object, PyObject* name, Args args = {});  // Null
 PyTypeObject* method_wrapper_type();  // Of a bound slot, such as [].__len__.
 Sym make_method(Trace& t, Sym function, Sym self);
 void add_keywords(Trace& t, Args& args, Sym dict);
+std::string qualified_name(PyObject* callable);
 Sym keywords_as_dict(Trace& t, const Args& args);
 
-// interpreter.cpp
-Sym run_top_frame(Trace& t, const std::function<Sym()>& pending_result = {});
+// paths.cpp
+Sym run_top_frame(Trace& t, const std::function<Sym()>& pending_result = {},
+                  Sym generator = nullptr);
+
+// generators.cpp
 Sym resume_generator(Trace& t, Sym generator, Sym sent, Sym thrown);  // Null once it has returned.
 Sym returned_by(Trace& t, Sym generator);
 
 // operators.cpp
+Sym truth_of(Trace& t, Sym object);  // A bool, which may be late.
 bool truth(Trace& t, Sym object);
 Sym unary(Trace& t, Opcode opcode, Sym operand);
 Sym binary(Trace& t, int operation, Sym left, Sym right);   // As numbered by BINARY_OP.
 Sym compare(Trace& t, int operation, Sym left, Sym right);  // Py_LT and the rest.
-bool equals(Trace& t, Sym a, Sym b);                        // Identity first, as containers do.
-bool contains(Trace& t, Sym container, Sym item);
-size_t length_of(Trace& t, Sym object);
+Sym equality(Trace& t, Sym a, Sym b);                       // Identity first, as containers do.
+inline bool equals(Trace& t, Sym a, Sym b) { return truth(t, equality(t, a, b)); }
+Sym contains(Trace& t, Sym container, Sym item);
+Sym length_of(Trace& t, Sym object);
+Sym as_index(Trace& t, Sym object);  // An int, which may be open.
+Size position_of(Trace& t, Sym object);
 Py_ssize_t index_of(Trace& t, Sym object);
 Sym get_item(Trace& t, Sym container, Sym key);
 void set_item(Trace& t, Sym container, Sym key, Sym value);  // A null value deletes.
@@ -61,6 +69,8 @@ Sym next_item(Trace& t, Sym iterator);                           // Null at the 
 Sym unless_stopped(Trace& t, const std::function<Sym()>& body);  // Null for StopIteration.
 void ask_length_hint(Trace& t, Sym iterable);  // For its effects: CPython sizes a new list by it.
 Syms collect(Trace& t, Sym iterable, bool is_for_tuple = false);
+// Whether any item passes the test, which gives a bool. It stops at the first that does.
+Sym any_item(Trace& t, Sym iterator, const std::function<Sym(Sym)>& test);
 // Why a loop over such an iterator cannot be one segment, once the iterator is real.
 Reason reason_to_step(PyTypeObject* iterator_type);
 
@@ -77,7 +87,14 @@ Ref freeze(Trace& t, Sym object);  // A real, equal value made of constants, or 
 Sym lift(Trace& t, PyObject* computed);
 Sym evaluate(Trace& t, const std::function<PyObject*()>& c_api_call);
 Sym evaluate_call(Trace& t, PyObject* pure_callable, const Args& args);
+Sym evaluate_on_constants(Trace& t, PyObject* pure_callable, const Args& args);
 PyObject* name_of(Trace& t, Sym string);
+
+// open_values.cpp. The first two give null where the values have to be forced.
+Sym evaluate_on_open(Trace& t, PyObject* pure_callable, const Args& args);
+Sym format_later(Trace& t, Sym object, PyObject* specification);
+Sym join_text(Trace& t, Syms parts);
+Sym read_tuple(Trace& t, const Syms& reals);  // A real tuple, which the guards make on each run.
 
 // patterns.cpp
 Sym match_kind(Trace& t, Sym subject, unsigned long type_flag);
@@ -88,7 +105,9 @@ Sym match_class(Trace& t, Sym subject, Sym cls, size_t positional, Sym keywords)
 // imports.cpp
 Sym import_name(Trace& t, Sym globals, PyObject* name, Sym from_list, Sym level);
 
-// models/: classes.cpp, mappings.cpp and sets.cpp
+// models/
+Sym product(Trace& t, Sym iterable);
+void extend_list(Trace& t, Sym list, Sym iterable);
 bool is_instance(Trace& t, Sym object, Sym classes);
 void for_each_entry(Trace& t, Sym mapping, const std::function<void(Sym, Sym)>& visit);
 Sym make_set(Trace& t, Ref tokens);

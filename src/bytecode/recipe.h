@@ -24,12 +24,15 @@ struct Recipe {
     size_t number;
     std::vector<Position> operands;
     Position result;
+    // For an operand from a branch that did not run, any other step is skipped.
+    bool takes_nulls = false;
   };
 
   size_t size = 1;
-  std::vector<std::pair<Position, guards::Source>> captures;  // Taken before the kernels run.
+  std::vector<std::pair<Position, guards::Source>> captures;
   std::vector<std::pair<Position, Ref>> constants;
-  std::vector<Position> tensors;  // The program's results.
+  std::vector<std::pair<Position, size_t>> sizes;  // Each with its place among the guards' words.
+  std::vector<Position> outputs;                   // The program's results.
   std::vector<Step> steps;
   std::vector<Position> results;  // The returned value, or the slots of the frames.
 };

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "bytecode/actions.h"
 #include "bytecode/limits.h"
-#include "bytecode/protocol.h"
 
 namespace dy2st::bytecode {
 
@@ -27,6 +25,25 @@ Args Args::without_first() const {
   return {{values.begin() + 1, values.end()}, keywords, is_plain_call};
 }
 
+Trace::Trace(guards::Builder& guards, const Options& options, const Stops& stops)
+    : Heap(guards, options.framework), options(options), stops_(stops) {
+  graph::Symbols::current()->check_in_plan = [this](graph::Fact fact) {
+    check(as_value(graph, fact));
+  };
+}
+
+Trace::~Trace() { graph::Symbols::current()->check_in_plan = nullptr; }
+
+Frame& Trace::push_frame(Frame frame) {
+  frame.location = guards::mix(location(), reinterpret_cast<uintptr_t>(frame.code));
+  return frames.emplace_back(std::move(frame));
+}
+
+size_t Trace::location() const {
+  if (frames.empty()) return 0;
+  return guards::mix(guards::mix(frames.back().location, frames.back().current), loop_depth());
+}
+
 bool Trace::is_in_a_frame(Sym object) const {
   const auto is_it = [&](Sym slot) {
     return slot != nullptr && slot->real.get() == object->real.get();
@@ -38,13 +55,23 @@ bool Trace::is_in_a_frame(Sym object) const {
 }
 
 void Trace::count_step(bool is_resumable) {
-  if (++step_ == stop_) throw Stopped();
+  const Checkpoint here{++step_, is_resumable ? location() : 0, scope_depth() > 0};
+  if (stops_.main && step_ == stops_.main->step) {
+    if (here.location != stops_.main->location || here.is_conditional) {
+      throw graph::InternalError("a pass did not repeat the one before");
+    }
+    throw Stopped();
+  }
+  if (is_resumable && here.is_conditional) {
+    const auto exit = stops_.sides.find(here.location);
+    if (exit != stops_.sides.end()) take_side_exit(exit->second);
+  }
   for (const Sym mortal : mortals) {
     // The segment would keep it alive to its own end.
     if (is_resumable && !is_in_a_frame(mortal))
       refuse(std::string("the end of a ") + type_of(mortal)->tp_name);
   }
-  if (is_resumable) checkpoint = step_;
+  if (is_resumable) checkpoint = here;
   if (step_ == test_switches.exit_step) refuse("a forced exit", test_switches.exit_reason);
   if (options.needs_tensors && !met_tensor && step_ > kMaxStepsWithoutTensors) {
     refuse("it works on no tensor", Reason::HandBack);
@@ -53,83 +80,6 @@ void Trace::count_step(bool is_resumable) {
     is_over_budget = true;
     refuse("the trace is too long", Reason::HandBack);
   }
-}
-
-Operand Trace::to_operand(Sym object, int depth) {
-  using enum Operand::Kind;
-  if (PyObject* value = constant_of(object); value != nullptr && !PyTuple_CheckExact(value)) {
-    return {Constant, Ref::borrow(value)};
-  }
-  if (is_tensor(object)) {
-    object = canonical(object);
-    if (!object->tensor) {
-      object->tensor = session_->import(object->real.get(), source_of(object));
-      tensors_[*object->tensor] = object;
-      imported_.push_back(object);
-    }
-    return {Tensor, {}, *object->tensor};
-  }
-  Operand operand{Other};
-  Syms parts;
-  if (depth < kMaxNesting && is_a(object, &PyTuple_Type)) {
-    operand.kind = Tuple;
-    parts = items(object);
-  } else if (depth < kMaxNesting && object->type == &PyList_Type) {
-    operand.kind = List;
-    parts = items(object);
-  } else if (depth < kMaxNesting && object->type == &PySlice_Type) {
-    operand.kind = Slice;
-    parts = slice_parts(*this, object);
-  } else {
-    operand.object = Ref::borrow(as_object(object->type));
-  }
-  for (const Sym part : parts) operand.items.push_back(to_operand(part, depth + 1));
-  return operand;
-}
-
-Sym Trace::from_operand(const Operand& operand) {
-  if (operand.kind == Operand::Kind::Constant) return constant(operand.object.get());
-  if (operand.kind == Operand::Kind::Tensor) {
-    Sym& tensor = tensors_[operand.tensor];
-    if (tensor == nullptr) {
-      tensor = make(session_->type_of(operand.tensor));
-      tensor->tensor = operand.tensor;
-    }
-    return tensor;
-  }
-  Syms parts;
-  for (const Operand& item : operand.items) parts.push_back(from_operand(item));
-  if (operand.kind == Operand::Kind::List) return make_list(std::move(parts));
-  if (!operand.object) return make_tuple(std::move(parts));
-
-  // A struct sequence's members are its items.
-  auto* const type = reinterpret_cast<PyTypeObject*>(operand.object.get());
-  const Sym result = make(type, actions::call, {constant(as_object(type)), make_tuple(parts)});
-  for (size_t i = 0; i < parts.size(); ++i) {
-    set_field(result, offsetof(PyTupleObject, ob_item) + i * sizeof(PyObject*), parts[i]);
-  }
-  result->items = std::move(parts);
-  result->is_sealed = true;
-  return result;
-}
-
-Sym Trace::call_framework(PyObject* callable, const Args& args) {
-  if (!session_) session_ = framework.begin(*this, flow_);
-  ++tensor_calls_;
-  std::vector<Operand> operands;
-  operands.reserve(args.values.size());
-  for (const Sym value : args.values) operands.push_back(to_operand(value, 0));
-  try {
-    const Operand result = session_->call({callable, operands, args.keywords});
-    met_tensor |= result.kind == Operand::Kind::Tensor;
-    return from_operand(result);
-  } catch (const PythonError&) {
-    raise_pending_error(*this);
-  }
-}
-
-std::unique_ptr<Program> Trace::finish(std::span<const TensorId> escaping) {
-  return session_ ? session_->finish({{escaping.begin(), escaping.end()}}) : nullptr;
 }
 
 }  // namespace dy2st::bytecode

@@ -1,4 +1,4 @@
-// One pass of the recorder: the heap, the inlined frames and the tensor work.
+// One pass of the recorder: the heap, the inlined frames and the graph.
 #pragma once
 
 #include <deque>
@@ -18,6 +18,25 @@ struct Raised {
 // Thrown when the pass has reached the step at which it was told to stop.
 struct Stopped {};
 
+// Thrown when no run gets any further in the innermost scope.
+struct DeadEnd {};
+
+// A refusal of something that happened earlier.
+struct LateRefusal : Refusal {
+  Checkpoint at;
+};
+
+// Thrown where the whole segment has to be recorded again, with less left to the plan.
+struct Unconvertible {
+  std::string cause;
+};
+
+// What earlier passes have found out about where this one must leave.
+struct Stops {
+  std::optional<Checkpoint> main;
+  std::unordered_map<size_t, Exit> sides;  // By location.
+};
+
 struct Args {
   Syms values;                      // The keyword arguments' values come last.
   std::vector<PyObject*> keywords;  // Their names.
@@ -34,10 +53,9 @@ struct Args {
 
 class Trace final : public Heap, private GuardSink {
  public:
-  static constexpr Step kNever = std::numeric_limits<Step>::max();
-
-  Trace(guards::Builder& guards, const Options& options, Step stop)
-      : Heap(guards, options.framework), options(options), guards_(guards), stop_(stop) {}
+  Trace(guards::Builder& guards, const Options& options, const Stops& stops);
+  Trace(const Trace&) = delete;
+  ~Trace();
 
   const Options& options;
   std::deque<Frame> frames;  // They stay as they are when a Refusal or Stopped is thrown.
@@ -46,38 +64,70 @@ class Trace final : public Heap, private GuardSink {
   bool is_over_budget = false;
   bool is_dropping_generators = false;
 
-  // Counts a step: an instruction, or an item taken by a builtin. Throws Stopped at the last one.
+  graph::Graph graph;
+  graph::Flow flow{graph};
+  bool is_converted = false;  // The graph decides something that Python would have.
+  std::vector<End> side_ends;
+  std::vector<Converted> conversions;
+  std::unordered_map<size_t, std::string> unrolled;  // Why, by the location of each loop's head.
+
+  Frame& push_frame(Frame frame);
+  size_t location() const;
+  // Counts a step: an instruction, or an item taken by a builtin. Throws Stopped at the last one,
+  // and DeadEnd at a side exit.
   void count_step(bool is_resumable);
 
-  // Records a call of one of a tensor library's C functions.
+  // operands.cpp: the tensor work.
   Sym call_framework(PyObject* callable, const Args& args);
+  uint32_t tensor_calls() const { return tensor_calls_; }
+  Session& session();
+  TensorId id_of(Sym tensor);
+  Sym tensor(TensorId id);
+  std::optional<TensorId> id_for_sharing(Sym tensor);  // For a merged tensor or a series.
+  Value import_float(Sym real);
+  Sym identical(Sym a, Sym b);  // `a is b`.
+  uint32_t mode() const { return session_ ? session_->mode() : 0; }
+  void set_mode(uint32_t mode);
+  std::unique_ptr<Program> finish(const Escaping& escaping);
+  const Syms& imported() const { return imported_; }  // What the program reads the memory of.
 
-  // Compiles the tensor work.
-  std::unique_ptr<Program> finish(std::span<const TensorId> escaping);
-  const Syms& imported_tensors() const { return imported_; }
+  // series.cpp
+  Size count_of(const Series& series) override;
+  Sym item_of(const Series& series, Size position) override;
+  std::optional<Series> series_of(const Syms& items) override;
+  std::optional<Series> joined(const Series& series, const Series& more) override;
+  std::optional<Series> replaced(const Series& series, Size position, Sym item);
+  Series sliced(const Series& series, Size first, Size count, int64_t step = 1);
+  Series series_of(Value numbers) const { return {{}, numbers, flow.path()}; }
+  Value numbers_anywhere(const Series& series);  // Empty if its branch did not run.
+
+  // branches.cpp
+  // Records `body` as a branch of the graph. Returns false if no run comes out of it.
+  bool branch(Value condition, const std::function<void()>& body);
+  // Ends the run just before the top frame's current instruction.
+  [[noreturn]] void take_side_exit(Exit exit);
+  void note_conversion(const std::string& outcome);
 
  private:
-  Ref pin_call(PyObject* getter) override { return guards_.pin_call(getter); }
+  Ref pin_call(PyObject* getter) override { return guards.pin_call(getter); }
   guards::Source probe(guards::Source object, std::unique_ptr<guards::Probe> probe) override {
-    return guards_.probe(object, std::move(probe));
+    return guards.probe(object, std::move(probe));
   }
-
-  guards::Measure size(guards::Source /*tensor*/, size_t /*axis*/, int64_t now) override {
-    return {now};
+  guards::Measure size(guards::Source tensor, size_t axis, int64_t now) override {
+    return guards.size(tensor, axis, now);
   }
-  guards::Measure stride(guards::Source /*tensor*/, size_t /*axis*/, int64_t now,
-                         std::optional<graph::Size> /*expected*/) override {
-    return {now};
+  guards::Measure stride(guards::Source tensor, size_t axis, int64_t now,
+                         std::optional<Size> expected) override {
+    return guards.stride(tensor, axis, now, expected);
   }
+  bool may_be_one_tensor(Sym a, Sym b) override;
 
   bool is_in_a_frame(Sym object) const;
-  Operand to_operand(Sym object, int depth);
+  Operand to_operand(Sym object, int depth, bool spells_out);
   Sym from_operand(const Operand& operand);
 
-  guards::Builder& guards_;
-  Step step_ = 0, stop_;
-  graph::Graph graph_;
-  graph::Flow flow_{graph_};
+  const Stops& stops_;
+  Step step_ = 0;
   std::unique_ptr<Session> session_;
   uint32_t tensor_calls_ = 0;
   std::unordered_map<TensorId, Sym> tensors_;

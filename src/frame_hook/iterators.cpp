@@ -43,6 +43,29 @@ Ref peek_range(PyObject* iterator, PyObject*) {
       PyLong_FromLong(range->start + static_cast<unsigned long>(range->index) * range->step));
 }
 
+Ref items_left_in_range(PyObject* iterator, PyObject*) {
+  const auto* range = reinterpret_cast<RangeIterator*>(iterator);
+  return Ref::checked(PyLong_FromLong(range->length - range->index));
+}
+
+Ref step_of_range(PyObject* iterator, PyObject*) {
+  return Ref::checked(PyLong_FromLong(reinterpret_cast<RangeIterator*>(iterator)->step));
+}
+
+void skip_in_range(PyObject* iterator, long count) {
+  auto* const range = reinterpret_cast<RangeIterator*>(iterator);
+#if PY_MINOR_VERSION < 12
+  range->index += count;
+#else
+  range->start += static_cast<unsigned long>(count) * range->step;
+  range->length -= count;
+#endif
+}
+
+void set_next_index(PyObject* iterator, Py_ssize_t index) {
+  reinterpret_cast<SequenceIterator*>(iterator)->index = index;
+}
+
 Ref peek_dict(PyObject* iterator, PyObject*) {
   const auto* state = reinterpret_cast<DictIterator*>(iterator);
   Py_ssize_t position = state->position;

@@ -1,4 +1,4 @@
-// Looks ahead in CPython's own iterators, without advancing them.
+// Looks ahead in CPython's own iterators, and moves them without taking their items.
 #pragma once
 
 #include <Python.h>
@@ -20,8 +20,16 @@ Ref peek_sequence(PyObject* iterator, PyObject*);  // Of a list or a tuple.
 Ref peek_range(PyObject* iterator, PyObject*);
 Ref peek_dict(PyObject* iterator, PyObject*);
 
+Ref items_left_in_range(PyObject* iterator, PyObject*);
+Ref step_of_range(PyObject* iterator, PyObject*);
+
 // Each gives null if the real next() would do anything but the usual.
 Ref peek_count(PyObject* enumerate, PyObject*);
 Ref if_dict_is_unchanged(PyObject* iterator, PyObject*);
+
+void skip_in_range(PyObject* iterator, long count);
+// For the iterators of lists and tuples, in either direction, and for `reversed`. Unlike
+// __setstate__, it does not look at the sequence, which may not be filled yet.
+void set_next_index(PyObject* iterator, Py_ssize_t index);
 
 }  // namespace dy2st::frame_hook

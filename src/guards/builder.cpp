@@ -15,12 +15,27 @@ uintptr_t address(const void* pointer) { return reinterpret_cast<uintptr_t>(poin
 
 size_t Builder::KeyHash::operator()(const Key& key) const {
   const auto& [op, a, b, operand] = key;
-  constexpr size_t kMix = 0x9e3779b97f4a7c15;
-  return ((static_cast<size_t>(op) * kMix + index(a)) * kMix + index(b)) * kMix + operand;
+  return mix(mix(mix(static_cast<size_t>(op), index(a)), index(b)), operand);
 }
 
-Builder::Builder(std::span<PyObject* const> roots) {
-  for (PyObject* root : roots) values_.push_back(Ref::borrow(root));
+Builder::Builder(std::span<PyObject* const> roots, History& history, Dynamism dynamism)
+    : history_(history), dynamism_(dynamism) {
+  for (PyObject* root : roots) {
+    places_.push_back({values_.size() + 1, true});
+    values_.push_back(Ref::borrow(root));
+  }
+}
+
+Builder::Place Builder::place_of(Op load, Source a, Source b, uintptr_t operand) const {
+  const auto place = [&](Source source) {
+    return source == kNone ? Place{} : places_[index(source)];
+  };
+  const bool has_key = load == Op::DictItem || load == Op::DictName;
+  if (has_key) operand = PyObject_Hash(reinterpret_cast<PyObject*>(operand));
+  const bool is_item =
+      has_key || load == Op::ListItem || (load == Op::Field && PyTuple_Check(value(a)));
+  return {mix(mix(mix(static_cast<size_t>(load), place(a).hash), place(b).hash), operand),
+          is_item && place(a).is_argument};
 }
 
 Guard* Builder::add(Op op, Source a, Source b, uintptr_t operand) {
@@ -36,6 +51,7 @@ Source Builder::load(Op found, Op missing, Source a, Source b, uintptr_t operand
   Guard* const guard = add(found, a, b, operand);
   if (guard == nullptr) return guards_.program_[positions_.at({found, a, b, operand})].slot;
   guard->slot = static_cast<Source>(values_.size());
+  places_.push_back(place_of(found, a, b, operand));
   values_.push_back(Ref::borrow(value));
   return guard->slot;
 }
@@ -149,6 +165,8 @@ void Builder::pin_dict_keys(Source dict, PyObject* constant_keys) {
 
 Guards Builder::finish() && {
   guards_.slot_count_ = values_.size();
+  guards_.sizes_ = std::move(sizes).finish();
+  if (guards_.sizes_.word_count() > 0) add(Op::Sizes, kNone, kNone, 0);
   guards_.shorten();
   return std::move(guards_);
 }

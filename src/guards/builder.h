@@ -1,20 +1,28 @@
 // Collects guards while recording. Reading and guarding are one act here.
 #pragma once
 
+#include <bit>
 #include <span>
 #include <tuple>
 #include <unordered_map>
 
 #include "guards/guards.h"
+#include "guards/history.h"
 
 namespace dy2st::guards {
+
+constexpr size_t mix(size_t hash, size_t more) {
+  return std::rotl(hash * 0x9e3779b97f4a7c15, 29) + more;
+}
 
 // Asking twice for the same thing adds nothing. A caller guards an object's type before anything
 // that depends on its layout.
 class Builder {
  public:
   // Root i is Source(i). Roots may be null, and are then never read.
-  explicit Builder(std::span<PyObject* const> roots);
+  Builder(std::span<PyObject* const> roots, History& history, Dynamism dynamism);
+
+  SizeBuilder sizes;
 
   PyObject* value(Source source) const { return values_[index(source)].get(); }
 
@@ -45,9 +53,21 @@ class Builder {
   size_t pin_dict_length(Source dict);
   void pin_dict_keys(Source dict, PyObject* constant_keys);
 
+  // Whether a number, a str, or a tuple of them is likely to be another on a later run.
+  bool varies(Source source);
+  std::optional<graph::Size> integer(Source exact_int);  // As a symbol, unless it is very large.
+  Measure size(Source tensor, size_t axis, int64_t now);
+  Measure stride(Source tensor, size_t axis, int64_t now, std::optional<graph::Size> expected);
+
   Guards finish() &&;
 
  private:
+  // Names a source from one recording to the next.
+  struct Place {
+    size_t hash;
+    bool is_argument = false;  // Or an item of one.
+  };
+
   using Key = std::tuple<Op, Source, Source, uintptr_t>;
   struct KeyHash {
     size_t operator()(const Key& key) const;
@@ -57,9 +77,15 @@ class Builder {
   Guard* add(Op op, Source a, Source b, uintptr_t operand);
   Source load(Op found, Op missing, Source a, Source b, uintptr_t operand, PyObject* value);
   uintptr_t keep(PyObject* constant);
+  Place place_of(Op load, Source a, Source b, uintptr_t operand) const;
+  bool varies(Place place, int64_t value);
+  bool varies(Place place, PyObject* object);
 
+  History& history_;
+  Dynamism dynamism_;
   Guards guards_;
   std::vector<Ref> values_;
+  std::vector<Place> places_;
   std::unordered_map<Key, size_t, KeyHash> positions_;
 };
 

@@ -75,7 +75,7 @@ bool same_constant(PyObject* a, PyObject* b) {
   return compare != nullptr && Ref::checked(compare(a, b, Py_EQ)).get() == Py_True;
 }
 
-const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
+const Guard* Guards::check(void** slots, int64_t* words, std::vector<Ref>& temporaries) const {
   const auto at = [slots](Source source) { return static_cast<PyObject*>(slots[index(source)]); };
   for (const auto& [slot, object] : fixed_) slots[index(slot)] = object;
   for (const Guard& guard : program_) {
@@ -109,7 +109,7 @@ const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
       case Op::Probe:
         holds = reinterpret_cast<const Probe*>(guard.operand)
                     ->check(guard.a == Source::None ? nullptr : at(guard.a),
-                            slots[index(guard.slot)], nullptr);
+                            slots[index(guard.slot)], words);
         break;
       case Op::NoField: holds = field_at(at(guard.a), guard.operand) == nullptr; break;
       case Op::NoDictItem: holds = find_key(at(guard.a), object) == nullptr; break;
@@ -135,6 +135,7 @@ const Guard* Guards::check(void** slots, std::vector<Ref>& temporaries) const {
         holds = static_cast<uintptr_t>(PyDict_GET_SIZE(at(guard.a))) == guard.operand;
         break;
       case Op::DictKeys: holds = has_keys(at(guard.a), object); break;
+      case Op::Sizes: holds = sizes_.check(words); break;
     }
     if (!holds) [[unlikely]] {
       return &guard;

@@ -12,8 +12,10 @@ std::string constant_text(uintptr_t operand) {
   return text_of(Ref::checked(PyObject_Repr(reinterpret_cast<PyObject*>(operand))).get());
 }
 
+}  // namespace
+
 // Neither versions nor addresses are shown, so that two runs print the same text.
-std::string text(const Guard& guard, const std::string& a, const std::string& b) {
+std::string Guards::text(const Guard& guard, const std::string& a, const std::string& b) const {
   const std::string number = std::to_string(guard.operand);
   switch (guard.op) {
     case Op::Fixed: return "<fixed>";
@@ -43,11 +45,10 @@ std::string text(const Guard& guard, const std::string& a, const std::string& b)
     case Op::Length:
     case Op::DictLength: return "len(" + a + ") == " + number;
     case Op::DictKeys: return "keys(" + a + ") == " + constant_text(guard.operand);
+    case Op::Sizes: return "the sizes fit their symbols" + sizes_.describe();
   }
   return {};
 }
-
-}  // namespace
 
 // Spells out the first operand back to its root, as in %0.__dict__['bias'] == 1.
 std::string Guards::describe(const Guard& guard) const {

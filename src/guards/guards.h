@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "frame_hook/ref.h"
+#include "guards/sizes.h"
 #include "guards/source.h"
 
 namespace dy2st::guards {
@@ -52,6 +53,7 @@ enum class Op : uint8_t {
   Length,       // Of a list or tuple.
   DictLength,
   DictKeys,  // `operand` is a tuple of constants.
+  Sizes,     // The SizeChecks, which come last.
 };
 
 struct Guard {
@@ -66,10 +68,12 @@ struct Guard {
 class Guards {
  public:
   size_t slot_count() const { return slot_count_; }
+  const SizeChecks& sizes() const { return sizes_; }
 
   // `slots` starts with the roots. Fills in the rest with borrowed references, which last until
-  // Python code runs or `temporaries` goes. Returns the guard that failed, or null.
-  const Guard* check(void** slots, std::vector<Ref>& temporaries) const;
+  // Python code runs or `temporaries` goes. `words` are those of sizes(). Returns the guard that
+  // failed, or null.
+  const Guard* check(void** slots, int64_t* words, std::vector<Ref>& temporaries) const;
 
   std::string describe(const Guard& guard) const;
   std::string describe() const;
@@ -78,6 +82,7 @@ class Guards {
   friend class Builder;
 
   void shorten();
+  std::string text(const Guard& guard, const std::string& a, const std::string& b) const;
 
   std::vector<Guard> program_;
   std::vector<std::pair<Source, PyObject*>> fixed_;  // The Fixed loads, once shortened.
@@ -85,6 +90,7 @@ class Guards {
   std::vector<Ref> constants_;
   std::vector<std::vector<Source>> groups_;
   std::vector<std::unique_ptr<Probe>> probes_;
+  SizeChecks sizes_;
 };
 
 }  // namespace dy2st::guards

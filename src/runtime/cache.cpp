@@ -17,7 +17,9 @@ bool same_keywords(PyObject* a, PyObject* b) {
 
 }  // namespace
 
-Cache::Cache(Mode mode) : mode(mode) { all_caches().insert(this); }
+Cache::Cache(Mode mode, guards::Dynamism dynamism) : mode(mode), dynamism(dynamism) {
+  all_caches().insert(this);
+}
 
 Cache::~Cache() { all_caches().erase(this); }
 
@@ -53,6 +55,8 @@ void Cache::drop_all_segments() {
   const auto empty = [&](ResumePoint& point) {
     dropped.push_back(std::exchange(point.segments, {}));
     point.recordings = point.surplus_misses = 0;
+    point.history = {};
+    point.keeps_rolling_back = false;
   };
   for (Cache* cache : all_caches()) {
     for (const std::unique_ptr<ResumePoint>& point : cache->calls_) empty(*point);

@@ -20,8 +20,11 @@ struct ResumePoint;
 
 struct Segment : bytecode::Segment {
   bool runs_kernels = false;
-  // Where its exit leads, once taken: on to the next instruction, or to the jump's target.
-  std::array<ResumePoint*, 2> successors{};
+  size_t most_outputs = 0;  // Of any of its ends.
+  // Where each exit leads, once taken: on to the next instruction, or to the jump's target. The
+  // main one comes first.
+  std::vector<std::array<ResumePoint*, 2>> successors;
+  size_t surplus_failures = 0;  // Runs that were rolled back, less those that were not.
 };
 
 struct ResumePoint {
@@ -33,6 +36,8 @@ struct ResumePoint {
   std::vector<std::shared_ptr<Segment>> segments;
   size_t recordings = 0;
   size_t surplus_misses = 0;  // Misses less hits, once no more may be recorded.
+  guards::History history;
+  bool keeps_rolling_back = false;  // So its segments are no longer converted.
 };
 
 // The segments of one compiled callable or, under enable(), of one code object.
@@ -44,12 +49,13 @@ class Cache {
     Global,  // Nobody asked for this code in particular, so it must show that it is worth it.
   };
 
-  explicit Cache(Mode mode);
+  explicit Cache(Mode mode, guards::Dynamism dynamism = guards::Dynamism::OnceVaried);
   Cache(const Cache&) = delete;
   Cache& operator=(const Cache&) = delete;
   ~Cache();
 
   const Mode mode;
+  const guards::Dynamism dynamism;
 
   // Points last as long as the cache. Each gives null past its budget.
   ResumePoint* call_point(size_t slot_count, PyObject* keywords);

@@ -93,12 +93,12 @@ PyTypeObject* compiled_type() {
 
 size_t compiled_target_offset() { return offsetof(Compiled, target); }
 
-Ref make_compiled(PyObject* target, bool fullgraph) {
+Ref make_compiled(PyObject* target, bool fullgraph, guards::Dynamism dynamism) {
   Ref self = Ref::checked(PyType_GenericAlloc(compiled_type(), 0));
   Compiled& compiled = fields(self.get());
   compiled.call = call;
   compiled.target = Ref::borrow(target).release();
-  compiled.cache = new Cache(fullgraph ? Cache::Mode::FullGraph : Cache::Mode::Lenient);
+  compiled.cache = new Cache(fullgraph ? Cache::Mode::FullGraph : Cache::Mode::Lenient, dynamism);
   return self;
 }
 

@@ -6,12 +6,13 @@
 #include <cstddef>
 
 #include "frame_hook/ref.h"
+#include "guards/history.h"
 
 namespace dy2st::runtime {
 
 PyTypeObject* compiled_type();
 size_t compiled_target_offset();
 
-Ref make_compiled(PyObject* target, bool fullgraph);
+Ref make_compiled(PyObject* target, bool fullgraph, guards::Dynamism dynamism);
 
 }  // namespace dy2st::runtime

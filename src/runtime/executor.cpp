@@ -45,10 +45,11 @@ bool may_run_compiled() {
          frame_hook::calls_left(thread) > bytecode::kMaxRecursion && stack_left() > kStackToCompile;
 }
 
+bool is_strict(const Cache& cache) { return cache.mode == Cache::Mode::FullGraph; }
+
 // Notes why CPython takes over, then lets `hand_back` do that, unless fullgraph=True forbids it.
 template <class HandBack>
-Ref leave(const Cache& cache, const Exit& exit, const HandBack& hand_back) {
-  const bool is_strict = cache.mode == Cache::Mode::FullGraph;
+Ref leave(bool is_strict, const Exit& exit, const HandBack& hand_back) {
   if (!is_strict || exit.refusal.reason == Reason::Raises) {
     note_exit(exit);
     Ref result = hand_back();
@@ -61,10 +62,11 @@ Ref leave(const Cache& cache, const Exit& exit, const HandBack& hand_back) {
 
 // The same, for a segment that did not run.
 template <class HandBack>
-Ref decline(const Cache& cache, const Outcome& outcome, const HandBack& hand_back) {
-  if (outcome.attempt == Attempt::Declined) return leave(cache, *outcome.segment->exit, hand_back);
+Ref decline(bool is_strict, const Outcome& outcome, const HandBack& hand_back) {
+  if (outcome.attempt == Attempt::Declined) return leave(is_strict, outcome.exit(), hand_back);
   if (outcome.attempt == Attempt::OverBudget) {
-    return leave(cache, {{Reason::HandBack, "it has been compiled for too many different inputs"}},
+    return leave(is_strict,
+                 {{Reason::HandBack, "it has been compiled for too many different inputs"}},
                  hand_back);
   }
   note_exit({{Reason::HandBack, "a kernel met a bad value, or tensors that overlap"}});
@@ -78,17 +80,17 @@ Ref finish_in_cpython(std::span<const FrameShape> frames, std::span<Ref> slots) 
 // A call that is suspended at an exit.
 class Suspended {
  public:
-  explicit Suspended(Cache& cache) : cache_(cache) {}
+  explicit Suspended(Cache& cache) : cache_(cache), is_strict_(is_strict(cache)) {}
 
   // Goes on from an outcome that is Exited, to the end of the call.
   Ref run(Outcome outcome) {
     for (;;) {
       slots_ = std::move(outcome.slots);
-      if (std::optional<Ref> result = cross(*outcome.segment)) return std::move(*result);
+      if (std::optional<Ref> result = cross(outcome)) return std::move(*result);
       outcome = next_segment();
       if (outcome.attempt == Attempt::Returned) return std::move(outcome.result);
       if (outcome.attempt != Attempt::Exited) {
-        return decline(cache_, outcome, [&] { return finish_in_cpython(frames_, slots_); });
+        return decline(is_strict_, outcome, [&] { return finish_in_cpython(frames_, slots_); });
       }
     }
   }
@@ -100,26 +102,34 @@ class Suspended {
   }
 
   Outcome next_segment() {
-    return point_ != nullptr ? run_segment(cache_, *point_, borrowed_slots(), false)
+    return point_ != nullptr ? run_segment(cache_, *point_, borrowed_slots(), false, is_strict_)
                              : Outcome{Attempt::OverBudget};
   }
 
-  void pause() {
-    if (++exits_ % kExitsPerPause != 0) return;
+  void pause(bool is_due) {
+    if (++exits_ % kExitsPerPause != 0 && !is_due) return;
     PyEval_RestoreThread(PyEval_SaveThread());
     Py_MakePendingCalls();
   }
 
   // Performs the exit's instruction and moves to the point after it. Returns the call's result
   // instead if CPython had to take over.
-  std::optional<Ref> cross(Segment& segment) {
-    const Exit& exit = *segment.exit;
+  std::optional<Ref> cross(const Outcome& outcome) {
+    const Exit& exit = outcome.exit();
     const bytecode::Instruction& instruction = exit.instruction;
-    const bool is_last = ends_compilation(exit.refusal.reason);
-    const std::optional<size_t> count =
-        is_last && !instruction.is_second ? std::nullopt : operand_count(instruction, slots_);
-    if (!count) return leave(cache_, exit, [&] { return finish_in_cpython(exit.frames, slots_); });
+    const Reason reason = exit.refusal.reason;
+    const bool is_last = ends_compilation(reason), is_pause = reason == Reason::Pause;
+    std::optional<size_t> count = is_pause || (is_last && !instruction.is_second)
+                                      ? std::nullopt
+                                      : operand_count(instruction, slots_);
+    const bool only_resumes = !count && exit.can_resume;
+    if (only_resumes) count = 0;
+    if (!count || (is_strict_ && is_forbidden(reason))) {
+      return leave(is_strict_, exit, [&] { return finish_in_cpython(exit.frames, slots_); });
+    }
     if (!exit.is_detour) note_exit(exit);
+    // Whether a loop pauses is a matter of timing, and so is what the next segment can take in.
+    is_strict_ &= !is_pause;
 
     frames_ = exit.frames;
     FrameShape& top = frames_.back();
@@ -131,12 +141,14 @@ class Suspended {
 
     RealFrames real(frames_, slots_);
     Performed performed = frame_hook::may_wait_for_gil([&] {
-      pause();
-      return PyErr_Occurred() == nullptr ? perform(instruction, std::span(slots_).subspan(kept))
-                                         : Performed();
+      pause(is_pause);
+      return PyErr_Occurred() == nullptr && !only_resumes
+                 ? perform(instruction, std::span(slots_).subspan(kept))
+                 : Performed();
     });
     slots_.resize(kept);
     const int next = performed.jumps ? bytecode::Code::of(code).instructions[instruction.arg].start
+                     : only_resumes  ? instruction.start
                                      : instruction.end;
     const RealFrames::Attention attention = real.attention();
     if (is_last || PyErr_Occurred() != nullptr || attention == RealFrames::Attention::Held ||
@@ -147,10 +159,10 @@ class Suspended {
 
     std::ranges::move(performed.pushed(), std::back_inserter(slots_));
     top = {next, next, top.slots + performed.count};
-    if (attention == RealFrames::Attention::Seen) {
+    if (attention == RealFrames::Attention::Seen || !exit.has_fixed_slots) {
       point_ = cache_.frame_point(frames_, borrowed_slots());
     } else {
-      ResumePoint*& successor = segment.successors[performed.jumps];
+      ResumePoint*& successor = outcome.segment->successors[outcome.end + 1][performed.jumps];
       if (successor == nullptr) successor = cache_.frame_point(frames_, borrowed_slots());
       point_ = successor;
     }
@@ -158,6 +170,7 @@ class Suspended {
   }
 
   Cache& cache_;
+  bool is_strict_;
   ResumePoint* point_ = nullptr;
   std::vector<FrameShape> frames_;
   std::vector<Ref> slots_;
@@ -203,10 +216,10 @@ Ref run_call(Cache& cache, std::span<PyObject* const> slots, PyObject* keywords)
           PyErr_Format(PyExc_RecursionError, "a compiled function has used up the C stack"));
     }
     ResumePoint* const entry = cache.call_point(slots.size(), keywords);
-    Outcome outcome =
-        entry != nullptr ? run_segment(cache, *entry, slots, true) : Outcome{Attempt::OverBudget};
+    Outcome outcome = entry != nullptr ? run_segment(cache, *entry, slots, true, is_strict(cache))
+                                       : Outcome{Attempt::OverBudget};
     return has_run(outcome) ? complete(cache, std::move(outcome))
-                            : decline(cache, outcome, eagerly);
+                            : decline(is_strict(cache), outcome, eagerly);
   });
 }
 
@@ -214,11 +227,11 @@ std::optional<Ref> run_frame(Cache& cache, ResumePoint& entry, std::span<PyObjec
                              const frame_hook::StartingFrame* frame, bool& is_worthless) {
   return guarded([&]() -> std::optional<Ref> {
     if (!may_run_compiled()) return std::nullopt;
-    Outcome outcome = run_segment(cache, entry, slots, true);
+    Outcome outcome = run_segment(cache, entry, slots, true, false);
     if (outcome.attempt == Attempt::Exited && frame != nullptr) frame->drop_arguments();
     if (has_run(outcome)) return complete(cache, std::move(outcome));
     is_worthless = outcome.attempt == Attempt::Worthless;
-    if (!is_worthless) decline(cache, outcome, [] { return Ref(); });
+    if (!is_worthless) decline(false, outcome, [] { return Ref(); });
     return std::nullopt;
   });
 }

@@ -1,21 +1,44 @@
 #include "runtime/journal.h"
 
+#include "frame_hook/names.h"
 #include "graph/log.h"
 
 namespace dy2st::runtime {
 
 using bytecode::Reason;
 
+namespace {
+
+std::string describe(const bytecode::Location& location) {
+  return location.file + ":" + std::to_string(location.line) + " in " + location.function;
+}
+
+std::string source_line(const bytecode::Location& location) {
+  const Ref line = Ref::checked(PyObject_CallMethod(import_module("linecache").get(), "getline",
+                                                    "si", location.file.c_str(), location.line));
+  return text_of(Ref::checked(PyObject_CallMethod(line.get(), "strip", nullptr)).get());
+}
+
+void log_exit(const bytecode::Exit& exit) {
+  if (!graph::is_logged("breaks")) return;
+  std::string text = exit.refusal.cause + "\n";
+  for (const bytecode::Location& frame : exit.stack) text += "  " + describe(frame) + "\n";
+  graph::log("breaks", text);
+}
+
+}  // namespace
+
 void note_recording(const Segment& segment, double seconds) {
   totals.compiles += segment.runs_kernels;
   totals.compile_seconds += seconds;
   if (graph::is_logged("guards")) graph::log("guards", segment.guards.describe());
-  if (segment.exit && segment.met_tensor && graph::is_logged("breaks")) {
-    std::string text = segment.exit->refusal.cause + "\n";
-    for (const bytecode::Location& frame : segment.exit->stack) {
-      text += "  " + frame.file + ":" + std::to_string(frame.line) + " in " + frame.function + "\n";
-    }
-    graph::log("breaks", text);
+  for (int end = bytecode::Program::kMainEnd; end < std::ssize(segment.side_ends); ++end) {
+    const std::optional<bytecode::Exit>& exit = segment.end(end).exit;
+    if (exit && exit->refusal.reason != Reason::Pause && segment.met_tensor) log_exit(*exit);
+  }
+  for (const auto& [location, outcome] : segment.conversions) {
+    graph::log("source",
+               describe(location) + "\n  " + source_line(location) + "\n  is " + outcome + "\n");
   }
 }
 
@@ -32,6 +55,7 @@ void note_run(const std::shared_ptr<Segment>& segment) {
 
 void note_exit(const bytecode::Exit& exit) {
   switch (exit.refusal.reason) {
+    case Reason::Pause:
     case Reason::Raises: return;
     case Reason::ValueExit: ++totals.exits; break;
     case Reason::EagerOp: ++totals.eager_ops; break;

@@ -81,8 +81,12 @@ PYBIND11_MODULE(_core, module) {
   });
 
   module.attr("Compiled") = py::handle(reinterpret_cast<PyObject*>(compiled_type()));
-  module.def("compile", [](const py::object& target, bool fullgraph) {
-    return to_pybind(make_compiled(target.ptr(), fullgraph));
+  module.def("compile", [](const py::object& target, bool fullgraph, std::optional<bool> dynamic) {
+    using enum guards::Dynamism;
+    return to_pybind(make_compiled(target.ptr(), fullgraph,
+                                   !dynamic   ? OnceVaried
+                                   : *dynamic ? AtOnce
+                                              : Never));
   });
   module.def("set_threshold", set_threshold);
   module.def("threshold", threshold);
@@ -92,12 +96,14 @@ PYBIND11_MODULE(_core, module) {
   module.def("skip", skip);
   module.def(
       "set_test_switches",
-      [](uint32_t exit_step, bool hands_back, bool keeps_everything) {
+      [](uint32_t exit_step, bool hands_back, bool keeps_everything, bool converts,
+         bool pauses_always) {
         bytecode::test_switches = {
             exit_step, hands_back ? bytecode::Reason::HandBack : bytecode::Reason::Break,
-            keeps_everything};
+            keeps_everything, converts, pauses_always};
       },
-      "exit_step"_a = 0, "hands_back"_a = false, "keeps_everything"_a = false);
+      "exit_step"_a = 0, "hands_back"_a = false, "keeps_everything"_a = false, "converts"_a = true,
+      "pauses_always"_a = false);
   module.def("observe", observe);
   module.def("totals", current_totals);
   module.def("reset", reset);

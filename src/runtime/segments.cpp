@@ -7,13 +7,17 @@
 #include "frame_hook/scratch.h"
 #include "frameworks/framework.h"
 #include "runtime/compiled.h"
+#include "runtime/ends.h"
 #include "runtime/journal.h"
 
 namespace dy2st::runtime {
 namespace {
 
-using bytecode::Reason;
+using bytecode::Program;
 using bytecode::Recipe;
+
+// A converted segment is given up after this many more failed runs than good ones.
+constexpr size_t kMaxSurplusFailures = 3;
 
 // Whether a function's arguments show a tensor, at the top or in *args or **kwargs.
 bool is_given_a_tensor(std::span<PyObject* const> slots) {
@@ -34,8 +38,14 @@ bool is_given_a_tensor(std::span<PyObject* const> slots) {
   });
 }
 
-std::shared_ptr<Segment> record(const ResumePoint& point, std::span<PyObject* const> slots,
-                                bool must_be_worth_it) {
+const char* why_unconverted(const ResumePoint& point) {
+  if (point.keeps_rolling_back)
+    return "a tensor's value is needed, in code whose compiled form keeps failing its checks";
+  return bytecode::test_switches.converts ? "" : "a tensor's value is needed";
+}
+
+std::shared_ptr<Segment> record(const Cache& cache, ResumePoint& point,
+                                std::span<PyObject* const> slots, bool must_be_worth_it) {
   struct Recording {
     bool was_recording = std::exchange(is_recording, true);
     ~Recording() { is_recording = was_recording; }
@@ -44,111 +54,132 @@ std::shared_ptr<Segment> record(const ResumePoint& point, std::span<PyObject* co
   frameworks::framework().refresh();
   const bool is_given_one = is_given_a_tensor(slots),
              needs_tensors = must_be_worth_it && !is_given_one;
-  const bytecode::Options options{frameworks::framework(), compiled_type(),
-                                  compiled_target_offset(), needs_tensors};
+  const bytecode::Options options{
+      frameworks::framework(), compiled_type(), compiled_target_offset(), needs_tensors,
+      point.history,           cache.dynamism,  why_unconverted(point)};
   auto segment = std::make_shared<Segment>(
       Segment{bytecode::record({slots, point.frames, point.keywords.get()}, options)});
   segment->met_tensor |= is_given_one;
   segment->runs_kernels = segment->program && segment->program->has_kernels();
+  segment->successors.resize(1 + segment->side_ends.size());
+  for (int end = Program::kMainEnd; end < std::ssize(segment->side_ends); ++end) {
+    segment->most_outputs =
+        std::max(segment->most_outputs, segment->end(end).recipe.outputs.size());
+  }
   note_recording(*segment,
                  std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
   return segment;
 }
 
-void capture(const Recipe& recipe, void* const* slots, std::span<Ref> values) {
-  for (const auto& [position, source] : recipe.captures) {
-    values[position] = Ref::borrow(static_cast<PyObject*>(slots[index(source)]));
+void hold(const Segment& segment, void* const* slots, std::span<Ref> held) {
+  for (size_t i = 0; i < held.size(); ++i) {
+    held[i] = Ref::borrow(static_cast<PyObject*>(slots[index(segment.held[i])]));
   }
 }
 
-// Allocating lets other threads run. This reads the state afresh, unless the tensors have changed.
-bool still_holds(const Segment& segment, std::span<PyObject* const> roots, std::span<Ref> values) {
-  std::vector<void*> slots(segment.guards.slot_count());
-  std::ranges::copy(roots, slots.begin());
+// Allocating lets other threads run. This reads the state afresh, unless the program's own inputs
+// have changed.
+bool still_holds(const Segment& segment, size_t root_count, std::span<void*> slots,
+                 std::span<const int64_t> words, std::span<Ref> held) {
+  std::vector<void*> new_slots(slots.size());
+  std::copy_n(slots.begin(), root_count, new_slots.begin());
+  std::vector<int64_t> new_words(words.begin(), words.end());
   std::vector<Ref> temporaries;
-  if (segment.guards.check(slots.data(), temporaries) != nullptr) return false;
-  for (const auto& [position, source] : segment.recipe.captures) {
-    const Ref& old = temporaries.emplace_back(values[position]);  // Not freed until all are taken.
-    if (old.get() != slots[index(source)] &&
-        frameworks::framework().is_tensor_type(Py_TYPE(old.get())))
-      return false;
+  if (segment.guards.check(new_slots.data(), new_words.data(), temporaries) != nullptr ||
+      !std::ranges::equal(words, new_words)) {
+    return false;
   }
-  capture(segment.recipe, slots.data(), values);
+  for (size_t i = 0; i < held.size(); ++i) {
+    PyObject* const old =
+        temporaries.emplace_back(held[i]).get();  // Not freed until all are taken.
+    auto* const now = static_cast<PyObject*>(new_slots[index(segment.held[i])]);
+    if (old != now && (frameworks::framework().is_tensor_type(Py_TYPE(old)) ||
+                       (PyFloat_Check(old) && !guards::same_constant(old, now)))) {
+      return false;
+    }
+    if (PyFloat_Check(old)) new_slots[index(segment.held[i])] = old;
+  }
+  for (const guards::Source source : segment.held) slots[index(source)] = new_slots[index(source)];
+  hold(segment, slots.data(), held);
   return true;
 }
 
-void follow(const Recipe& recipe, std::span<Ref> values) {
-  for (const auto& [position, constant] : recipe.constants) values[position] = constant;
-  for (const Recipe::Step& step : recipe.steps) {
-    Scratch<PyObject*, 32> operands(step.operands.size());
-    std::ranges::transform(step.operands, operands.begin(),
-                           [&](Recipe::Position position) { return values[position].get(); });
-    values[step.result] = step.action(operands, step.number);
-  }
-}
-
 // Runs the segment, unless one of its guards fails, which is then returned.
-const guards::Guard* try_segment(Cache::Mode mode, std::span<PyObject* const> roots,
+const guards::Guard* try_segment(bool is_strict, std::span<PyObject* const> roots,
                                  Outcome& outcome) {
   const Segment& segment = *outcome.segment;
+  const guards::SizeChecks& sizes = segment.guards.sizes();
   Scratch<void*, 512> slots(segment.guards.slot_count());
+  Scratch<int64_t, 256> words(sizes.word_count());
   std::ranges::copy(roots, slots.begin());
   std::vector<Ref> temporaries;
-  if (const guards::Guard* failed = segment.guards.check(slots.data(), temporaries)) return failed;
+  if (const auto* failed = segment.guards.check(slots.data(), words.data(), temporaries))
+    return failed;
 
-  if (const auto& exit = segment.exit) {
-    const Reason reason = exit->refusal.reason;
-    const bool is_forbidden =
-        mode == Cache::Mode::FullGraph && reason != Reason::ValueExit && reason != Reason::Raises;
+  if (const auto& exit = segment.main.exit) {
     outcome.attempt = Attempt::Declined;
-    if (is_forbidden || exit->frames.empty()) return nullptr;
+    if ((is_strict && is_forbidden(exit->refusal.reason)) || exit->frames.empty()) return nullptr;
   }
-  // The kernels may release the GIL, after which nothing in `slots` is sure to be alive.
-  const Recipe& recipe = segment.recipe;
-  Scratch<Ref, 128> values(recipe.size);
-  capture(recipe, slots.data(), values);
+  // The kernels may release the GIL, after which nothing else in `slots` is sure to be alive.
+  Scratch<Ref, 128> held(segment.program ? segment.held.size() : 0);
+  hold(segment, slots.data(), held);
+  Scratch<Ref, 16> outputs(segment.most_outputs);
   if (segment.program) {
-    Scratch<Ref, 16> tensors(recipe.tensors.size());
     outcome.attempt = Attempt::Failed;
     std::function<bool()> confirm;
     if (segment.is_atomic && frame_hook::has_other_threads(PyThreadState_Get())) {
-      confirm = [&] { return still_holds(segment, roots, values); };
+      confirm = [&] { return still_holds(segment, roots.size(), slots, words, held); };
     }
-    const int end = segment.program->run({slots.data(), nullptr, tensors.data(), confirm});
-    if (end == bytecode::Program::kFailed) return nullptr;
-    for (size_t i = 0; i < tensors.size(); ++i) values[recipe.tensors[i]] = std::move(tensors[i]);
+    const int end =
+        segment.program->run({slots.data(), sizes.symbols(words.data()), outputs.data(), confirm});
+    if (end == Program::kFailed) return nullptr;
+    outcome.end = end;
     if (segment.runs_kernels) note_run(outcome.segment);
   }
-  follow(recipe, values);
-  if (segment.exit) {
+  const auto& [recipe, exit] = segment.end(outcome.end);
+  Scratch<Ref, 128> values(recipe.size);
+  follow(recipe, sizes, {slots.data(), words.data(), outputs}, values);
+  if (exit) {
     outcome.attempt = Attempt::Exited;
     outcome.slots.reserve(recipe.results.size() + 2);
     for (const Recipe::Position position : recipe.results)
       outcome.slots.push_back(values[position]);
   } else {
     outcome.attempt = Attempt::Returned;
-    outcome.result = std::move(values[recipe.results[0]]);
+    outcome.result = std::move(values[recipe.results.at(0)]);
   }
   return nullptr;
+}
+
+// Its checks may fail where Python has no error, as when an int outgrows 64 bits.
+void count_failures(ResumePoint& point, const Outcome& outcome) {
+  size_t& failures = outcome.segment->surplus_failures;
+  if (outcome.attempt != Attempt::Failed) {
+    failures -= failures != 0;
+  } else if (outcome.segment->is_converted && ++failures > kMaxSurplusFailures) {
+    point.keeps_rolling_back = true;
+    std::erase(point.segments, outcome.segment);
+  }
 }
 
 }  // namespace
 
 Outcome run_segment(Cache& cache, ResumePoint& point, std::span<PyObject* const> slots,
-                    bool is_entry) {
+                    bool is_entry, bool is_strict) {
   Outcome outcome{Attempt::Failed};
   std::shared_ptr<Segment> latest;
   const guards::Guard* latest_failure = nullptr;
   // By position, since running Python code may let another thread change the list.
   for (size_t i = 0; i < point.segments.size(); ++i) {
     outcome.segment = point.segments[i];
-    const guards::Guard* const failed = try_segment(cache.mode, slots, outcome);
+    const guards::Guard* const failed = try_segment(is_strict, slots, outcome);
     if (failed == nullptr) {
       if (i != 0 && i < point.segments.size()) {
         std::rotate(point.segments.begin(), point.segments.begin() + i,
                     point.segments.begin() + i + 1);
       }
       point.surplus_misses -= point.surplus_misses != 0;
+      count_failures(point, outcome);
       return outcome;
     }
     if (i == 0) std::tie(latest, latest_failure) = std::pair(outcome.segment, failed);
@@ -162,16 +193,17 @@ Outcome run_segment(Cache& cache, ResumePoint& point, std::span<PyObject* const>
   if (latest) note_miss(*latest, *latest_failure);
   const bool must_be_worth_it =
       is_entry && cache.mode == Cache::Mode::Global && !bytecode::test_switches.keeps_everything;
-  outcome.segment = record(point, slots, must_be_worth_it);
+  outcome.segment = record(cache, point, slots, must_be_worth_it);
   const Segment& segment = *outcome.segment;
-  if (must_be_worth_it && (segment.exit ? !segment.met_tensor : !segment.runs_kernels)) {
+  if (must_be_worth_it && (segment.main.exit ? !segment.met_tensor : !segment.runs_kernels)) {
     return {Attempt::Worthless};
   }
-  // A counter or a rate may never repeat, so compiling a large program for one counts many times.
+  // A value that cannot be a symbol may never repeat, so compiling a large program for one counts
+  // many times.
   const bool is_for_a_value = latest && latest_failure->op == guards::Op::Equals && segment.program;
   point.recordings += 1 + (is_for_a_value ? segment.program->kernels().size() / 4 : 0);
   point.segments.insert(point.segments.begin(), outcome.segment);
-  if (try_segment(cache.mode, slots, outcome) != nullptr) outcome.attempt = Attempt::Failed;
+  if (try_segment(is_strict, slots, outcome) != nullptr) outcome.attempt = Attempt::Failed;
   return outcome;
 }
 

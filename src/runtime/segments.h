@@ -22,10 +22,18 @@ struct Outcome {
   std::shared_ptr<Segment> segment;
   Ref result;
   std::vector<Ref> slots;
+  int end = bytecode::Program::kMainEnd;
+
+  const bytecode::Exit& exit() const { return *segment->end(end).exit; }
 };
+
+// What fullgraph=True does not allow.
+constexpr bool is_forbidden(bytecode::Reason reason) {
+  return reason > bytecode::Reason::ValueExit && reason != bytecode::Reason::Raises;
+}
 
 // Only `is_entry` points can be Worthless. Throws PythonError.
 Outcome run_segment(Cache& cache, ResumePoint& point, std::span<PyObject* const> slots,
-                    bool is_entry);
+                    bool is_entry, bool is_strict);
 
 }  // namespace dy2st::runtime

@@ -2,8 +2,12 @@
 #include <Python.h>
 #include <opcode.h>
 
+#include <algorithm>
+
 #include "bytecode/actions.h"
+#include "bytecode/joins.h"
 #include "bytecode/models/model.h"
+#include "bytecode/numbers.h"
 
 namespace dy2st::bytecode {
 namespace {
@@ -63,7 +67,14 @@ Sym extreme(Trace& t, Args& args) {
   Sym best = fallback, best_rank = nullptr;
   while (const Sym item = next_item(t, iterator)) {
     const Sym rank = key == nullptr || t.is_none(key) ? item : call(t, key, {{item}});
-    if (best_rank == nullptr || truth(t, compare(t, operation, rank, best_rank))) {
+    const Sym is_better = best_rank == nullptr
+                              ? t.boolean(true)
+                              : truth_of(t, compare(t, operation, rank, best_rank));
+    if (is_late(is_better)) {
+      const bool is_own_rank = rank == item && best_rank == best;
+      best = select(t, *is_better->value, item, best);
+      best_rank = is_own_rank ? best : select(t, *is_better->value, rank, best_rank);
+    } else if (truth(t, is_better)) {
       best = item;
       best_rank = rank;
     }
@@ -72,13 +83,13 @@ Sym extreme(Trace& t, Args& args) {
   return best;
 }
 
-template <bool wanted>
-Sym find_truth(Trace& t, Args& args) {
-  const Sym iterator = get_iter(t, args[0]);
-  while (const Sym item = next_item(t, iterator)) {
-    if (truth(t, item) == wanted) return t.boolean(wanted);
-  }
-  return t.boolean(!wanted);
+Sym any(Trace& t, Args& args) {
+  return any_item(t, get_iter(t, args[0]), [&](Sym item) { return truth_of(t, item); });
+}
+
+Sym all(Trace& t, Args& args) {
+  const auto is_false = [&](Sym item) { return negation(t, truth_of(t, item)); };
+  return negation(t, any_item(t, get_iter(t, args[0]), is_false));
 }
 
 Sym sum(Trace& t, Args& args) {
@@ -99,7 +110,8 @@ Sym sum(Trace& t, Args& args) {
       return t.type_of(x) == &PyFloat_Type || x->type == &PyLong_Type || x->type == &PyBool_Type ||
              x->type == &PyComplex_Type;
     };
-    if (is_number(total) && is_number(item)) {
+    const bool are_ints = t.type_of(total) == &PyLong_Type && t.type_of(item) == &PyLong_Type;
+    if (is_number(total) && is_number(item) && !(are_ints && numbers.empty())) {
       numbers.push_back(item);
     } else {
       add_numbers();
@@ -108,6 +120,13 @@ Sym sum(Trace& t, Args& args) {
   }
   add_numbers();
   return total;
+}
+
+Sym divide_with_remainder(Trace& t, Args& args) {
+  if (t.type_of(args[0]) != &PyLong_Type || t.type_of(args[1]) != &PyLong_Type)
+    return pure(t, args);
+  return t.make_tuple(
+      {binary(t, NB_FLOOR_DIVIDE, args[0], args[1]), binary(t, NB_REMAINDER, args[0], args[1])});
 }
 
 Sym reduce(Trace& t, Args& args) {
@@ -182,25 +201,21 @@ Sym call_getter(Trace& t, Args& args) {
   return values.size() == 1 ? values[0] : t.make_tuple(std::move(values));
 }
 
-Ref read_prepended(PyObject* first, PyObject* rest) {
-  return Ref::checked(PySequence_Concat(actions::make_tuple({&first, 1}, 0).get(), rest));
-}
-
 Ref read_cached(PyObject* wrapper, PyObject* arguments) {
   return Ref::borrow(frame_hook::cached_result(wrapper, arguments));
 }
 
 // Only a hit is traced. The real call is still made, to keep the cache's counts and order.
 Sym call_cached(Trace& t, Args& args) {
-  Sym key = t.make_tuple({});
-  for (size_t i = args.count() - 1; i > 0; --i) {
+  Syms parts;
+  for (size_t i = 1; i < args.count(); ++i) {
     const Key part = t.key_of(args[i]);
     if (!part.is_constant && !args[i]->real) refuse("a cached function of a new object");
-    key = t.read(read_prepended, part.is_constant ? t.constant(part.token.get()) : args[i], key);
+    parts.push_back(part.is_constant ? t.constant(part.token.get()) : args[i]);
   }
-  const Sym result = t.read(read_cached, args[0], key);
+  const Sym result = t.read(read_cached, args[0], read_tuple(t, parts));
   if (result == nullptr) refuse("a call that functools.lru_cache has not seen");
-  t.effects.push_back({actions::call, args.values});
+  t.add_effect({actions::call, args.values});
   return result;
 }
 
@@ -225,7 +240,8 @@ Ref read_referent(PyObject* reference, PyObject*) {
 }
 
 constexpr Model kModels[] = {
-    {"range complex bytes divmod ord chr bin hex oct hash", 0, kAny, pure},
+    {"divmod", 2, 2, divide_with_remainder},
+    {"complex bytes ord chr bin hex oct hash", 0, kAny, pure},
     {"math:acos math:acosh math:asin math:asinh math:atan math:atan2 math:atanh math:ceil "
      "math:comb math:copysign math:cos math:cosh math:degrees math:erf math:erfc math:exp "
      "math:exp2 math:expm1 math:fabs math:factorial math:floor math:fmod math:frexp math:gamma "
@@ -233,7 +249,8 @@ constexpr Model kModels[] = {
      "math:ldexp math:lgamma math:log math:log10 math:log1p math:log2 math:modf math:pow "
      "math:radians math:sin math:sinh math:sqrt math:tan math:tanh math:trunc",
      0, kAny, pure, kKeywords},
-    {"math:prod math:fsum", 1, 1, pure_on_items<0>},
+    {"math:fsum", 1, 1, pure_on_items<0>},
+    {"math:prod", 1, 1, [](Trace& t, Args& a) { return product(t, a[0]); }},
     {"str.join", 2, 2, pure_on_items<1>},
     {"str.format str.format_map", 1, kAny, format_fields, kKeywords},
     {"abs _operator:abs", 1, 1, pure_or_special<"__abs__">},
@@ -241,7 +258,7 @@ constexpr Model kModels[] = {
     {"int", 0, 2, pure_or_special<"__int__">, kKeywords},
     {"float", 0, 1, pure_or_special<"__float__">},
     {"bool _operator:truth", 0, 1,
-     [](Trace& t, Args& a) { return t.boolean(a.count() == 1 && truth(t, a[0])); }},
+     [](Trace& t, Args& a) { return a.count() == 1 ? truth_of(t, a[0]) : t.boolean(false); }},
     {"str", 0, 1,
      [](Trace& t, Args& a) { return a.count() == 0 ? pure(t, a) : to_text(t, a[0], "__str__"_s); }},
     {"repr object.__str__", 1, 1, [](Trace& t, Args& a) { return to_text(t, a[0], "__repr__"_s); }},
@@ -258,7 +275,7 @@ constexpr Model kModels[] = {
      }},
     {"slice.indices", 2, 2, pure},
 
-    {"len", 1, 1, [](Trace& t, Args& a) { return t.integer(length_of(t, a[0])); }},
+    {"len", 1, 1, [](Trace& t, Args& a) { return length_of(t, a[0]); }},
     {"id", 1, 1, identity_number},
     {"callable", 1, 1, [](Trace& t, Args& a) { return t.boolean(t.type_of(a[0])->tp_call); }},
     {"getattr", 2, 3, get_attribute},
@@ -272,8 +289,8 @@ constexpr Model kModels[] = {
        if (dict == nullptr) raise_error(t, PyExc_TypeError);
        return dict;
      }},
-    {"any", 1, 1, find_truth<true>},
-    {"all", 1, 1, find_truth<false>},
+    {"any", 1, 1, any},
+    {"all", 1, 1, all},
     {"min", 1, kAny, extreme<Py_LT>, kKeywords},
     {"max", 1, kAny, extreme<Py_GT>, kKeywords},
     {"sum", 1, 2, sum, kKeywords},
@@ -296,7 +313,7 @@ constexpr Model kModels[] = {
     {"_operator:gt", 2, 2, apply_comparison<Py_GT>},
     {"_operator:ge", 2, 2, apply_comparison<Py_GE>},
     {"_operator:neg", 1, 1, [](Trace& t, Args& a) { return unary(t, Opcode::Negative, a[0]); }},
-    {"_operator:index", 1, 1, [](Trace& t, Args& a) { return t.integer(index_of(t, a[0])); }},
+    {"_operator:index", 1, 1, [](Trace& t, Args& a) { return as_index(t, a[0]); }},
     {"_operator:getitem", 2, 2, [](Trace& t, Args& a) { return get_item(t, a[0], a[1]); }},
 
     {"_operator:itemgetter _operator:attrgetter", 1, kAny, make_getter},
@@ -314,6 +331,13 @@ constexpr Model kModels[] = {
 };
 
 }  // namespace
+
+Sym product(Trace& t, Sym iterable) {
+  const Sym iterator = get_iter(t, iterable);
+  Sym total = t.integer(1);
+  while (const Sym item = next_item(t, iterator)) total = binary(t, NB_MULTIPLY, total, item);
+  return total;
+}
 
 std::span<const Model> builtin_models() { return kModels; }
 

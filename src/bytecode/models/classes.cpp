@@ -68,6 +68,9 @@ Sym init_object(Trace& t, Args& args) {
 Sym new_tuple(Trace& t, Args& args) {
   const bool is_exact = t.as_class(args[0]) == &PyTuple_Type;
   if (is_exact && args.count() == 2 && t.type_of(args[1]) == &PyTuple_Type) return args[1];
+  if (is_exact && args.count() == 2 && args[1]->type == &PyList_Type && t.has_series(args[1])) {
+    if (const std::optional<Series> series = t.whole_series(args[1])) return t.make_tuple(*series);
+  }
   const Sym contents = t.make_tuple(args.count() == 2 ? collect(t, args[1], true) : Syms{});
   if (is_exact) return contents;
   const Sym tuple = allocate(t, args);
@@ -78,6 +81,7 @@ Sym new_tuple(Trace& t, Args& args) {
 
 Sym init_exception(Trace& t, Args& args) {
   if (args[0]->real) refuse("changing an exception");
+  t.before_other_write(args[0]);
   args[0]->items = positional_after_first(args);
   args[0]->has_all_items = true;
   return t.none();

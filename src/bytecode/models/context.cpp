@@ -37,14 +37,16 @@ Sym get(Trace& t, Args& args) {
 }
 
 Sym set(Trace& t, Args& args) {
+  t.before_other_write(args[0]);
   const Sym variable = t.for_writing(args[0]), token = t.make(&PyContextToken_Type);
   token->items = {args[1]};
   variable->items.push_back(token);
-  t.effects.push_back({actions::call, {t.fixed(args.callee), variable, args[1]}, 0, token});
+  t.add_effect({actions::call, {t.fixed(args.callee), variable, args[1]}, 0, token});
   return token;
 }
 
 Sym reset(Trace& t, Args& args) {
+  t.before_other_write(args[0]);
   const Sym variable = t.for_writing(args[0]), token = args[1];
   if (!variable->items.empty() && variable->items.back() == token) {
     variable->items.pop_back();
@@ -56,7 +58,7 @@ Sym reset(Trace& t, Args& args) {
   } else {
     refuse("resetting a context variable out of order");
   }
-  t.effects.push_back({actions::call, {t.fixed(args.callee), variable, token}});
+  t.add_effect({actions::call, {t.fixed(args.callee), variable, token}});
   return t.none();
 }
 

@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "bytecode/actions.h"
+#include "bytecode/counted.h"
 #include "bytecode/models/model.h"
+#include "bytecode/numbers.h"
 
 namespace dy2st::bytecode {
 namespace {
@@ -68,33 +70,59 @@ Sym iterate_constant(Trace& t, Args& args) {
   });
 }
 
+Sym make_range(Trace& t, Args& args) {
+  Syms bounds;
+  for (const Sym given : args.values) bounds.push_back(as_index(t, given));
+  if (bounds.size() == 1) bounds.insert(bounds.begin(), t.integer(0));
+  if (bounds.size() == 2) bounds.push_back(t.integer(1));
+  if (!t.is_open(bounds[0]) && !t.is_open(bounds[1])) {
+    return evaluate_on_constants(t, args.callee, {bounds});
+  }
+  if (index_of(t, bounds[2]) == 0) raise_error(t, PyExc_ValueError);
+  bounds.insert(bounds.begin(), t.fixed(&PyRange_Type));
+  return t.make_deferred(&PyRange_Type, actions::call, std::move(bounds));
+}
+
+Sym iterate_a_range(Trace& t, Args& args) {
+  const std::optional<Range> range = range_of(t, args[0]);
+  return range ? iterate_range(t, *range) : iterate_constant(t, args);
+}
+
+Sym range_length(Trace& t, Args& args) {
+  const std::optional<Range> range = range_of(t, args[0]);
+  return range ? number(t, range->count) : evaluate_call(t, args.callee, args);
+}
+
 Sym zip(Trace& t, Args& args) {
   accept_keywords(args, {"strict"_s});
   const bool is_strict = !args.keywords.empty() && truth(t, args.values.back());
-  return make_iterator(
-      t, &PyZip_Type, [&t, is_strict, sources = iterators_of(t, args, 0)]() -> Sym {
-        Syms items = next_of_each(t, sources);
-        if (items.size() == sources.size())
-          return items.empty() ? nullptr : t.make_tuple(std::move(items));
-        const auto has_more = [&](Sym source) { return next_item(t, source) != nullptr; };
-        if (is_strict &&
-            (!items.empty() || std::any_of(sources.begin() + 1, sources.end(), has_more))) {
-          raise_error(t, PyExc_ValueError);
-        }
-        return nullptr;
-      });
+  const size_t first_serial = t.next_serial();
+  const Syms sources = iterators_of(t, args, 0);
+  const Sym zipped = make_iterator(t, &PyZip_Type, [&t, is_strict, sources]() -> Sym {
+    Syms items = next_of_each(t, sources);
+    if (items.size() == sources.size())
+      return items.empty() ? nullptr : t.make_tuple(std::move(items));
+    const auto has_more = [&](Sym source) { return next_item(t, source) != nullptr; };
+    if (is_strict &&
+        (!items.empty() || std::any_of(sources.begin() + 1, sources.end(), has_more))) {
+      raise_error(t, PyExc_ValueError);
+    }
+    return nullptr;
+  });
+  if (is_strict) return zipped;
+  zipped->action = actions::call;
+  zipped->parts = Args{sources}.with_first(t.fixed(&PyZip_Type)).values;
+  zipped->is_sealed = true;
+  const auto is_its_own = [&](Sym source) { return source->serial >= first_serial; };
+  if (std::ranges::all_of(sources, is_its_own)) count_together(t, zipped, sources);
+  return zipped;
 }
 
-Sym enumerate(Trace& t, Args& args) {
+Sym make_enumerate(Trace& t, Args& args) {
   accept_keywords(args, {"start"_s});
   if (args.values.size() > 2) raise_error(t, PyExc_TypeError);
-  const Py_ssize_t start = args.values.size() == 2 ? index_of(t, args[1]) : 0;
-  if (start > PY_SSIZE_T_MAX - kMaxSteps) refuse("a count beyond 64 bits");
-  return make_iterator(
-      t, &PyEnum_Type, [&t, source = get_iter(t, args[0]), count = start]() mutable {
-        const Sym item = next_item(t, source);
-        return item != nullptr ? t.make_tuple({t.integer(count++), item}) : nullptr;
-      });
+  const Sym start = args.values.size() == 2 ? as_index(t, args[1]) : t.integer(0);
+  return enumerate(t, get_iter(t, args[0]), start);
 }
 
 // A StopIteration from the function ends a map or a filter.
@@ -122,7 +150,12 @@ Sym filter(Trace& t, Args& args) {
 Sym reversed(Trace& t, Args& args) {
   const Sym sequence = args[0];
   PyTypeObject* const type = t.type_of(sequence);
+  if (type == &PyTuple_Type) return iterate_backwards(t, sequence, args.callee);
   if (type == &PyRange_Type) {
+    if (const std::optional<Range> range = range_of(t, sequence)) {
+      return iterate_range(
+          t, {range->start + (range->count - 1) * range->step, range->count, -range->step});
+    }
     return get_iter(t, get_item(t, sequence, make_slice(t, {t.none(), t.none(), t.integer(-1)})));
   }
   if (const Sym iterator = call_special(t, sequence, "__reversed__"_s)) return iterator;
@@ -130,7 +163,7 @@ Sym reversed(Trace& t, Args& args) {
     raise_error(t, PyExc_TypeError);
   }
   return make_iterator(
-      t, &PyReversed_Type, [&t, sequence, left = length_of(t, sequence)]() mutable {
+      t, &PyReversed_Type, [&t, sequence, left = index_of(t, length_of(t, sequence))]() mutable {
         if (left == 0) return Sym{};
         const Sym item = unless_raises(t, PyExc_IndexError,
                                        [&] { return get_item(t, sequence, t.integer(--left)); });
@@ -193,9 +226,7 @@ Sym count(Trace& t, Args& args) {
             step = args.count() > 1 ? args[1] : t.integer(1);
   if (t.type_of(start) != &PyLong_Type || t.type_of(step) != &PyLong_Type)
     refuse("counting by anything but ints");
-  return make_iterator(t, called_type(args), [&t, next = start, step]() mutable {
-    return std::exchange(next, binary(t, NB_ADD, next, step));
-  });
+  return count_from(t, called_type(args), start, step);
 }
 
 Sym accumulate(Trace& t, Args& args) {
@@ -293,9 +324,12 @@ constexpr Model kModels[] = {
     {"types:GeneratorType.throw", 2, 2,
      [](Trace& t, Args& a) { return resume(t, a[0], nullptr, to_exception(t, a[1])); }},
     {"types:GeneratorType.close", 1, 1, close},
-    {"range.__iter__ str.__iter__ bytes.__iter__", 1, 1, iterate_constant},
+    {"str.__iter__ bytes.__iter__", 1, 1, iterate_constant},
+    {"range", 1, 3, make_range},
+    {"range.__iter__", 1, 1, iterate_a_range},
+    {"range.__len__", 1, 1, range_length},
     {"zip", 0, kAny, zip, kKeywords},
-    {"enumerate", 1, 2, enumerate, kKeywords},
+    {"enumerate", 1, 2, make_enumerate, kKeywords},
     {"map", 2, kAny, map},
     {"filter", 2, 2, filter},
     {"reversed", 1, 1, reversed},

@@ -1,7 +1,9 @@
 // Lists and tuples.
 #include <algorithm>
 
+#include "bytecode/counted.h"
 #include "bytecode/models/model.h"
+#include "bytecode/numbers.h"
 
 namespace dy2st::bytecode {
 namespace {
@@ -14,10 +16,48 @@ Sym make_like(Trace& t, const Args& args, Syms items) {
                                      : t.make_tuple(std::move(items));
 }
 
-size_t checked_position(Trace& t, Sym sequence, Py_ssize_t position) {
-  const Py_ssize_t length = t.length(sequence);
-  if (position < -length || position >= length) raise_error(t, PyExc_IndexError);
-  return position < 0 ? position + length : position;
+Sym make_like(Trace& t, const Args& args, const Series& series) {
+  if (owner(args) != &PyList_Type) return t.make_tuple(series);
+  const Sym list = t.make_list({});
+  list->series = series;
+  return list;
+}
+
+// Counts a negative one from the end.
+Size from_start(Trace& t, Size position, Size length) {
+  if (position.is_known_at_entry() || surely(position >= 0) || surely(position < 0)) {
+    return position < 0 ? position + length : position;
+  }
+  const Value given = as_value(t.graph, position);
+  return as_size(where(given < 0, given + as_value(t.graph, length), given), 0);
+}
+
+Size checked_position(Trace& t, Sym sequence, Sym index) {
+  const Size given = position_of(t, index), length = t.count(sequence);
+  const Size position = from_start(t, given, length);
+  if (!expect(position >= 0) || !expect(position < length)) raise_error(t, PyExc_IndexError);
+  return position;
+}
+
+// The series that has to serve, if the length or the position is not for the recorder to know.
+std::optional<Series> needed_series(Trace& t, Sym sequence, Size position) {
+  const bool is_needed = t.has_series(sequence) || !position.is_known_at_entry();
+  return is_needed ? t.whole_series(sequence) : std::nullopt;
+}
+
+Series slice_of(Trace& t, const Series& series, Sym slice) {
+  const Syms parts = slice_parts(t, slice);
+  const int64_t step = t.is_none(parts[2]) ? 1 : index_of(t, parts[2]);
+  if (step == 0) raise_error(t, PyExc_ValueError);
+  if (step < -INT32_MAX || step > INT32_MAX) refuse("a slice with a very large step");
+  const Size length = t.count_of(series), low = step > 0 ? 0 : -1, high = length + low;
+  const auto bound = [&](Sym given, Size fallback) {
+    if (t.is_none(given)) return fallback;
+    return min(max(from_start(t, position_of(t, given), length), low), high);
+  };
+  const Size start = bound(parts[0], step > 0 ? low : high),
+             stop = bound(parts[1], step > 0 ? high : low);
+  return t.sliced(series, start, max((stop - start + step - (step > 0 ? 1 : -1)) / step, 0), step);
 }
 
 struct Span {
@@ -35,7 +75,10 @@ Span span_of(Trace& t, Sym sequence, Sym slice) {
 
 Sym get(Trace& t, Args& args) {
   if (t.type_of(args[1]) != &PySlice_Type) {
-    return t.item(args[0], checked_position(t, args[0], index_of(t, args[1])));
+    return t.item_at(args[0], checked_position(t, args[0], args[1]));
+  }
+  if (const std::optional<Series> series = needed_series(t, args[0], 0)) {
+    return make_like(t, args, slice_of(t, *series, args[1]));
   }
   const Span span = span_of(t, args[0], args[1]);
   if (args[0]->type == &PyTuple_Type && span.step == 1 &&
@@ -52,8 +95,13 @@ Sym get(Trace& t, Args& args) {
 Sym set(Trace& t, Args& args) {
   const Sym list = args[0], value = args.get(2);
   if (t.type_of(args[1]) != &PySlice_Type) {
-    const size_t position = checked_position(t, list, index_of(t, args[1]));
-    t.splice(list, position, position + 1, value != nullptr ? Syms{value} : Syms{});
+    const Size position = checked_position(t, list, args[1]);
+    const std::optional<Series> series = value ? needed_series(t, list, position) : std::nullopt;
+    if (const auto changed = series ? t.replaced(*series, position, value) : std::nullopt) {
+      t.replace_contents(list, *changed);
+    } else {
+      t.splice(list, position.pin(), position.pin() + 1, value != nullptr ? Syms{value} : Syms{});
+    }
     return t.none();
   }
   const Syms items = value != nullptr ? collect(t, get_iter(t, value)) : Syms{};
@@ -61,23 +109,6 @@ Sym set(Trace& t, Args& args) {
   if (span.step != 1) refuse("changing a slice with a step");
   t.splice(list, span.start, span.start + span.count, items);
   return t.none();
-}
-
-Sym iterate(Trace& t, Args& args) {
-  PyTypeObject* const type = owner(args) == &PyList_Type ? &PyListIter_Type : &PyTupleIter_Type;
-  return make_iterator(t, type, [&t, sequence = args[0], position = size_t{0}]() mutable {
-    if (position < t.length(sequence)) return t.item(sequence, position++);
-    position = SIZE_MAX;  // It stays exhausted if the list grows.
-    return Sym{};
-  });
-}
-
-Sym iterate_backwards(Trace& t, Args& args) {
-  return make_iterator(t, &PyListRevIter_Type,
-                       [&t, list = args[0], left = t.length(args[0])]() mutable {
-                         if (left > t.length(list)) left = 0;
-                         return left > 0 ? t.item(list, --left) : nullptr;
-                       });
 }
 
 // The first position of `wanted` at or after `first`.
@@ -88,7 +119,7 @@ std::optional<size_t> find(Trace& t, Sym sequence, Sym wanted, size_t first = 0)
   return std::nullopt;
 }
 
-size_t position_of(Trace& t, const Args& args) {
+size_t first_position(Trace& t, const Args& args) {
   const std::optional<size_t> position = find(t, args[0], args[1]);
   if (!position) raise_error(t, PyExc_ValueError);
   return *position;
@@ -126,6 +157,12 @@ bool defers_to(Trace& t, Sym other, PyObject* reflected) {
 Sym join(Trace& t, Args& args) {
   if (defers_to(t, args[1], "__radd__"_s)) refuse("adding a sequence and a number-like object");
   if (!t.is_a(args[1], owner(args))) raise_error(t, PyExc_TypeError);
+  if (t.has_series(args[0]) || t.has_series(args[1])) {
+    const std::optional<Series> first = t.whole_series(args[0]), second = t.whole_series(args[1]);
+    if (const auto both = first && second ? t.joined(*first, *second) : std::nullopt) {
+      return make_like(t, args, *both);
+    }
+  }
   Syms items = t.items(args[0]);
   for (const Sym item : t.items(args[1])) items.push_back(item);
   return make_like(t, args, std::move(items));
@@ -143,27 +180,53 @@ Sym repeat(Trace& t, Args& args) {
 }
 
 Sym extend(Trace& t, Args& args) {
-  if (t.type_of(args[1]) == &PyList_Type || t.same(args[0], args[1])) {
-    for (const Sym item : t.items(args[1])) t.append(args[0], item);
-    return t.none();
-  }
-  const Sym iterator = get_iter(t, args[1]);
-  ask_length_hint(t, args[1]);
-  while (const Sym item = next_item(t, iterator)) t.append(args[0], item);
+  extend_list(t, args[0], args[1]);
   return t.none();
 }
 
 Sym replace_all(Trace& t, Sym list, const Syms& items) {
+  if (const std::optional<Series> series = needed_series(t, list, 0)) {
+    t.replace_contents(list, t.sliced(*series, 0, 0));
+  }
   t.splice(list, 0, t.length(list), items);
   return t.none();
 }
 
 Sym pop(Trace& t, Args& args) {
-  const size_t position =
-      checked_position(t, args[0], args.count() == 2 ? index_of(t, args[1]) : -1);
-  const Sym item = t.item(args[0], position);
-  t.splice(args[0], position, position + 1, {});
+  const Sym list = args[0];
+  const Size position = checked_position(t, list, args.count() == 2 ? args[1] : t.integer(-1));
+  const Sym item = t.item_at(list, position);
+  if (const std::optional<Series> series = needed_series(t, list, position)) {
+    const Size after = t.count(list) - position - 1;
+    const Series before = t.sliced(*series, 0, position);
+    t.replace_contents(list,
+                       surely(after == 0)
+                           ? before
+                           : t.joined(before, t.sliced(*series, position + 1, after)).value());
+  } else {
+    t.splice(list, position.pin(), position.pin() + 1, {});
+  }
   return item;
+}
+
+Sym reverse(Trace& t, Args& args) {
+  if (const std::optional<Series> series = needed_series(t, args[0], 0)) {
+    const Size length = t.count_of(*series);
+    t.replace_contents(args[0], t.sliced(*series, length - 1, length, -1));
+    return t.none();
+  }
+  const Syms items = t.items(args[0]);
+  return replace_all(t, args[0], {items.rbegin(), items.rend()});
+}
+
+Sym copy(Trace& t, Args& args) {
+  const std::optional<Series> series = needed_series(t, args[0], 0);
+  return series ? make_like(t, args, *series) : t.make_list(t.items(args[0]));
+}
+
+Sym has(Trace& t, Args& args) {
+  return any_item(t, iterate_sequence(t, args[0]),
+                  [&](Sym item) { return equality(t, item, args[1]); });
 }
 
 Sym insert(Trace& t, Args& args) {
@@ -214,13 +277,13 @@ Sym sort(Trace& t, Args& args) {
 
 constexpr Model kModels[] = {
     {"list.__len__ tuple.__len__", 1, 1,
-     [](Trace& t, Args& a) { return t.integer(t.length(a[0])); }},
+     [](Trace& t, Args& a) { return number(t, t.count(a[0])); }},
     {"list.__getitem__ tuple.__getitem__", 2, 2, get},
-    {"list.__iter__ tuple.__iter__", 1, 1, iterate},
-    {"list.__contains__ tuple.__contains__", 2, 2,
-     [](Trace& t, Args& a) { return t.boolean(find(t, a[0], a[1]).has_value()); }},
+    {"list.__iter__ tuple.__iter__", 1, 1,
+     [](Trace& t, Args& a) { return iterate_sequence(t, a[0]); }},
+    {"list.__contains__ tuple.__contains__", 2, 2, has},
     {"list.index tuple.index", 2, 2,
-     [](Trace& t, Args& a) { return t.integer(position_of(t, a)); }},
+     [](Trace& t, Args& a) { return t.integer(first_position(t, a)); }},
     {"list.count tuple.count", 2, 2, count},
     {"list.__eq__ tuple.__eq__", 2, 2, compare_sequences<Py_EQ>},
     {"list.__ne__ tuple.__ne__", 2, 2, compare_sequences<Py_NE>},
@@ -236,7 +299,8 @@ constexpr Model kModels[] = {
        replace_all(t, a[0], {});
        return a.count() == 2 ? extend(t, a) : t.none();
      }},
-    {"list.__reversed__", 1, 1, iterate_backwards},
+    {"list.__reversed__", 1, 1,
+     [](Trace& t, Args& a) { return iterate_backwards(t, a[0], a.callee); }},
     {"list.__setitem__", 3, 3, set},
     {"list.__delitem__", 2, 2, set},
     {"list.__iadd__", 2, 2,
@@ -255,23 +319,32 @@ constexpr Model kModels[] = {
     {"list.pop", 1, 2, pop},
     {"list.remove", 2, 2,
      [](Trace& t, Args& a) {
-       const size_t position = position_of(t, a);
+       const size_t position = first_position(t, a);
        t.splice(a[0], position, position + 1, {});
        return t.none();
      }},
     {"list.clear", 1, 1, [](Trace& t, Args& a) { return replace_all(t, a[0], {}); }},
-    {"list.copy", 1, 1, [](Trace& t, Args& a) { return t.make_list(t.items(a[0])); }},
-    {"list.reverse", 1, 1,
-     [](Trace& t, Args& a) {
-       const Syms items = t.items(a[0]);
-       return replace_all(t, a[0], {items.rbegin(), items.rend()});
-     }},
+    {"list.copy", 1, 1, copy},
+    {"list.reverse", 1, 1, reverse},
     {"list.sort", 1, 1, sort, kKeywords},
     {"sorted", 1, 1, [](Trace& t, Args& a) { return t.make_list(sorted(t, collect(t, a[0]), a)); },
      kKeywords},
 };
 
 }  // namespace
+
+void extend_list(Trace& t, Sym list, Sym iterable) {
+  if (t.type_of(iterable) == &PyList_Type || iterable->type == &PyTuple_Type ||
+      t.same(list, iterable)) {
+    const std::optional<Series> series = needed_series(t, iterable, 0);
+    if (series && t.extend(list, *series)) return;
+    for (const Sym item : t.items(iterable)) t.append(list, item);
+    return;
+  }
+  const Sym iterator = get_iter(t, iterable);
+  ask_length_hint(t, iterable);
+  while (const Sym item = next_item(t, iterator)) t.append(list, item);
+}
 
 std::span<const Model> sequence_models() { return kModels; }
 

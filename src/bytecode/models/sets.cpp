@@ -82,6 +82,7 @@ Sym on_member(Trace& t, Args& args) {
 template <Sym (*method)(Trace&, Args&)>
 Sym changing(Trace& t, Args& args) {
   if (args[0]->real) refuse("changing a set from before the call");
+  t.before_other_write(args[0]);
   return method(t, args);
 }
 

@@ -1,4 +1,4 @@
-// The heap's lists, tuples and dicts.
+// The heap's dicts.
 #include <algorithm>
 #include <cmath>
 
@@ -22,10 +22,6 @@ bool hashes_as(PyTypeObject* type, PyTypeObject* base) {
   return type->tp_hash == base->tp_hash && type->tp_richcompare == base->tp_richcompare;
 }
 
-bool is_same_key(const Key& a, const Key& b) {
-  return PyObject_RichCompareBool(a.token.get(), b.token.get(), Py_EQ) > 0;
-}
-
 Key key_for(Ref token, bool is_constant) {
   const Py_hash_t hash = PyObject_Hash(token.get());
   if (hash == -1) throw PythonError();
@@ -34,9 +30,13 @@ Key key_for(Ref token, bool is_constant) {
 
 }  // namespace
 
+bool Key::operator==(const Key& other) const {
+  return PyObject_RichCompareBool(token.get(), other.token.get(), Py_EQ) > 0;
+}
+
 Table::Entry* Table::find(const Key& key) {
   for (auto [place, end] = positions.equal_range(key.hash); place != end; ++place) {
-    if (is_same_key(entries[place->second].key, key)) return &entries[place->second];
+    if (entries[place->second].key == key) return &entries[place->second];
   }
   return nullptr;
 }
@@ -55,82 +55,7 @@ void Table::put(const Entry& entry) {
   positions.erase(place);
 }
 
-Sym Heap::make_tuple(Syms items) {
-  words_made += 2 * items.size();
-  if (items.empty()) return constant(Ref::checked(PyTuple_New(0)).get());
-  const Sym tuple = make(&PyTuple_Type, actions::make_tuple, items);
-  tuple->items = std::move(items);
-  tuple->is_sealed = true;
-  return tuple;
-}
-
-Sym Heap::make_list(Syms items) {
-  words_made += items.size();
-  const Sym list = make(&PyList_Type, actions::call, {fixed(&PyList_Type)});
-  list->items = std::move(items);
-  return list;
-}
-
 Sym Heap::make_dict() { return make(&PyDict_Type, actions::call, {fixed(&PyDict_Type)}); }
-
-Sym Heap::original_item(Sym sequence, size_t position) {
-  PyObject* const real = sequence->real.get();
-  if (PyList_Check(real)) return from(guards_.list_item(source_of(sequence), position));
-  if (sequence->is_constant && sequence->is_fixed)
-    return constant(PyTuple_GET_ITEM(real, position));
-  return field(sequence, offsetof(PyTupleObject, ob_item) + position * sizeof(PyObject*),
-               Writer::Nobody);
-}
-
-// Until a real list has all its items, `items` holds those that the trace appended.
-size_t Heap::length(Sym sequence) {
-  if (is_a(sequence, &PyList_Type)) sequence = canonical(sequence);
-  if (!sequence->real || sequence->has_all_items) return sequence->items.size();
-  if (PyTuple_Check(sequence->real.get()) && (sequence->is_fixed || sequence->is_constant)) {
-    return PyTuple_GET_SIZE(sequence->real.get());
-  }
-  return guards_.pin_length(source_of(sequence)) + sequence->items.size();
-}
-
-Sym Heap::item(Sym sequence, size_t position) {
-  if (is_a(sequence, &PyList_Type)) sequence = canonical(sequence);
-  const size_t unread = length(sequence) - sequence->items.size();
-  return position < unread ? original_item(sequence, position) : sequence->items[position - unread];
-}
-
-Syms Heap::items(Sym sequence) {
-  Syms all(length(sequence));
-  words_made += all.size();
-  for (size_t i = 0; i < all.size(); ++i) all[i] = item(sequence, i);
-  return all;
-}
-
-void Heap::append(Sym list, Sym item) {
-  list = for_writing(list);
-  list->items.push_back(item);
-  if (list->real) effects.push_back({actions::append, {list, item}});
-}
-
-void Heap::splice(Sym list, size_t begin, size_t end, const Syms& added) {
-  list = for_writing(list);
-  if (list->real) {
-    if (!list->has_all_items) {
-      check_guardable(PyList_GET_SIZE(list->real.get()));
-      list->items = items(list);
-    }
-    list->has_all_items = true;
-    for (size_t i = begin; i < end; ++i) check_dropped(list->items[i]->real.get());
-    Syms operands{list, integer(begin), integer(end)};
-    operands.insert(operands.end(), added.begin(), added.end());
-    effects.push_back({actions::splice, std::move(operands)});
-  }
-  Syms& all = list->items;
-  if (added.size() == end - begin) {
-    std::ranges::copy(added, all.begin() + begin);
-  } else {
-    all.insert(all.erase(all.begin() + begin, all.begin() + end), added.begin(), added.end());
-  }
-}
 
 Key Heap::key_of(Sym object) {
   if (PyObject* value = constant_of(object)) {
@@ -163,6 +88,7 @@ Key Heap::key_of(Sym object) {
       (by_address || (object->real && lookup(type, "__hash__"_s) == fixed(enum_hash)));
   if (!by_identity && !framework.is_tensor_type(type))
     refuse(std::string("a ") + type->tp_name + " as a key");
+  if (may_be_one_tensor(object, object)) throw graph::Undecided();
   if (object->real && as_class(object) == nullptr) address_of(object);
   object = canonical(object);
   if (!object->token) {
@@ -197,7 +123,7 @@ PyObject* Heap::peek_value(Sym dict, const Key& key) {
 
 Sym Heap::original_value(Sym dict, const Key& key, Sym key_object) {
   peek_value(dict, key);
-  if (key.is_constant) return from(guards_.dict_item(source_of(dict), key.token.get()));
+  if (key.is_constant) return from(guards.dict_item(source_of(dict), key.token.get()));
   if (key_object->real) return read(read_value, dict, key_object);
   if (PyTuple_Check(key.token.get())) refuse("a new tuple of objects as a key");
   return nullptr;  // No older dict can hold an object that the trace made.
@@ -216,16 +142,21 @@ Sym Heap::dict_get(Sym dict, Sym key_object) {
 
 void Heap::dict_set(Sym dict, Sym key_object, Sym value) {
   dict = for_writing(dict);
+  if (dict->is_shared)
+    refuse("setting an attribute of a tensor that a branch or a loop has merged");
   Table& table = table_of(dict);
   const Table::Entry entry{key_of(key_object), key_object, value};
+  before_write(
+      {Place::Kind::Entry, dict, static_cast<size_t>(entry.key.hash), entry.key, key_object},
+      value);
   table.put(entry);
   if (!dict->real) return;
   if (!table.is_complete) table.early_writes.push_back(entry);
   check_dropped(peek_value(dict, entry.key));
   // A key that is deleted and set again moves to the end, so stores are not merged across that.
   std::vector<Table::Store>& stores = table.stores[entry.key.hash];
-  auto store = std::ranges::find_if(
-      stores, [&](const Table::Store& s) { return is_same_key(s.key, entry.key); });
+  auto store =
+      std::ranges::find_if(stores, [&](const Table::Store& s) { return s.key == entry.key; });
   if (store == stores.end()) store = stores.insert(store, {entry.key});
   if (value == nullptr) {
     store->effect = 0;
@@ -247,13 +178,13 @@ size_t Heap::dict_length(Sym dict) {
   if (!table.is_complete && !table.early_writes.empty())
     check_guardable(PyDict_GET_SIZE(dict->real.get()));
   if (table.is_complete || !table.early_writes.empty()) return whole_table(dict).size();
-  return guards_.pin_dict_length(source_of(dict));
+  return guards.pin_dict_length(source_of(dict));
 }
 
 Syms Heap::original_keys(Sym dict) {
   PyObject* const real = dict->real.get();
   if (PyDict_GET_SIZE(real) == 0) {
-    guards_.pin_dict_length(source_of(dict));
+    guards.pin_dict_length(source_of(dict));
     return {};
   }
   const Ref keys = read_keys(real, nullptr);
@@ -262,7 +193,7 @@ Syms Heap::original_keys(Sym dict) {
     constant_of(tuple);
     return items(tuple);
   }
-  guards_.pin_dict_keys(source_of(dict), keys.get());
+  guards.pin_dict_keys(source_of(dict), keys.get());
   return items(constant(keys.get()));
 }
 

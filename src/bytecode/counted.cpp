@@ -1,0 +1,235 @@
+// The iterators whose state is a position: of ranges, lists and tuples, and enumerate and zip of
+// those. A loop over one can be rolled, and one can be built at an exit.
+#include "bytecode/counted.h"
+
+#include <opcode.h>
+
+#include <algorithm>
+#include <array>
+
+#include "bytecode/actions.h"
+#include "bytecode/numbers.h"
+#include "frame_hook/iterators.h"
+
+namespace dy2st::bytecode {
+namespace {
+
+using actions::Operands;
+
+// A position that no loop lives to reach. An exhausted iterator stays there if its list grows.
+constexpr int64_t kEnd = int64_t{1} << 60;
+constexpr int64_t kMostBound = int64_t{1} << 40;  // Of a range that is not a constant.
+
+Sym position_in(Trace& t, Sym iterator) { return t.field(iterator, kPosition, Writer::Anyone); }
+
+// A late position gets its symbol only here, where its bounds are known.
+Size step_on(Trace& t, Sym iterator, Size limit) {
+  const Sym position = position_in(t, iterator);
+  const Size at =
+      position->value ? as_size(*position->value, 1, 0, limit - 1) : *size_of(t, position);
+  t.set_field(iterator, kPosition, number(t, at + 1));
+  return at;
+}
+
+// The action is given the position after `parts`.
+Sym make_counted(Trace& t, PyTypeObject* type, Action action, Syms parts,
+                 std::function<Size(Sym position)> limit, std::function<Sym(Size position)> item) {
+  const Sym iterator = t.make_deferred(type, action, std::move(parts));
+  iterator->fields = {{kPosition, t.integer(0)}};
+  const auto has_next = [&t, iterator, limit] {
+    const Sym position = position_in(t, iterator);
+    if (position->value) return number(t, *position->value < as_value(t.graph, limit(position)));
+    return truth_of(t, *size_of(t, position) < limit(position));
+  };
+  const auto take = [&t, iterator, limit, item] {
+    return item(step_on(t, iterator, limit(position_in(t, iterator))));
+  };
+  const auto left = [&t, iterator, limit] {
+    const Sym position = position_in(t, iterator);
+    return position->value ? std::nullopt : std::optional(limit(position) - *size_of(t, position));
+  };
+  iterator->counted = std::make_unique<Counted>(has_next, take, left, Syms{iterator});
+  iterator->next = [&t, iterator] {
+    if (truth(t, iterator->counted->has_next())) return iterator->counted->take();
+    if (iterator->type == &PyListIter_Type || iterator->type == &PyListRevIter_Type) {
+      t.set_field(iterator, kPosition, t.integer(kEnd));
+    }
+    return Sym{};
+  };
+  return iterator;
+}
+
+int64_t integer(PyObject* object) { return PyLong_AsLongLong(object); }
+
+// start + step * count, as a Python int.
+Ref moved(PyObject* start, PyObject* step, PyObject* count) {
+  return Ref::checked(PyNumber_Add(start, Ref::checked(PyNumber_Multiply(step, count)).get()));
+}
+
+Ref build_range_iterator(Operands operands, size_t) {
+  PyObject *const start = operands[0], *const step = operands[1];
+  const Ref next = moved(start, step, operands[3]), stop = moved(start, step, operands[2]);
+  const std::array arguments{as_object(&PyRange_Type), next.get(), stop.get(), step};
+  return Ref::checked(PyObject_GetIter(actions::call(arguments, 0).get()));
+}
+
+Ref build_count(Operands operands, size_t) {
+  const Ref next = moved(operands[1], operands[2], operands[3]);
+  return actions::call(std::array{operands[0], next.get(), operands[2]}, 0);
+}
+
+Ref build_forward(Operands operands, size_t) {
+  Ref iterator =
+      Ref::checked((PyList_Check(operands[0]) ? PyList_Type : PyTuple_Type).tp_iter(operands[0]));
+  frame_hook::set_next_index(iterator.get(), integer(operands[1]));
+  return iterator;
+}
+
+Ref build_backward(Operands operands, size_t) {
+  Ref iterator = Ref::checked(PyObject_CallOneArg(operands[0], operands[1]));
+  frame_hook::set_next_index(
+      iterator.get(), std::max<int64_t>(integer(operands[2]) - 1 - integer(operands[3]), -1));
+  return iterator;
+}
+
+Ref build_enumerate(Operands operands, size_t) {
+  const Ref count = Ref::checked(PyNumber_Add(operands[1], operands[2]));
+  return actions::call(std::array{as_object(&PyEnum_Type), operands[0], count.get()}, 0);
+}
+
+Ref give_position(Operands operands, size_t) { return Ref::borrow(operands[0]); }
+
+Ref skip_items(Operands operands, size_t) {
+  frame_hook::skip_in_range(operands[0], integer(operands[1]));
+  return {};
+}
+
+// Within those bounds, no arithmetic on a range can overflow.
+std::optional<Size> bound_of(Trace& t, Sym integer) {
+  const std::optional<Size> size = size_of(t, integer);
+  const int64_t most = size && size->is_constant() ? kEnd : kMostBound;
+  return size && expect(*size <= most) && expect(*size >= -most) ? size : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Range> range_of(Trace& t, Sym range) {
+  Syms parts(range->parts.begin() + !range->real, range->parts.end());
+  if (range->real) {
+    const Ref real = Ref::borrow(t.constant_of(range));
+    parts = {t.constant(real.attr("start").get()), t.constant(real.attr("stop").get()),
+             t.constant(real.attr("step").get())};
+  }
+  const auto start = bound_of(t, parts[0]), stop = bound_of(t, parts[1]),
+             step = bound_of(t, parts[2]);
+  if (!start || !stop || !step) return std::nullopt;
+  const int64_t stride = step->pin();
+  return Range{*start, max((*stop - *start + stride - (stride > 0 ? 1 : -1)) / stride, 0), stride};
+}
+
+Sym iterate_range(Trace& t, const Range& range) {
+  return make_counted(
+      t, &PyRangeIter_Type, build_range_iterator,
+      {number(t, range.start), t.integer(range.step), number(t, range.count)},
+      [range](Sym) { return range.count; },
+      [&t, range](Size position) { return number(t, range.start + position * range.step); });
+}
+
+Sym count_from(Trace& t, PyTypeObject* type, Sym start, Sym step) {
+  return make_counted(
+      t, type, build_count, {t.fixed(type), start, step}, [](Sym) { return kEnd; },
+      [&t, start, step](Size position) {
+        return binary(t, NB_ADD, start, binary(t, NB_MULTIPLY, number(t, position), step));
+      });
+}
+
+Sym iterate_sequence(Trace& t, Sym sequence) {
+  return make_counted(
+      t, t.is_a(sequence, &PyList_Type) ? &PyListIter_Type : &PyTupleIter_Type, build_forward,
+      {sequence}, [&t, sequence](Sym) { return t.count(sequence); },
+      [&t, sequence](Size position) { return t.item_at(sequence, position); });
+}
+
+Sym iterate_backwards(Trace& t, Sym sequence, PyObject* maker) {
+  const Size count = t.count(sequence);
+  // It ends early if the list has shrunk to below its position.
+  const auto limit = [&t, sequence, count](Sym position) -> Size {
+    if (identical(t.count(sequence), count)) return count;
+    return count.pin() - index_of(t, position) <= t.count(sequence).pin() ? count : 0;
+  };
+  return make_counted(
+      t, t.is_a(sequence, &PyList_Type) ? &PyListRevIter_Type : &PyReversed_Type, build_backward,
+      {t.fixed(maker), sequence, number(t, count)}, limit,
+      [&t, sequence, count](Size position) { return t.item_at(sequence, count - 1 - position); });
+}
+
+Sym enumerate(Trace& t, Sym source, Sym start) {
+  const Sym iterator = t.make_deferred(&PyEnum_Type, build_enumerate, {source, start});
+  iterator->fields = {{kPosition, t.integer(0)}};
+  const auto numbered = [&t, iterator, start](Sym item) {
+    if (item == nullptr) return item;
+    return t.make_tuple({binary(t, NB_ADD, start, number(t, step_on(t, iterator, kEnd))), item});
+  };
+  iterator->next = [&t, source, numbered] { return numbered(next_item(t, source)); };
+  if (const Counted* inner = source->counted.get(); inner != nullptr && !source->real) {
+    iterator->counted = std::make_unique<Counted>(*inner);
+    iterator->counted->take = [inner, numbered] { return numbered(inner->take()); };
+    iterator->counted->counters.push_back(iterator);
+  }
+  return iterator;
+}
+
+void count_together(Trace& t, Sym zip, const Syms& sources) {
+  if (sources.empty() || std::ranges::any_of(sources, [](Sym s) { return !s->counted; })) return;
+  zip->counted = std::make_unique<Counted>();
+  zip->counted->has_next = [&t, sources] {
+    Sym all = t.boolean(true);
+    for (const Sym source : sources) {
+      if (is_late(all) || truth(t, all)) all = binary(t, NB_AND, all, source->counted->has_next());
+    }
+    return all;
+  };
+  zip->counted->take = [&t, sources] {
+    Syms items;
+    for (const Sym source : sources) items.push_back(source->counted->take());
+    return t.make_tuple(std::move(items));
+  };
+  zip->counted->left = [sources] {
+    std::optional<Size> least = kEnd;
+    for (const Sym source : sources) {
+      const std::optional<Size> left = source->counted->left();
+      least = least && left ? std::optional(min(*least, *left)) : std::nullopt;
+    }
+    return least;
+  };
+  for (const Sym source : sources) {
+    std::ranges::copy(source->counted->counters, std::back_inserter(zip->counted->counters));
+  }
+}
+
+// A range's real iterator is counted by a stand-in, from where it stands when the segment starts.
+// That is read on each run, so that one segment serves every trip.
+const Counted* counted_part(Trace& t, Sym iterator) {
+  if (!iterator->real || t.type_of(iterator) != &PyRangeIter_Type) return iterator->counted.get();
+  iterator = t.canonical(iterator);
+  if (iterator->counted || iterator->is_written) return iterator->counted.get();
+  const auto varying = [&](guards::Reader reader) {
+    const Sym value = t.read(reader, iterator);
+    if (value != nullptr) value->is_varying = true;
+    return value != nullptr ? size_of(t, value) : std::nullopt;
+  };
+  const std::optional<Size> start = varying(frame_hook::peek_range);
+  const std::optional<Size> count = start ? varying(frame_hook::items_left_in_range) : std::nullopt;
+  if (!count || count->is_constant() || start->is_constant()) return nullptr;
+  const int64_t step = index_of(t, t.read(frame_hook::step_of_range, iterator));
+  if (step < -kMostBound || step > kMostBound) return nullptr;
+  const Sym stand_in = iterate_range(t, {*start, *count, step});
+  stand_in->action = give_position;
+  stand_in->parts.clear();
+  stand_in->serial = 0;
+  t.effects.push_back({skip_items, {t.for_writing(iterator), stand_in}});
+  iterator->counted = std::make_unique<Counted>(*stand_in->counted);
+  return iterator->counted.get();
+}
+
+}  // namespace dy2st::bytecode

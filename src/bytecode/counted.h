@@ -1,0 +1,27 @@
+// Makes the iterators that have a Counted part.
+#pragma once
+
+#include <optional>
+
+#include "bytecode/protocol.h"
+
+namespace dy2st::bytecode {
+
+struct Range {
+  Size start, count;
+  int64_t step;
+};
+std::optional<Range> range_of(Trace& t, Sym range);  // Nothing if its numbers are very large.
+
+Sym iterate_range(Trace& t, const Range& range);
+Sym count_from(Trace& t, PyTypeObject* type, Sym start, Sym step);  // itertools.count
+Sym iterate_sequence(Trace& t, Sym list_or_tuple);
+// `maker(sequence)` gives the real iterator.
+Sym iterate_backwards(Trace& t, Sym list_or_tuple, PyObject* maker);
+Sym enumerate(Trace& t, Sym iterator, Sym start);
+// Gives the zip a Counted part if its sources, which nothing else may hold, all have one.
+void count_together(Trace& t, Sym zip, const Syms& sources);
+
+const Counted* counted_part(Trace& t, Sym iterator);  // Null if it has none.
+
+}  // namespace dy2st::bytecode

@@ -1,0 +1,76 @@
+// One value that stands for several, where paths meet or a loop goes round.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "bytecode/trace.h"
+
+namespace dy2st::bytecode {
+
+// Thrown for a value that a loop makes and cannot carry, or a list that cannot be a series.
+struct Unjoinable {
+  std::string what;
+};
+
+// One of the graph's values in a Pattern. It has neither `value` nor `tensor` where it is unused.
+struct Leaf {
+  std::optional<FormId> form;  // Of a tensor, or a series of them.
+  graph::DType dtype{};        // Of anything else.
+  bool is_vector = false;
+  std::optional<Value> value;
+  std::optional<TensorId> tensor;
+};
+using Leaves = std::vector<Leaf>;
+
+// What some values have in common. Where they differ, there are leaves.
+class Pattern {
+ public:
+  // For a variable, or for the contents of a list. In a loop, `first_of_trip` is the serial of the
+  // first object that a trip makes: none from there on can be part of the pattern itself.
+  explicit Pattern(bool is_of_contents = false, size_t first_of_trip = SIZE_MAX)
+      : is_of_contents_(is_of_contents), first_of_trip_(first_of_trip) {}
+
+  // Makes it cover these values too, and says whether that changed it.
+  bool widen(Trace& t, std::initializer_list<Sym> values);
+  void expect_a_change(Trace& t);  // Of any number in it.
+  bool is_a_choice() const { return forms_.size() > 1; }
+
+  Leaves flatten(Trace& t, Sym value);
+  Sym rebuild(Trace& t, std::span<const Leaf>& leaves) const;  // Takes its own off the front.
+
+ private:
+  struct Form {
+    enum class Kind { Same, Number, Tensor, Tuple, Items, Series };
+
+    Kind kind;
+    Sym sample;                         // But for Same, only its type counts.
+    std::optional<FormId> id;           // Of a Tensor, or a Series of them.
+    std::optional<graph::DType> dtype;  // Of a Series of numbers.
+    std::vector<Pattern> items;         // Of a Tuple, or of a list whose length is fixed.
+  };
+
+  enum class Fit { No, Yes, Widened };
+
+  bool widen_once(Trace& t, Sym value);
+  Form form_for(Trace& t, Sym value);
+  Fit fit(Trace& t, Form& form, Sym value, bool may_widen);
+  Fit fit_items(Trace& t, Form& form, const Syms& items);
+  Fit fit_tensor(Trace& t, Form& form, std::optional<TensorId> tensor, bool may_widen) const;
+  Fit fit_contents(Trace& t, Form& form, Sym list);
+  bool is_made_in_trip(Sym value) const;
+  void add_leaves(Trace& t, std::optional<Sym> value, Leaves& leaves);
+
+  bool is_of_contents_;
+  size_t first_of_trip_;
+  std::vector<Form> forms_;
+};
+
+Leaves select(Trace& t, Value condition, const Leaves& a, const Leaves& b);
+Sym select(Trace& t, Value condition, Pattern& pattern, const Leaves& a, Sym b);
+Sym select(Trace& t, Value condition, Sym a, Sym b);
+
+Value is_alternative(Sym choice, size_t position);
+Sym without_unbound(Trace& t, Sym choice);  // The run fails if it is unbound.
+
+}  // namespace dy2st::bytecode

@@ -1,0 +1,156 @@
+// Passes the trace's objects to a tensor library's calls, and takes their results.
+#include "bytecode/actions.h"
+#include "bytecode/numbers.h"
+#include "bytecode/protocol.h"
+
+namespace dy2st::bytecode {
+
+Session& Trace::session() {
+  if (!session_) session_ = framework.begin(*this, flow);
+  return *session_;
+}
+
+void Trace::set_mode(uint32_t wanted) {
+  if (wanted != mode()) session().set_mode(wanted);
+}
+
+TensorId Trace::id_of(Sym object) {
+  object = canonical(object);
+  if (!object->tensor) {
+    object->tensor = session().import(object->real.get(), source_of(object));
+    tensors_[*object->tensor] = object;
+    imported_.push_back(object);
+  }
+  return *object->tensor;
+}
+
+Sym Trace::tensor(TensorId id) {
+  Sym& object = tensors_[id];
+  if (object == nullptr) {
+    object = make(session_->type_of(id));
+    object->tensor = id;
+    object->is_shared = session_->is_merged(id);
+  }
+  return object;
+}
+
+// An attribute of one object would be missed through the other.
+std::optional<TensorId> Trace::id_for_sharing(Sym object) {
+  if (object == nullptr || is_choice(object) || !is_tensor(object)) return std::nullopt;
+  const Sym attributes = instance_dict(object, false);
+  if (attributes != nullptr && dict_length(attributes) > 0) return std::nullopt;
+  canonical(object)->is_shared = true;
+  if (attributes != nullptr) canonical(attributes)->is_shared = true;
+  return id_of(object);
+}
+
+Value Trace::import_float(Sym real) {
+  if (!real->value) {
+    real->value = session().import_float(source_of(real));
+    imported_.push_back(real);
+  }
+  return *real->value;
+}
+
+bool Trace::may_be_one_tensor(Sym a, Sym b) {
+  const auto is_merged = [&](Sym x) { return x->tensor && session_->is_merged(*x->tensor); };
+  return (is_merged(a) && is_tensor(b)) || (is_merged(b) && is_tensor(a));
+}
+
+Sym Trace::identical(Sym a, Sym b) {
+  const auto is_late_bool = [&](Sym x) { return is_late(x) && x->type == &PyBool_Type; };
+  if ((is_late_bool(a) || is_late_bool(b)) && type_of(a) == type_of(b)) {
+    return compare(*this, Py_EQ, a, b);
+  }
+  if (a == b || !may_be_one_tensor(a, b)) return boolean(same(a, b));
+  // The session takes the tensors that it has imported to be different objects.
+  for (const Sym side : {a, b}) for_writing(side);
+  for (const Sym other : imported_) {
+    if (other->is_shared) for_writing(other);
+  }
+  return number(*this, session_->identical(id_of(a), id_of(b)));
+}
+
+// With `spells_out`, whatever can be held to a constant is.
+Operand Trace::to_operand(Sym object, int depth, bool spells_out) {
+  using enum Operand::Kind;
+  const bool is_kept_open = is_open(object) && (!spells_out || !can_be_forced(object)) &&
+                            (is_number(*this, object) || is_a(object, &PyTuple_Type));
+  if (is_kept_open && object->type == &PyLong_Type) {
+    if (const std::optional<Size> size = size_of(*this, object))
+      return {.kind = Integer, .size = *size};
+  } else if (is_kept_open && is_number(*this, object)) {
+    return {.kind = Number, .value = value_of(*this, object)};
+  }
+  if (!is_kept_open || object->type == &PyLong_Type) {
+    PyObject* const value = constant_of(object);
+    if (value != nullptr && !PyTuple_CheckExact(value)) return {Constant, Ref::borrow(value)};
+  }
+  if (is_tensor(object)) return {Tensor, {}, id_of(object)};
+  if (!object->real && object->series && object->series->tensors && !spells_out) {
+    return {Operand::Kind::Series, {}, *object->series->tensors};
+  }
+  Operand operand{Other};
+  Syms parts;
+  if (depth < kMaxNesting && is_a(object, &PyTuple_Type)) {
+    operand.kind = Tuple;
+    if (is_constant_type(object->type)) operand.object = Ref::borrow(as_object(object->type));
+    parts = items(object);
+  } else if (depth < kMaxNesting && object->type == &PyList_Type) {
+    operand.kind = List;
+    parts = items(object);
+  } else if (depth < kMaxNesting && object->type == &PySlice_Type) {
+    operand.kind = Slice;
+    parts = slice_parts(*this, object);
+  } else {
+    operand.object = Ref::borrow(as_object(object->type));
+  }
+  for (const Sym part : parts) operand.items.push_back(to_operand(part, depth + 1, spells_out));
+  return operand;
+}
+
+Sym Trace::from_operand(const Operand& operand) {
+  using enum Operand::Kind;
+  if (operand.kind == Constant) return constant(operand.object.get());
+  if (operand.kind == Tensor) return tensor(operand.tensor);
+  if (operand.kind == Integer) return number(*this, operand.size);
+  if (operand.kind == Number) return number(*this, operand.value);
+  if (operand.kind == Operand::Kind::Series) return make_tuple(bytecode::Series{operand.tensor});
+  Syms parts;
+  for (const Operand& item : operand.items) parts.push_back(from_operand(item));
+  if (operand.kind == List) return make_list(std::move(parts));
+  if (!operand.object) return make_tuple(std::move(parts));
+  return make_struct(reinterpret_cast<PyTypeObject*>(operand.object.get()), std::move(parts));
+}
+
+Sym Trace::call_framework(PyObject* callable, const Args& args) {
+  ++tensor_calls_;
+  const auto record = [&](bool spells_out) {
+    std::vector<Operand> operands;
+    operands.reserve(args.values.size());
+    for (const Sym value : args.values) operands.push_back(to_operand(value, 0, spells_out));
+    return session().call({callable, operands, args.keywords});
+  };
+  Operand result{};
+  try {
+    try {
+      result = record(false);
+    } catch (const graph::Undecided&) {
+      result = record(true);
+    }
+  } catch (const graph::Undecided&) {
+    refuse("an argument of " + qualified_name(callable) + " is known only at run time",
+           Reason::EagerOp);
+  } catch (const PythonError&) {
+    raise_pending_error(*this);
+  }
+  met_tensor |= result.kind == Operand::Kind::Tensor;
+  return from_operand(result);
+}
+
+std::unique_ptr<Program> Trace::finish(const Escaping& escaping) {
+  return session_ || !escaping.numbers.empty() || is_converted ? session().finish(escaping)
+                                                               : nullptr;
+}
+
+}  // namespace dy2st::bytecode
