@@ -57,9 +57,12 @@ Pattern::Fit Pattern::fit_tensor(Trace& t, Form& form, std::optional<TensorId> t
 }
 
 Pattern::Fit Pattern::fit_items(Trace& t, Form& form, const Syms& items) {
-  form.items.resize(items.size(), Pattern(false, first_of_trip_));
+  form.items.resize(items.size());
   bool is_widened = false;
-  for (size_t i = 0; i < items.size(); ++i) is_widened |= form.items[i].widen_once(t, items[i]);
+  for (size_t i = 0; i < items.size(); ++i) {
+    form.items[i].first_of_trip_ = first_of_trip_;
+    is_widened |= form.items[i].widen_once(t, items[i]);
+  }
   return is_widened ? Fit::Widened : Fit::Yes;
 }
 
@@ -104,7 +107,7 @@ Pattern::Fit Pattern::fit(Trace& t, Form& form, Sym value, bool may_widen) {
   if (wider.kind == Tuple) {
     // Anywhere else a choice serves, which keeps the tuple's identity.
     if (!is_made_in_trip(value) || !is_plain_tuple(t, sample)) return Fit::No;
-    wider.items.resize(t.length(sample), Pattern(false, first_of_trip_));
+    wider.items.resize(t.length(sample));
   }
   if (fit(t, wider, sample, true) == Fit::No || fit(t, wider, value, true) == Fit::No) {
     return Fit::No;
@@ -121,7 +124,7 @@ Pattern::Form Pattern::form_for(Trace& t, Sym value) {
             : is_plain_tuple(t, value) ? Tuple
                                        : Tensor,
             value};
-  form.items.resize(value->items.size(), Pattern(false, first_of_trip_));
+  form.items.resize(value->items.size());
   if (fit(t, form, value, true) == Fit::No) {
     throw Unjoinable{std::string("a new ") + value->type->tp_name + " in each trip"};
   }

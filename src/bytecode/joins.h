@@ -26,10 +26,12 @@ using Leaves = std::vector<Leaf>;
 // What some values have in common. Where they differ, there are leaves.
 class Pattern {
  public:
-  // For a variable, or for the contents of a list. In a loop, `first_of_trip` is the serial of the
-  // first object that a trip makes: none from there on can be part of the pattern itself.
-  explicit Pattern(bool is_of_contents = false, size_t first_of_trip = SIZE_MAX)
-      : is_of_contents_(is_of_contents), first_of_trip_(first_of_trip) {}
+  // For a variable, or for the contents of a list.
+  explicit Pattern(bool is_of_contents = false) : is_of_contents_(is_of_contents) {}
+
+  // From now on it is widened inside a loop, whose objects start at this serial. None of those can
+  // be part of the pattern itself.
+  void serve_trips_from(size_t serial) { first_of_trip_ = serial; }
 
   // Makes it cover these values too, and says whether that changed it.
   bool widen(Trace& t, std::initializer_list<Sym> values);
@@ -62,7 +64,7 @@ class Pattern {
   void add_leaves(Trace& t, std::optional<Sym> value, Leaves& leaves);
 
   bool is_of_contents_;
-  size_t first_of_trip_;
+  size_t first_of_trip_ = SIZE_MAX;
   std::vector<Form> forms_;
 };
 

@@ -47,8 +47,9 @@ Roller::Roller(Trace& trace, Walker& walker, const Loop& loop, bool can_unroll)
 }
 
 Roller::Variable& Roller::add(std::optional<Place> place, Sym first) {
-  Pattern pattern(place && place->kind == Place::Kind::Contents, first_serial_);
+  Pattern pattern(place && place->kind == Place::Kind::Contents);
   pattern.widen(t, {first});
+  pattern.serve_trips_from(first_serial_);
   return variables_.emplace_back(Variable{std::move(place), {}, first, std::move(pattern)});
 }
 
@@ -159,7 +160,7 @@ void Roller::close(const Path& latch, Value again, bool runs_to_the_end) {
     const Leaves next = variable.pattern.flatten(t, value);
     for (size_t i = 0; i < next.size(); ++i) {
       const Leaf& carried = variable.carried[i];
-      if (carried.form) t.session().set_next(*carried.tensor, next[i].tensor);
+      if (carried.form) t.session().set_next(*carried.tensor, next[i].tensor, again);
       if (next[i].value) t.flow.set_next(*carried.value, *next[i].value);
       if (carried.is_vector)
         t.flow.set_next(*variable.carried.back().value, length_value(*next[i].value));
