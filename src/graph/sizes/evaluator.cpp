@@ -1,22 +1,36 @@
+#include <bit>
+
 #include "graph/sizes/tables.h"
 
 namespace dy2st::graph {
 
+namespace {
+
 using Form = Formula::Form;
+
+// Returns false if it overflows. Every call of a symbolic segment comes through here, so it makes
+// no std::optional, and divides only where it must.
+[[gnu::always_inline]] inline bool compute_into(int64_t& result, Form form, int64_t left,
+                                                int64_t right) {
+  if (form == Form::Sum) return !__builtin_add_overflow(left, right, &result);
+  if (form == Form::Product) return !__builtin_mul_overflow(left, right, &result);
+  if (form != Form::Quotient) {
+    result = form == Form::Min ? std::min(left, right) : std::max(left, right);
+  } else if (right > 0 && (right & (right - 1)) == 0) {
+    result = left >> std::countr_zero<uint64_t>(right);
+  } else if (left == INT64_MIN && right == -1) {
+    return false;
+  } else {
+    result = floor_quotient(left, right);
+  }
+  return true;
+}
+
+}  // namespace
 
 std::optional<int64_t> symbolic::compute(Form form, int64_t left, int64_t right) {
   int64_t result = 0;
-  bool overflows = false;
-  switch (form) {
-    case Form::Sum: overflows = __builtin_add_overflow(left, right, &result); break;
-    case Form::Product: overflows = __builtin_mul_overflow(left, right, &result); break;
-    case Form::Min: return std::min(left, right);
-    case Form::Max: return std::max(left, right);
-    default:
-      overflows = left == INT64_MIN && right == -1;
-      if (!overflows) result = floor_quotient(left, right);
-  }
-  return overflows ? std::nullopt : std::optional(result);
+  return compute_into(result, form, left, right) ? std::optional(result) : std::nullopt;
 }
 
 size_t Evaluator::add(Size size) {
@@ -49,9 +63,7 @@ bool Evaluator::run(const int64_t* symbols, int64_t* words) const {
   for (const auto& [form, left, right] : steps_) {
     if (!form || *form == Form::Symbol) {
       *next++ = form ? symbols[left] : left;
-    } else if (const auto result = symbolic::compute(*form, words[left], words[right])) {
-      *next++ = *result;
-    } else {
+    } else if (!compute_into(*next++, *form, words[left], words[right])) {
       return false;
     }
   }

@@ -69,7 +69,9 @@ void ArenaLayout::release(size_t offset, size_t bytes) {
   add_gap(offset, end - offset);
 }
 
-Arena::Loan::Loan() : Loan(thread_arena()) {}
+Arena::Loan::Loan() : arena_(thread_arena()), blocks_(arena_.used_blocks_), top_(arena_.top_) {
+  ++arena_.loans_;
+}
 
 Arena::Loan::~Loan() {
   arena_.used_blocks_ = blocks_;

@@ -43,13 +43,8 @@ class Arena {
   class Loan {
    public:
     Loan();  // From the calling thread's arena.
-    explicit Loan(Arena& arena) : arena_(arena), blocks_(arena.used_blocks_), top_(arena.top_) {
-      ++arena.loans_;
-    }
     Loan(const Loan&) = delete;
     ~Loan();
-
-    Arena& arena() const { return arena_; }
 
     // Aligned to kAlignment, and not initialised. Throws std::bad_alloc.
     template <typename T = std::byte>

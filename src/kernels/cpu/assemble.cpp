@@ -250,11 +250,11 @@ class Assembler::Job {
     if (starts_threads) close_phase();
     const double cycles =
         static_cast<double>(stage.cycles.constant) + (stage.product ? stage.product->cycles() : 0);
-    const bool has_tasks = stage.is_product() || stage.tasks.constant != 1;
-    const bool is_shared = has_tasks && most_threads(cycles, INT64_MAX) > 1;
+    const bool is_shared = stage.has_tasks() && most_threads(cycles, INT64_MAX) > 1;
     assembler_.workload_.add(cycles, is_shared);
     if (is_shared) shared_cycles_ += cycles;
-    routine_.may_use_threads |= has_tasks && (stage.family >= 0 || !stage.cycles.is_constant());
+    routine_.may_use_threads |=
+        stage.has_tasks() && (stage.family >= 0 || !stage.cycles.is_constant());
     phase_.starts_threads = starts_threads;
     phase_.stages.push_back(std::move(stage));
     if (starts_threads) close_phase();

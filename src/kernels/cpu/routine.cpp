@@ -43,11 +43,11 @@ struct Frame {
 
   void* const* buffers;
   const int64_t* words;
-  intptr_t* bases;                                 // By the complement of a Location's base.
-  const std::shared_ptr<const Product>* products;  // By family.
-  std::byte* shared;                               // For the products of families.
-  std::byte* scratch;
+  const intptr_t* bases;  // By the complement of a Location's base.
   size_t scratch_bytes;
+  std::byte* scratch;
+  const std::shared_ptr<const Product>* products;  // By family.
+  std::byte* shared;                               // For those products.
 };
 
 size_t bytes_of(const Routine::Pool& pool, const int64_t* words) {
@@ -120,12 +120,15 @@ void run_phase(const Phase& phase, const Frame& frame, int threads) {
   run_together(phase, frame);
 }
 
-double total_cycles(const std::vector<Phase>& phases, const Frame& frame) {
-  double cycles = 0;
+bool run_phases(const std::vector<Phase>& phases, const Frame& frame, int threads, double* cycles) {
   for (const Phase& phase : phases) {
-    for (const Stage& stage : phase.stages) cycles += frame.cycles_of(stage);
+    if (phase.flag && *static_cast<const int32_t*>(frame.at(*phase.flag)) != 0) continue;
+    run_phase(phase, frame, threads);
+    if (phase.flag) return false;
+    if (cycles == nullptr) continue;
+    for (const Stage& stage : phase.stages) *cycles += frame.cycles_of(stage);
   }
-  return cycles;
+  return true;
 }
 
 }  // namespace
@@ -141,42 +144,39 @@ std::shared_ptr<const Product> Routine::Family::at(const int64_t* words) const {
   return products->at(values);
 }
 
-bool Routine::run(const Call& call, Arena& arena) const {
-  const Arena::Loan loan(arena);
+bool Routine::run(const Call& call) const {
   const int threads = may_use_threads && !is_forked_child ? std::max(call.threads, 1) : 1;
-  size_t own_bytes = std::max(scratch_bytes, bytes_of(scratch, call.words)), shared_bytes = 0;
+  intptr_t bases[~Location::kFirstPool] = {};
+  bases[~Location::kLiterals] = std::bit_cast<intptr_t>(literals.data());
+  Frame frame{call.buffers, call.words, bases, scratch_bytes};
+  if (pools.empty() && scratch.empty() && families.empty() && arena_bytes + scratch_bytes == 0) {
+    return run_phases(phases, frame, threads, call.cycles);
+  }
+
+  const Arena::Loan loan;
+  size_t shared_bytes = 0;
   std::vector<std::shared_ptr<const Product>> products;
   products.reserve(families.size());
   for (const Family& family : families) {
     products.push_back(family.at(call.words));
-    own_bytes = std::max(own_bytes, aligned(products.back()->own_bytes()));
+    frame.scratch_bytes = std::max(frame.scratch_bytes, aligned(products.back()->own_bytes()));
     shared_bytes = std::max(shared_bytes, aligned(products.back()->shared_bytes()));
   }
-
-  const size_t header = aligned((~Location::kFirstPool + pools.size()) * sizeof(intptr_t));
-  size_t bytes = header + arena_bytes + shared_bytes + threads * own_bytes;
-  for (const Pool& pool : pools) bytes += bytes_of(pool, call.words);
-  std::byte* next = loan.take(bytes);
-  const auto carve = [&](size_t part) { return std::exchange(next, next + part); };
-  const Frame frame{
-      call.buffers,    call.words,          reinterpret_cast<intptr_t*>(carve(header)),
-      products.data(), carve(shared_bytes), carve(threads * own_bytes),
-      own_bytes};
-  frame.bases[~Location::kNumber] = 0;
-  frame.bases[~Location::kLiterals] = std::bit_cast<intptr_t>(literals.data());
-  frame.bases[~Location::kArena] = std::bit_cast<intptr_t>(carve(arena_bytes));
-  for (size_t p = 0; p < pools.size(); ++p) {
-    frame.bases[~Location::kFirstPool + p] =
-        std::bit_cast<intptr_t>(carve(bytes_of(pools[p], call.words)));
+  frame.products = products.data();
+  frame.scratch_bytes = std::max(frame.scratch_bytes, bytes_of(scratch, call.words));
+  std::byte* const memory = loan.take(arena_bytes + shared_bytes + threads * frame.scratch_bytes);
+  bases[~Location::kArena] = std::bit_cast<intptr_t>(memory);
+  frame.shared = memory + arena_bytes;
+  frame.scratch = frame.shared + shared_bytes;
+  if (!pools.empty()) {
+    auto* next = loan.take<intptr_t>(std::size(bases) + pools.size());
+    frame.bases = next;
+    next = std::ranges::copy(bases, next).out;
+    for (const Pool& pool : pools) {
+      *next++ = std::bit_cast<intptr_t>(loan.take(bytes_of(pool, call.words)));
+    }
   }
-
-  if (call.cycles != nullptr) *call.cycles = total_cycles(phases, frame);
-  for (const Phase& phase : phases) {
-    if (phase.flag && *static_cast<const int32_t*>(frame.at(*phase.flag)) != 0) continue;
-    run_phase(phase, frame, threads);
-    if (phase.flag) return false;
-  }
-  return true;
+  return run_phases(phases, frame, threads, call.cycles);
 }
 
 }  // namespace dy2st::kernels::cpu

@@ -40,6 +40,7 @@ struct Stage {
   static constexpr size_t kMostSlots = 1024, kMostOperands = 4;
 
   bool is_product() const { return product != nullptr || family >= 0; }
+  bool has_tasks() const { return is_product() || tasks.constant != 1; }  // To share out.
 
   x86::Code code;
   const loop::Function* function = nullptr;  // What `code` is made of, while the Assembler lives.
@@ -71,7 +72,7 @@ struct Routine {
     void* const* buffers;
     const int64_t* words;
     int threads;
-    double* cycles = nullptr;  // If set, it gets an estimate of the work.
+    double* cycles = nullptr;  // If set, an estimate of the work is added to it.
   };
 
   // Memory for whichever is largest of some symbolic numbers of bytes.
@@ -85,7 +86,7 @@ struct Routine {
   };
 
   // Returns false if a check fails. It takes all its memory before it writes anything.
-  bool run(const Call& call, Arena& arena) const;
+  bool run(const Call& call) const;
 
   std::vector<Phase> phases;
   std::vector<Family> families;

@@ -31,14 +31,12 @@ class StraightPlan final : public Plan {
   }
 
   bool run(const Run& run) const override {
+    if (word_count_ == 0) return routine_.run({run.buffers, nullptr, run.threads});
     const Arena::Loan loan;
-    int64_t* words = nullptr;
-    if (word_count_ > 0) {
-      words = loan.take<int64_t>(word_count_);
-      if (!sizes_.run(run.symbols, words)) throw std::bad_alloc();
-    }
+    auto* const words = loan.take<int64_t>(word_count_);
+    if (!sizes_.run(run.symbols, words)) throw std::bad_alloc();
     if (!handed_.empty()) return run_and_hand_over(run, words, loan);
-    return routine_.run({run.buffers, words, run.threads}, loan.arena());
+    return routine_.run({run.buffers, words, run.threads});
   }
 
   bool is_short(const int64_t* symbols) const override { return workload_.is_short(symbols); }
@@ -62,7 +60,7 @@ class StraightPlan final : public Plan {
         buffers[b] = run.buffers[b - h];
       }
     }
-    if (!routine_.run({buffers, words, run.threads}, loan.arena())) return false;
+    if (!routine_.run({buffers, words, run.threads})) return false;
     run.host->receive(Host::kEnd, {values, handed_.size()});
     return true;
   }

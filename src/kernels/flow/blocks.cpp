@@ -22,10 +22,16 @@ class Sequencer {
         is_needed_(graph_.size()),
         copies_(graph_.size()) {}
 
-  void run(const std::vector<std::vector<NodeId>>& regions) {
+  void run(const std::vector<std::vector<Placed>>& regions) {
     for (size_t r = 0; r < regions.size(); ++r) {
       scope_ = outline_.regions()[r].scope;
-      for (const NodeId id : regions[r]) add(id);
+      for (const auto& [id, is_only_inlined] : regions[r]) {
+        if (is_only_inlined) {
+          states_[index(id)] = {open_block(), latest_source(id)};
+        } else {
+          add(id);
+        }
+      }
       close_block();
       add_marker(r);
     }
@@ -122,10 +128,6 @@ class Sequencer {
           add_to_block(id, When::Inside);
           has_check_ = true;
         }
-        break;
-      case Role::Cheap:
-        states_[index(id)] = {open_block(), source};
-        if (outline_.is_stored(id)) add_to_block(id, When::Inside);
         break;
       case Role::Append:
         // What was popped from its base is read first.
@@ -303,7 +305,7 @@ class Sequencer {
 
 }  // namespace
 
-void add_statements(Script& script, const std::vector<std::vector<NodeId>>& regions) {
+void add_statements(Script& script, const std::vector<std::vector<Placed>>& regions) {
   Sequencer(script).run(regions);
 }
 

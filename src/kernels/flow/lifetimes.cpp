@@ -70,7 +70,7 @@ Lifetimes::Guard Lifetimes::guard_of(const Statement& statement, size_t transfer
 }
 
 bool Lifetimes::is_made_in(NodeId value, int s) const {
-  return script_.outline.contains(s, scope(values_[index(value)].scope).first_region);
+  return script_.outline.contains(s, scope(scope_of(value)).first_region);
 }
 
 int Lifetimes::death(NodeId value) const {

@@ -21,6 +21,7 @@ class Lifetimes {
   int birth(NodeId value) const { return values_[index(value)].birth; }  // A statement.
   int death(NodeId value) const;  // The last statement that needs it to be kept.
 
+  int scope_of(NodeId value) const { return values_[index(value)].scope; }
   bool is_made_once(NodeId value) const { return loop_of(value) < 0; }
   bool is_made_in(NodeId value, int scope) const;
 
@@ -46,7 +47,7 @@ class Lifetimes {
 
   void add_kept_inputs(int end, const std::vector<int>& overwritten);
   const Scope& scope(int s) const { return script_.outline.scopes()[s]; }
-  int loop_of(NodeId value) const { return scope(values_[index(value)].scope).loop; }
+  int loop_of(NodeId value) const { return scope(scope_of(value)).loop; }
 
   const Script& script_;
   std::vector<Value> values_;  // By node.

@@ -18,9 +18,10 @@ class Motion {
         scopes_(outline.scopes()),
         regions_(graph_.size()),
         readers_(graph_.size()),
+        storers_(graph_.size()),
         stops_(scopes_.size()) {}
 
-  std::vector<std::vector<NodeId>> run() && {
+  std::vector<std::vector<Placed>> run() && {
     std::vector<NodeId> nodes;
     for (size_t n = 0; n < graph_.size(); ++n) {
       const auto id = static_cast<NodeId>(n);
@@ -33,10 +34,14 @@ class Motion {
     note_markers();
     for (const NodeId id : nodes | std::views::reverse) sink(id);
 
-    std::vector<std::vector<NodeId>> placed(outline_.regions().size());
+    std::vector<std::vector<Placed>> placed(outline_.regions().size());
     for (const NodeId id : nodes) {
-      if (is_only_inlined(id)) region(id) = latest_source(id);
-      placed[region(id)].push_back(id);
+      const int home = region(id);
+      if (outline_.role(id) == Role::Cheap) {
+        region(id) = latest_source(id);
+        placed[region(id)].push_back({id, true});
+      }
+      if (!is_only_inlined(id)) placed[home].push_back({id});
     }
     return placed;
   }
@@ -48,6 +53,11 @@ class Motion {
   };
 
   struct Readers {
+    void add(const Readers& more) {
+      first = std::min(first, more.first);
+      last = std::max(last, more.last);
+    }
+
     int first = INT_MAX, last = -1;  // Regions.
   };
 
@@ -115,11 +125,10 @@ class Motion {
     }
   }
 
-  void note(NodeId value, int first, int last) {
-    Readers& readers = readers_[index(value)];
-    readers = {std::min(readers.first, first), std::max(readers.last, last)};
+  void note(NodeId value, int reader, bool needs_memory = true) {
+    readers_[index(value)].add({reader, reader});
+    if (needs_memory) storers_[index(outline_.storage(value))].add({reader, reader});
   }
-  void note(NodeId value, int reader) { note(value, reader, reader); }
 
   void note_markers() {
     for (const graph::Output& output : graph_.outputs) {
@@ -155,7 +164,8 @@ class Motion {
 
   void sink(NodeId id) {
     const Op op = graph_.op(id);
-    const Readers readers = readers_[index(id)];
+    const bool is_cheap = outline_.role(id) == Role::Cheap;
+    const Readers readers = (is_cheap ? storers_ : readers_)[index(id)];
     const bool stays = op == Op::Check || op == Op::Bind || op == Op::Poll || readers.last < 0;
     if (!stays) {
       const int target = latest_region(region(id), readers);
@@ -167,9 +177,11 @@ class Motion {
         region(id) = target;
       }
     }
-    for (const NodeId operand : outline_.operands(id)) {
-      if (outline_.role(id) == Role::Cheap) note(operand, readers.first, readers.last);
-      if (!is_only_inlined(id)) note(operand, region(id));
+    const auto operands = outline_.operands(id);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (is_cheap) readers_[index(operands[i])].add(readers_[index(id)]);
+      const bool needs_memory = op == Op::Cond || (outline_.role(id) == Role::Append && i == 0);
+      if (!is_only_inlined(id)) note(operands[i], region(id), needs_memory);
     }
   }
 
@@ -178,13 +190,14 @@ class Motion {
   const std::vector<Scope>& scopes_;
   std::vector<int> regions_;  // By node, as are the readers.
   std::vector<Readers> readers_;
-  std::vector<Stops> stops_;  // By scope, as is the next.
+  std::vector<Readers> storers_;  // Those that cannot inline it.
+  std::vector<Stops> stops_;      // By scope, as is the next.
   std::vector<bool> runs_each_trip_;
 };
 
 }  // namespace
 
-std::vector<std::vector<NodeId>> place_nodes(const Outline& outline) {
+std::vector<std::vector<Placed>> place_nodes(const Outline& outline) {
   return Motion(outline).run();
 }
 

@@ -8,7 +8,14 @@
 
 namespace dy2st::kernels::flow {
 
+struct Placed {
+  NodeId node;
+
+  // A Cheap node is listed where it can first be inlined, and again where it is stored, if it is.
+  bool is_only_inlined = false;
+};
+
 // The nodes of each region in the graph's order, without markers and carries.
-std::vector<std::vector<NodeId>> place_nodes(const Outline& outline);
+std::vector<std::vector<Placed>> place_nodes(const Outline& outline);
 
 }  // namespace dy2st::kernels::flow

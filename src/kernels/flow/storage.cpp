@@ -7,12 +7,15 @@
 #include <utility>
 
 #include "kernels/flow/lifetimes.h"
+#include "kernels/flow/premises.h"
 
 namespace dy2st::kernels::flow {
 namespace {
 
 using How = Transfer::How;
 using Kind = Statement::Kind;
+
+constexpr size_t kMostWriters = 16;  // Of one output.
 
 class Storage {
  public:
@@ -22,7 +25,8 @@ class Storage {
         graph_(outline_.graph()),
         lifetimes_(script),
         facts_(graph_.size()) {
-    for (size_t n = 0; n < graph_.size(); ++n) facts_[n].group = static_cast<NodeId>(n);
+    for (size_t n = 0; n < graph_.size(); ++n)
+      facts_[n].host = facts_[n].group = static_cast<NodeId>(n);
   }
 
   void run() {
@@ -39,6 +43,7 @@ class Storage {
       }
     }
     survey_groups();
+    place_arguments();
     place_values();
   }
 
@@ -46,11 +51,20 @@ class Storage {
   struct Facts {
     bool is_lent = false;  // It is borrowed, so its memory is left alone for the rest of the run.
     bool is_transferred = false;
+    int departures = 0;  // The transfers from it.
+    NodeId
+        host{};  // The value whose cell it takes over, which makes that swap needless; or itself.
 
     // The values that transfers connect are a group. The next two hold for its root.
     NodeId group{};
     bool has_one_size = true;
     bool lends_merges = false;
+  };
+
+  struct Destination {
+    int buffer;
+    graph::Size bytes;
+    std::vector<int> scopes;  // Those that write to it, of which a run may reach only one.
   };
 
   Facts& facts(NodeId id) { return facts_[index(id)]; }
@@ -99,6 +113,9 @@ class Storage {
         continue;
       }
       statement.transfers.push_back({result.node, base, takes ? How::Swap : How::Copy});
+      if (takes && !is_input(base) && lifetimes_.scope_of(base) == statement.scope) {
+        facts(result.node).host = facts(base).host;
+      }
       const auto argument = std::ranges::find(block.arguments, base);
       if (!takes || argument == block.arguments.end()) continue;
       *argument = result.node;
@@ -110,6 +127,7 @@ class Storage {
 
   void settle(Transfer& transfer) {
     if (outline_.is_scalar(transfer.to)) return;
+    ++facts(transfer.from).departures;
     facts(transfer.to).is_transferred = facts(transfer.from).is_transferred = true;
     facts(group_of(transfer.to)).group = group_of(transfer.from);
     if (!is_of_tensors(transfer)) return;
@@ -117,7 +135,10 @@ class Storage {
   }
 
   // Puts the transfers of a While in an order in which none destroys the source of another.
-  void order_nexts(Statement& statement) const {
+  void order_nexts(Statement& statement) {
+    for (Transfer& transfer : statement.transfers) {
+      if (transfer.how == How::Swap) transfer.from = facts(transfer.from).host;
+    }
     std::vector<Transfer> ordered, swaps, others;
     std::unordered_map<NodeId, NodeId> heirs;  // The Carry that each value is moved to.
     for (const Transfer& transfer : statement.transfers) {
@@ -172,7 +193,7 @@ class Storage {
     }
   }
 
-  void place_values() {
+  void place_arguments() {
     std::vector<Place>& places = script_.places;
     places.resize(graph_.size());
     int buffer = 0;
@@ -180,19 +201,47 @@ class Storage {
       if (!outline_.is_scalar(id)) places[index(id)] = {Place::Kind::Buffer, buffer};
       ++buffer;
     }
-    // A block writes straight to the buffer of an output, if that value never moves.
     const Statement& end = script_.statements.back();
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       if (graph_.outputs[i].overwrites >= 0 || graph_.outputs[i].is_handed) continue;
       const NodeId id = end.operands[i];
-      if (!outline_.is_scalar(id) && !is_input(id) && !facts(id).is_transferred) {
-        places[index(id)] = {Place::Kind::Buffer, buffer};
-      }
-      ++buffer;
+      Destination destination{buffer++, outline_.bytes(graph_.outputs[i].node)};
+      if (facts(id).departures == 0) write_to(destination, id);
     }
+  }
 
+  // Has blocks write the value straight to an output's buffer, or the values that Conds choose it
+  // from.
+  bool write_to(Destination& destination, NodeId id) {
+    auto& [buffer, bytes, scopes] = destination;
+    if (is_input(id) || outline_.is_scalar(id) || graph_.op(id) == Op::Carry) return false;
+    Statement& maker = script_.statements[lifetimes_.birth(id)];
+    if (maker.kind == Kind::Choose) {
+      for (Transfer& transfer : maker.transfers) {
+        const bool is_only_use = transfer.how == How::Swap &&
+                                 facts(transfer.from).departures == 1 &&
+                                 lifetimes_.is_made_once(transfer.from);
+        if (is_only_use && write_to(destination, transfer.from)) transfer.how = How::Borrow;
+      }
+      return false;
+    }
+    if (!identical(outline_.bytes(id), bytes)) return false;
+    Premises premises(outline_);
+    premises.enter(maker.scope);
+    const bool is_alone =
+        scopes.size() < kMostWriters &&
+        std::ranges::all_of(scopes, [&](int scope) { return premises.rules_out(scope); });
+    if (!is_alone || std::ranges::count(maker.transfers, id, &Transfer::to) != 0) return false;
+    scopes.push_back(maker.scope);
+    script_.places[index(id)] = {Place::Kind::Buffer, buffer};
+    return true;
+  }
+
+  void place_values() {
+    std::vector<Place>& places = script_.places;
     std::vector<std::vector<NodeId>> deaths(script_.statements.size());
     std::map<int64_t, std::vector<int>> free_cells;
+    std::unordered_map<int, int> tenants;  // How many live values each cell has.
     for (size_t s = 0; s < script_.statements.size(); ++s) {
       for (const NodeId id : made_by(script_.statements[s])) {
         if (outline_.is_scalar(id)) {
@@ -200,12 +249,17 @@ class Storage {
             script_.statements[*opener].escaping.push_back(id);
           }
         } else if (places[index(id)].kind != Place::Kind::Buffer) {
-          places[index(id)] = {Place::Kind::Cell, take_cell(id, free_cells[kind_of_cell(id)])};
+          const NodeId host = facts(id).host;
+          const int cell =
+              host != id ? places[index(host)].index : take_cell(id, free_cells[kind_of_cell(id)]);
+          places[index(id)] = {Place::Kind::Cell, cell};
+          ++tenants[cell];
           if (!facts(id).is_lent) deaths[lifetimes_.death(id)].push_back(id);
         }
       }
       for (const NodeId id : deaths[s]) {
-        free_cells[kind_of_cell(id)].push_back(places[index(id)].index);
+        const int cell = places[index(id)].index;
+        if (--tenants[cell] == 0) free_cells[kind_of_cell(id)].push_back(cell);
       }
     }
   }

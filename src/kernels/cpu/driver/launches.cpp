@@ -17,22 +17,31 @@ using loop::Value;
 
 constexpr int64_t kMostSplicedCycles = 400;  // Beside more, a call costs nothing to speak of.
 constexpr size_t kMostSplicedNodes = 2000;   // Of all the copies of one kernel.
+constexpr int64_t kPoolBytes = 256 << 10;    // For the symbolic temporaries of a direct block.
 constexpr int64_t kStageCycles = 10;
 constexpr int64_t kOneTask[] = {0, 1};
 
+// Whether it is small enough, if its symbolic sizes are.
 bool can_be_direct(const Routine& routine) {
-  const auto is_plain = [](const Phase& phase) {
-    return std::ranges::none_of(phase.stages, &Stage::is_product);
-  };
-  return !routine.may_use_threads && routine.pools.empty() && routine.scratch.empty() &&
-         std::ranges::all_of(routine.phases, is_plain);
+  int64_t shared_cycles = 0;
+  for (const Phase& phase : routine.phases) {
+    for (const Stage& stage : phase.stages) {
+      if (stage.is_product()) return false;
+      if (stage.has_tasks()) shared_cycles += stage.cycles.constant;
+    }
+  }
+  return static_cast<double>(shared_cycles) < kCyclesPerRegion;
+}
+
+bool depends_on_sizes(const Routine& routine) {
+  return routine.may_use_threads || !routine.pools.empty() || !routine.scratch.empty();
 }
 
 }  // namespace
 
 Launches::Launches(Writer& writer, Assembler& assembler)
     : writer_(writer), b_(writer.builder()), assembler_(assembler) {
-  size_t arena_bytes = 0, scratch_bytes = 0;
+  size_t arena_bytes = 0, scratch_bytes = 0, pool_bytes = 0;
   for (const flow::Block& block : writer.script().blocks) {
     Notes& notes = notes_.emplace_back();
     std::map<Size, size_t, graph::ByBits> words;
@@ -42,24 +51,32 @@ Launches::Launches(Writer& writer, Assembler& assembler)
       return entry->second;
     });
     notes.description = std::move(description);
-    notes.is_direct = can_be_direct(routine);
-    if (notes.is_direct) {
+    notes.can_be_direct = can_be_direct(routine);
+    if (notes.can_be_direct) {
+      if (depends_on_sizes(routine)) pool_bytes = kPoolBytes;
       arena_bytes = std::max(arena_bytes, routine.arena_bytes);
       scratch_bytes = std::max(scratch_bytes, routine.scratch_bytes);
     }
     writer.driver().blocks.push_back({std::move(routine)});
   }
   arena_ = writer.reserve(arena_bytes, kAlignment);
+  pools_ = writer.reserve(pool_bytes, kAlignment);
   scratch_ = writer.reserve(scratch_bytes, kAlignment);
 }
 
 void Launches::write(int block, bool is_repeated) {
   const flow::Block& source = writer_.script().blocks[block];
   const std::vector<Value> buffers = buffers_of(source);
-  if (notes_[block].is_direct) {
-    write_stages(block, buffers, is_repeated);
+  block_ = block;
+  Memory memory{buffers, {}, writer_.in_frame(scratch_)};
+  if (!notes_[block].can_be_direct || (depends_on_sizes(routine()) && !is_repeated)) {
+    write_call(buffers);
+  } else if (depends_on_sizes(routine())) {
+    const Value is_small = lay_out_pools(memory);
+    b_.if_rarely(~is_small, [&] { write_call(buffers); });
+    b_.if_then(is_small, [&] { write_stages(memory, is_repeated); });
   } else {
-    write_call(block, buffers);
+    write_stages(memory, is_repeated);
   }
   size_t buffer = source.arguments.size();
   for (size_t r = 0; r < source.results.size(); ++r) {
@@ -88,11 +105,37 @@ std::vector<Value> Launches::buffers_of(const flow::Block& block) {
   return buffers;
 }
 
-void Launches::write_call(int block, std::vector<Value> buffers) {
-  auto& [routine, buffer_count] = writer_.driver().blocks[block];
+Value Launches::value_of(const Quantity& quantity) {
+  const Size word = quantity.is_constant() ? 0 : notes_[block_].sizes[quantity.word];
+  return writer_.size(word) + quantity.constant;
+}
+
+// Returns whether they fit, and whether the work is too little for threads.
+Value Launches::lay_out_pools(Memory& memory) {
+  Value used = b_.int64(0), cycles = used;
+  const auto take = [&](const Routine::Pool& pool, size_t least) {
+    Value bytes = b_.int64(static_cast<int64_t>(least));
+    for (const Quantity& need : pool) {
+      bytes = greater(bytes, writer_.allocation(notes_[block_].sizes[need.word]));
+    }
+    const Value whole = (lesser(bytes, kTooManyBytes) + (kAlignment - 1)) & ~(kAlignment - 1);
+    return writer_.in_frame(pools_) + std::exchange(used, used + whole);
+  };
+  for (const Routine::Pool& pool : routine().pools) memory.pools.push_back(take(pool, 0));
+  if (!routine().scratch.empty()) memory.scratch = take(routine().scratch, routine().scratch_bytes);
+  for (const Phase& phase : routine().phases) {
+    for (const Stage& stage : phase.stages) {
+      if (stage.has_tasks()) cycles = cycles + value_of(stage.cycles);
+    }
+  }
+  return (used <= kPoolBytes) & (cycles < kCyclesPerRegion);
+}
+
+void Launches::write_call(std::vector<Value> buffers) {
+  auto& [routine, buffer_count] = writer_.driver().blocks[block_];
   assembler_.generate(routine);
   buffer_count = buffers.size();
-  const graph::Shape& sizes = notes_[block].sizes;
+  const graph::Shape& sizes = notes_[block_].sizes;
   std::vector<bool> is_allocated(sizes.size());
   for (const Routine::Pool& pool : routine.pools) {
     for (const Quantity& need : pool) is_allocated[need.word] = true;
@@ -101,24 +144,22 @@ void Launches::write_call(int block, std::vector<Value> buffers) {
   for (size_t w = 0; w < sizes.size(); ++w) {
     buffers.push_back(is_allocated[w] ? writer_.allocation(sizes[w]) : writer_.size(sizes[w]));
   }
-  writer_.call(reinterpret_cast<const void*>(&Session::launch), b_.int64(block),
+  writer_.call(reinterpret_cast<const void*>(&Session::launch), b_.int64(block_),
                writer_.in_frame(writer_.store_words(buffers)));
 }
 
-void Launches::write_stages(int block, std::span<const Value> buffers, bool is_repeated) {
-  Routine& routine = writer_.driver().blocks[block].routine;
-  const auto quantity = [&](const Quantity& number) {
-    const Size word = number.is_constant() ? 0 : notes_[block].sizes[number.word];
-    return writer_.size(word) + number.constant;
+void Launches::write_stages(const Memory& memory, bool is_repeated) {
+  const auto base_of = [&](int base) {
+    if (base >= 0) return memory.buffers[base];
+    if (base == Location::kNumber) return b_.int64(0);
+    if (base == Location::kArena) return writer_.in_frame(arena_);
+    if (base != Location::kLiterals) return memory.pools[Location::kFirstPool - base];
+    const int64_t literals[] = {std::bit_cast<int64_t>(routine().literals.data())};
+    return b_.load(DType::Int64, {b_.table(literals)});
   };
-  const auto locate = [&](const Location& where) {
-    if (where.base == Location::kNumber) return quantity(where.offset);
-    if (where.base >= 0) return buffers[where.base] + quantity(where.offset);
-    if (where.base == Location::kArena) return writer_.in_frame(arena_) + quantity(where.offset);
-    const int64_t literals[] = {std::bit_cast<int64_t>(routine.literals.data())};
-    return b_.load(DType::Int64, {b_.table(literals)}) + quantity(where.offset);
-  };
-  for (Phase& phase : routine.phases) {
+  const auto locate = [&](const Location& at) { return base_of(at.base) + value_of(at.offset); };
+  Value cycles = b_.int64(0);
+  for (Phase& phase : routine().phases) {
     // There is nothing for it to undo: the session has logged what it changed in any input.
     if (phase.flag) {
       writer_.fail_if(b_.load(DType::Int32, {locate(*phase.flag)}) == 0);
@@ -127,23 +168,20 @@ void Launches::write_stages(int block, std::span<const Value> buffers, bool is_r
     for (Stage& stage : phase.stages) {
       std::vector<Value> slots(stage.slots.size());
       std::ranges::transform(stage.slots, slots.begin(), locate);
-      const bool has_tasks = !stage.tasks.is_constant() || stage.tasks.constant != 1;
-      const bool is_small =
-          stage.cycles.is_constant() && stage.cycles.constant <= kMostSplicedCycles;
-      write_stage(stage, std::move(slots), quantity(stage.tasks),
-                  is_repeated && is_small && !has_tasks);
-      writer_.spend(kStageCycles + stage.cycles.constant);
-      if (!stage.cycles.is_constant()) writer_.spend(quantity(stage.cycles));
+      write_stage(stage, std::move(slots), memory.scratch, is_repeated);
+      cycles = cycles + (value_of(stage.cycles) + kStageCycles);
     }
   }
+  writer_.spend(cycles);
 }
 
-void Launches::write_stage(Stage& stage, std::vector<Value> slots, Value tasks, bool may_splice) {
+void Launches::write_stage(Stage& stage, std::vector<Value> slots, Value scratch,
+                           bool is_repeated) {
   size_t& spliced = spliced_nodes_[stage.function];
-  may_splice = may_splice && spliced + stage.function->nodes.size() <= kMostSplicedNodes &&
-               std::ranges::none_of(slots, [](Value slot) { return slot.as_int().has_value(); });
-  const Value scratch = writer_.in_frame(scratch_);
-  if (may_splice) {
+  const bool is_tiny = stage.cycles.is_constant() && stage.cycles.constant <= kMostSplicedCycles;
+  if (is_repeated && is_tiny && !stage.has_tasks() &&
+      spliced + stage.function->nodes.size() <= kMostSplicedNodes &&
+      std::ranges::none_of(slots, [](Value slot) { return slot.as_int().has_value(); })) {
     spliced += stage.function->nodes.size();
     const auto arguments =
         stage.takes_pointers
@@ -156,10 +194,10 @@ void Launches::write_stage(Stage& stage, std::vector<Value> slots, Value tasks, 
     b_.call(stage.code.entry(), {slots[0], slots[1], slots[2]});
     return;
   }
-  const Value range[] = {b_.int64(0), tasks};
-  const size_t first_slot = writer_.store_words(slots), first_task = writer_.store_words(range);
-  b_.call(stage.code.entry(),
-          {writer_.in_frame(first_slot), writer_.in_frame(first_task), scratch});
+  const Value range[] = {b_.int64(0), value_of(stage.tasks)};
+  const Value tasks =
+      stage.has_tasks() ? writer_.in_frame(writer_.store_words(range)) : b_.table(kOneTask);
+  b_.call(stage.code.entry(), {writer_.in_frame(writer_.store_words(slots)), tasks, scratch});
 }
 
 }  // namespace dy2st::kernels::cpu

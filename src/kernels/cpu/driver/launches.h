@@ -11,7 +11,7 @@
 namespace dy2st::kernels::cpu {
 
 // The driver calls the kernels of a small block itself, and has the smallest of them in its own
-// code. Any other block is a Routine.
+// code. Any other block is a Routine. A symbolic one in a loop goes either way, by its sizes.
 class Launches {
  public:
   Launches(Writer& writer, Assembler& assembler);
@@ -25,19 +25,30 @@ class Launches {
   struct Notes {
     std::vector<std::string> description;
     graph::Shape sizes;  // By word.
-    bool is_direct = false;
+    bool can_be_direct = false;
+  };
+
+  // Where a block that the driver runs itself has its memory.
+  struct Memory {
+    std::vector<Value> buffers, pools;
+    Value scratch;
   };
 
   std::vector<Value> buffers_of(const flow::Block& block);
-  void write_call(int block, std::vector<Value> buffers);
-  void write_stages(int block, std::span<const Value> buffers, bool is_repeated);
-  void write_stage(Stage& stage, std::vector<Value> slots, Value tasks, bool may_splice);
+  Value value_of(const Quantity& quantity);
+  Value lay_out_pools(Memory& memory);
+  void write_call(std::vector<Value> buffers);
+  void write_stages(const Memory& memory, bool is_repeated);
+  void write_stage(Stage& stage, std::vector<Value> slots, Value scratch, bool is_repeated);
+
+  Routine& routine() const { return writer_.driver().blocks[block_].routine; }
 
   Writer& writer_;
   loop::Builder& b_;
   Assembler& assembler_;
-  std::vector<Notes> notes_;        // By block.
-  size_t arena_ = 0, scratch_ = 0;  // Where the frame has those of the direct blocks.
+  std::vector<Notes> notes_;                    // By block.
+  int block_ = 0;                               // The one being written.
+  size_t arena_ = 0, scratch_ = 0, pools_ = 0;  // In the frame, for the direct blocks.
   std::map<const loop::Function*, size_t> spliced_nodes_;
 };
 

@@ -98,8 +98,7 @@ int64_t Session::launch(Session* session, int64_t block, void* const* arguments)
     const auto& [routine, buffer_count] = session->driver_.blocks[block];
     const auto* const words = reinterpret_cast<const int64_t*>(arguments + buffer_count);
     double cycles = 0;
-    const bool has_passed =
-        routine.run({arguments, words, session->run_.threads, &cycles}, session->loan_.arena());
+    const bool has_passed = routine.run({arguments, words, session->run_.threads, &cycles});
     return has_passed ? static_cast<int64_t>(std::clamp<double>(cycles, 0, 2 * kPollCycles))
                       : Driver::kFailed;
   });

@@ -66,8 +66,13 @@ void Writer::fail_if(Value condition) {
   b_.if_rarely(condition, [&] { b_.leave(b_.int64(Driver::kFailed)); });
 }
 
+void Writer::spend(Value cycles) {
+  if (const std::optional<int64_t> known = cycles.as_int()) return spend(*known);
+  cycles_left_.set(cycles_left_.get() - cycles);
+}
+
 void Writer::pay() {
-  if (unpaid_cycles_ > 0) spend(b_.int64(std::exchange(unpaid_cycles_, 0)));
+  if (unpaid_cycles_ > 0) cycles_left_.set(cycles_left_.get() - std::exchange(unpaid_cycles_, 0));
 }
 
 Value Writer::poll() {
@@ -111,7 +116,8 @@ Value Writer::evaluate(Size size, DType dtype, Known& known) {
   Value& value = known[size.bits()];
   if (value) return value;
   if (size.is_known_at_entry()) {
-    return value = cast(b_.load(DType::Int64, {b_.parameter(3), driver_.sizes.add(size)}), dtype);
+    return value =
+               cast(b_.load(DType::Int64, {b_.parameter(3), driver_.sizes.add(size), true}), dtype);
   }
   const Formula formula = formula_of(size);
   if (formula.form == Formula::Form::Symbol) {
@@ -194,6 +200,7 @@ void Writer::make_changeable(NodeId id, std::span<const graph::Layout> changes) 
 void Writer::transfer(const flow::Transfer& transfer) {
   const auto [to, from, how] = transfer;
   if (how == flow::Transfer::How::Swap) {
+    if (place(to).index == place(from).index) return;
     for (const size_t field : {kData, kOwn, kCapacity, kBytes}) {
       if (field == kCapacity && is_fixed(to)) return;
       const Value first = get(to, field), second = get(from, field);

@@ -36,7 +36,7 @@ class Writer {
 
   // Estimated cycles are counted, so that a Poll knows when to look at the clock.
   void spend(int64_t cycles) { unpaid_cycles_ += cycles; }
-  void spend(Value cycles) { cycles_left_.set(cycles_left_.get() - cycles); }
+  void spend(Value cycles);
   void pay();  // Before each edge of a scope.
   Value poll();
 
