@@ -70,23 +70,39 @@ class Lowering {
     return moved.empty() ? fixed : apply(Op::Add, fixed, moved[0]);
   }
 
+  // A load leaves the loops that it does not move along, even those that run no trips, and a gather
+  // may find its source empty. Its address means nothing then, and may be outside the buffer. So it
+  // needs this to be positive, unless it is just 1.
+  Size safety_margin(const Affine& address, Size count) const {
+    const Space& space = draft_.space();
+    Size margin = 1;
+    if (!space.may_be_empty_without(address.axes())) return margin;
+    const auto need = [&](Size size) { margin = surely(size > 0) ? margin : min(margin, size); };
+    Size lowest = address.offset, highest = address.offset;
+    for (const auto& [axis, step] : address.parts) {
+      if (axis >= kMaxAxes) need(space.extent(axis));
+      lowest += min(step, 0) * (space.extent(axis) - 1);
+      highest += max(step, 0) * (space.extent(axis) - 1);
+    }
+    need(lowest + 1);
+    need(count - highest);
+    return margin;
+  }
+
   int load(const Draft::Demand& demand) {
     const Placement where = survey_.placement(demand.node);
     Term term{.form = Form::Load,
               .dtype = graph_.dtype(demand.node),
               .slot = kernel_.slot_of(homes_[index(where.base)]),
               .address = address_of(*demand.index, where.strides, where.offset)};
-    // Clamping finds no element along an axis that is empty.
-    Size shortest = 1;
-    for (const Affine::Part& part : term.address.parts) {
-      if (part.axis >= kMaxAxes) shortest = min(shortest, draft_.space().extent(part.axis));
-    }
+    const Size margin = safety_margin(term.address, survey_.count(where.base));
     term.operands = take_lookups(term.address);
-    if (possibly(shortest <= 0)) {
+    if (!identical(margin, 1)) {
+      if (term.operands.empty()) term.operands.push_back(integer(0));
       term.operands.push_back(add({.form = Form::Apply,
                                    .dtype = DType::Bool,
                                    .op = Op::Lt,
-                                   .operands = {integer(0), integer(shortest)}}));
+                                   .operands = {integer(0), integer(margin)}}));
     }
     return add(std::move(term));
   }

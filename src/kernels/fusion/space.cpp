@@ -109,6 +109,15 @@ std::optional<Space::Interval> Space::interval(const Affine& affine) const {
   return result;
 }
 
+bool Space::may_be_empty_without(AxisSet axes) const {
+  for (int axis = 0; axis < std::ssize(extents_); ++axis) {
+    if (!has(axes, axis) && refinements_[axis].empty() && possibly(extents_[axis] <= 0))
+      return true;
+  }
+  return std::ranges::any_of(lookups_,
+                             [](const Lookup& lookup) { return possibly(lookup.extent <= 0); });
+}
+
 bool Space::is_crowded() const { return extents_.size() > kMaxAxes / 2; }
 
 std::vector<Piece> Space::pieces(AxisSet axes, Index index) const {

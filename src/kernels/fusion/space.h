@@ -43,9 +43,10 @@ class Space {
   const Shape& extents() const { return extents_; }
   Amount amount(AxisSet axes) const { return {axes, extents_}; }
   Size extent(int axis) const;
-  AxisSet axes_of(const Index& index) const;  // With those of its lookups.
-  AxisSet leaves(AxisSet axes) const;         // The unrefined axes that these now consist of.
-  bool is_crowded() const;                    // Further refinement might run out of axes.
+  AxisSet axes_of(const Index& index) const;      // With those of its lookups.
+  AxisSet leaves(AxisSet axes) const;             // The unrefined axes that these now consist of.
+  bool may_be_empty_without(AxisSet axes) const;  // Along another axis, or along a lookup.
+  bool is_crowded() const;                        // Further refinement might run out of axes.
 
   // The boxes that together cover `axes`.
   std::vector<Piece> pieces(AxisSet axes, Index index) const;

@@ -223,6 +223,12 @@ TEST_F(Fusion, ASumIsAccurateFarAboveItsHint) {
   kernels({reduce_last(Op::Sum, tenths({5, length})), down}, 1e-6);
 }
 
+TEST_F(Fusion, AnEmptyViewReadsNothingOfAnEmptySource) {
+  const Size length = symbol({5, 0});
+  const Value first = view(floats({length}), {min(length, 1)}, IndexMap(1, 1));
+  EXPECT_EQ(kernels({reduce_last(Op::Sum, first)}).size(), 1);
+}
+
 TEST_F(Fusion, AGatherReadsNothingOfAnEmptySource) {
   const Value table = floats({symbol({5, 0}), 8});
   const Value tokens = input(graph_, DType::Int64, {3, 1});
