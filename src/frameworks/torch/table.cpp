@@ -56,19 +56,6 @@ bool is_foreign(const Recording& recording, const Operand& operand) {
                                !PyType_IsSubtype(const_cast<PyTypeObject*>(type), &PyComplex_Type));
 }
 
-// A recorder that has no symbols takes no run-time numbers either.
-void hold_back(const std::string& name) {
-  if (name == "__bool__" || name == "is_nonzero") {
-    refuse(Reason::ValueExit, "a tensor's value decides a branch");
-  }
-  for (const char* row : {"item", "tolist", "__int__", "__float__", "__index__"}) {
-    if (name == row) refuse(Reason::Break, name + ": a tensor's value becomes a Python object");
-  }
-  for (const char* row : {"equal", "allclose", "sort", "argsort", "topk", "scatter", "scatter_"}) {
-    if (name == row) refuse(Reason::EagerOp, name + ": not covered");
-  }
-}
-
 }  // namespace
 
 bool is_descriptor(PyObject* object) {
@@ -114,7 +101,6 @@ void Table::add_from(const Ref& owner, std::string_view name, const Overload& ov
 Operand Table::record(Recording& recording, const bytecode::Call& call) const {
   const Spelling& spelling = spellings_.at(call.callable);
   recording.enter();
-  if (recording.graph().symbols() == nullptr) hold_back(spelling.name);
   std::vector<Operand> args;
   args.reserve(call.args.size());
   for (const Operand& arg : call.args) args.push_back(unpacked(arg));
@@ -138,9 +124,6 @@ Operand Table::record(Recording& recording, const bytecode::Call& call) const {
       return constant_operand(Py_NotImplemented);
     }
     refuse(Reason::EagerOp, "these arguments are not covered");
-  } catch (const graph::InternalError&) {
-    if (recording.graph().symbols() != nullptr) throw;
-    refuse(Reason::EagerOp, spelling.name + ": a size depends on values");
   } catch (bytecode::Refusal& refusal) {
     if (refusal.reason != Reason::ValueExit) refusal.cause = spelling.name + ": " + refusal.cause;
     throw;

@@ -208,7 +208,6 @@ void write_selection(const Args& args, const Selection& selection) {
   const Value value = assigned_value(args, stationary_source(selection).shape);
   const Size count = graph::element_count(selection.chosen);
   if (surely(count == 1)) return write_one_place(args, selection, value);
-  cover(args.graph().symbols() != nullptr, "the subscript holds integer tensors");
   // A mask has been read whole already.
   if (count.is_known_at_entry()) {
     forbid_sparse_scatter(selection.view.element_count(), graph::element_count(value.shape()));

@@ -312,12 +312,10 @@ Operand record_unbind(const Args& args) {
   // A longer one is likely to be looped over, which a series allows without an id for each row.
   constexpr int64_t kMostSeparateRows = 16;
   const Size length = size_along_dim(args);
-  if (args.recording.graph().symbols() != nullptr &&
-      (!length.is_constant() || length > kMostSeparateRows)) {
+  if (!length.is_constant() || length > kMostSeparateRows) {
     return {Kind::Series, {}, args.recording.rows_of(args.input(), existing_axis(args, "dim")).id};
   }
   const int64_t size = length.pin();
-  cover(size <= kMostPieces, "there are too many pieces");
   std::vector<Operand> views;
   views.reserve(size);
   for (int64_t i = 0; i < size; ++i) {
