@@ -164,9 +164,8 @@ Value Emitter::reserve_stack(int64_t bytes) {
   return share({.op = Opcode::Stack, .imm = offset});
 }
 
-Value Emitter::scratch(int which, Type type) {
-  if (scratch_[which].second < type.bytes())
-    scratch_[which] = {reserve_stack(type.bytes()), type.bytes()};
+Value Emitter::scratch(int which, int64_t bytes) {
+  if (scratch_[which].second < bytes) scratch_[which] = {reserve_stack(bytes), bytes};
   return scratch_[which].first;
 }
 

@@ -43,8 +43,8 @@ class Emitter {
   int64_t intern(std::vector<int64_t> list);
   Value reserve_stack(int64_t bytes);
 
-  // One of three stack buffers that expansions share, to take vectors of this type apart in.
-  Value scratch(int which, Type type);
+  // One of three stack buffers that hold nothing for long, and so are shared.
+  Value scratch(int which, int64_t bytes);
 
   // Between two pieces of control flow, a variable is read at most once and written only last.
   Value get(Id variable);
@@ -92,7 +92,7 @@ class Emitter {
   std::map<std::vector<int64_t>, int64_t> list_ids_;
   std::vector<Id> known_variables_;
   Id last_effect_ = kNone;
-  std::array<std::pair<Value, int>, 3> scratch_;  // Each with its size.
+  std::array<std::pair<Value, int64_t>, 3> scratch_;  // Each with its size.
 };
 
 inline Node node_of(Value value) { return value.emitter().node(value.id()); }

@@ -70,8 +70,9 @@ Value map_in_parts(DType result, int lanes, Value a, Value b,
                    const std::function<Value(Value, Value)>& body) {
   if (a.lanes() == lanes) return body(a, b);
   Builder& builder = a.builder();
-  const Value first = a.emitter().scratch(0, a.type()), second = a.emitter().scratch(1, a.type());
-  const Value out = a.emitter().scratch(2, a.type().with(result));
+  const Value first = a.emitter().scratch(0, a.type().bytes()),
+              second = a.emitter().scratch(1, a.type().bytes());
+  const Value out = a.emitter().scratch(2, a.type().with(result).bytes());
   const Type part{a.dtype(), lanes};
   builder.store({first}, a);
   if (b) builder.store({second}, b);

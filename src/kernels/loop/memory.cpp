@@ -138,7 +138,7 @@ std::function<Value(Value)> lanes_of(Value vector, int scratch) {
     const Value bits = emit(Opcode::MaskBits, DType::Int32, {vector});
     return [bits](Value i) { return (shift_right(bits, cast(i, DType::Int32)) & 1) != 0; };
   }
-  const Value buffer = vector.emitter().scratch(scratch, vector.type());
+  const Value buffer = vector.emitter().scratch(scratch, vector.type().bytes());
   vector.builder().store({buffer}, vector);
   return [=](Value i) { return vector.builder().load(vector.dtype(), {buffer, i}); };
 }

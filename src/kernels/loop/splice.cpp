@@ -32,7 +32,8 @@ Value replay(Emitter& emitter, const Node& node) {
 
 void splice(Builder& builder, const Function& function, std::span<const Argument> arguments) {
   Emitter& emitter = builder.int64(0).emitter();
-  const int64_t stack = node_of(emitter.reserve_stack(function.stack_bytes)).imm;
+  const int64_t stack =
+      function.stack_bytes > 0 ? node_of(emitter.scratch(0, function.stack_bytes)).imm : 0;
   std::vector<Id> copies;
   copies.reserve(function.nodes.size());
   for (Node node : std::span(function.nodes).first(function.nodes.size() - 1)) {

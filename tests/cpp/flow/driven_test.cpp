@@ -216,6 +216,27 @@ TEST_F(Driven, AListGrowsInPlaceUnderABranch) {
               std::string_view(reinterpret_cast<char*>(odd.data()), 4 * kTrips));
 }
 
+TEST_F(Driven, BothArmsWriteStraightToTheOutput) {
+  const Value x = floats({100}), p = input(graph_, DType::Bool, {});
+  Value a = x, b = x;
+  when(p, [&] { a = x + 1.0; });
+  when(~p, [&] { b = x * 3.0; });
+  graph_.outputs = {{cond(p, a, b).id}};
+  const kernels::flow::Script script = kernels::flow::write_script(graph_);
+  for (const Value arm : {a, b}) {
+    EXPECT_EQ(script.places[index(arm.id)].kind, kernels::flow::Place::Kind::Buffer);
+  }
+  for (unsigned seed = 0; seed < 4; ++seed) EXPECT_EQ(disagreement(graph_, {seed}), "");
+}
+
+TEST_F(Driven, AValueOfOneElementMayComeFromOneOfAnySize) {
+  const Size count = symbols_->add_entry(1, 0, 100);
+  const Value x = floats({count}), other = floats({1});
+  const Value only = cond(as_value(graph_, count == 1), x, other, {1});
+  graph_.outputs = {{(only + 1.0).id}};
+  EXPECT_EQ(disagreement(graph_, {.runs = {{0}, {1}, {7}}}), "");
+}
+
 TEST_F(Driven, TheHostMayPauseAnEndlessLoopAndRunOtherPlansMeanwhile) {
   const Value first = floats({300}) * 0.0;
   flow_.open_loop();

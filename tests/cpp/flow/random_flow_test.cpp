@@ -21,10 +21,12 @@ struct State {
     Value length, items;
   };
 
-  std::array<Value, 3> numbers;   // Int64 scalars.
-  std::array<Value, 2> rows;      // [width]
-  std::array<Value, 3> matrices;  // [height, width]. Each starts as an input.
-  std::array<List, 2> lists;      // [length, width]
+  std::array<Value, 3> numbers;    // Int64 scalars.
+  std::array<Value, 2> rows;       // [width]
+  std::array<Value, 3> matrices;   // [height, width]. Each starts as an input.
+  std::array<Value, 1> spare;      // A matrix that is unspecified,
+  std::array<Value, 1> has_spare;  // unless this Bool is true.
+  std::array<List, 2> lists;       // [length, width]
 };
 
 class Generator {
@@ -38,6 +40,10 @@ class Generator {
     state_.rows = {input(graph_, DType::Int32, {width_}), filled(1, {width_})};
     state_.lists = {State::List{integer(0), filled(0, {0, width_})},
                     {integer(1), reshape(state_.rows[0], {1, width_})}};
+    state_.has_spare = {condition()};
+    flow_.open_if(state_.has_spare[0]);
+    state_.spare = {state_.matrices[0] * 2.0};
+    flow_.close_if();
     overwritten_ = below(4);
     add_statements(3 + below(8));
     graph_.outputs = results(true);
@@ -195,6 +201,8 @@ class Generator {
     each(&State::numbers);
     each(&State::rows);
     each(&State::matrices);
+    each(&State::spare);
+    each(&State::has_spare);
     for (size_t i = 0; i < a.lists.size(); ++i) {
       const Value length = visit(a.lists[i].length, b.lists[i].length, {});
       const bool is_same = length.id == a.lists[i].length.id &&
@@ -261,8 +269,26 @@ class Generator {
     state_ = style == 2 ? carries : nexts;
   }
 
+  void use_spare() {
+    Value &spare = state_.spare[0], &has_spare = state_.has_spare[0];
+    const auto use = [&] {
+      if (one_in(2)) spare = updated(spare, height_);
+      any(state_.matrices) = one_in(2) ? spare : spare + 1.0;
+    };
+    if (one_in(3)) {
+      spare = matrix();
+      has_spare = constant(graph_, Scalar::of_int(DType::Bool, 1));
+    } else if (one_in(8)) {
+      check(has_spare);
+      use();
+    } else {
+      branch(has_spare, use);
+    }
+  }
+
   void add_statement() {
     const bool may_nest = flow_.depth() < 4 && graph_.size() < 400;
+    if (one_in(8)) return use_spare();
     switch (below(may_nest ? 20 : 12)) {
       case 0: any(state_.numbers) = number(); break;
       case 1:
