@@ -63,6 +63,11 @@ class Resolver {
   void save_operand(Tensor& operand, size_t before) {
     Affine address{operand.offset};
     for (int axis = 0; axis < std::ssize(operand.shape); ++axis) {
+      // An empty operand may lie anywhere, and a copy without its empty axis would read there.
+      if (identical(operand.strides[axis], 0) && possibly(operand.shape[axis] == 0)) {
+        operand.buffer = whole_copy(operand.buffer, before);
+        return;
+      }
       if (!identical(operand.shape[axis], 1)) address.add(axis, operand.strides[axis]);
     }
     Copy copy = copy_out(program_, operand.buffer, address, members(address.axes()), operand.shape);
