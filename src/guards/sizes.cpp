@@ -1,6 +1,7 @@
 #include "guards/sizes.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace dy2st::guards {
 
