@@ -136,7 +136,7 @@ def test_a_copy_of_a_compiled_module_uses_its_own_weights(duplicate):
 def noisy(x):
     y = x + 1
     print(end="")
-    return torch.linalg.inv(y) * 2 if y.sum() > 0 else y
+    return torch.linalg.inv(y) * {3: 2}[int(y.sum()) // 2]
 
 
 def test_explain_says_where_and_why():
@@ -259,7 +259,7 @@ def test_nothing_is_kept_alive(mode):
     fast = dy2st.compile(net) if mode == "compile" else net
     result = fast(x, {"shift": x})
     dy2st.disable()
-    assert dy2st.stats().runs == 2
+    assert dy2st.stats().runs == 1
     watched = [weakref.ref(o) for o in (net, net.weight, x, result, Net, Net.forward.__code__)]
     del net, fast, x, result, Net
     gc.collect()
@@ -292,8 +292,8 @@ def test_threads_share_a_compiled_function():
 
 
 def test_past_its_budget_a_function_runs_eagerly():
-    fast, x = dy2st.compile(lambda x, key: x + len(key)), torch.zeros(1)
+    fast, x = dy2st.compile(lambda x, keys: x + len(keys)), torch.zeros(1)
     for i in range(400):
-        assert fast(x, "k" * i).item() == i
+        assert fast(x, [None] * i).item() == i
     assert dy2st.stats().compiles == 128
-    assert "too many" in dy2st.explain(fast, x, "other").breaks[0].cause
+    assert "too many" in dy2st.explain(fast, x, (1, 2)).breaks[0].cause

@@ -10,6 +10,7 @@ import torch
 from support import assert_matches_eager, assert_same
 
 import dy2st
+from dy2st import _core
 
 DEPTH = contextvars.ContextVar("depth", default=0)
 
@@ -17,6 +18,9 @@ DEPTH = contextvars.ContextVar("depth", default=0)
 @pytest.fixture(autouse=True)
 def fresh():
     dy2st.reset()
+    _core.set_test_switches(converts=False)
+    yield
+    _core.set_test_switches()
 
 
 def test_a_value_exit_deep_in_calls_keeps_every_frames_state():

@@ -1,0 +1,225 @@
+"""Branches and loops that tensors decide: compiled whole, by value exits, and with side exits."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+import torch
+from flow_programs import PROGRAMS
+from support import assert_matches_eager, assert_same
+
+import dy2st
+from dy2st import _core
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    dy2st.reset()
+    with torch.no_grad():
+        yield
+    _core.set_test_switches()
+
+
+def graph_of(function, *args):
+    return "\n".join(dy2st.explain(function, *args).graphs)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_compiles_whole(name):
+    function, calls = PROGRAMS[name]
+    assert_matches_eager(function, *calls)
+    stats = dy2st.stats()
+    assert (stats.runs, stats.exits, stats.breaks) == (2 * len(calls), 0, 0)
+    assert stats.compiles <= 4
+
+
+@pytest.mark.parametrize("switch", [{"converts": False}, {"pauses_always": True}], ids=str)
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_exits_give_the_same_answer(name, switch):
+    _core.set_test_switches(**switch)
+    function, calls = PROGRAMS[name]
+    assert_matches_eager(function, *calls, fullgraph=False)
+
+
+def test_a_branch_that_is_not_taken_does_nothing(capsys):
+    def f(x, log):
+        if x.sum() > 0:
+            print("positive")
+            log["seen"] = True
+            x = x + torch.rand(2)
+        elif x.sum() < -5:
+            raise ValueError("too low")
+        return x * 2
+
+    assert_same(dy2st.compile(f)(-torch.ones(2), log := {}), torch.full((2,), -2.0))
+    assert not log and capsys.readouterr().out == "" and dy2st.stats()[1:5] == (1, 0, 0, 0)
+    calls = [(torch.full((2,), value), {}) for value in (-1.0, 1.0, -9.0)]
+    assert_matches_eager(f, *calls, fullgraph=False)
+    assert capsys.readouterr().out == "positive\n" * 4
+
+
+def test_fullgraph_reports_a_break_when_its_branch_is_taken():
+    @dy2st.compile(fullgraph=True)
+    def f(x):
+        if x.sum() > 0:
+            print("positive")
+        return x + 1
+
+    assert_same(f(-torch.ones(1)), torch.zeros(1))
+    with pytest.raises(dy2st.CaptureError, match="print"):
+        f(torch.ones(1))
+
+
+def test_an_error_in_a_loop_leaves_eagers_state():
+    def f(x, log):
+        while x.sum() < 100:
+            x += 1
+            log.append(x.sum())
+            assert x[0] != 7, "seven"
+        return x
+
+    calls = [(torch.tensor([0.0, 1.0]), []), (torch.tensor([8.0, 1.0]), [])]
+    assert_matches_eager(f, *calls, fullgraph=False)
+
+
+def test_a_loop_goes_on_compiled_after_a_print(capsys):
+    def f(x, steps):
+        for step in range(steps):
+            x = x + 1
+            if step % 100 == 0:
+                print(f"step {step}: {x.sum().item():.1f}")
+        return x
+
+    want = f(torch.zeros(2), 1000), capsys.readouterr().out
+    assert_same((dy2st.compile(f)(torch.zeros(2), 1000), capsys.readouterr().out), want)
+    stats = dy2st.stats()
+    assert (stats.breaks, stats.exits) == (10, 0) and stats.runs <= 11 and stats.compiles <= 3
+
+
+def test_a_side_exit_shows_the_loops_locals():
+    def look():
+        return dict(sys._getframe(1).f_locals, seen=None)
+
+    def f(x):
+        seen = []
+        while x.sum() < 20:
+            doubled = x * 2
+            if x[0] == 4:
+                seen.append(look())
+            later = doubled - x
+            x = later + 1
+        return seen
+
+    assert_matches_eager(f, (torch.zeros(2),), fullgraph=False)
+
+
+def test_the_graph_does_not_grow_with_the_trips():
+    def f(x, steps):
+        for _ in range(steps):
+            x = x * 0.5 + 1
+        return x
+
+    short, long = (graph_of(f, torch.ones(4), steps) for steps in (100, 10_000))
+    assert "Loop" in short and len(short.splitlines()) == len(long.splitlines())
+    assert "Loop" not in graph_of(f, torch.ones(4), 5)
+
+
+def test_a_loop_that_needs_its_counter_is_unrolled():
+    layers = [torch.nn.Linear(2, 2) for _ in range(50)]
+
+    def f(x):
+        for i in range(len(layers)):
+            x = layers[i](x).tanh() + x
+        return x
+
+    assert_matches_eager(f, (torch.ones(2),))
+    assert dy2st.stats().exits == 0
+
+
+def test_explain_says_why_a_loop_is_not_whole():
+    def f(x):
+        history = []
+        while x.sum() < 5:
+            x = x + 1
+            history.append({"x": x})
+        return history
+
+    report = dy2st.explain(f, torch.zeros(1))
+    assert_same(report.result, f(torch.zeros(1)))
+    assert report.graphs and not report.breaks
+    assert any("not all alike" in event.cause for event in report.exits)
+
+
+def test_an_int_that_outgrows_64_bits_is_pythons():
+    def f(x):
+        n = 1
+        while x.sum() < 90:
+            x, n = x + 1, n * 3
+        return n
+
+    fast = dy2st.compile(f)
+    assert [fast(torch.zeros(1)) for _ in range(8)] == [3**90] * 8
+    assert "failing its checks" in dy2st.explain(fast, torch.zeros(1)).exits[0].cause
+
+
+def test_code_with_no_source_is_converted():
+    scope = {}
+    exec("def f(x):\n while x.sum() < 9: x = x + 1\n return x", scope)
+    assert "Loop" in graph_of(scope["f"], torch.zeros(2))
+
+
+def test_another_thread_stops_a_loop():
+    class Worker:
+        stop, count = False, 0
+
+        def run(self, x):
+            while not self.stop:
+                x = x + 1
+                self.count += 1
+            return x
+
+    def stop_it():
+        while worker.count < 1000:
+            pass
+        worker.stop = True
+
+    worker = Worker()
+    thread = threading.Thread(target=stop_it)
+    thread.start()
+    report = dy2st.explain(worker.run, torch.zeros(1, dtype=torch.float64))
+    thread.join()
+    assert report.result.item() == worker.count >= 1000 and "Loop" in report.graphs[0]
+
+
+def test_ctrl_c_interrupts_a_loop_inside_its_handler():
+    def f(x):
+        try:
+            while x.min() >= 0:
+                x = x + 1
+        except KeyboardInterrupt:
+            return x
+
+    timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
+    timer.start()
+    report = dy2st.explain(f, torch.zeros(1))
+    assert report.result.item() > 1000 and "Loop" in report.graphs[0]
+
+
+def test_the_log_shows_what_each_statement_became(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import torch, dy2st\n"
+        "@dy2st.compile\n"
+        "def f(x):\n"
+        "    for row in range(500):\n"
+        "        x = x + 1 if x.sum() < 9 else x\n"
+        "    return x\n"
+        "f(torch.zeros(2))\n"
+    )
+    environment = {**os.environ, "DY2ST_LOG": "source"}
+    log = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
+    assert "x = x + 1 if x.sum() < 9 else x\n  is a branch of the graph" in log.stderr
+    assert "for row in range(500):\n  is a loop of the graph that carries" in log.stderr
