@@ -1,5 +1,6 @@
 """compile(), for callables and for modules, and skip()."""
 
+import copy
 import functools
 import sys
 import types
@@ -86,3 +87,7 @@ def _twin(
 # Pickled modules name this function, with two arguments or with three.
 def _compile_again(module: Target, fullgraph: bool, dynamic: bool | None = None) -> Target:
     return compile(module, fullgraph=fullgraph, dynamic=dynamic)
+
+
+# It keys its memo by addresses, so every call would be recorded afresh, with all that follows it.
+skip(copy.deepcopy)

@@ -49,7 +49,7 @@ bool Trace::branch(Value condition, const std::function<void()>& body) {
     try {
       pattern.widen(*this, {after, change.before});
     } catch (const Unjoinable& unjoinable) {
-      throw LateRefusal{{Reason::ValueExit, unjoinable.what}, change.at};
+      throw LateRefusal{{Reason::ValueExit, unjoinable.what}, change.at, frames.size()};
     }
     Leaves leaves = pattern.flatten(*this, after);
     written.emplace_back(std::move(pattern), std::move(leaves));

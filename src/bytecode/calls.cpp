@@ -68,7 +68,7 @@ Sym inline_call(Trace& t, Sym function, const Args& args) {
     refuse("a coroutine, or code that is not a function's");
   }
   if (Code::of(code).is_skipped)
-    refuse("a call to " + text_of(code->co_qualname) + ", which is marked with dy2st.skip");
+    refuse("a call to " + text_of(code->co_qualname) + ", which is marked to be skipped");
   const bool is_resumable =
       args.is_plain_call && (code->co_flags & CO_GENERATOR) == 0 &&
       (t.frames.empty() || (t.frames.back().is_resumable && t.frames.back().handling == nullptr));

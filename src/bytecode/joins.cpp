@@ -157,7 +157,8 @@ bool Pattern::widen(Trace& t, std::initializer_list<Sym> values) {
 
 void Pattern::expect_a_change(Trace& t) {
   for (Form& form : forms_) {
-    if (form.kind == Form::Kind::Same && form.sample != nullptr && fits_in_graph(t, form.sample)) {
+    if (form.kind == Form::Kind::Same && form.sample != nullptr && fits_in_graph(t, form.sample) &&
+        form.sample->type != &PyBool_Type) {
       form.kind = Form::Kind::Number;
     }
   }

@@ -35,7 +35,7 @@ class Pattern {
 
   // Makes it cover these values too, and says whether that changed it.
   bool widen(Trace& t, std::initializer_list<Sym> values);
-  void expect_a_change(Trace& t);  // Of any number in it.
+  void expect_a_change(Trace& t);  // Of any int or float in it.
   bool is_a_choice() const { return forms_.size() > 1; }
 
   Leaves flatten(Trace& t, Sym value);

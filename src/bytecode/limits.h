@@ -14,8 +14,9 @@ constexpr size_t kMaxWordsMade = 8'000'000;
 constexpr int kMaxRecursion = 400;  // Of the recorder. A method call takes two levels.
 constexpr int kMaxPasses = 8;       // Over one segment, in search of a step at which it can end.
 constexpr size_t kMaxSideExits =
-    64;                          // Places in one segment's branches and loops. Each takes a pass.
-constexpr int kMaxTrials = 8;    // Of a loop's trip, in search of all that it carries.
+    64;  // Places in one segment's branches and loops. Each takes a pass.
+constexpr uint32_t kMaxRepeatedCalls = 64;  // Of tensor calls, for one alternative of a value.
+constexpr int kMaxTrials = 8;               // Of a loop's trip, in search of all that it carries.
 constexpr int kMaxNesting = 32;  // Of the containers that are compared or passed as a whole.
 constexpr size_t kMaxConstantItems = 100'000;  // In all the levels of such a container.
 // A container that eager would touch in one place is guarded whole only up to this size.

@@ -125,6 +125,7 @@ Sym Trace::from_operand(const Operand& operand) {
 
 Sym Trace::call_framework(PyObject* callable, const Args& args) {
   ++tensor_calls_;
+  if (repetition && tensor_calls_ > repetition->last_call) throw LateRefusal(repetition->beyond);
   const auto record = [&](bool spells_out) {
     std::vector<Operand> operands;
     operands.reserve(args.values.size());

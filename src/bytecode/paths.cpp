@@ -187,7 +187,16 @@ Paths Walker::advance(Rank limit, const Loop* latch) {
     }
     const Rank meeting = std::min(limit, std::max(lowest_rank(waiting), rank + 1));
     Paths reached;
+    // A value exit costs less than compiling much code once for each alternative.
+    const bool is_repeated =
+        lowest_rank(waiting) == rank && frame.is_resumable && t.loop_depth() == 0 && !t.repetition;
+    if (is_repeated) {
+      const Refusal refusal{Reason::ValueExit, "a value whose type depends on a tensor's value"};
+      t.repetition = {t.tensor_calls() + kMaxRepeatedCalls,
+                      {refusal, t.checkpoint, t.frames.size()}};
+    }
     t.branch(*when, [&, loop = loop] { reached = advance(meeting, loop); });
+    if (is_repeated) t.repetition.reset();
     for (Path& next : reached) {
       next.when = reached.size() > 1 ? *when & *next.when : *when;
       waiting.push_back(std::move(next));

@@ -108,8 +108,9 @@ class Recorder {
       has_ended = true;
       finish(t, results);
       return true;
-    } catch (const LateRefusal& refusal) {
-      end_at(t, refusal.at, refusal);
+    } catch (const LateRefusal& late) {
+      t.frames.resize(late.frames);
+      end_at(t, late.at, late.refusal);
     } catch (const Refusal& refusal) {
       if (t.is_converted && (has_ended || t.is_over_budget)) throw Unconvertible{refusal.cause};
       end_at(t, last_checkpoint(), refusal);

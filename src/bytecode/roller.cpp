@@ -251,6 +251,9 @@ Paths Roller::roll() {
   } catch (const Unbuildable&) {
     if (!can_unroll_) throw;
     cause = "it has an exit while an iterator is alive";
+  } catch (const LateRefusal& late) {
+    if (!can_unroll_ || late.at.step <= checkpoint_.step) throw;
+    cause = late.refusal.cause;
   } catch (const Refusal& refusal) {
     // One that was met before the trip's first instruction cannot be a side exit.
     const bool is_side_exit =

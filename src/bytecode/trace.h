@@ -22,8 +22,10 @@ struct Stopped {};
 struct DeadEnd {};
 
 // A refusal of something that happened earlier.
-struct LateRefusal : Refusal {
+struct LateRefusal {
+  Refusal refusal;
   Checkpoint at;
+  size_t frames;  // How many there were.
 };
 
 // Thrown where the whole segment has to be recorded again, with less left to the plan.
@@ -70,6 +72,13 @@ class Trace final : public Heap, private GuardSink {
   std::vector<End> side_ends;
   std::vector<Converted> conversions;
   std::unordered_map<size_t, std::string> unrolled;  // Why, by the location of each loop's head.
+
+  // Set while code is recorded that has to be recorded again for another alternative.
+  struct Allowance {
+    uint32_t last_call;
+    LateRefusal beyond;
+  };
+  std::optional<Allowance> repetition;
 
   Frame& push_frame(Frame frame);
   size_t location() const;
