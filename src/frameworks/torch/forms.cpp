@@ -130,9 +130,10 @@ Form Forms::layout_form(const Tensor& tensor) const {
 
 Form Forms::root_form_of(TensorId base) {
   const Tensor& tensor = recording_.tensor(base);
+  const graph::Symbols::Frozen anywhere(recording_.graph().symbols());
   Form form = layout_form(tensor);
   form.sites = recording_.memory.sites_of(tensor.storage);
-  form.fields = {std::nullopt, 0, 0, 0, 0, constant_of(recording_.memory.version(tensor.storage))};
+  form.fields = {std::nullopt, 0, 0, 0, 0, std::nullopt};
   return form;
 }
 
@@ -143,6 +144,7 @@ std::optional<Form> Forms::form_of(TensorId id) {
   } catch (const bytecode::Refusal&) {
     return std::nullopt;
   }
+  const graph::Symbols::Frozen anywhere(recording_.graph().symbols());
   if (tensor->is_empty_series()) return Form{.length = quantity_of(0), .is_empty = true};
   const std::optional<Ways> ways = ways_of(*tensor);
   // Whether a view requires grad depends on its base.
@@ -150,7 +152,7 @@ std::optional<Form> Forms::form_of(TensorId id) {
 
   Form form = layout_form(*tensor);
   if (tensor->length) form.length = quantity_of(*tensor->length);
-  for (const Field field : {kOffset, kViewKind, kFirstVersion, kVersion}) {
+  for (const Field field : {kOffset, kViewKind, kFirstVersion}) {
     form.fields[field] = constant_of(ways->fields[field]);
   }
   if (tensor->length && tensor->origin == Origin::View) form.fields[kOffset].reset();
@@ -186,6 +188,7 @@ void Forms::hide_bases(Form& form, const Test& test) {
 }
 
 std::optional<Form> Forms::united(Form a, const Form& b) {
+  const graph::Symbols::Frozen anywhere(recording_.graph().symbols());
   if (a.length.has_value() != b.length.has_value()) return std::nullopt;
   const auto length = a.length ? std::optional(common(*a.length, *b.length)) : std::nullopt;
   if (a.is_empty || b.is_empty) {

@@ -17,6 +17,8 @@ using bytecode::FormId;
 // The Int64 values that say which object a merged tensor is: see Tensor and Mirror.
 enum Field : uint8_t { kTag, kWay, kOffset, kViewKind, kFirstVersion, kVersion, kFieldCount };
 
+// It may be taken inside one branch and used after it. So it holds nothing that a write can change,
+// and nothing that rests on what the branch has assumed.
 struct Form {
   // A size or a stride, and which of the ways to tell it hold for all the tensors.
   struct Quantity {
