@@ -23,13 +23,14 @@ constexpr double kGatherCost = 3;      // Of each lane.
 constexpr double kTileCost = 6;        // Of each vector of a whole tile.
 constexpr double kShortestTile = 5;
 
-// A first call of fewer points says little of the calls that will take long, so its symbolic extents
-// count as this long.
+// A first call of fewer points says little of the calls that will take long, so its symbolic
+// extents count as this long.
 constexpr double kTellingPoints = 1 << 14, kLongExtent = 128;
 
 constexpr double kPrefetchedBytes = 1 << 21;
 constexpr int kPrefetchingWork = 10;
-constexpr double kLoopCost = 2;  // Of entering one.
+constexpr int kMostUnrolledWork = 800;  // Bounds the time to compile a loop.
+constexpr double kLoopCost = 2;         // Of entering one.
 constexpr double kInstructionsPerCycle = 2;
 constexpr double kBytesPerCycle = 24;
 
@@ -260,6 +261,16 @@ class Scheduler {
     const auto [total, longest_chain] = work_in(nest);
     int unroll = total <= registers ? 4 : total <= 6 * registers ? 2 : 1;
     if (2 * total <= 3 * longest_chain) unroll = std::max(unroll, registers / 8);
+    // The chains of math functions are so long that overlapping them repays any spills. A product's
+    // blocks are too narrow for that.
+    const auto is_function = [&](int t) {
+      return cost_of(kernel_.terms[t].op) >= cost_of(Op::Exp);
+    };
+    if (kernel_.product_slot < 0 && std::ranges::any_of(nest.computed, is_function)) {
+      unroll = std::max(unroll, 4 * total <= kMostUnrolledWork   ? 4
+                                : 2 * total <= kMostUnrolledWork ? 2
+                                                                 : 1);
+    }
     if (has_tiles(nest, axis)) unroll = std::min(unroll, 2);  // Each lane is a stream.
     for (const Nest& pass : nest.passes) unroll = std::min(unroll, best_unroll(pass, axis));
     return unroll;
