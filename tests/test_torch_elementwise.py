@@ -5,7 +5,18 @@ import random
 
 import pytest
 import torch
-from torch_oracle import DTYPES, FLOATS, INF, INTEGERS, LAYOUTS, NAN, NUMBERS, check, sample
+from torch_oracle import (
+    DTYPES,
+    FLOATS,
+    INF,
+    INTEGERS,
+    LAYOUTS,
+    NAN,
+    NUMBERS,
+    check,
+    check_calls,
+    sample,
+)
 
 BITS = (*INTEGERS, torch.bool)
 SINGLE = (torch.float32, *INTEGERS)
@@ -70,6 +81,14 @@ def test_binary(source, dtypes):
         shapes = rng.sample([shape, rng.choice([shape, other, ()])], 2)
         x, y = (sample(shapes[i], pair[i], rng.choice(LAYOUTS), 2 * seed + i) for i in (0, 1))
         check(source, x, y, compiles=set(pair) <= set(dtypes), runs=0 not in shape)
+
+
+@pytest.mark.parametrize(("source", "dtypes"), UNARY + BINARY)
+def test_one_compile_serves_other_sizes(source, dtypes):
+    rng = random.Random(source)
+    dtype, layout = rng.choice(dtypes), rng.choice(["contiguous", "permuted"])
+    shapes = [(2, 3, 4), (5, 2, 37), (3, 3, 3)]
+    check_calls(source, [(sample(s, dtype, layout), sample(s[1:], dtype, seed=1)) for s in shapes])
 
 
 @pytest.mark.parametrize(("source", "dtypes"), UNARY)

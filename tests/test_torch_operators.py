@@ -4,7 +4,18 @@ import random
 
 import pytest
 import torch
-from torch_oracle import DTYPES, FLOATS, INF, LAYOUTS, NAN, NUMBERS, check, sample
+from torch_oracle import (
+    DTYPES,
+    FLOATS,
+    INF,
+    LAYOUTS,
+    NAN,
+    NUMBERS,
+    check,
+    check_calls,
+    check_outcomes,
+    sample,
+)
 
 SINGLE = (torch.float32,)
 
@@ -56,9 +67,18 @@ COMPUTED = [
         "x.tile(2, 1)",
         "F.pad(x, (1, 2, -1, 1), value=1)", "F.pad(x, (0, -1))", "torch.outer(x[0, 0], x[:, 1, 1])",
         "torch.zeros_like(x)", "torch.full_like(x, 1, dtype=torch.int32)", "x.new_ones(2, 3)",
+        "x.scatter(2, (x[:2] > 0).long(), x)", "x.scatter(0, (x[:, 1:] > 0).int(), 1)",
+        "x.sort(dim=1, stable=True)", "x.argsort(stable=True, descending=True)", "x.sort(0).values",
+        "x = x.clone(); x[[2, 0]] = x[0].flip(0); x", "x = x.clone(); x[[1], :, [-2]] = 1; x",
+        "x = x.clone(); x[[0, 1], :, torch.tensor([[2], [3]])] = 0; x",
+        "x[torch.tensor(1) :, : x.any().long()]",
+        "torch.tensor([[x[0, 0, 0], x[1, 1, 1]], [True, x[2, 2, 2]]])",
         "x.new_full((2,), 1)", "x.new_tensor([1, 0])", "torch.empty_like(x).fill_(1)",
     ),
-    *rows(NUMBERS, CUBE, "x.argmax()", "x.argmin(1)", "x.argmax(-1, keepdim=True)"),
+    *rows(NUMBERS, CUBE, "x.argmax()", "x.argmin(1)", "x.argmax(-1, keepdim=True)",
+        "x.topk(2).values", "x.topk(3, 0, False)[0]", "torch.isin(x, x[0, 0])",
+        "torch.isin(x.round(), 2, invert=True)",
+    ),
     *rows(FLOATS, CUBE,
         "x.mean()", "x.mean((0, 1))", "x.var()", "x.var(1, False)", "x.std(-1, keepdim=True)",
         "x.std((0, 1), correction=2)", "x.norm()", "x.norm(1, -1)", "x.norm(3, dim=(0, 1))",
@@ -99,6 +119,8 @@ COMPUTED = [
     ),
     *rows(FLOATS, [(2, 4), (12, 4)],
         "torch.gru_cell(x, x.tanh().contiguous(), y, y * 0.5, y[:, 0], y[:, 1])",
+        "torch.rnn_tanh_cell(x, x, y[:4], y[4:8], y[8], y[9])",
+        "torch.rnn_relu_cell(x, x, y[:4], y[4:8])",
         "torch.lstm_cell(x, (x[:, :3], x[:, 1:]), y, y[:, :3], y[:, 0], y[:, 1])",
     ),
     *rows(FLOATS, [(2, 4, 5, 8), (2, 4, 7, 8)],
@@ -150,7 +172,28 @@ REJECTED = [
     "x.swapaxes(dim0=0, dim1=1)", "F.elu(x, 1e39)", "torch.baddbmm(x[..., :4], x, x.mT, beta=1e39)",
     "torch.linalg.vector_norm(x, 1e-50)", "x.swapaxes(axis0=0, axis1=2)",
     "F.scaled_dot_product_attention(x[None], x[None], x[None], is_causal=True, scale=-1.0)",
+    "x = x.transpose(0, 1); F.scaled_dot_product_attention(x, x, x)",
+    "x = x.transpose(0, 1)[None]; F.scaled_dot_product_attention(x, x[:, :1], x[:, :1])",
+    "x[:1].expand(2, 4, 5)[[1]] = 0; x", "x[[3]] = 0; x", "x[[0, 3]] = 0; x", "x[x[0] > 0]",
+    "x[x > 0] = x[0, 0]; x", "x[[0, 1]] = x[0].double(); x", "x.topk(6)", "x.topk(-1)",
+    "x.topk(2, sorted=False)", "(x > 0).topk(1)", "x[0, 0, 0].sort()", "x[0, 0, 0].nonzero()",
+    "x.scatter(0, torch.full((1, 1, 1), 3), 1)", "x.scatter(0, torch.zeros(1, 5, 1).long(), x)",
+    "x.repeat_interleave(torch.tensor([1, -1, 2]), 0)", "torch.isin(x > 0, x)", "x.item()",
+    "torch.repeat_interleave(torch.tensor([-1]))", "x.unique(dim=0)", "x.allclose(x, rtol=-1)",
+    "int(x.sum() * NAN)", "int(x.sum() * 1e30)", "x.sum().__index__()", "x[: x.sum()]",
+    "torch.Size.numel((2, 3))", "torch.Size(2, 3)", "torch.tensor(x)", "torch.tensor([x[0], 1])",
 ]
+
+# What these ask for fits only the sizes above, or makes a number of results that depends on them.
+TIED_TO_SIZES = [
+    "5:]", "-9:9", "6, 5)", "x.view(3", "split(", "list(x)", "(12, 5)", "(4, 5)", "(5,)", "mse_loss",
+    "tensor([1, -100", "nll_loss", "size=(6", "conv3d",
+]
+# The axes that vary from call to call, where not all do.
+VARYING = {
+    (2, 4): [0], (12, 4): [], (2, 4, 6, 8): [0, 2, 3], (6, 4, 3, 3): [], (2, 4, 5, 8): [0, 2],
+    (2, 4, 7, 8): [0],
+}
 # fmt: on
 
 
@@ -174,6 +217,24 @@ def test_view(source, dtypes, shapes):
 @pytest.mark.parametrize(("source", "dtypes", "shapes"), COMPUTED)
 def test_computed(source, dtypes, shapes):
     check_over_layouts(source, dtypes, shapes, runs=True)
+
+
+@pytest.mark.parametrize(("source", "dtypes", "shapes"), VIEWS + COMPUTED)
+def test_one_compile_serves_other_sizes(source, dtypes, shapes):
+    def grown(shape, scale):
+        varying = VARYING.get(shape, range(len(shape)))
+        return [size * scale if axis in varying else size for axis, size in enumerate(shape)]
+
+    source = f"x = x * 0.5; {source}, x"
+    layout = random.Random(source).choice(["contiguous", "permuted", "channels_last"])
+    calls = [
+        [sample(grown(shape, scale), layout=layout) for shape in shapes]
+        for scale in (5, 1, 2)  # No two sizes are equal by chance in the first.
+    ]
+    if any(part in source for part in TIED_TO_SIZES):
+        check_outcomes(source, calls)
+    else:
+        check_calls(source, calls)
 
 
 @pytest.mark.parametrize("source", FACTORIES)

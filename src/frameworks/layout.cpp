@@ -15,18 +15,6 @@ bool is_outside(const Layout& layout, size_t a, size_t b) {
   return !surely(strides[b] >= strides[a] * shape[a]) && strides[a] > strides[b];
 }
 
-bool is_surely_dense_in(const Layout& layout, const Axes& order) {
-  Size tight = 1, loose = 1;  // They differ only when there are no elements.
-  for (size_t axis : std::views::reverse(order)) {
-    const Size size = layout.shape[axis], stride = layout.strides[axis];
-    if (surely(size == 1)) continue;
-    if (!surely(stride == tight) && !surely(stride == loose)) return false;
-    tight = stride * size;
-    loose = stride * max(size, 1);
-  }
-  return true;
-}
-
 // How far the last element lies beyond the first: in all, or within rows of `period` elements.
 Size reach(const Layout& layout, std::optional<Size> period = {}) {
   Size last = 0;
@@ -61,8 +49,7 @@ bool reshapes_plainly(const Layout& layout, const Shape& shape) {
     return false;
   }
   // An empty tensor keeps its strides if it keeps its shape.
-  return shape.size() != layout.shape.size() ||
-         surely_equal(layout.strides, contiguous_strides(layout.shape)) || !is_empty(shape);
+  return shape.size() != layout.shape.size() || is_surely_plain(layout) || !is_empty(shape);
 }
 
 }  // namespace
@@ -108,6 +95,10 @@ Shape contiguous_strides(const Shape& shape) {
   return nested_strides(shape, axis_range(0, shape.size()), 1);
 }
 
+bool is_surely_plain(const Layout& layout) {
+  return surely_equal(layout.strides, contiguous_strides(layout.shape));
+}
+
 bool has_nested_strides(const Layout& layout, const Axes& order) {
   Size expected = 1;
   for (size_t axis : std::views::reverse(order)) {
@@ -115,6 +106,18 @@ bool has_nested_strides(const Layout& layout, const Axes& order) {
     if (surely(size == 1)) continue;
     if (layout.strides[axis] != expected && !happens(size == 1)) return false;
     expected *= size;
+  }
+  return true;
+}
+
+bool is_surely_dense_in(const Layout& layout, const Axes& order) {
+  Size tight = 1, loose = 1;  // They differ only when there are no elements.
+  for (size_t axis : std::views::reverse(order)) {
+    const Size size = layout.shape[axis], stride = layout.strides[axis];
+    if (surely(size == 1)) continue;
+    if (!surely(stride == tight) && !surely(stride == loose)) return false;
+    tight = stride * size;
+    loose = stride * max(size, 1);
   }
   return true;
 }

@@ -38,10 +38,12 @@ Size extent(const Layout& layout);
 // than `least`.
 Shape nested_strides(const Shape& shape, const Axes& order, Size least);
 Shape contiguous_strides(const Shape& shape);
-// Whether those are the strides for a `least` of 0, axes of size 1 aside.
+bool is_surely_plain(const Layout& layout);  // Whether it surely has exactly those strides.
+// Whether it has the nested strides for a `least` of 0, axes of size 1 aside.
 bool has_nested_strides(const Layout& layout, const Axes& order);
 
 // Whether the elements, if there are any, fill a block of memory.
+bool is_surely_dense_in(const Layout& layout, const Axes& order);  // Assumes nothing.
 bool is_dense_in(const Layout& layout, const Axes& order);
 bool is_dense(const Layout& layout);
 

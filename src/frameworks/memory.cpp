@@ -81,7 +81,7 @@ Value Memory::import_float(guards::Source slot) {
 
 Array Memory::allocate(Value value, const Shape& strides, Tag owner, std::optional<Value> proviso) {
   const Layout layout{shape_of(value), strides};
-  const bool is_row_major = is_dense_in(layout, axis_range(0, value.rank()));
+  const bool is_row_major = is_surely_dense_in(layout, axis_range(0, value.rank()));
   const Value base = is_row_major ? value : permute(value, memory_order(layout));
   const StorageId id = add_made(base, int64_constant(graph(), 0), owner);
   at(id).proviso = proviso;

@@ -123,8 +123,8 @@ bool is_plainly_contiguous(const Layout& layout) {
 }
 
 Shape preserved_strides(const Layout& layout) {
-  const bool is_regular = !surely_equal(layout.strides, contiguous_strides(layout.shape)) &&
-                          has_regular_strides(layout) && keeps_order(layout, layout.shape);
+  const bool is_regular =
+      !is_surely_plain(layout) && has_regular_strides(layout) && keeps_order(layout, layout.shape);
   if (is_regular && !is_empty(layout.shape)) return contiguous_strides(layout.shape);
   if (is_dense(layout)) return layout.strides;
   return nested_strides(layout.shape, common_order(layout.shape, {&layout.strides, 1}), 1);

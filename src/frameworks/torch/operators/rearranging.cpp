@@ -140,7 +140,8 @@ Operand record_flip(const Args& args) {
 Operand record_roll(const Args& args) {
   const Tensor& input = args.input();
   const Shape shifts = args.ints("shifts"), dims = args.ints("dims");
-  cover(!dims.empty() && input.rank() > 0 && !is_empty(input.shape()), "there is no axis to roll");
+  cover(!dims.empty() && input.rank() > 0, "there is no axis to roll");
+  cover(is_surely_plain(input.layout) || !is_empty(input.shape()), "eager clones an empty input");
   require(shifts.size() == dims.size(), "the lengths differ");
   cover(suggested_format(input.layout) == Format::Contiguous, "the input is channels-last");
   Value x = args.value("input");
@@ -200,7 +201,7 @@ Operand pad_with_constant(const Args& args, const Shape& amounts) {
   }
   const Value x = args.recording.read(cropped);
   // Without padding eager makes a copy, whose strides are those below if the input is contiguous.
-  if (!surely_equal(cropped.layout.strides, contiguous_strides(cropped.shape())) &&
+  if (!is_surely_plain(cropped.layout) &&
       std::ranges::all_of(amounts, [](Size amount) { return happens(amount <= 0); })) {
     return args.result(x, preserved_strides(cropped.layout));
   }

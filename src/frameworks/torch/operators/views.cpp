@@ -255,8 +255,8 @@ Layout diagonal(const Layout& layout, const Args& args) {
   Axes others = axis_range(0, layout.shape.size());
   std::erase_if(others, [&](size_t axis) { return axis == rows || axis == columns; });
   Layout result = permuted(layout, others);
-  if (surely(offset == 0) || expect(length > 0))
-    result.offset += row * layout.strides[rows] + column * layout.strides[columns];
+  // An empty diagonal stays at the input's offset.
+  result.offset += min(length, 1) * (row * layout.strides[rows] + column * layout.strides[columns]);
   return with_axis(result, others.size(), length, layout.strides[rows] + layout.strides[columns]);
 }
 
