@@ -186,8 +186,8 @@ REJECTED = [
 
 # What these ask for fits only the sizes above, or makes a number of results that depends on them.
 TIED_TO_SIZES = [
-    "5:]", "-9:9", "6, 5)", "x.view(3", "split(", "list(x)", "(12, 5)", "(4, 5)", "(5,)", "mse_loss",
-    "tensor([1, -100", "nll_loss", "size=(6", "conv3d",
+    "5:]", "-9:9", "6, 5)", "x.view(3", "split(", "list(x)", "(12, 5)", "(4, 5)", "(5,)",
+    "mse_loss", "tensor([1, -100", "nll_loss", "size=(6", "conv3d",
 ]
 # The axes that vary from call to call, where not all do.
 VARYING = {

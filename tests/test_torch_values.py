@@ -36,6 +36,7 @@ SIZED_BY_VALUES = [
     "(x > 0).unique(return_inverse=True)", "x.long().unique_consecutive(True, True)",
     "x.repeat_interleave((x[0] > 0) * 2, 1)", "torch.repeat_interleave(x[0].relu().int())",
     "x[: (x[:, 0] > 0).sum()]", "torch.arange((x > 0).sum().item())", "len(x[x > 0])",
+    "x.repeat_interleave((x[0] > 0).sum(), 0)",
 ]
 
 ON_THE_CHOSEN_ROWS = [
@@ -85,6 +86,15 @@ def test_ints_at_the_edges_act_as_in_eager(source):
     x, numbers = sample((4, 5)), (2, 0, 1, 3, 4, 5, 6, -1, -4, -5, -6)
     check_outcomes(source, [(x, n) for n in numbers])
     check_outcomes(f"y = y.item(); {source}", [(x, torch.tensor(n)) for n in numbers])
+
+
+@pytest.mark.parametrize(
+    "source", ["x.expand(y, y, y, 4, 5)", "torch.ones(y, y, y, 0)", "x.repeat(y, y, y)"]
+)
+def test_sizes_that_overflow_raise_as_in_eager(source):
+    x, source, numbers = sample((4, 5)), f"{source}.shape, x + 1", (2, 2**30, 2**31 - 1)
+    check_outcomes(source, [(x, n) for n in numbers])
+    check_outcomes(f"y = y.item(); {source}", [(x, torch.tensor(n).int()) for n in numbers])
 
 
 def with_few_or_many_positives():

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frameworks/formulas/elementwise.h"
 #include "frameworks/torch/promotion.h"
 
 namespace dy2st::frameworks::torch {
@@ -31,6 +32,20 @@ Shape broadcast(std::span<const Size> a, std::span<const Size> b) {
 
 bool fits_into(std::span<const Size> shape, std::span<const Size> whole) {
   return match(broadcast(whole, shape), whole);
+}
+
+void check_given_shape(graph::Graph& graph, const Shape& shape) {
+  constexpr int64_t kMostElements = int64_t{1} << 56;
+  check_shape(shape);
+  Size count = 1;
+  for (Size size : shape) count *= max(size, 1);
+  if (count.is_known_at_entry() || count.surely_fits()) {
+    return cover(expect(count <= kMostElements), "the shape is too large");
+  }
+  // A plan's integers wrap around.
+  Value real_count = constant(graph, graph::Scalar::of_int(DType::Float64, 1));
+  for (Size size : shape) real_count = real_count * formulas::size_like(real_count, max(size, 1));
+  check(real_count <= kMostElements);
 }
 
 void cover_at_run_time(Value condition, const char* exception) {

@@ -18,6 +18,9 @@ Shape broadcast(std::span<const Size> a, std::span<const Size> b);
 // Whether `shape` broadcasts to `whole`, and not beyond it.
 bool fits_into(std::span<const Size> shape, std::span<const Size> whole);
 
+// As check_shape, for sizes that the program gives, which no existing tensor keeps small.
+void check_given_shape(graph::Graph& graph, const Shape& shape);
+
 // As `cover`, for a Bool scalar. One that is not constant becomes a check.
 void cover_at_run_time(Value condition, const char* exception);
 

@@ -46,7 +46,7 @@ Operand unconnected(const Args& args, Value value) {
 Operand filled(const Args& args, Value number) {
   const Value value = converted(number, chosen_dtype(args, number.dtype()));
   const Shape shape = args.has("size") ? args.ints("size") : args.input().shape();
-  check_shape(shape);
+  if (args.has("size")) check_given_shape(args.graph(), shape);
   const Value all = broadcast_to(value, shape);
   return args.has("size") ? unconnected(args, all)
                           : unconnected(args, all, strides_like_input(args));

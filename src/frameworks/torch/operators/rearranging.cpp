@@ -143,6 +143,7 @@ Operand record_roll(const Args& args) {
   cover(!dims.empty() && input.rank() > 0, "there is no axis to roll");
   cover(is_surely_plain(input.layout) || !is_empty(input.shape()), "eager clones an empty input");
   require(shifts.size() == dims.size(), "the lengths differ");
+  for (Size shift : shifts) require(expect(shift >= Size::kLeast), "a shift is too large");
   cover(suggested_format(input.layout) == Format::Contiguous, "the input is channels-last");
   Value x = args.value("input");
   for (size_t i = 0; i < dims.size(); ++i)
@@ -155,7 +156,7 @@ Operand tiled(const Args& args, const Shape& counts) {
   require(counts.size() >= input.rank(), "there are too few repeats");
   Shape total = counts;
   total.push_back(input.element_count());
-  check_shape(total);
+  check_given_shape(args.graph(), total);
   return args.result(
       tile(with_unit_axes(args.value("input"), counts.size() - input.rank(), 0), counts));
 }

@@ -19,8 +19,7 @@ const Tensor& nonzero_matrix(const Args& args, Value x) {
   return args.recording.allocate(matrix, {1, matrix.shape()[0]});
 }
 
-Operand nonzero_columns(const Args& args) {
-  const Value x = args.value("input");
+Operand nonzero_columns(const Args& args, Value x) {
   const Tensor& matrix = nonzero_matrix(args, x.rank() == 0 ? flattened(x) : x);
   std::vector<Operand> columns;
   for (size_t axis = 0; axis < std::max<size_t>(x.rank(), 1); ++axis) {
@@ -31,7 +30,7 @@ Operand nonzero_columns(const Args& args) {
 }
 
 Operand record_nonzero(const Args& args) {
-  if (args.flag("as_tuple")) return nonzero_columns(args);
+  if (args.flag("as_tuple")) return nonzero_columns(args, args.value("input"));
   cover(args.input().rank() > 0, "the input has no dimensions");
   return tensor_operand(nonzero_matrix(args, args.value("input")));
 }
@@ -132,7 +131,9 @@ Operand record_isin(const Args& args) {
 
 Operand record_repeat_by_counts(const Args& args) {
   const Tensor& counts = args.tensor("repeats");
-  cover(counts.rank() == 1 && is_integer(counts.dtype), "the counts are not a vector of integers");
+  cover(
+      (counts.rank() == 1 || (counts.rank() == 0 && args.has("input"))) && is_integer(counts.dtype),
+      "the counts are not a vector of integers");
   if (!args.has("input")) {
     return args.result(cast(repeated_positions(args.value("repeats")), counts.dtype));
   }
@@ -153,7 +154,8 @@ Rows selection_rows() {
   return {
       {"nonzero", "Tensor input, *, bool as_tuple=False", record_nonzero},
       {"argwhere", "Tensor input", record_nonzero},
-      {"torch.where", "Tensor input", nonzero_columns},
+      {"torch.where", "Tensor condition",
+       [](const Args& a) { return nonzero_columns(a, a.value("condition")); }},
       {"masked_select", "Tensor input, Tensor mask", record_masked_select},
       {"_unique2", "Tensor input, bool sorted=True" + returned, record_unique},
       {"unique_consecutive", "Tensor input" + returned + ", int dim=None",

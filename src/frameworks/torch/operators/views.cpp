@@ -162,7 +162,7 @@ Layout expand(const Layout& layout, const Args& args) {
     require(surely(old == 1) || expect(size == old) || expect(old == 1),
             "a size other than 1 changes");
   }
-  check_shape(shape);
+  check_given_shape(args.graph(), shape);
   return expanded(layout, shape);
 }
 
@@ -305,6 +305,7 @@ Operand equal_pieces(const Args& args, Size length, std::optional<Size> usual_co
 Operand record_chunk(const Args& args) {
   const int64_t chunks = args.integer("chunks");
   require(chunks > 0, "chunks is not positive");
+  cover(chunks <= kMostPieces, "there are too many pieces");
   return equal_pieces(args, (size_along_dim(args) - 1) / chunks + 1, chunks);
 }
 
