@@ -11,7 +11,7 @@ using Kind = Statement::Kind;
 
 std::string name(const Script& script, NodeId id) {
   const auto [kind, place] = script.places[index(id)];
-  const std::string text = "%" + std::to_string(index(id));
+  std::string text = "%" + std::to_string(index(id));
   if (kind == Place::Kind::Register) return text;
   return text + (kind == Place::Kind::Cell ? ":cell" : ":buffer") + std::to_string(place);
 }
