@@ -6,6 +6,7 @@
 #include <iterator>
 #include <memory>
 #include <new>
+#include <utility>
 
 namespace dy2st::kernels::cpu {
 namespace {

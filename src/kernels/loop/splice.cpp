@@ -41,10 +41,15 @@ void splice(Builder& builder, const Function& function, std::span<const Argument
       copies.push_back(arguments[node.imm].value.id());
       continue;
     }
-    if (node.op == Opcode::Load && copies[node.in[0]] == kNone) {
-      require(node.in[1] == kNone, "the words of an argument are indexed");
+    if ((node.op == Opcode::Load || node.op == Opcode::LoadSplat) && copies[node.in[0]] == kNone) {
+      require(node.in[1] == kNone && node.type.dtype == DType::Int64, "a word is read amiss");
       const Argument& table = arguments[function.nodes[node.in[0]].imm];
-      copies.push_back(table.words.at(node.imm / sizeof(int64_t)).id());
+      const Value word = table.words.at(node.imm / sizeof(int64_t));
+      copies.push_back(
+          (node.op == Opcode::Load
+               ? word
+               : emitter.share({Opcode::Broadcast, node.type, {word.id(), kNone, kNone, kNone}}))
+              .id());
       continue;
     }
     for (Id& operand : node.in) {

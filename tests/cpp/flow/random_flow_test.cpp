@@ -89,7 +89,9 @@ class Generator {
   }
 
   Value row() {
-    switch (below(9)) {
+    switch (below(10)) {
+      case 7:
+        return cast(iota(graph_, {width_}, 0) + as_value(graph_, position(height_)), DType::Int32);
       case 0: return total(matrix(), {0}, {width_});
       case 1: return total(any(state_.lists).items, {0}, {width_});
       case 2: return any(state_.rows) + cast(number(), DType::Int32);
