@@ -15,7 +15,17 @@ from bench import report
 from bench.contest import CONTENDERS, ScalarInductor, Settings, contest
 
 HERE = Path(__file__).parent
-SETS = ("small", "control", "fusion", "models", "pretrained", "dynamic", "training", "arrays")
+SETS = (
+    "small",
+    "control",
+    "fields",
+    "fusion",
+    "models",
+    "pretrained",
+    "dynamic",
+    "training",
+    "arrays",
+)
 
 
 def public_functions(path):
