@@ -9,7 +9,6 @@ import pickle
 import re
 import signal
 import sys
-import time
 import traceback
 
 import torch
@@ -75,11 +74,15 @@ def sort_of(text):
     return re.sub(r"\b\d+\b", "N", (text or "").partition("\n")[0])
 
 
+def children_seconds():
+    return os.times().children_user + os.times().children_system
+
+
 def report(label, source, mode, way, shrinks=True):
-    began = time.perf_counter()
+    began = children_seconds()
     sort = sort_of(judge(source, mode, [way]).difference)
     # Many candidates are endless loops.
-    seconds = 0.1 + 2 * (time.perf_counter() - began)
+    seconds = 0.1 + 2 * (children_seconds() - began)
 
     def still_fails(candidate):
         return sort_of(judge(candidate, mode, [way], seconds).difference) == sort
@@ -123,6 +126,7 @@ def summarize(verdicts, most_causes):
 
 def main():
     options = parse_arguments()
+    os.environ.setdefault("DY2ST_LOG", "breaks")
 
     # What is set up on first use is set up once, and not in every child.
     torch.set_num_threads(1)
@@ -136,12 +140,12 @@ def main():
         dialect = options.dialect or list(DIALECTS)[seed // len(MODES) % len(DIALECTS)]
         return generate(dialect, seed), mode
 
-    began, verdicts = time.perf_counter(), {}
+    verdicts = {}
     seeds = range(options.seed, options.seed + (1 if options.file else options.count))
     for first in range(0, len(seeds), BATCH):
         batch = seeds[first : first + BATCH]
         verdicts.update(zip(batch, judge_batch([*map(program, batch)]), strict=True))
-    print(f"{len(seeds)} programs in {time.perf_counter() - began:.0f} s")
+    print(f"{len(seeds)} programs in {children_seconds():.0f} s of processor time")
     summarize(verdicts, options.causes)
     failed = [seed for seed, verdict in verdicts.items() if verdict.difference]
     for seed in failed[: 1 if options.file else options.shrink]:

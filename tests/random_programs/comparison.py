@@ -5,9 +5,11 @@ import contextlib
 import contextvars
 import functools
 import gc
+import os
 import pathlib
 import re
 import sys
+import tempfile
 import warnings
 from typing import NamedTuple
 
@@ -72,8 +74,8 @@ class Run:
     def call_main(self, args):
         main = self.namespace["main"]
         if self.mode in ("compile", "dynamic"):
-            options = {"dynamic": True} if self.mode == "dynamic" else {}
-            main = self.compiled = self.compiled or dy2st.compile(main, **options)
+            dynamic = True if self.mode == "dynamic" else None
+            main = self.compiled = self.compiled or dy2st.compile(main, dynamic=dynamic)
         try:
             with dy2st.enable(threshold=1) if self.mode == "enable" else contextlib.nullcontext():
                 return main(*args)
@@ -100,11 +102,26 @@ class Run:
         self.namespace["log"].clear()
 
 
+@contextlib.contextmanager
+def captured_log():
+    with tempfile.TemporaryFile("w+") as file, open(os.dup(2), "w") as original:
+        os.dup2(file.fileno(), 2)
+        try:
+            yield file
+        finally:
+            os.dup2(original.fileno(), 2)
+
+
 def run_compiled(code, mode, way):
     dy2st.reset()
     _core.set_test_switches(**WAYS[way])
     try:
-        return Run(code, mode)
+        with captured_log() as log:
+            run = Run(code, mode)
+            # A recording that was given up and begun again shows only under DY2ST_LOG=breaks.
+            log.seek(0)
+            run.causes.update(line.strip() for line in log if line.startswith("not converted"))
+        return run
     finally:
         _core.set_test_switches()
 
@@ -116,7 +133,8 @@ def first_difference(eager, ours):
             if got[name] != want[name]:
                 return f"differs\ncall {call}, {name}:\n  eager {want[name]}\n  dy2st {got[name]}"
     # An internal error gives the right answer, since the call goes on eagerly.
-    return min((cause for cause in ours.causes if "an error in dy2st" in cause), default=None)
+    errors = (re.search("an error in dy2st.*", cause) for cause in sorted(ours.causes))
+    return next((error[0] for error in errors if error), None)
 
 
 def compare(source, mode, ways=tuple(WAYS)):
