@@ -43,13 +43,14 @@ Value Cursor::position(const Affine& affine) {
   return sum;
 }
 
-Value Cursor::lane_offsets(Size step) {
-  return b_.iota({DType::Int64, vector.lanes}) * value_of(step);
+Value Cursor::lane_offsets(Size step, DType dtype) {
+  return b_.iota({dtype, vector.lanes}) * cast(value_of(step), dtype);
 }
 
-Value Cursor::lane_positions(const Affine& affine) {
+Value Cursor::lane_positions(const Affine& affine, DType dtype) {
   const Size step = affine.step(vector.axis);
-  return identical(step, 0) ? position(affine) : lane_offsets(step) + position(affine);
+  const Value first = cast(position(affine), dtype);
+  return identical(step, 0) ? first : lane_offsets(step, dtype) + first;
 }
 
 Value Cursor::mask_with(Value guard) {
@@ -119,7 +120,8 @@ Value Cursor::load(const Term& term, std::span<const Value> operands) {
   if (moved.lanes() == 1) {
     return read(term.dtype, {base, position(term.address) + moved, read_only}, step, guard);
   }
-  return b_.gather(term.dtype, {base, lane_positions(term.address) + moved, read_only},
+  return b_.gather(term.dtype,
+                   {base, lane_positions(term.address, DType::Int64) + moved, read_only},
                    mask_with(guard));
 }
 

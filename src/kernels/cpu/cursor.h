@@ -28,7 +28,7 @@ class Cursor {
 
   loop::Value mask();
   loop::Value position(const fusion::Affine& affine);  // Of the first lane.
-  loop::Value lane_positions(const fusion::Affine& affine);
+  loop::Value lane_positions(const fusion::Affine& affine, graph::DType dtype);
 
   // `step` is from each lane to the next. A false `guard` masks every lane.
   loop::Value read(graph::DType dtype, const loop::Address& address, graph::Size step,
@@ -50,7 +50,7 @@ class Cursor {
  private:
   loop::Value active_lanes();
   loop::Value mask_with(loop::Value guard);
-  loop::Value lane_offsets(graph::Size step);
+  loop::Value lane_offsets(graph::Size step, graph::DType dtype = graph::DType::Int64);
   loop::Value load_interleaved(const fusion::Term& term, int64_t step);
 
   const fusion::Kernel& kernel_;

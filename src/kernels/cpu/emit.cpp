@@ -88,7 +88,7 @@ class KernelWriter {
     const Term& term = kernel_.terms[t];
     switch (term.form) {
       case Form::Constant: return b_.constant(graph::Scalar{term.dtype, term.bits});
-      case Form::Position: return at_.lane_positions(term.address);
+      case Form::Position: return at_.lane_positions(term.address, term.dtype);
       case Form::Load: return at_.load(term, operands_of(term));
       case Form::Apply: return loop::apply(term.op, term.dtype, operands_of(term));
       case Form::Scan: {

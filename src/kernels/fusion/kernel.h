@@ -18,7 +18,7 @@ using BufferId = int;
 
 enum class Form : uint8_t {
   Constant,  // A Scalar's `bits`.
-  Position,  // The value of `address`.
+  Position,  // The value of `address`, which an Int32 wraps.
   Load,      // Element `address` of `slot`, moved by the Int64 operand if there is one. A second
              // operand is a Bool scalar, without which nothing is read.
   Apply,     // A Pointwise or Compare op.

@@ -1,5 +1,6 @@
 #include "kernels/fusion/lower.h"
 
+#include <algorithm>
 #include <map>
 #include <unordered_map>
 #include <utility>
@@ -20,6 +21,7 @@ class Lowering {
       const int term = value_of(write.demand);
       kernel_.stores.push_back({term, kernel_.slot_of(write.buffer), write.axes, write.address});
     }
+    drop_unused_terms();
     if (kernel_.reduces()) kernel_.row = draft_.row();
     arrange_axes(kernel_);
     return std::move(kernel_);
@@ -70,6 +72,43 @@ class Lowering {
     return moved.empty() ? fixed : apply(Op::Add, fixed, moved[0]);
   }
 
+  bool is_position(int t) const {
+    return kernel_.terms[t].form == Form::Position && kernel_.terms[t].dtype == DType::Int64;
+  }
+
+  bool fits_int32(int t) const {
+    const Term& term = kernel_.terms[t];
+    if (term.form == Form::Constant && term.dtype == DType::Int64)
+      return term.bits == static_cast<int32_t>(term.bits);
+    if (!is_position(t)) return false;
+    const auto [low, high] = draft_.space().reach(term.address);
+    return low.bounds().least >= INT32_MIN && high.bounds().most <= INT32_MAX;
+  }
+
+  // A vector holds twice as many such integers, and converts them in one instruction.
+  int narrowed(int t) {
+    Term term = kernel_.terms[t];
+    term.dtype = DType::Int32;
+    return add(std::move(term));
+  }
+
+  void drop_unused_terms() {
+    std::vector<int> places(kernel_.terms.size(), -1);
+    for (const Store& store : kernel_.stores) places[store.term] = 0;
+    for (size_t t = places.size(); t-- > 0;) {
+      if (places[t] < 0) continue;
+      for (const int operand : kernel_.terms[t].operands) places[operand] = 0;
+    }
+    std::vector<Term> terms = std::exchange(kernel_.terms, {});
+    for (size_t t = 0; t < terms.size(); ++t) {
+      if (places[t] < 0) continue;
+      places[t] = static_cast<int>(kernel_.terms.size());
+      for (int& operand : kernel_.terms.emplace_back(std::move(terms[t])).operands)
+        operand = places[operand];
+    }
+    for (Store& store : kernel_.stores) store.term = places[store.term];
+  }
+
   // A load leaves the loops that it does not move along, even those that run no trips, and a gather
   // may find its source empty. Its address means nothing then, and may be outside the buffer. So it
   // needs this to be positive, unless it is just 1.
@@ -78,14 +117,12 @@ class Lowering {
     Size margin = 1;
     if (!space.may_be_empty_without(address.axes())) return margin;
     const auto need = [&](Size size) { margin = surely(size > 0) ? margin : min(margin, size); };
-    Size lowest = address.offset, highest = address.offset;
-    for (const auto& [axis, step] : address.parts) {
-      if (axis >= kMaxAxes) need(space.extent(axis));
-      lowest += min(step, 0) * (space.extent(axis) - 1);
-      highest += max(step, 0) * (space.extent(axis) - 1);
+    for (const Affine::Part& part : address.parts) {
+      if (part.axis >= kMaxAxes) need(space.extent(part.axis));
     }
-    need(lowest + 1);
-    need(count - highest);
+    const auto [low, high] = space.reach(address);
+    need(low + 1);
+    need(count - high);
     return margin;
   }
 
@@ -141,6 +178,15 @@ class Lowering {
     Term term{Form::Apply, graph_.dtype(node), op};
     if (op == Op::CumSum) term = {Form::Scan, term.dtype, Op::Add, 0, demand.over[0]};
     for (const int operand : demand.operands) term.operands.push_back(value_of(operand));
+    if (op == Op::Cast && term.dtype == DType::Int32 && is_position(term.operands[0])) {
+      return narrowed(term.operands[0]);  // Both wrap alike.
+    }
+    const bool is_exact_if_narrow =
+        op == Op::Cast ? is_float(term.dtype) : kind == graph::Kind::Compare;
+    if (is_exact_if_narrow &&
+        std::ranges::all_of(term.operands, [&](int t) { return fits_int32(t); })) {
+      for (int& operand : term.operands) operand = narrowed(operand);
+    }
     return add(std::move(term));
   }
 

@@ -99,12 +99,12 @@ AxisSet Space::leaves(AxisSet axes) const {
   return result;
 }
 
-std::optional<Space::Interval> Space::interval(const Affine& affine) const {
+Interval Space::reach(const Affine& affine) const {
   Interval result{affine.offset, affine.offset};
   for (const auto& [axis, step] : affine.parts) {
-    const bool rises = surely(step >= 0);
-    if (!rises && possibly(step > 0)) return std::nullopt;
-    (rises ? result.high : result.low) += step * (extent(axis) - 1);
+    const Size rise = surely(step >= 0) ? step : surely(step <= 0) ? 0 : max(step, 0);
+    result.high += rise * (extent(axis) - 1);
+    result.low += (step - rise) * (extent(axis) - 1);
   }
   return result;
 }
@@ -152,19 +152,18 @@ std::optional<Index> Space::unflatten(const Affine& position, std::span<const Si
     }
   }
   for (size_t i = 1; i < shape.size(); ++i) {
-    const std::optional<Interval> range = interval(index[i]);
-    if (!range || possibly(range->low < 0) || possibly(range->high >= shape[i]))
-      return std::nullopt;
+    const auto [low, high] = reach(index[i]);
+    if (possibly(low < 0) || possibly(high >= shape[i])) return std::nullopt;
   }
   return index;
 }
 
 std::optional<size_t> Space::range_of(const Affine& position,
                                       std::span<const Size> boundaries) const {
-  const std::optional<Interval> range = interval(position);
-  for (size_t i = 0; range && i + 1 < boundaries.size(); ++i) {
-    if (i > 0 && possibly(range->low < boundaries[i])) continue;
-    if (i + 2 == boundaries.size() || surely(range->high < boundaries[i + 1])) return i;
+  const auto [low, high] = reach(position);
+  for (size_t i = 0; i + 1 < boundaries.size(); ++i) {
+    if (i > 0 && possibly(low < boundaries[i])) continue;
+    if (i + 2 == boundaries.size() || surely(high < boundaries[i + 1])) return i;
   }
   return std::nullopt;
 }
@@ -189,20 +188,20 @@ bool Space::split_to_unflatten(const Affine& position, std::span<const Size> sha
 }
 
 bool Space::cut_at(const Affine& position, std::span<const Size> boundaries, AxisSet locked) {
-  const std::optional<Interval> whole = interval(position);
-  if (!whole || position.parts.empty()) return false;
+  if (position.parts.empty()) return false;
   const auto [axis, step] = *std::ranges::max_element(
       position.parts, {}, [](const Affine::Part& part) { return magnitude(part.step); });
-  if (axis >= kMaxAxes || has(locked, axis) || possibly(step == 0)) return false;
+  if (axis >= kMaxAxes || has(locked, axis)) return false;
+  const bool rises = surely(step > 0);
+  if (!rises && possibly(step >= 0)) return false;
   Affine rest = position;
   rest.add(axis, -step);
-  const Interval first = interval(rest).value();
-  const bool rises = surely(step >= 0);
+  const Interval whole = reach(position), first = reach(rest);
   const Size stride = rises ? step : -step;
 
   Shape points;
   for (const Size boundary : boundaries.subspan(1, boundaries.size() - 2)) {
-    if (surely(boundary <= whole->low) || surely(boundary > whole->high)) continue;
+    if (surely(boundary <= whole.low) || surely(boundary > whole.high)) continue;
     // How far the nearest and the farthest position have to go before they are across.
     const Size nearest = rises ? boundary - first.high : first.low - boundary + 1;
     const Size farthest = nearest + first.high - first.low;

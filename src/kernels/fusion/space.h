@@ -12,6 +12,10 @@ namespace dy2st::kernels::fusion {
 
 constexpr size_t kMostRanges = 24;  // That an axis is cut into.
 
+struct Interval {
+  Size low, high;  // Both are included.
+};
+
 // One axis of a Reshape: a row-major position among the axes of its source that it merges.
 struct Merged {
   Affine position;
@@ -43,8 +47,9 @@ class Space {
   const Shape& extents() const { return extents_; }
   Amount amount(AxisSet axes) const { return {axes, extents_}; }
   Size extent(int axis) const;
-  AxisSet axes_of(const Index& index) const;      // With those of its lookups.
-  AxisSet leaves(AxisSet axes) const;             // The unrefined axes that these now consist of.
+  AxisSet axes_of(const Index& index) const;  // With those of its lookups.
+  AxisSet leaves(AxisSet axes) const;         // The unrefined axes that these now consist of.
+  Interval reach(const Affine& affine) const;
   bool may_be_empty_without(AxisSet axes) const;  // Along another axis, or along a lookup.
   bool is_crowded() const;                        // Further refinement might run out of axes.
 
@@ -69,11 +74,6 @@ class Space {
     AxisSet axes;
   };
 
-  struct Interval {
-    Size low, high;  // Both are included.
-  };
-
-  std::optional<Interval> interval(const Affine& affine) const;  // Needs each step's sign.
   int add_axis(Size extent);
   AxisSet family(int axis) const;
   void cut(int axis, std::span<const Size> points);

@@ -203,6 +203,12 @@ class Generator {
       *std::ranges::find(wider, 1, &Size::bits) = small_size(2, 20);
       x = broadcast_to(x, wider);
     }
+    if (x.rank() > 0 && one_in(20)) {
+      const Value row = iota(graph_, shape_of(x), axis_of(x));
+      const Value column = one_in(2) ? iota(graph_, shape_of(x), axis_of(x))
+                                     : constant_like(row, one_in(2) ? 3 : 0x1p32);
+      return where(row <= column, x, operand_like(x));
+    }
     return apply(x.dtype() == DType::Bool ? pick(kOnBits) : pick(kOnNumbers), x, operand_like(x));
   }
 
