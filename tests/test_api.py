@@ -292,8 +292,8 @@ def test_threads_share_a_compiled_function():
 
 
 def test_past_its_budget_a_function_runs_eagerly():
-    fast, x = dy2st.compile(lambda x, keys: x + len(keys)), torch.zeros(1)
+    fast, x = dy2st.compile(lambda x, keys: x + len({**keys})), torch.zeros(1)
     for i in range(400):
-        assert fast(x, [None] * i).item() == i
+        assert fast(x, dict.fromkeys(range(i))).item() == i
     assert dy2st.stats().compiles == 128
-    assert "too many" in dy2st.explain(fast, x, (1, 2)).breaks[0].cause
+    assert "too many" in dy2st.explain(fast, x, {"other": 1}).breaks[0].cause

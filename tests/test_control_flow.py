@@ -99,6 +99,19 @@ def test_a_loop_goes_on_compiled_after_a_print(capsys):
     assert (stats.breaks, stats.exits) == (10, 0) and stats.runs <= 11 and stats.compiles <= 3
 
 
+def test_a_loop_goes_on_compiled_with_its_list_after_a_break():
+    def f(x):
+        states = [x]
+        while len(states) < 200 and states[-1].sum() < 1000:
+            states.append(states[-1] + 1)
+            if len(states) % 50 == 0:
+                print(end="")
+        return states
+
+    assert_same(dy2st.compile(f)(torch.zeros(2)), f(torch.zeros(2)))
+    assert dy2st.stats().runs <= 5 and dy2st.stats().exits == 0
+
+
 def test_a_side_exit_shows_the_loops_locals():
     def look():
         return dict(sys._getframe(1).f_locals, seen=None)

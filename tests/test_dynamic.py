@@ -68,6 +68,18 @@ def test_a_counter_in_an_attribute():
     assert dy2st.stats().compiles <= 3
 
 
+def test_a_list_that_grows_between_calls():
+    def f(x, history):
+        change = x - history[-1] if history else x
+        history.append(x * 2)
+        return change / len(history), history[0]
+
+    fast, ours, theirs = dy2st.compile(f, fullgraph=True), [], []
+    for x in torch.randn(30, 3):
+        assert_same((fast(x, ours), ours), (f(x, theirs), theirs))
+    assert dy2st.stats().compiles <= 3
+
+
 def test_a_test_of_a_size_is_a_guard():
     def f(x):
         return x.sum(0) if len(x) > 5 else "short" if x.shape[0] % 2 else x + 1

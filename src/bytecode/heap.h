@@ -129,6 +129,8 @@ class Heap {
 
   // Lists and tuples.
   Size count(Sym sequence);
+  Size open_count(
+      Sym sequence);  // The same, but a real list whose length varies is not held to it.
   size_t length(Sym sequence) { return count(sequence).pin(); }
   Sym item(Sym sequence, size_t position);
   Sym item_at(Sym sequence, Size position);
@@ -203,6 +205,8 @@ class Heap {
   void pin_type(PyTypeObject* type);
   Sym holder_of(Sym sequence);
   size_t original_length(Sym sequence);
+  Size open_original_length(Sym sequence);
+  Size own_count(Sym sequence);
   Sym original_item(Sym sequence, size_t position);
   Sym list_for_writing(Sym list);
   void spell_out(Sym list);

@@ -15,6 +15,14 @@ constexpr size_t item_offset(size_t position) {
 
 bool is_partly_read(Sym sequence) { return sequence->real && !sequence->has_all_items; }
 
+Ref read_length(PyObject* list, PyObject*) {
+  return Ref::checked(PyLong_FromSsize_t(PyList_GET_SIZE(list)));
+}
+
+Ref read_item(PyObject* list, PyObject* index) {
+  return Ref::checked(PyList_Type.tp_as_mapping->mp_subscript(list, index));
+}
+
 }  // namespace
 
 Sym Heap::make_tuple(Syms items) {
@@ -78,10 +86,26 @@ Sym Heap::holder_of(Sym sequence) {
   return is_a(sequence, &PyList_Type) ? canonical(sequence) : sequence;
 }
 
+Size Heap::open_original_length(Sym sequence) {
+  if (!is_partly_read(sequence) || !PyList_Check(sequence->real.get()) ||
+      !guards.length_varies(source_of(sequence))) {
+    return original_length(sequence);
+  }
+  const Sym length = read(read_length, sequence);
+  type_of(length);
+  return guards.integer(length->source, 0).value();
+}
+
+Size Heap::own_count(Sym sequence) {
+  return sequence->series ? count_of(*sequence->series) : sequence->items.size();
+}
+
 Size Heap::count(Sym sequence) {
-  sequence = holder_of(sequence);
-  return original_length(sequence) +
-         (sequence->series ? count_of(*sequence->series) : sequence->items.size());
+  return original_length(holder_of(sequence)) + own_count(holder_of(sequence));
+}
+
+Size Heap::open_count(Sym sequence) {
+  return open_original_length(holder_of(sequence)) + own_count(holder_of(sequence));
 }
 
 Sym Heap::item(Sym sequence, size_t position) {
@@ -110,8 +134,19 @@ std::optional<Series> Heap::whole_series(Sym sequence) {
 }
 
 Sym Heap::item_at(Sym sequence, Size position) {
-  if (position.is_constant() || (position.is_known_at_entry() && !holder_of(sequence)->series)) {
-    return item(sequence, position.pin());
+  sequence = holder_of(sequence);
+  const Size unread = open_original_length(sequence), own_position = position - unread;
+  if (position.is_known_at_entry() && position < unread) {
+    if (unread.is_constant()) return original_item(sequence, position.pin());
+    return read(read_item, sequence,
+                integer(own_position.is_constant() ? own_position.pin() : position.pin()));
+  }
+  if (!sequence->series && position.is_known_at_entry()) return sequence->items[own_position.pin()];
+  // A loop that appends to a real list mostly looks only at what it has appended last.
+  if (sequence->series &&
+      (position.is_known_at_entry() || surely(unread == 0) ||
+       (identical(own_position + 1, own_count(sequence)) && expect(own_position >= 0)))) {
+    return item_of(*sequence->series, own_position);
   }
   const std::optional<Series> series = whole_series(sequence);
   if (!series) throw graph::Undecided();
@@ -156,7 +191,9 @@ void Heap::spell_out(Sym list) {
 // What a scope has noted of the list would no longer mean the same.
 void Heap::read_whole(Sym list) {
   if (!is_partly_read(list)) return;
-  if (has_changed_in_a_scope(list)) refuse_in_scope("changing a list that has been appended to");
+  if (has_changed_in_a_scope(list) || (list->series && is_outside_scope(list))) {
+    refuse_in_scope("changing a list that has been appended to");
+  }
   check_guardable(PyList_GET_SIZE(list->real.get()));
   list->items = items(list);
   list->series.reset();

@@ -55,7 +55,9 @@ class Builder {
 
   // Whether a number, a str, or a tuple of them is likely to be another on a later run.
   bool varies(Source source);
-  std::optional<graph::Size> integer(Source exact_int);  // As a symbol, unless it is very large.
+  bool length_varies(Source list);
+  // As a symbol, unless it is very large.
+  std::optional<graph::Size> integer(Source exact_int, std::optional<int64_t> least = {});
   Measure size(Source tensor, size_t axis, int64_t now);
   Measure stride(Source tensor, size_t axis, int64_t now, std::optional<graph::Size> expected);
 

@@ -63,10 +63,15 @@ bool Builder::varies(Source source) {
   return has_varying_item;
 }
 
-std::optional<graph::Size> Builder::integer(Source source) {
+bool Builder::length_varies(Source list) {
+  return varies(Place{mix(places_[index(list)].hash, kValue)}, PyList_GET_SIZE(value(list)));
+}
+
+std::optional<graph::Size> Builder::integer(Source source, std::optional<int64_t> least) {
   const std::optional<int64_t> now = small_integer(value(source));
   if (!now) return std::nullopt;
-  const Measure measure = sizes.symbol(source, kValue, *now, -kMostInteger, kMostInteger);
+  const Measure measure =
+      sizes.symbol(source, kValue, *now, least.value_or(-kMostInteger), kMostInteger);
   probe(source, std::make_unique<IntegerProbe>(measure.reading));
   return measure.size;
 }

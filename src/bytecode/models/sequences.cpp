@@ -33,7 +33,7 @@ Size from_start(Trace& t, Size position, Size length) {
 }
 
 Size checked_position(Trace& t, Sym sequence, Sym index) {
-  const Size given = position_of(t, index), length = t.count(sequence);
+  const Size given = position_of(t, index), length = t.open_count(sequence);
   const Size position = from_start(t, given, length);
   if (!expect(position >= 0) || !expect(position < length)) raise_error(t, PyExc_IndexError);
   return position;
@@ -277,7 +277,7 @@ Sym sort(Trace& t, Args& args) {
 
 constexpr Model kModels[] = {
     {"list.__len__ tuple.__len__", 1, 1,
-     [](Trace& t, Args& a) { return number(t, t.count(a[0])); }},
+     [](Trace& t, Args& a) { return number(t, t.open_count(a[0])); }},
     {"list.__getitem__ tuple.__getitem__", 2, 2, get},
     {"list.__iter__ tuple.__iter__", 1, 1,
      [](Trace& t, Args& a) { return iterate_sequence(t, a[0]); }},
