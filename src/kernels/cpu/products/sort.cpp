@@ -4,8 +4,8 @@
 #include <array>
 #include <bit>
 #include <limits>
-#include <numeric>
 #include <type_traits>
+#include <utility>
 
 #include "kernels/cpu/products/makers.h"
 #include "kernels/cpu/products/row_by_row.h"
