@@ -8,6 +8,7 @@
 
 #include "graph/builder.h"
 #include "kernels/flow/outline.h"
+#include "kernels/fusion/program.h"
 
 namespace dy2st::kernels::flow {
 
@@ -35,10 +36,10 @@ struct Block {
   struct Result {
     NodeId node;
 
-    // The value that this one is an Update of, or an Append to. If it is still set once the script
-    // is complete, the result's cell has that value when the block starts.
+    // The value that this one is an Update of or an Append to, or is written over. If it is still
+    // set once the script is complete, the result's cell has that value when the block starts.
     std::optional<NodeId> base;
-    std::vector<graph::Layout> changes;  // What the Updates replace.
+    std::vector<graph::Layout> changes;  // What the block replaces of it.
     std::optional<graph::Size> kept;     // Of an Append: the bytes before what the block writes.
     bool reads_past_kept = false;        // The block may read what the Append replaces.
   };
@@ -46,6 +47,7 @@ struct Block {
   graph::Graph graph;             // Its inner symbols are defined outside it.
   std::vector<NodeId> arguments;  // By parameter.
   std::vector<Result> results;    // By output.
+  fusion::Program program;        // Made last, once it is known what may be overwritten.
 };
 
 struct Statement {

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
 #include "kernels/flow/lifetimes.h"
 #include "kernels/flow/premises.h"
+#include "kernels/fusion/fuse.h"
+#include "kernels/fusion/overwrites.h"
 
 namespace dy2st::kernels::flow {
 namespace {
@@ -16,6 +19,7 @@ using How = Transfer::How;
 using Kind = Statement::Kind;
 
 constexpr size_t kMostWriters = 16;  // Of one output.
+constexpr int64_t kLeastReusedBytes = 1024;
 
 class Storage {
  public:
@@ -34,7 +38,12 @@ class Storage {
     for (int s = 0; s < count; ++s) find_last_uses(s);
     for (int s = 0; s < count; ++s) {
       Statement& statement = script_.statements[s];
-      if (statement.kind == Kind::Launch) take_bases(s);
+      if (statement.kind == Kind::Launch) {
+        take_bases(s);
+        Block& block = script_.blocks[statement.index];
+        block.program = fusion::fuse(block.graph);
+        if (outline_.scopes()[statement.scope].loop >= 0) reuse_arguments(s);
+      }
       for (Transfer& transfer : statement.transfers) settle(transfer);
       if (statement.kind == Kind::While) {
         order_nexts(statement);
@@ -112,9 +121,10 @@ class Storage {
         result.base.reset();
         continue;
       }
-      statement.transfers.push_back({result.node, base, takes ? How::Swap : How::Copy});
-      if (takes && !is_input(base) && lifetimes_.scope_of(base) == statement.scope) {
-        facts(result.node).host = facts(base).host;
+      if (takes) {
+        take(statement, result);
+      } else {
+        statement.transfers.push_back({result.node, base, How::Copy});
       }
       const auto argument = std::ranges::find(block.arguments, base);
       if (!takes || argument == block.arguments.end()) continue;
@@ -122,6 +132,40 @@ class Storage {
       if (!result.kept) {
         block.graph.outputs[r].overwrites = static_cast<int>(argument - block.arguments.begin());
       }
+    }
+  }
+
+  void take(Statement& launch, const Block::Result& result) {
+    const NodeId base = *result.base;
+    launch.transfers.push_back({result.node, base, How::Swap});
+    if (!is_input(base) && lifetimes_.scope_of(base) == launch.scope) {
+      facts(result.node).host = facts(base).host;
+    }
+  }
+
+  // Writing a large result over an argument that dies halves the memory that a loop goes through.
+  void reuse_arguments(int s) {
+    Statement& statement = script_.statements[s];
+    Block& block = script_.blocks[statement.index];
+    const auto is_large = [&](NodeId id) { return outline_.bytes(id).hint() >= kLeastReusedBytes; };
+    std::set<int> candidates;
+    for (int a = 0; a < std::ssize(block.arguments); ++a) {
+      const NodeId id = block.arguments[a];
+      const bool is_older = lifetimes_.birth(id) < s;  // And so not the base of an Update.
+      if (is_older && is_large(id) && lifetimes_.is_last_use(id, s, {})) candidates.insert(a);
+    }
+    if (candidates.empty()) return;
+    std::vector<Block::Result*> results(block.arguments.size());  // By argument of the program.
+    for (size_t r = 0; r < block.results.size(); ++r) {
+      if (block.graph.outputs[r].overwrites >= 0) continue;
+      if (!block.results[r].base) candidates.insert(static_cast<int>(results.size()));
+      results.push_back(&block.results[r]);
+    }
+    for (const auto& [made, old] : fusion::reuse_parameters(block.program, candidates)) {
+      Block::Result& result = *results[made];
+      result.base = std::exchange(block.arguments[old], result.node);
+      result.changes = {{{outline_.count(result.node)}, {1}}};
+      take(statement, result);
     }
   }
 

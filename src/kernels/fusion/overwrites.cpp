@@ -10,6 +10,54 @@
 namespace dy2st::kernels::fusion {
 namespace {
 
+// Whether the load reads just the element that the same point of the same loop replaces.
+bool is_replaced_in_step(const Program& program, const Kernel& kernel, const Term& load) {
+  const auto memory_of = [&](int slot) { return program.buffers[kernel.buffers[slot]].memory; };
+  const auto replaces = [&](const Store& store) {
+    return memory_of(store.slot) == memory_of(load.slot) && store.address == load.address;
+  };
+  const auto may_read_later = [&](const Store& store) {
+    if (store.axes == load.axes || store.axes == kernel.outer_axes()) return false;
+    return load.axes != kernel.outer_axes() && (covers(store.axes, load.axes) || kernel.reduces());
+  };
+  return load.operands.empty() && std::ranges::any_of(kernel.stores, replaces) &&
+         std::ranges::none_of(kernel.stores, may_read_later);
+}
+
+// Has the kernel write to `parameter` what it wrote to `result`, unless it would then read amiss.
+bool try_in_place(const Program& program, Kernel& kernel, BufferId result, BufferId parameter) {
+  Kernel changed = kernel;
+  std::ranges::replace(changed.buffers, result, parameter);
+  changed.in_place = true;
+  const bool is_safe = std::ranges::all_of(changed.terms, [&](const Term& term) {
+    return term.form != Form::Load || changed.buffers[term.slot] != parameter ||
+           is_replaced_in_step(program, changed, term);
+  });
+  if (!is_safe) return false;
+  tidy_slots(changed);
+  kernel = std::move(changed);
+  return true;
+}
+
+// These two put the buffers that own the memory in place of those that only name it.
+void name_memory(const Program& program, Kernel& kernel) {
+  for (BufferId& buffer : kernel.buffers) buffer = program.buffers[buffer].memory;
+  tidy_slots(kernel);
+}
+
+void name_memory(const Program& program, Step& step) {
+  const auto rename = [&](BufferId& buffer) { buffer = program.buffers[buffer].memory; };
+  if (step.kernel) name_memory(program, *step.kernel);
+  if (step.product) {
+    for (Tensor& operand : step.product->operands) rename(operand.buffer);
+    rename(step.product->result.buffer);
+  }
+  if (step.checkpoint) {
+    rename(step.checkpoint->flag);
+    for (Kernel& kernel : step.checkpoint->undo) name_memory(program, kernel);
+  }
+}
+
 class Resolver {
  public:
   explicit Resolver(Program& program) : program_(program), copies_before_(program.steps.size()) {}
@@ -23,7 +71,7 @@ class Resolver {
       for (Kernel& copy : copies_before_[s]) steps.push_back({.kernel = std::move(copy)});
       steps.push_back(std::move(program_.steps[s]));
     }
-    for (Step& step : steps) name_memory(step);
+    for (Step& step : steps) name_memory(program_, step);
     program_.steps = std::move(steps);
   }
 
@@ -79,21 +127,6 @@ class Resolver {
     }
   }
 
-  // Whether the load reads just the element that the same point of the same loop replaces.
-  bool is_replaced_in_step(const Kernel& kernel, const Term& load) const {
-    const auto replaces = [&](const Store& store) {
-      return memory_of(kernel.buffers[store.slot]) == memory_of(kernel.buffers[load.slot]) &&
-             store.address == load.address;
-    };
-    const auto may_read_later = [&](const Store& store) {
-      if (store.axes == load.axes || store.axes == kernel.outer_axes()) return false;
-      return load.axes != kernel.outer_axes() &&
-             (covers(store.axes, load.axes) || kernel.reduces());
-    };
-    return load.operands.empty() && std::ranges::any_of(kernel.stores, replaces) &&
-           std::ranges::none_of(kernel.stores, may_read_later);
-  }
-
   void protect_reads(size_t s) {
     Step& step = program_.steps[s];
     if (step.product) {
@@ -109,7 +142,7 @@ class Resolver {
       const BufferId buffer = kernel.buffers[load.slot];
       const auto writer = overwritten_by(buffer, s);
       if (!writer) continue;
-      if (writer == s && is_replaced_in_step(kernel, load)) {
+      if (writer == s && is_replaced_in_step(program_, kernel, load)) {
         kernel.in_place = true;
       } else if (!load.operands.empty() || Amount(load.axes, kernel.extents).typical >
                                                Amount(program_.buffers[buffer].count).typical / 2) {
@@ -150,23 +183,6 @@ class Resolver {
     std::ranges::reverse(undo);
   }
 
-  void name_memory(Kernel& kernel) const {
-    for (BufferId& buffer : kernel.buffers) buffer = memory_of(buffer);
-    tidy_slots(kernel);
-  }
-
-  void name_memory(Step& step) const {
-    if (step.kernel) name_memory(*step.kernel);
-    if (step.product) {
-      for (Tensor& operand : step.product->operands) operand.buffer = memory_of(operand.buffer);
-      step.product->result.buffer = memory_of(step.product->result.buffer);
-    }
-    if (step.checkpoint) {
-      step.checkpoint->flag = memory_of(step.checkpoint->flag);
-      for (Kernel& kernel : step.checkpoint->undo) name_memory(kernel);
-    }
-  }
-
   Program& program_;
   std::vector<std::vector<Kernel>> copies_before_;  // By step.
   std::unordered_map<BufferId, size_t> overwritten_at_;
@@ -176,5 +192,43 @@ class Resolver {
 }  // namespace
 
 void resolve_overwrites(Program& program) { Resolver(program).run(); }
+
+std::map<int, int> reuse_parameters(Program& program, const std::set<int>& arguments) {
+  std::vector<size_t> last_reads(program.buffers.size());
+  for (size_t s = 0; s < program.steps.size(); ++s) {
+    for (const BufferId buffer : buffers_read(program.steps[s])) last_reads[buffer] = s;
+  }
+  std::map<int, int> reused;
+  std::vector<bool> is_written(program.buffers.size());
+  for (size_t s = 0; s < program.steps.size(); ++s) {
+    Step& step = program.steps[s];
+    if (!reused.empty()) name_memory(program, step);
+    for (const BufferId result : buffers_written(step)) {
+      Buffer& made = program.buffers[result];
+      const bool is_first = !is_written[result];
+      is_written[result] = true;
+      if (!is_first || !step.kernel || made.kind != Buffer::Kind::Result ||
+          !arguments.contains(made.argument)) {
+        continue;
+      }
+      for (const BufferId parameter : buffers_read(step)) {
+        const Buffer& old = program.buffers[parameter];
+        const bool fits = old.kind == Buffer::Kind::Parameter && arguments.contains(old.argument) &&
+                          old.dtype == made.dtype && identical(old.count, made.count);
+        const bool is_operand = step.product && std::ranges::count(step.product->operands,
+                                                                   parameter, &Tensor::buffer) != 0;
+        if (!fits || is_operand || is_written[parameter] || last_reads[parameter] != s ||
+            !try_in_place(program, *step.kernel, result, parameter)) {
+          continue;
+        }
+        made.memory = parameter;
+        is_written[parameter] = true;
+        reused[made.argument] = old.argument;
+        break;
+      }
+    }
+  }
+  return reused;
+}
 
 }  // namespace dy2st::kernels::fusion

@@ -178,6 +178,20 @@ TEST_F(Driven, BothArmsMayUpdateOneValueInPlace) {
   EXPECT_EQ(disagreement(graph_), "");
 }
 
+TEST_F(Driven, ALargeCarryIsComputedInPlaceUnlessItIsReadAtOtherElements) {
+  const auto x = flow_.declare(floats({5000})), y = flow_.declare(floats({5000}));
+  repeat(3, [&](Value, Size) {
+    flow_.set(x, flow_.get(x) + 1.0);
+    flow_.set(y, flow_.get(y) - slice(flow_.get(y), 0, 4999, 5000, -1));
+  });
+  graph_.outputs = {{flow_.get(x).id, 0}, {flow_.get(y).id, 1}};
+  const kernels::flow::Script script = kernels::flow::write_script(graph_);
+  const auto& results = script.blocks.at(0).results;
+  EXPECT_TRUE(results.at(0).base.has_value());
+  EXPECT_FALSE(results.at(1).base.has_value());
+  EXPECT_EQ(disagreement(graph_), "");
+}
+
 TEST_F(Driven, CarriesRotateWithoutCopies) {
   std::vector<Flow::Variable> ring;
   for (int i = 0; i < 4; ++i) ring.push_back(flow_.declare(floats({9}) + 1.0));

@@ -107,6 +107,7 @@ class Generator {
     const Value x = any(state_.matrices);
     switch (below(9)) {
       case 0: return x + row();
+      case 5: return x * 3.0 - matrix();
       case 1: return broadcast_to(row(), {height_, width_});
       case 2: return slice(x, 0, height_ - 1, height_, -1);
       case 3: return cumsum(x, 0) - any(state_.matrices);

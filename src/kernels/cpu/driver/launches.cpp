@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "kernels/cpu/driver/session.h"
-#include "kernels/fusion/fuse.h"
 #include "kernels/loop/splice.h"
 
 namespace dy2st::kernels::cpu {
@@ -45,7 +44,7 @@ Launches::Launches(Writer& writer, Assembler& assembler)
   for (const flow::Block& block : writer.script().blocks) {
     Notes& notes = notes_.emplace_back();
     std::map<Size, size_t, graph::ByBits> words;
-    auto [routine, description] = assembler.assemble(fusion::fuse(block.graph), [&](Size size) {
+    auto [routine, description] = assembler.assemble(block.program, [&](Size size) {
       const auto [entry, is_new] = words.try_emplace(size, words.size());
       if (is_new) notes.sizes.push_back(size);
       return entry->second;
@@ -92,13 +91,13 @@ void Launches::write(int block, bool is_repeated) {
 // Results come first, since making room may move a value that is also an argument.
 std::vector<Value> Launches::buffers_of(const flow::Block& block) {
   std::vector<Value> buffers(block.arguments.size());
-  for (const flow::Block::Result& result : block.results) {
-    if (result.base && !result.kept) {
-      writer_.make_changeable(result.node, result.changes);
-    } else {
-      const Value start = writer_.make_room(result.node, result.kept);
-      buffers.push_back(start + writer_.size(result.kept.value_or(0)));
-    }
+  for (size_t r = 0; r < block.results.size(); ++r) {
+    const flow::Block::Result& result = block.results[r];
+    const Value start = result.base && !result.kept
+                            ? writer_.make_changeable(result.node, result.changes)
+                            : writer_.make_room(result.node, result.kept);
+    if (block.graph.outputs[r].overwrites >= 0) continue;
+    buffers.push_back(start + writer_.size(result.kept.value_or(0)));
   }
   std::ranges::transform(block.arguments, buffers.begin(),
                          [&](graph::NodeId id) { return writer_.pointer(id); });

@@ -178,7 +178,7 @@ Value Writer::make_room(NodeId id, std::optional<Size> kept) {
   return own;
 }
 
-void Writer::make_changeable(NodeId id, std::span<const graph::Layout> changes) {
+Value Writer::make_changeable(NodeId id, std::span<const graph::Layout> changes) {
   const Value bytes = size(outline().bytes(id));
   if (!is_fixed(id)) set(id, kBytes, bytes);
   b_.if_rarely(get(id, kData) != get(id, kOwn), [&] {
@@ -196,6 +196,7 @@ void Writer::make_changeable(NodeId id, std::span<const graph::Layout> changes) 
     call(reinterpret_cast<const void*>(&Session::claim_to_change), cell(id), bytes,
          in_frame(store_words(words)));
   });
+  return get(id, kData);
 }
 
 void Writer::transfer(const flow::Transfer& transfer) {

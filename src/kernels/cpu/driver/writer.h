@@ -55,7 +55,7 @@ class Writer {
 
   // Gives a value its own memory, and returns where. For an Append, `kept` bytes stay as they are.
   Value make_room(NodeId id, std::optional<Size> kept = {});
-  void make_changeable(NodeId id, std::span<const graph::Layout> changes);
+  Value make_changeable(NodeId id, std::span<const graph::Layout> changes);
   Value first_element(NodeId id);
   void transfer(const flow::Transfer& transfer);  // To a cell.
 
