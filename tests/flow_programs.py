@@ -183,6 +183,28 @@ def lists_that_escape(m):
     return outputs, sums, outputs[-1] is h, outputs[::-2]
 
 
+@program(MATRICES)
+def list_of_tuples(m):
+    found = []
+    for i, row in enumerate(m):
+        if row.sum() > 0:
+            found.append((i, row * 2, row[0].item()))
+    total = m[0] * 1
+    for i, row, first in reversed(found):
+        total = total + row * i + first
+    return found, total
+
+
+@program(VECTORS)
+def list_that_grows_under_its_loop(x):
+    queue, seen = [x + i for i in range(12)], []
+    for item in queue:
+        seen.append(sum(item * k for k in range(8)))
+        if item[0] < 3:
+            queue.append(item + 4)
+    return torch.stack(seen)
+
+
 @program(VECTORS)
 def growing_sequence(x):
     tokens = x.abs().long()[None]

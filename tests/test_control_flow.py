@@ -1,5 +1,6 @@
 """Branches and loops that tensors decide: compiled whole, by value exits, and with side exits."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -110,6 +111,20 @@ def test_a_loop_goes_on_compiled_with_its_list_after_a_break():
 
     assert_same(dy2st.compile(f)(torch.zeros(2)), f(torch.zeros(2)))
     assert dy2st.stats().runs <= 5 and dy2st.stats().exits == 0
+
+
+def test_seeding_and_logging_do_not_end_compilation(caplog):
+    def f(x):
+        torch.manual_seed(0)
+        for step in range(300):
+            x = x + 1
+            if step % 100 == 50:
+                logging.getLogger("loop").warning("step %d", step)
+        return x
+
+    report = dy2st.explain(f, torch.zeros(1))
+    assert report.result.item() == 300 and sum("Loop" in graph for graph in report.graphs) == 4
+    assert [(record.funcName, record.args) for record in caplog.records][1] == ("f", (150,))
 
 
 def test_a_side_exit_shows_the_loops_locals():

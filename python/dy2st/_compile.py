@@ -2,7 +2,9 @@
 
 import copy
 import functools
+import logging
 import sys
+import traceback
 import types
 from collections.abc import Callable
 from typing import Any, TypeVar, cast, overload
@@ -91,3 +93,7 @@ def _compile_again(module: Target, fullgraph: bool, dynamic: bool | None = None)
 
 # It keys its memo by addresses, so every call would be recorded afresh, with all that follows it.
 skip(copy.deepcopy)
+# A break inside these would find them holding a frame, after which only CPython can go on.
+skip(logging.Logger._log)
+skip(traceback.extract_stack)
+skip(traceback.format_stack)

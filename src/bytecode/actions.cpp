@@ -72,6 +72,12 @@ Ref clear(Operands operands, size_t) {
 
 Ref tuple_of_series(Operands operands, size_t) { return Ref::checked(PyList_AsTuple(operands[0])); }
 
+Ref zip_lists(Operands operands, size_t) {
+  const Ref zip = Ref::checked(PyObject_Vectorcall(reinterpret_cast<PyObject*>(&PyZip_Type),
+                                                   operands.data(), operands.size(), nullptr));
+  return Ref::checked(PySequence_List(zip.get()));
+}
+
 // The position is anything if the choice itself is in an alternative that is not taken.
 Ref choose(Operands operands, size_t) {
   const size_t position = PyLong_AsLongLong(operands[0]);

@@ -144,10 +144,12 @@ Sym count_from(Trace& t, PyTypeObject* type, Sym start, Sym step) {
 }
 
 Sym iterate_sequence(Trace& t, Sym sequence) {
-  return make_counted(
+  const Sym iterator = make_counted(
       t, t.is_a(sequence, &PyList_Type) ? &PyListIter_Type : &PyTupleIter_Type, build_forward,
       {sequence}, [&t, sequence](Sym) { return t.count(sequence); },
       [&t, sequence](Size position) { return t.item_at(sequence, position); });
+  iterator->counted->sequences = {sequence};
+  return iterator;
 }
 
 Sym iterate_backwards(Trace& t, Sym sequence, PyObject* maker) {
@@ -204,6 +206,7 @@ void count_together(Trace& t, Sym zip, const Syms& sources) {
   };
   for (const Sym source : sources) {
     std::ranges::copy(source->counted->counters, std::back_inserter(zip->counted->counters));
+    std::ranges::copy(source->counted->sequences, std::back_inserter(zip->counted->sequences));
   }
 }
 

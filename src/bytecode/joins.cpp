@@ -38,7 +38,10 @@ std::optional<Series> as_series(Trace& t, Sym list) {
   return list->series ? list->series : t.series_of(list->items);
 }
 
-bool is_empty(Sym list) { return !list->series && list->items.empty(); }
+Column empty_column(Trace& t, const Leaf& like) {
+  return like.is_vector ? t.column_of(empty_vector(t.graph, like.dtype))
+                        : Column{t.session().make_series({})};
+}
 
 }  // namespace
 
@@ -46,14 +49,14 @@ bool Pattern::is_made_in_trip(Sym value) const {
   return value != nullptr && !value->real && value->serial >= first_of_trip_;
 }
 
-Pattern::Fit Pattern::fit_tensor(Trace& t, Form& form, std::optional<TensorId> tensor,
-                                 bool may_widen) const {
+Pattern::Fit Pattern::fit_tensor(Trace& t, std::optional<FormId>& form,
+                                 std::optional<TensorId> tensor, bool may_widen) const {
   std::optional<FormId> id = tensor ? t.session().form_of(*tensor) : std::nullopt;
-  if (id && form.id) id = t.session().unite(*form.id, *id);
+  if (id && form) id = t.session().unite(*form, *id);
   if (!id) return Fit::No;
   if (!may_widen) return Fit::Yes;
   if (first_of_trip_ != SIZE_MAX) id = t.session().across_trips(*id);
-  return std::exchange(form.id, id) == id ? Fit::Yes : Fit::Widened;
+  return std::exchange(form, id) == id ? Fit::Yes : Fit::Widened;
 }
 
 Pattern::Fit Pattern::fit_items(Trace& t, Form& form, const Syms& items) {
@@ -71,21 +74,29 @@ Pattern::Fit Pattern::fit_contents(Trace& t, Form& form, Sym list) {
   if (form.kind == Items && !list->series && list->items.size() == form.items.size()) {
     return fit_items(t, form, list->items);
   }
-  const Fit kind_fit = std::exchange(form.kind, Series) == Series ? Fit::Yes : Fit::Widened;
-  if (is_empty(list) && !form.id) return kind_fit;
+  Fit result = std::exchange(form.kind, Series) == Series ? Fit::Yes : Fit::Widened;
   const std::optional<bytecode::Series> series = as_series(t, list);
-  Fit items_fit = Fit::No;
-  if (series && series->tensors && !form.dtype) {
-    items_fit = fit_tensor(t, form, series->tensors, true);
-  } else if (series && !series->tensors && !form.id) {
-    const DType dtype = series->numbers.dtype();
-    items_fit = !form.dtype ? Fit::Widened : form.dtype == dtype ? Fit::Yes : Fit::No;
-    form.dtype = dtype;
+  const bool is_empty = series && surely(t.count_of(*series) == 0);
+  if (series && form.columns.empty() && !is_empty) {
+    form.has_tuples = series->has_tuples;
+    for (const Column& column : series->columns) {
+      form.columns.push_back(column.tensors ? Leaf() : Leaf{{}, column.numbers.dtype(), true});
+    }
+    result = Fit::Widened;
   }
-  if (items_fit == Fit::No) {
-    throw Unjoinable{"a list whose length changes, and whose items are not all alike"};
+  bool fits = is_empty || (series && series->has_tuples == form.has_tuples &&
+                           series->columns.size() == form.columns.size());
+  for (size_t i = 0; fits && i < form.columns.size(); ++i) {
+    Leaf& wanted = form.columns[i];
+    const Column column = is_empty ? empty_column(t, wanted) : series->columns[i];
+    const Fit found = !wanted.is_vector ? fit_tensor(t, wanted.form, column.tensors, true)
+                      : !column.tensors && column.numbers.dtype() == wanted.dtype ? Fit::Yes
+                                                                                  : Fit::No;
+    fits = found != Fit::No;
+    result = std::max(result, found);
   }
-  return std::max(kind_fit, items_fit);
+  if (!fits) throw Unjoinable{"a list whose length changes, and whose items are not all alike"};
+  return result;
 }
 
 Pattern::Fit Pattern::fit(Trace& t, Form& form, Sym value, bool may_widen) {
@@ -97,7 +108,7 @@ Pattern::Fit Pattern::fit(Trace& t, Form& form, Sym value, bool may_widen) {
   if (t.type_of(value) != t.type_of(sample)) return Fit::No;
   switch (form.kind) {
     case Number: return fits_in_graph(t, value) ? Fit::Yes : Fit::No;
-    case Tensor: return fit_tensor(t, form, t.id_for_sharing(value), may_widen);
+    case Tensor: return fit_tensor(t, form.id, t.id_for_sharing(value), may_widen);
     case Tuple:
       if (!is_plain_tuple(t, value) || t.length(value) != form.items.size()) return Fit::No;
       return may_widen ? fit_items(t, form, t.items(value)) : Fit::Yes;
@@ -164,6 +175,17 @@ void Pattern::expect_a_change(Trace& t) {
   }
 }
 
+void Pattern::add_columns(Trace& t, const Form& form, Sym list, Leaves& leaves) {
+  const Series series = as_series(t, list).value();
+  const bool is_empty = surely(t.count_of(series) == 0);
+  for (size_t i = 0; i < form.columns.size(); ++i) {
+    Leaf& leaf = leaves.emplace_back(form.columns[i]);
+    const Column column = is_empty ? empty_column(t, leaf) : series.columns[i];
+    leaf.tensor = column.tensors;
+    if (leaf.is_vector) leaf.value = t.numbers_anywhere(column);
+  }
+}
+
 void Pattern::add_leaves(Trace& t, std::optional<Sym> value, Leaves& leaves) {
   using enum Form::Kind;
   auto chosen = forms_.end();
@@ -183,13 +205,8 @@ void Pattern::add_leaves(Trace& t, std::optional<Sym> value, Leaves& leaves) {
       if (given != nullptr) leaves.back().value = value_of(t, given);
     } else if (form->kind == Tensor) {
       leaves.push_back({.form = form->id, .tensor = t.id_for_sharing(given)});
-    } else if (form->kind == Series && form->id) {
-      leaves.push_back({.form = form->id, .tensor = as_series(t, given).value().tensors});
     } else if (form->kind == Series) {
-      const DType dtype = form->dtype.value();
-      const Value vector = is_empty(given) ? empty_vector(t.graph, dtype)
-                                           : t.numbers_anywhere(as_series(t, given).value());
-      leaves.push_back({.dtype = dtype, .is_vector = true, .value = vector});
+      add_columns(t, *form, given, leaves);
     } else if (form->kind != Same) {
       for (size_t i = 0; i < form->items.size(); ++i) {
         if (given == nullptr) {
@@ -231,9 +248,10 @@ Sym Pattern::rebuild(Trace& t, std::span<const Leaf>& leaves) const {
     if (form.kind == Tensor) made = t.tensor(take().tensor.value());
     if (form.kind == Tuple) made = t.make_tuple_like(form.sample, items);
     if (form.kind == Items || form.kind == Series) made = t.make_list(items);
-    if (form.kind == Series) {
+    if (!form.columns.empty()) made->series = bytecode::Series{{}, form.has_tuples};
+    for (size_t i = 0; i < form.columns.size(); ++i) {
       const Leaf& leaf = take();
-      made->series = leaf.tensor ? bytecode::Series{leaf.tensor} : t.series_of(*leaf.value);
+      made->series->columns.push_back(leaf.tensor ? Column{leaf.tensor} : t.column_of(*leaf.value));
     }
   }
   if (!selector) return alternatives[0];

@@ -46,10 +46,11 @@ class Pattern {
     enum class Kind { Same, Number, Tensor, Tuple, Items, Series };
 
     Kind kind;
-    Sym sample;                         // But for Same, only its type counts.
-    std::optional<FormId> id;           // Of a Tensor, or a Series of them.
-    std::optional<graph::DType> dtype;  // Of a Series of numbers.
-    std::vector<Pattern> items;         // Of a Tuple, or of a list whose length is fixed.
+    Sym sample;                // But for Same, only its type counts.
+    std::optional<FormId> id;  // Of a Tensor.
+    Leaves columns;            // Of a Series, with no values. None until it has seen an item.
+    bool has_tuples = false;
+    std::vector<Pattern> items;  // Of a Tuple, or of a list whose length is fixed.
   };
 
   enum class Fit { No, Yes, Widened };
@@ -58,8 +59,10 @@ class Pattern {
   Form form_for(Trace& t, Sym value);
   Fit fit(Trace& t, Form& form, Sym value, bool may_widen);
   Fit fit_items(Trace& t, Form& form, const Syms& items);
-  Fit fit_tensor(Trace& t, Form& form, std::optional<TensorId> tensor, bool may_widen) const;
+  Fit fit_tensor(Trace& t, std::optional<FormId>& form, std::optional<TensorId> tensor,
+                 bool may_widen) const;
   Fit fit_contents(Trace& t, Form& form, Sym list);
+  static void add_columns(Trace& t, const Form& form, Sym list, Leaves& leaves);
   bool is_made_in_trip(Sym value) const;
   void add_leaves(Trace& t, std::optional<Sym> value, Leaves& leaves);
 

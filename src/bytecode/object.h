@@ -67,11 +67,17 @@ struct Table {
   std::unordered_map<Py_hash_t, std::vector<Store>> stores;
 };
 
-// The items of a list or a tuple, all tensors or all numbers of one type, held by the graph.
-struct Series {
+// Like tensors, or numbers of one type.
+struct Column {
   std::optional<TensorId> tensors;
   Value numbers{};          // Otherwise, a vector,
   std::vector<Value> path;  // which has no shape unless all these are true.
+};
+
+// The items of a list or a tuple, held by the graph. Plain items are one column.
+struct Series {
+  std::vector<Column> columns;
+  bool has_tuples = false;
 };
 
 // An iterator whose state is only numbers, so that a loop over it can be rolled.
@@ -80,6 +86,7 @@ struct Counted {
   std::function<Sym()> take;                  // Once that is known to be true.
   std::function<std::optional<Size>()> left;  // Nothing if it cannot be said.
   Syms counters;                              // The iterators whose kPosition is that state.
+  Syms sequences;                             // What it goes through.
 };
 constexpr size_t kPosition = 0;  // The offset of no real field.
 

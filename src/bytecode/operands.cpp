@@ -87,8 +87,9 @@ Operand Trace::to_operand(Sym object, int depth, bool spells_out) {
     if (value != nullptr && !PyTuple_CheckExact(value)) return {Constant, Ref::borrow(value)};
   }
   if (is_tensor(object)) return {Tensor, {}, id_of(object)};
-  if (!object->real && object->series && object->series->tensors && !spells_out) {
-    return {Operand::Kind::Series, {}, *object->series->tensors};
+  if (const auto& series = object->series;
+      series && !object->real && !spells_out && !series->has_tuples && series->columns[0].tensors) {
+    return {Operand::Kind::Series, {}, *series->columns[0].tensors};
   }
   Operand operand{Other};
   Syms parts;
@@ -115,7 +116,8 @@ Sym Trace::from_operand(const Operand& operand) {
   if (operand.kind == Tensor) return tensor(operand.tensor);
   if (operand.kind == Integer) return number(*this, operand.size);
   if (operand.kind == Number) return number(*this, operand.value);
-  if (operand.kind == Operand::Kind::Series) return make_tuple(bytecode::Series{operand.tensor});
+  if (operand.kind == Operand::Kind::Series)
+    return make_tuple(bytecode::Series{{{operand.tensor}}});
   Syms parts;
   for (const Operand& item : operand.items) parts.push_back(from_operand(item));
   if (operand.kind == List) return make_list(std::move(parts));

@@ -56,18 +56,19 @@ Roller::Variable& Roller::add(std::optional<Place> place, Sym first) {
 void Roller::open() {
   for (Variable& variable : variables_) {
     if (variable.is_dropped) continue;
-    variable.entering = variable.pattern.flatten(t, variable.first);
-    for (Leaf& leaf : variable.entering) {
+    Leaves entering = variable.pattern.flatten(t, variable.first);
+    for (Leaf& leaf : entering) {
       if (leaf.form) {
         leaf.tensor = t.session().enter(leaf.tensor, *leaf.form);
       } else if (!leaf.value) {
         leaf.value = constant(t.graph, {leaf.dtype, 0});
       }
     }
-    variable.carried = variable.entering;
-    // A vector's length is carried too, by a leaf that follows all the others.
-    for (const Leaf& leaf : variable.entering) {
-      if (leaf.is_vector) variable.carried.push_back({.value = length_value(*leaf.value)});
+    variable.carried = entering;
+    // Its vectors have one length, which is carried too, by a leaf that follows all the others.
+    const auto vector = std::ranges::find_if(entering, &Leaf::is_vector);
+    if (vector != entering.end()) {
+      variable.carried.push_back({.value = length_value(*vector->value)});
     }
   }
   t.is_converted = true;
@@ -151,7 +152,7 @@ void Roller::pause(Path latch, Value again) {
   });
 }
 
-void Roller::close(const Path& latch, Value again, bool runs_to_the_end) {
+void Roller::close(const Path& latch, Value again, bool has_known_trips) {
   std::vector<Sym> last_values;
   std::vector<std::optional<Size>> lengths;
   for (Variable& variable : variables_) {
@@ -162,15 +163,15 @@ void Roller::close(const Path& latch, Value again, bool runs_to_the_end) {
       const Leaf& carried = variable.carried[i];
       if (carried.form) t.session().set_next(*carried.tensor, next[i].tensor, again);
       if (next[i].value) t.flow.set_next(*carried.value, *next[i].value);
-      if (carried.is_vector)
-        t.flow.set_next(*variable.carried.back().value, length_value(*next[i].value));
+    }
+    if (const auto vector = std::ranges::find_if(next, &Leaf::is_vector); vector != next.end()) {
+      t.flow.set_next(*variable.carried.back().value, length_value(*vector->value));
     }
     if (!variable.place) continue;
     last_values.push_back(value);
     // A list that grows by as much in each of a known number of trips has a known length.
     std::optional<Size>& length = lengths.emplace_back();
-    if (variable.place->kind == Place::Kind::Contents && value->series && trips_ &&
-        runs_to_the_end) {
+    if (variable.place->kind == Place::Kind::Contents && value->series && has_known_trips) {
       const Size growth = length_of(t, next[0]) - length_of(t, variable.carried[0]);
       const Sym first = variable.first;
       const Size before = first->series ? t.count_of(*first->series) : first->items.size();
@@ -196,7 +197,12 @@ std::optional<Paths> Roller::try_trip() {
   if (!latch) throw DeadEnd();
   if (widen(*latch)) return std::nullopt;
 
-  const bool runs_to_the_end = paths.empty();
+  const auto is_gone_through = [&](const Variable& variable) {
+    return variable.place && std::ranges::count(counted_->sequences, variable.place->object,
+                                                [&](Sym list) { return t.canonical(list); }) > 0;
+  };
+  const bool has_known_trips =
+      trips_ && paths.empty() && std::ranges::none_of(variables_, is_gone_through);
   Value again = latch->when.value_or(truth_value(t, true));
   frame_.current = loop_.head;
   if (counted_ != nullptr) {
@@ -210,7 +216,7 @@ std::optional<Paths> Roller::try_trip() {
   }
   t.note_conversion(describe());
   pause(*latch, again);
-  close(*latch, again, runs_to_the_end);
+  close(*latch, again, has_known_trips);
   return paths;
 }
 

@@ -31,7 +31,7 @@ class Roller {
     Sym first;
     Pattern pattern;
     bool is_dropped = false;  // A dead local that cannot be carried.
-    Leaves entering, carried;
+    Leaves carried;
   };
 
   Variable& add(std::optional<Place> place, Sym first);
@@ -41,7 +41,7 @@ class Roller {
   Sym next_value(const Variable& variable, const Path& latch);
   bool widen(const Path& latch);
   void pause(Path latch, Value again);
-  void close(const Path& latch, Value again, bool runs_to_the_end);
+  void close(const Path& latch, Value again, bool has_known_trips);
   void undo();
   std::string describe() const;
 

@@ -106,7 +106,11 @@ class RecipeBuilder {
   }
 
   Position place(const Series& series) {
-    return series.tensors ? place(*series.tensors) : place(t.numbers_anywhere(series));
+    std::vector<Position> lists;
+    for (const Column& column : series.columns) {
+      lists.push_back(column.tensors ? place(*column.tensors) : place(t.numbers_anywhere(column)));
+    }
+    return series.has_tuples ? add_step(actions::zip_lists, {}, 0, std::move(lists)) : lists[0];
   }
 
   // The step's operands are `first` and then those.

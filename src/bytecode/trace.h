@@ -107,8 +107,8 @@ class Trace final : public Heap, private GuardSink {
   std::optional<Series> joined(const Series& series, const Series& more) override;
   std::optional<Series> replaced(const Series& series, Size position, Sym item);
   Series sliced(const Series& series, Size first, Size count, int64_t step = 1);
-  Series series_of(Value numbers) const { return {{}, numbers, flow.path()}; }
-  Value numbers_anywhere(const Series& series);  // Empty if its branch did not run.
+  Column column_of(Value numbers) const { return {{}, numbers, flow.path()}; }
+  Value numbers_anywhere(const Column& column);  // Empty if its branch did not run.
 
   // branches.cpp
   // Records `body` as a branch of the graph. Returns false if no run comes out of it.
