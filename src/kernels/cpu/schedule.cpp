@@ -45,8 +45,7 @@ class Scheduler {
  public:
   Scheduler(const Kernel& kernel, const loop::Machine& machine)
       : kernel_(kernel), machine_(machine), width_(machine.lanes(narrowest_dtype())) {
-    double hinted = 1;
-    for (const Size extent : kernel.extents) hinted *= static_cast<double>(extent.hint());
+    const double hinted = Amount(kernel.all_axes(), kernel.extents).hinted;
     for (const Size extent : kernel.extents) {
       const double least = hinted < kTellingPoints ? std::min(Amount(extent).most, kLongExtent) : 0;
       extents_.push_back(std::max(magnitude(extent), least));
@@ -325,7 +324,7 @@ class Scheduler {
   }
 
   void divide_into_tasks(const Nest& nest) {
-    AxisSet shared = 0, rest = ~AxisSet{0} >> (kMaxAxes - kernel_.extents.size());
+    AxisSet shared = 0, rest = kernel_.all_axes();
     Size count = 1;
     for (const int axis : nest.axes) {
       const int step = axis == nest.axes.back() ? nest.lanes : 1;

@@ -295,6 +295,7 @@ bool Draft::can_reduce(NodeId node) const {
   for (const Write& write : writes_) {
     const Amount own = space().amount(row().value_or(write.axes));
     rows.typical = std::max(rows.typical, own.typical);
+    rows.hinted = std::max(rows.hinted, own.hinted);
     rows.most = std::max(rows.most, own.most);
   }
   Amount length = Size(1);

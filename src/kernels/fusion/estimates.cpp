@@ -33,27 +33,32 @@ double at_typical_symbols(Size size) {
 }  // namespace
 
 Amount::Amount(Size size)
-    : typical(std::abs(at_typical_symbols(size))), most(static_cast<double>(size.bounds().most)) {}
+    : typical(std::abs(at_typical_symbols(size))),
+      hinted(static_cast<double>(size.hint())),
+      most(static_cast<double>(size.bounds().most)) {}
 
-Amount::Amount(AxisSet axes, std::span<const Size> extents) : typical(1), most(1) {
+Amount::Amount(AxisSet axes, std::span<const Size> extents) : typical(1), hinted(1), most(1) {
   for (; axes != 0; axes &= axes - 1) *this *= extents[std::countr_zero(axes)];
 }
 
 Amount& Amount::operator*=(const Amount& other) {
   typical *= other.typical;
+  hinted *= other.hinted;
   most *= other.most;
   return *this;
 }
 
 Amount& Amount::operator+=(const Amount& other) {
   typical += other.typical;
+  hinted += other.hinted;
   most += other.most;
   return *this;
 }
 
 bool starves_threads(const Amount& rows, const Amount& elements) {
   if (rows.most < kFewRows) return elements.most >= kThreadedElements;
-  return rows.typical < kEnoughRows && elements.typical >= kThreadedElements;
+  return (rows.typical < kEnoughRows && elements.typical >= kThreadedElements) ||
+         (rows.hinted < kEnoughRows && elements.hinted >= kThreadedElements);
 }
 
 double magnitude(Size size) {

@@ -24,7 +24,7 @@ struct Amount {
   Amount& operator*=(const Amount& other);
   Amount& operator+=(const Amount& other);
 
-  double typical = 0, most = 0;
+  double typical = 0, hinted = 0, most = 0;
 };
 
 // Whether these rows are too few for the threads that this many elements could keep busy.

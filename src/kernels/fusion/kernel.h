@@ -62,6 +62,10 @@ struct Kernel {
   bool writes(int slot) const;
   bool reduces() const;
 
+  AxisSet all_axes() const {
+    return extents.empty() ? 0 : ~AxisSet{0} >> (kMaxAxes - extents.size());
+  }
+
   // The axes of the outermost loops, which every store has.
   AxisSet outer_axes() const;
 

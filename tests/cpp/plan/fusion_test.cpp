@@ -165,7 +165,8 @@ TEST_F(Fusion, ALongChainCompilesToRepeatsOfOneKernel) {
 
 TEST_F(Fusion, ADotProductFusesWithItsNeighbours) {
   const Value x = floats({1, 96}) * 3.0;
-  EXPECT_EQ(kernels({x / (matmul(x, floats({96, 1})) + 1000.0)}), Lines{"f32[96] mul reduce-add add div"});
+  EXPECT_EQ(kernels({x / (matmul(x, floats({96, 1})) + 1000.0)}),
+            Lines{"f32[96] mul reduce-add add div"});
 }
 
 TEST_F(Fusion, SymbolicRowsFuseAsConstantOnesDo) {
@@ -178,7 +179,8 @@ TEST_F(Fusion, ASymbolicProductHasAnEpilogue) {
   const Size batch = symbol({2, 0, 1, 7}), length = symbol({3, 5, 1, 33});
   const Value x = floats({batch, length, 32});
   const Value y = linear(reshape(x, {batch * length, 32}), 32);
-  EXPECT_EQ(kernels({relu(reshape(y, {batch, length, 32})) + x}), Lines{"matmul f32[s0*s1,32] + add max"});
+  EXPECT_EQ(kernels({relu(reshape(y, {batch, length, 32})) + x}),
+            Lines{"matmul f32[s0*s1,32] + add max"});
 }
 
 TEST_F(Fusion, ACacheOfSymbolicLengthGrowsWithNoTemporary) {
@@ -190,6 +192,14 @@ TEST_F(Fusion, WorkFusesThroughASymbolicReshape) {
   const Size rows = symbol({4, 0, 1, 50}), columns = symbol({2, 3, 1, 19});
   const Value turned = permute(-floats({rows, columns}), std::array<size_t, 2>{1, 0});
   EXPECT_EQ(kernels({reshape(turned, {rows * columns}) + 1.0}).size(), 1);
+}
+
+TEST_F(Fusion, SymbolicTransposesAndScansEndInPartialTiles) {
+  const Size rows = symbol({500, 1, 7, 9, 37, 300}), columns = symbol({500, 40, 17, 1, 8, 301});
+  const Value x = floats({rows, columns});
+  const Value turned = permute(x, std::array<size_t, 2>{1, 0});
+  const Value sums = cumsum(floats({rows, columns}), 1);
+  EXPECT_EQ(kernels({turned < floats({columns, rows}), turned, sums}, 0).size(), 3);
 }
 
 TEST_F(Fusion, AnUpdateAtASymbolicOffsetWritesOnlyItsRow) {
@@ -206,7 +216,8 @@ TEST_F(Fusion, SizesThatTurnOutToBeEqualShareTheirLoops) {
   const Size rows = symbol({3, 7}), other_rows = symbol({3, 7}), columns = symbol({5, 5});
   const Value x = -floats({rows, columns}), y = -floats({other_rows, 5});
   const Lines lines = kernels({x + y});
-  EXPECT_TRUE(lines == Lines{"f32[5*s0] neg add"} || lines == Lines{"f32[5*s1] neg add"}) << lines[0];
+  EXPECT_TRUE(lines == Lines{"f32[5*s0] neg add"} || lines == Lines{"f32[5*s1] neg add"})
+      << lines[0];
 }
 
 TEST_F(Fusion, ASumIsReadyForThreadsWhateverItsHint) {
@@ -214,6 +225,11 @@ TEST_F(Fusion, ASumIsReadyForThreadsWhateverItsHint) {
   const Lines lines = kernels({total}, 0);
   ASSERT_EQ(lines.size(), 2);
   EXPECT_NE(lines[0].find(",4096] neg reduce-add"), std::string::npos) << lines[0];
+}
+
+TEST_F(Fusion, FewLongRowsInTheFirstCallGetStages) {
+  const Value x = floats({symbol({1, 50, 0}), symbol({100000, 3, 5000})});
+  EXPECT_EQ(kernels({reduce_last(Op::Sum, x)}, 0).size(), 2);
 }
 
 TEST_F(Fusion, ASumIsAccurateFarAboveItsHint) {
