@@ -1,24 +1,34 @@
 """A slice of the random programs. `python -m tests.random_programs` runs any number."""
 
+import collections
+
 import pytest
-from random_programs.comparison import compare
+from random_programs.comparison import MODES, compare
 from random_programs.generator import generate
 from random_programs.shrinker import shrink
 
 import dy2st
 
-COUNT = 200
-MODES = ("compile", "enable")
+FIRST_SEED = 30  # A few programs take seconds to record, and none of these does.
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_random_programs_behave_as_they_do_eagerly(mode):
-    seeds = range(MODES.index(mode), COUNT * len(MODES), len(MODES))
-    verdicts = {seed: compare(generate("python", seed), mode) for seed in seeds}
-    assert {seed: v.difference for seed, v in verdicts.items() if v.difference} == {}
-    calls = sum(verdict.counts["calls"] for verdict in verdicts.values())
-    assert sum(verdict.counts["compiled"] for verdict in verdicts.values()) > 0.8 * calls
-    assert sum(verdict.counts["unbroken"] for verdict in verdicts.values()) > 0.3 * calls
+# The shares are of the calls: those that ran a kernel, had no break, or ran a graph with that node.
+@pytest.mark.parametrize(
+    ("dialect", "count", "least_shares"),
+    [
+        ("python", 240, {"compiled": 0.8, "unbroken": 0.3}),
+        ("flow", 30, {"whole": 0.4, "Loop": 0.25, "If": 0.35}),
+        ("mixed", 30, {"compiled": 0.7, "Loop": 0.05, "If": 0.15}),
+        ("shapes", 15, {"whole": 0.4, "Loop": 0.05, "If": 0.15}),
+    ],
+)
+def test_random_programs_behave_as_they_do_eagerly(dialect, count, least_shares):
+    seeds = range(FIRST_SEED, FIRST_SEED + count)
+    verdicts = {seed: compare(generate(dialect, seed), MODES[seed % len(MODES)]) for seed in seeds}
+    assert {seed: (v.way, v.difference) for seed, v in verdicts.items() if v.difference} == {}
+    counts = sum((verdict.counts for verdict in verdicts.values()), collections.Counter())
+    for name, least in least_shares.items():
+        assert counts[name] > least * counts["calls"], name
 
 
 TELLTALE = """

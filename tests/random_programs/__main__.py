@@ -3,6 +3,7 @@
 import argparse
 import collections
 import gc
+import itertools
 import os
 import pathlib
 import pickle
@@ -107,10 +108,13 @@ def parse_arguments():
 
 
 def summarize(verdicts, most_causes):
+    """Returns the seeds that failed, with the first of each sort ahead of the second of any."""
     counts = sum((verdict.counts for verdict in verdicts.values()), collections.Counter())
     calls = counts["calls"] or 1
     shares = (f"{counts[name] / calls:.0%} {text}" for name, text in SHARES.items())
     print("Of their calls,", ", ".join(shares))
+    slowest = sorted(((v.counts["seconds"], seed) for seed, v in verdicts.items()), reverse=True)
+    print("Slowest:", ", ".join(f"seed {seed}, {seconds:.1f} s" for seconds, seed in slowest[:3]))
     causes, failures = collections.defaultdict(list), collections.defaultdict(list)
     for seed, verdict in verdicts.items():
         for cause in set(map(sort_of, verdict.causes)):
@@ -122,6 +126,12 @@ def summarize(verdicts, most_causes):
     print(sum(map(len, failures.values())), "failed")
     for sort, seeds in failures.items():
         print(f"{len(seeds):6} {sort}; seeds", *seeds[:20], flush=True)
+    return [
+        seed
+        for row in itertools.zip_longest(*failures.values())
+        for seed in row
+        if seed is not None
+    ]
 
 
 def main():
@@ -146,8 +156,7 @@ def main():
         batch = seeds[first : first + BATCH]
         verdicts.update(zip(batch, judge_batch([*map(program, batch)]), strict=True))
     print(f"{len(seeds)} programs in {children_seconds():.0f} s of processor time")
-    summarize(verdicts, options.causes)
-    failed = [seed for seed, verdict in verdicts.items() if verdict.difference]
+    failed = summarize(verdicts, options.causes)
     for seed in failed[: 1 if options.file else options.shrink]:
         label = options.file or f"Seed {seed}"
         report(label, *program(seed), verdicts[seed].way, shrinks=not options.file)

@@ -10,6 +10,7 @@ import pathlib
 import re
 import sys
 import tempfile
+import time
 import warnings
 from typing import NamedTuple
 
@@ -117,7 +118,9 @@ def run_compiled(code, mode, way):
     _core.set_test_switches(**WAYS[way])
     try:
         with captured_log() as log:
+            began = time.process_time()
             run = Run(code, mode)
+            run.counts["seconds"] = time.process_time() - began
             # A recording that was given up and begun again shows only under DY2ST_LOG=breaks.
             log.seek(0)
             run.causes.update(line.strip() for line in log if line.startswith("not converted"))

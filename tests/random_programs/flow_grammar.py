@@ -23,6 +23,8 @@ NAMES = {
     "maybe": ["m"],
     "pair": ["pair"],
     "series": ["ts", "us"],
+    "numbers": ["ns"],
+    "trail": ["trail"],
 }
 
 LITERALS = {
@@ -49,14 +51,15 @@ EXPRESSIONS = {
         """$int; $size; $counter; ($total + $int); ($total - $size); ($total + $counter); (-$total);
         ($total * 3 + 1); ($total // 2); ($total % -5); abs($total); max($total, $int);
         ($total + $scalar.item()); ($total + $flag); ($total if $test else $total); int($float);
-        ($total >> 1); ($total & 255)""",
+        ($total >> 1); ($total & 255); ns[$end]; ns[$total % len(ns)]; sum(ns[-3:]); len(trail)""",
         "look($total)",
         "($total // $int); ($total % $size)",
     ),
     "size": forms(
         """len($tensor); $ragged.shape[0]; $ragged.numel(); $table.numel(); $table.shape[-1];
-        $table.size()[0]; len($series); ($size + $int); ($size // 2); max($size - $int, 0);
-        min($size, $size); ($size * 2); $table.shape[:1].numel(); len(range($int, $size, 2))"""
+        $table.size()[0]; len($series); len($numbers); ($size + $int); ($size // 2);
+        max($size - $int, 0); min($size, $size); ($size * 2); $table.shape[:1].numel();
+        len(range($int, $size, 2))"""
     ),
     "trips": forms(
         "$int; $scalar % 5; $scalar.item() % 5; $size % 6; $table.shape[0]; min($size, 4)"
@@ -112,7 +115,8 @@ EXPRESSIONS = {
         torch.nonzero($tensor).flatten(); torch.where($tensor < $scalar)[0]; ($ragged % 4).unique();
         torch.cat([$ragged, $scalar[None]]); torch.cat([$ragged, $tensor[:2]]); ($ragged + $scalar);
         $ragged.cumsum(0); $ragged.flip(0); ($ragged if $test else $ragged); torch.arange($trips);
-        torch.zeros($size % 7, dtype=torch.long); $table.sum(1); $table.flatten()[:9];
+        torch.zeros($size % 7, dtype=torch.long); $table.sum(1);
+        torch.tensor([k % 9 for k in ns[-4:]]).long(); $table.flatten()[:9];
         torch.cat([*$series, $tensor])[-9:]; $ragged.sort().values; ($ragged[:1] + $tensor[:1])""",
         "look($ragged)",
         "($ragged + $ragged); torch.cat($series)[:9]; $table[:, $int]; $ragged.view(2, -1)[0]",
@@ -133,7 +137,11 @@ EXPRESSIONS = {
         "torch.stack($series)[:5]",
     ),
     "maybe": forms("None; $tensor; ($tensor if $test else None); ($maybe if $test else $maybe)"),
-    "pair": forms("($int, $tensor); ($int, $tensor); ($pair if $test else $pair)"),
+    "pair": forms(
+        "($int, $tensor); ($int, $tensor); ($pair if $test else $pair); (trail or [$pair])[$end]"
+    ),
+    "numbers": forms("[$total]; [$int, $size]; $numbers[::-1]; ($numbers + [$total])", "", "[]"),
+    "trail": forms("[]; [$pair]; $trail[-2:]; $trail[::-1]"),
     "series": forms(
         """[$tensor, $tensor]; [$tensor]; $series[::-1]; $series[-3:]; ($series + [$tensor]);
         list($table); list($table.unbind()); [k + 1 for k in $table]; $series.copy();
@@ -161,12 +169,15 @@ SIMPLE_STATEMENTS = forms(
     $$tensor[$counter % len(x)] = $int; $$tensor.copy_($tensor + 0); $tensor.neg_();
     $$tensor[$tensor > $int] = $int; $ragged[1:].zero_();
     $$table[$counter % len(table)] = $tensor + 0; $$table[:, :1] -= 1; assert $scalar != 77;
-    log.append($total); log.append($tensor); $call""",
+    $$numbers.append($total); ns[$end] = $total; @numbers = $numbers; $$trail.append($pair);
+    @pair = trail.pop() if trail else $pair; @trail = $trail; log.append($total);
+    log.append($tensor); $call""",
     """look(0); print($total, file=console); print($scalar.item(), file=console);
     if $test: print($counter, file=console); if $counter % 10 == 3: look(0)""",
     """assert $test; assert $test, $total; assert $scalar < 9; if $test: raise $error($total);
     if $test: raise $error; $series.pop(); $series[$int] = $tensor; del $series[$end];
-    $series.clear(); $$tensor[1:] = $$tensor[:-1]; $$table[$scalar] = $int""",
+    $series.clear(); @total = ns.pop(); @total = ns[$int]; $$tensor[1:] = $$tensor[:-1];
+    $$table[$scalar] = $int""",
 )
 
 COMPOUND_STATEMENTS = forms(
@@ -299,6 +310,12 @@ COMPOUND_STATEMENTS = forms(
         @scalar = $$scalar + item#.sum()
         if $$test: break
 
+    for item# in $numbers:
+        if $$test: @total = $$total + item#
+
+    for item#, @tensor in $trail:
+        @scalar = $$scalar + item#
+
     try: $risky
     except $handled: $block
 
@@ -333,7 +350,8 @@ CHANGES = forms(
     ts = [x + k for k in range(20)]; z = x; x = x.repeat(2)[::2]; c = x.sum(); c = table.sum();
     table = table.t().contiguous().t(); y = torch.cat([y, x])[len(y):]; state.c = c; i = True;
     table = torch.stack([x, y, x]); total = 2**63 - 2; total = -2**70; a = 1; b = 0; x = x.int();
-    ts.append(ts[0].int()); pair = (2, x); state.ts = ts; z = z[:0]; c = c.view(1)[0]"""
+    ts.append(ts[0].int()); pair = (2, x); state.ts = ts; z = z[:0];
+    ns = list(range(30)); ns.append(2**64); ns.append(True); trail = [pair] * 3; c = c.view(1)[0]"""
 ).usual
 
 FLOW = Grammar(NAMES, LITERALS, EXPRESSIONS, SIMPLE_STATEMENTS, COMPOUND_STATEMENTS, CHANGES)

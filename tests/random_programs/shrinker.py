@@ -41,7 +41,9 @@ def shrink(source, still_fails):
         for position in reversed(range(len(items))):
             for form in smaller_forms(items[position]) if isinstance(items[position], kind) else ():
                 changed = items[:position] + form + items[position + 1 :]
-                setattr(parent, field, changed if is_list else changed[0] if changed else None)
+                if not (is_list or changed):
+                    continue
+                setattr(parent, field, changed if is_list else changed[0])
                 if is_accepted():
                     items = changed
                     break

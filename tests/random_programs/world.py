@@ -164,10 +164,11 @@ def snap(floats):
 
 
 def count(*numbers):
-    """Bind the flow grammar's Python numbers."""
-    global i, j, total, a, b
+    """Bind the flow grammar's Python numbers, after `draw`."""
+    global i, j, total, a, b, ns, trail
     i, j, total, a, b = numbers
-    vars(state).update(i=j, total=0, a=0.5, b=not b)
+    ns, trail = [total, *range(i)], []
+    vars(state).update(i=j, total=0, a=0.5, b=not b, ns=[j], trail=[pair])
 
 
 def pair_up(are_shared):
