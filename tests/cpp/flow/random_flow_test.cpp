@@ -364,7 +364,7 @@ void try_seeds(unsigned count, int64_t height, int64_t width, bool is_symbolic, 
 
 TEST(RandomFlows, Small) { try_seeds(300, 4, 5, false); }
 TEST(RandomFlows, TallEnoughForAnUndoLog) { try_seeds(100, 60, 6, false); }
-TEST(RandomFlows, Symbolic) { try_seeds(200, 9, 5, true); }
+TEST(RandomFlows, Symbolic) { try_seeds(150, 30, 9, true); }
 TEST(RandomFlows, LargeEnoughForThreads) { try_seeds(4, 2000, 24, false, 2); }
 
 }  // namespace
