@@ -122,7 +122,7 @@ Operand record_lstm_cell(const Args& args) {
 // Eager's fused kernel lays its result out like the query, and its fallback is contiguous.
 Shape attention_strides(const Args& args, const Shape& shape) {
   const Tensor& query = args.tensor("query");
-  const Shape contiguous = contiguous_strides(shape);
+  Shape contiguous = contiguous_strides(shape);
   if (surely_equal(query.layout.strides, contiguous) || query.rank() < 3 || query.rank() > 4) {
     return contiguous;
   }

@@ -5,7 +5,7 @@
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/sorting.h"
 #include "frameworks/torch/operators/indexing.h"
-#include "frameworks/torch/operators/views.h"
+#include "frameworks/torch/operators/slicing.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {

@@ -1,81 +1,10 @@
 // Operators whose results share their input's memory.
-#include "frameworks/torch/operators/views.h"
-
 #include <algorithm>
 
-#include "frameworks/formulas/elementwise.h"
-#include "frameworks/formulas/indexing.h"
+#include "frameworks/torch/operators/slicing.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
-namespace {
-
-bool has_unknown_sign(Size size) {
-  return !size.is_known_at_entry() && possibly(size < 0) && possibly(size >= 0);
-}
-
-// `usual`, unless `limit` is less. A guard settles that where it can, which keeps sizes simple.
-Size no_more_than(Size usual, Size limit) {
-  if (!usual.is_known_at_entry() || !limit.is_known_at_entry()) return min(usual, limit);
-  return usual <= limit ? usual : limit;
-}
-
-Size not_negative(Size usual) { return -no_more_than(-usual, 0); }
-
-// Where a slice's bound falls in [0, size]. `hint` is a guess at that.
-Size clamped_bound(graph::Graph& graph, Size bound, Size size, int64_t hint) {
-  constexpr int64_t kBeyondAnySize = int64_t{1} << 48;
-  cover(surely(bound >= 0) || expect(bound >= Size::kLeast), "eager warns of the bound");
-  if (surely(bound > kBeyondAnySize)) return size;
-  if (surely(bound < -kBeyondAnySize)) return 0;
-  if (!has_unknown_sign(bound)) {
-    return bound < 0 ? not_negative(bound + size) : no_more_than(bound, size);
-  }
-  const Value given = as_value(graph, bound), end = as_value(graph, size);
-  return as_size(
-      where(given < 0, formulas::at_least(given + end, 0), formulas::minimum(given, end)), hint, 0,
-      size);
-}
-
-// The index in x[i:i + 1] or x[-1:]. Expecting it to be in range keeps the length a constant.
-std::optional<Size> lone_position(const Slice& slice) {
-  if (!slice.start) return {};
-  const bool is_lone =
-      slice.stop ? !slice.start->is_known_at_entry() && surely(*slice.stop - *slice.start == 1)
-                 : surely(*slice.start == -1);
-  return is_lone ? slice.start : std::nullopt;
-}
-
-}  // namespace
-
-Size wrap_position(graph::Graph& graph, Size index, Size size) {
-  require(possibly(size > 0), "an index is out of range");
-  if (has_unknown_sign(index)) {
-    return as_size(formulas::wrapped_index(as_value(graph, index), size), 0, 0, size - 1);
-  }
-  const Size position = index < 0 ? index + size : index;
-  require(expect(position >= 0) && expect(position < size), "an index is out of range");
-  return position;
-}
-
-Layout slice_range(graph::Graph& graph, const Layout& layout, size_t axis, const Slice& slice) {
-  const Size size = layout.shape[axis], step = slice.step;
-  require(expect(step > 0), "a step is not positive");
-  cover(expect(step <= INT32_MAX), "a step is too large");
-  if (const auto index = lone_position(slice)) {
-    const Size position = slice.stop ? *index : size - 1;
-    if (expect(position >= 0) && expect(position < size)) {
-      return sliced(layout, axis, position, 1, step);
-    }
-  }
-  const int64_t quarter = size.hint() / 4;
-  const Size start = slice.start ? clamped_bound(graph, *slice.start, size, quarter) : 0;
-  const Size stop =
-      slice.stop ? clamped_bound(graph, *slice.stop, size, size.hint() - quarter) : size;
-  const Size span = not_negative(stop - start);
-  return sliced(layout, axis, start, (span + step - 1) / step, step);
-}
-
 namespace {
 
 using ViewFormula = Layout (*)(const Layout&, const Args&);

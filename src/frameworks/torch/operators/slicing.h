@@ -1,4 +1,4 @@
-// View arithmetic that other operators share.
+// Python's indices and slices, which may be known only at run time.
 #pragma once
 
 #include "frameworks/torch/args.h"
@@ -11,7 +11,7 @@ struct Slice {
   Size step = 1;
 };
 
-// These take Python's indices, and refuse what eager rejects.
+// Both refuse what eager rejects.
 Size wrap_position(graph::Graph& graph, Size index, Size size);
 Layout slice_range(graph::Graph& graph, const Layout& layout, size_t axis, const Slice& slice);
 
