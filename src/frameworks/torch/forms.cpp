@@ -147,8 +147,7 @@ std::optional<Form> Forms::form_of(TensorId id) {
   const graph::Symbols::Frozen anywhere(recording_.graph().symbols());
   if (tensor->is_empty_series()) return Form{.length = quantity_of(0), .is_empty = true};
   const std::optional<Ways> ways = ways_of(*tensor);
-  // Whether a view requires grad depends on its base.
-  if (!ways || (tensor->requires_grad && !ways->bases.empty())) return std::nullopt;
+  if (!ways) return std::nullopt;
 
   Form form = layout_form(*tensor);
   if (tensor->length) form.length = quantity_of(*tensor->length);

@@ -74,7 +74,7 @@ Operand record_is_contiguous(const Args& args) {
 Operand record_requires_grad(const Args& args) {
   const Tensor& input = args.input();
   // A view answers for its base, which need not be the tensor that it was taken from.
-  cover(input.origin != Origin::View || !input.requires_grad,
+  cover((input.origin != Origin::View && input.origin != Origin::Merged) || !input.requires_grad,
         "the answer depends on a view's base");
   return bool_operand(input.requires_grad);
 }
