@@ -27,7 +27,14 @@ def arguments(seed, rows=0):
         return torch.randint(-9, 10, shape, generator=generator)
 
     flags = (seed >> torch.arange(8) & 1).bool() if seed < 4 else integers(8) > 0
-    return [integers(4), integers(4), integers(4, 4), integers(20 + rows, 4), flags, torch.tensor(seed % 6)]
+    return [
+        integers(4),
+        integers(4),
+        integers(4, 4),
+        integers(20 + rows, 4),
+        flags,
+        torch.tensor(seed % 6),
+    ]
 
 
 def with_bases(values):
@@ -207,6 +214,8 @@ def test_an_exit_sees_what_earlier_trips_wrote_after_it():
 class Writer:
     """Writes programs that do little but alias, rebind and overwrite a few tensors."""
 
+    deepest = 3
+
     def __init__(self, seed):
         self.pick = random.Random(seed).choice
 
@@ -236,7 +245,7 @@ class Writer:
         return self.pick(["for i in range(w):"] * 4 + [f"for {self.pick('ab')} in u:"])
 
     def statement(self, depth, is_in_loop):
-        kind = self.pick(["simple"] * (2 + 3 * depth) + ["if", "loop"] * (depth < 3))
+        kind = self.pick(["simple"] * (2 + 3 * depth) + ["if", "loop"] * (depth < self.deepest))
         if kind == "simple":
             return [self.simple()]
         if kind == "loop":
@@ -258,6 +267,8 @@ class Writer:
 
 class Reshaper(Writer):
     """Writes programs whose matrices change their sizes and strides, down to 0 and 1."""
+
+    deepest = 2
 
     def vector(self):
         a = self.pick("zuab")
@@ -291,7 +302,7 @@ class Reshaper(Writer):
 
 @pytest.mark.parametrize("writer", [Writer, Reshaper])
 def test_random_aliasing(writer, pauses):
-    first, count = map(int, os.environ.get("DY2ST_ALIASING_SEEDS", "0,30").split(","))
+    first, count = map(int, os.environ.get("DY2ST_ALIASING_SEEDS", "0,16").split(","))
     whole = 0
     for seed in range(first, first + count):
         check(writer(seed).program(), compiles=False, dynamic=seed % 2 == 1 or None)

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
-#include <utility>
 #include <exception>
+#include <utility>
 
 #include "frame_hook/scratch.h"
 #include "frame_hook/shutdown.h"

@@ -179,6 +179,11 @@ std::unique_ptr<bytecode::Program> Ends::finish(const bytecode::Escaping& escapi
   for (size_t i = 0; i < parts.main.recipes.size(); ++i) {
     if (parts.main.recipes[i].buffer) parts.buffers.push_back(i);
   }
+  const auto is_just_a_buffer = [](const Recipe& recipe) {
+    return recipe.buffer && recipe.version.is_constant() && recipe.version.value == 0;
+  };
+  parts.main.is_plain = std::ranges::all_of(parts.main.recipes, is_just_a_buffer) &&
+                        parts.main.numbers.empty() && !parts.main.switches_grad;
   parts.exits.resize(exits_.size());
   for (size_t i = 0; i < exits_.size(); ++i) {
     if (is_abandoned(memory_.flow, exits_[i].scope)) continue;

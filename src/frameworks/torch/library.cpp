@@ -1,6 +1,7 @@
 #include "frameworks/torch/library.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace dy2st::frameworks::torch {
 

@@ -1,6 +1,7 @@
 #include "frameworks/torch/merger.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "frameworks/formulas/indexing.h"
 

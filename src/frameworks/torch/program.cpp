@@ -3,6 +3,7 @@
 #include <cstring>
 #include <new>
 #include <unordered_map>
+#include <utility>
 
 #include "frame_hook/scratch.h"
 #include "frameworks/memory.h"
@@ -45,6 +46,12 @@ class Runner final : public Caller {
     if (computation != nullptr &&
         !computation->run(buffers.data(), run_.symbols, *this, static_cast<bool>(run_.confirm))) {
       return kFailed;
+    }
+    if (end_ == nullptr && program_.main.is_plain) {
+      const std::vector<size_t>& tensors = program_.main.tensors;
+      for (size_t i = 0; i < tensors.size(); ++i)
+        run_.results[i] = std::move(allocated_[tensors[i]]);
+      return Program::kMainEnd;
     }
     if (end_ == nullptr) receive(Program::kMainEnd, {});
     return exit_;

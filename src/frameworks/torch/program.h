@@ -71,6 +71,7 @@ struct End {
   std::vector<Number> numbers;
   bool has_tags = false;  // Whether two recipes may come to one object, or one to none.
   bool switches_grad = false;
+  bool is_plain = false;  // Its results are the buffers, and there is nothing else to do.
 };
 
 class Program final : public bytecode::Program {
