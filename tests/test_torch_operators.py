@@ -83,6 +83,8 @@ COMPUTED = [
         "x.mean()", "x.mean((0, 1))", "x.var()", "x.var(1, False)", "x.std(-1, keepdim=True)",
         "x.std((0, 1), correction=2)", "x.norm()", "x.norm(1, -1)", "x.norm(3, dim=(0, 1))",
         "x.norm(INF, 0, True)", "x.norm(0)", "torch.linalg.norm(x, dim=1)", "F.normalize(x)",
+        "x.dist(x[0])", "torch.dist(x[0], x[1], 3)", "torch.cdist(x[0], x[1, 1:])",
+        "torch.cdist(x[0], x[1], 1)",
         "x.logsumexp((0, 2))", "x.softmax(1)", "F.log_softmax(x, -1)",
         "F.pad(x, (2, 1), 'reflect')", "F.pad(x, (1, 0, 0, 2), 'replicate')",
         "F.layer_norm(x, (4, 5))", "F.layer_norm(x, (5,), x[0, 0], x[1, 1])",
@@ -181,6 +183,7 @@ REJECTED = [
     "x.repeat_interleave(torch.tensor([1, -1, 2]), 0)", "torch.isin(x > 0, x)", "x.item()",
     "torch.repeat_interleave(torch.tensor([-1]))", "x.unique(dim=0)", "x.allclose(x, rtol=-1)",
     "int(x.sum() * NAN)", "int(x.sum() * 1e30)", "x.sum().__index__()", "x[: x.sum()]",
+    "x = x.view(30, 2); torch.cdist(x * INF, x)", "torch.cdist(x, x)", "x.dist(x[0, 0, :2])",
     "torch.Size.numel((2, 3))", "torch.Size(2, 3)", "torch.tensor(x)", "torch.tensor([x[0], 1])",
 ]
 

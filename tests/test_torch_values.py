@@ -144,3 +144,8 @@ def test_ties_cost_nothing_where_their_order_goes_unused():
     x = sample((200,)).round() + 0
     check("x.topk(20).values + 1, x.sort()[0] + 1", x)
     assert dy2st.stats().runs == 1
+
+
+def test_sorting_masked_scores_leaves_the_rest_compiled():
+    check("x.masked_fill(x < 0, -INF).sort().indices + 1", sample((200,)), compiles=False)
+    assert (dy2st.stats().runs, dy2st.stats().eager_ops) == (2, 1)

@@ -123,6 +123,34 @@ Value default_norm(const Args& args, const Axes& axes) {
   return vector_norm(args, axes);
 }
 
+double distance_order(const Args& args) {
+  const double order = args.real("p");
+  cover(order >= 1 && order < kInfinity, "p is below 1 or infinite");
+  return order;
+}
+
+Operand record_dist(const Args& args) {
+  const Value x = args.floats("input"), y = args.value_of("other", x.dtype());
+  const Axes axes = axis_range(0, broadcast(x.shape(), y.shape()).size());
+  return reduction_result(args, norm(x - y, axes, distance_order(args)), axes);
+}
+
+Operand record_cdist(const Args& args) {
+  // For longer vectors, eager's matrix product is faster than taking every difference.
+  constexpr int64_t kMostFeatures = 32;
+  const Value x = args.floats("x1"), y = args.value_of("x2", x.dtype());
+  cover(!args.has("compute_mode"), "a way of computing it is asked for");
+  cover(x.rank() == 2 && y.rank() == 2 && !is_empty(x.shape()) && !is_empty(y.shape()),
+        "an operand is empty or not a matrix");
+  require(expect(x.shape()[1] == y.shape()[1]), "the columns differ");
+  cover(expect(x.shape()[1] > 1) && expect(x.shape()[1] <= kMostFeatures),
+        "there is one column, or there are many");
+  // That product gives NaN where a square overflows.
+  for (Value points : {x, y}) check(is_finite(points * points * (4 * kMostFeatures)));
+  const Value differences = reshape(x, {x.shape()[0], 1, x.shape()[1]}) - y;
+  return reduction_result(args, norm(differences, {2}, distance_order(args)), {2});
+}
+
 Value log_of_summed_exponentials(const Args& args, const Axes& axes) {
   cover(!args.ints("dim").empty(), "dim is empty");
   return log_sum_exp(args.floats("input"), axes);
@@ -181,6 +209,8 @@ Rows reduction_rows() {
       {"std", "Tensor input, bool unbiased", reduction(spread<true>)},
       {"_linalg.linalg_vector_norm", "Tensor input, Scalar ord=2" + normed, reduction(vector_norm)},
       {"_linalg.linalg_norm", "Tensor input, Scalar ord=None" + normed, reduction(default_norm)},
+      {"dist", "Tensor input, Tensor other, Scalar p=2", record_dist},
+      {"torch.cdist", "Tensor x1, Tensor x2, Scalar p=2, int compute_mode=None", record_cdist},
       {"logsumexp _special.special_logsumexp", "Tensor input, Dims dim, bool keepdim=False",
        reduction(log_of_summed_exponentials)},
       {"cumsum", "Tensor input, int dim, *, dtype dtype=None", record_cumsum},

@@ -96,11 +96,19 @@ Operand named_pair(const Args& args, std::vector<Operand> items, const char* typ
                        args.recording.library.module.attr("return_types").attr(type));
 }
 
+// Elements that a mask replaced nearly always tie, and an eager op costs less than a rollback.
+void forbid_masked_input(const Args& args) {
+  cover(args.flag("stable") || args.graph().op(args.value("input").id) != Op::Where,
+        "masked elements tie, and the sort is not stable");
+}
+
 Operand record_sort(const Args& args) {
+  forbid_masked_input(args);
   return named_pair(args, sorted_prefix(args, {}, args.flag("descending")), "sort");
 }
 
 Operand record_argsort(const Args& args) {
+  forbid_masked_input(args);
   cover(args.flag("stable") || is_float(args.input().dtype),
         "integers often tie, and the sort is not stable");
   return sorted_prefix(args, {}, args.flag("descending"))[1];
