@@ -118,6 +118,10 @@ void Merger::add_parts(Maybe id, const Scheme& scheme, std::optional<Size> lengt
                                     : i < rank        ? tensor->shape()[i]
                                                       : tensor->layout.strides[i - rank]);
   });
+  if (tensor != nullptr && !(surely_equal(layout.shape, tensor->shape()) &&
+                             surely_equal(layout.strides, tensor->layout.strides))) {
+    throw graph::InternalError("a tensor does not fit its form");
+  }
   if (!scheme.is_view) {
     const Shape shape = mirror_shape(form, layout);
     Layout block{shape, graph::row_major_strides(shape), tensor ? tensor->layout.offset : 0};
@@ -154,7 +158,8 @@ void Merger::add_parts(Maybe id, const Scheme& scheme, std::optional<Size> lengt
     if (place == form.bases.size()) {
       const Form root = forms.root_form_of(base);
       const auto fits = [&](FormId hidden) {
-        return forms.united(forms[hidden], root).has_value();
+        const std::optional<Form> both = forms.united(forms[hidden], root);
+        return both && both->sizes == forms[hidden].sizes && both->strides == forms[hidden].strides;
       };
       place += std::ranges::find_if(form.hidden, fits) - form.hidden.begin();
       if (place == form.bases.size() + form.hidden.size()) {
