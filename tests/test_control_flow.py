@@ -1,6 +1,7 @@
 """Branches and loops that tensors decide: compiled whole, by value exits, and with side exits."""
 
 import logging
+import math
 import os
 import signal
 import subprocess
@@ -251,3 +252,90 @@ def test_the_log_shows_what_each_statement_became(tmp_path):
     log = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert "x = x + 1 if x.sum() < 9 else x\n  is a branch of the graph" in log.stderr
     assert "for row in range(500):\n  is a loop of the graph that carries" in log.stderr
+
+
+ORIGIN = (0, 0)
+
+
+def two_loops_over_one_iterator(x):
+    numbers, firsts = iter(range(400)), []
+    for first in numbers:
+        for other in numbers:
+            x = x * 0.5 + other
+            if other % 4 == 3:
+                break
+        firsts.append(first)
+    return x, firsts
+
+
+def exhausted_iterator(x):
+    items = list(range(200))
+    iterator = iter(items)
+    for item in iterator:
+        x = x * 0.5 + item
+    items.append(7)
+    return x, next(iterator, None)
+
+
+def sentinels(x):
+    lowest, missing, place = math.inf, math.nan, ORIGIN
+    for i in range(100):
+        x = x * 1.0
+        if x.sum() > i + 5:
+            lowest, missing, place = float(i), 1.0, (i, i)
+    return x, lowest is math.inf, missing in [math.nan], place is ORIGIN
+
+
+def long_text(x):
+    text = ""
+    for i in range(600):
+        text += f"{len(x) + i},"
+    return x + 1, text
+
+
+def shared_steps_of_a_float(x):
+    root = square = len(x) * 1.0
+    for _ in range(40):
+        root = 0.5 * (root + square / root)
+    return x * round(root, 3)
+
+
+def recursion_on_a_tensor(x):
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    return fibonacci(x.sum())
+
+
+def text_with_many_outcomes(x):
+    text = ""
+    for i in range(30):
+        text += "a" if x.sum() > i else "b"
+    return text
+
+
+def membership_in_a_long_list(x):
+    return int(x.sum()) in list(range(5, 1000))
+
+
+CORNERS = [
+    two_loops_over_one_iterator,
+    exhausted_iterator,
+    sentinels,
+    long_text,
+    shared_steps_of_a_float,
+    recursion_on_a_tensor,
+    text_with_many_outcomes,
+    membership_in_a_long_list,
+]
+
+
+def test_a_chain_of_any_length():
+    function = eval("lambda x: " + " and ".join(f"x > {i}" for i in range(500)))
+    assert_matches_eager(function, (torch.tensor(300.0),), (torch.tensor(600.0),))
+    assert dy2st.stats().exits == 0
+
+
+@pytest.mark.parametrize("function", CORNERS)
+def test_corner_of_python(function):
+    assert_matches_eager(function, (torch.ones(2),), (torch.ones(9),))

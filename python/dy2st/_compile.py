@@ -93,7 +93,7 @@ def _compile_again(module: Target, fullgraph: bool, dynamic: bool | None = None)
 
 # It keys its memo by addresses, so every call would be recorded afresh, with all that follows it.
 skip(copy.deepcopy)
-# A break inside these would find them holding a frame, after which only CPython can go on.
+# Nearly every line of these would be a break.
 skip(logging.Logger._log)
 skip(traceback.extract_stack)
 skip(traceback.format_stack)

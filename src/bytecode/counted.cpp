@@ -22,6 +22,10 @@ constexpr int64_t kMostBound = int64_t{1} << 40;  // Of a range that is not a co
 
 Sym position_in(Trace& t, Sym iterator) { return t.field(iterator, kPosition, Writer::Anyone); }
 
+bool is_over_a_list(Sym iterator) {
+  return iterator->type == &PyListIter_Type || iterator->type == &PyListRevIter_Type;
+}
+
 // A late position gets its symbol only here, where its bounds are known.
 Size step_on(Trace& t, Sym iterator, Size limit) {
   const Sym position = position_in(t, iterator);
@@ -51,9 +55,7 @@ Sym make_counted(Trace& t, PyTypeObject* type, Action action, Syms parts,
   iterator->counted = std::make_unique<Counted>(has_next, take, left, Syms{iterator});
   iterator->next = [&t, iterator] {
     if (truth(t, iterator->counted->has_next())) return iterator->counted->take();
-    if (iterator->type == &PyListIter_Type || iterator->type == &PyListRevIter_Type) {
-      t.set_field(iterator, kPosition, t.integer(kEnd));
-    }
+    if (is_over_a_list(iterator)) t.set_field(iterator, kPosition, t.integer(kEnd));
     return Sym{};
   };
   return iterator;
@@ -207,6 +209,15 @@ void count_together(Trace& t, Sym zip, const Syms& sources) {
   for (const Sym source : sources) {
     std::ranges::copy(source->counted->counters, std::back_inserter(zip->counted->counters));
     std::ranges::copy(source->counted->sequences, std::back_inserter(zip->counted->sequences));
+  }
+}
+
+void mark_exhausted(Trace& t, const Counted& counted, Value condition) {
+  for (const Sym counter : counted.counters) {
+    if (!is_over_a_list(counter)) continue;
+    const Value position = value_of(t, position_in(t, counter));
+    t.set_field(counter, kPosition,
+                number(t, cond(condition, constant_like(position, kEnd), position)));
   }
 }
 

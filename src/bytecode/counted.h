@@ -22,6 +22,9 @@ Sym enumerate(Trace& t, Sym iterator, Sym start);
 // Gives the zip a Counted part if its sources, which nothing else may hold, all have one.
 void count_together(Trace& t, Sym zip, const Syms& sources);
 
+// For a loop that has found, under this condition, that there is no next item.
+void mark_exhausted(Trace& t, const Counted& counted, Value condition);
+
 const Counted* counted_part(Trace& t, Sym iterator);  // Null if it has none.
 
 }  // namespace dy2st::bytecode

@@ -158,6 +158,9 @@ bool Heap::same(Sym a, Sym b) {
     const auto may_be_either = [&](Sym made, Sym other) {
       return !made->real && is_constant_type(type_of(made)) && type_of(other) == made->type;
     };
+    if ((a->is_copy || b->is_copy) && type_of(a) == type_of(b)) {
+      throw Unconvertible{std::string("the identity of a merged ") + a->type->tp_name + " matters"};
+    }
     if (may_be_one_tensor(a, b)) throw graph::Undecided();
     if (!may_be_either(a, b) && !may_be_either(b, a)) return false;
     for (const Sym side : {a, b}) constant_of(side);

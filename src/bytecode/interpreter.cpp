@@ -31,6 +31,7 @@ void Interpreter::next_or_jump(int target) {
     const Sym more = counted->has_next();
     has_item = is_late(more) || truth(t, more);
     if (is_late(more)) {
+      mark_exhausted(t, *counted, ~*more->value);
       fork = {
           ~*more->value, static_cast<size_t>(target), {frame.stack.begin(), frame.stack.end() - 1}};
     }

@@ -110,7 +110,8 @@ Pattern::Fit Pattern::fit(Trace& t, Form& form, Sym value, bool may_widen) {
     case Number: return fits_in_graph(t, value) ? Fit::Yes : Fit::No;
     case Tensor: return fit_tensor(t, form.id, t.id_for_sharing(value), may_widen);
     case Tuple:
-      if (!is_plain_tuple(t, value) || t.length(value) != form.items.size()) return Fit::No;
+      if (value->real || !is_plain_tuple(t, value) || t.length(value) != form.items.size())
+        return Fit::No;
       return may_widen ? fit_items(t, form, t.items(value)) : Fit::Yes;
     default: break;
   }
@@ -152,6 +153,8 @@ bool Pattern::widen_once(Trace& t, Sym value) {
   for (Form& form : forms_) {
     if (const Fit found = fit(t, form, value, true); found != Fit::No) return found == Fit::Widened;
   }
+  if (forms_.size() == kMaxAlternatives)
+    throw Unconvertible{"a variable has too many possible values"};
   forms_.push_back(form_for(t, value));
   return true;
 }
@@ -247,6 +250,7 @@ Sym Pattern::rebuild(Trace& t, std::span<const Leaf>& leaves) const {
     if (form.kind == Number) made = number(t, take().value.value());
     if (form.kind == Tensor) made = t.tensor(take().tensor.value());
     if (form.kind == Tuple) made = t.make_tuple_like(form.sample, items);
+    if (form.kind == Number || form.kind == Tuple) as_copy(made);
     if (form.kind == Items || form.kind == Series) made = t.make_list(items);
     if (!form.columns.empty()) made->series = bytecode::Series{{}, form.has_tuples};
     for (size_t i = 0; i < form.columns.size(); ++i) {

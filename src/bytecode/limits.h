@@ -16,6 +16,9 @@ constexpr int kMaxPasses = 8;       // Over one segment, in search of a step at 
 constexpr size_t kMaxSideExits =
     64;  // Places in one segment's branches and loops. Each takes a pass.
 constexpr uint32_t kMaxRepeatedCalls = 64;  // Of tensor calls, for one alternative of a value.
+constexpr size_t kMaxAlternatives = 16;     // Of one choice.
+constexpr size_t kMaxLateRecursion = 6;     // Calls of one function, each in a branch of the last.
+constexpr size_t kMaxBranchDepth = 80;      // In one frame. Past that, branches follow each other.
 constexpr int kMaxTrials = 8;               // Of a loop's trip, in search of all that it carries.
 constexpr int kMaxNesting = 32;  // Of the containers that are compared or passed as a whole.
 constexpr size_t kMaxConstantItems = 100'000;  // In all the levels of such a container.

@@ -111,7 +111,8 @@ struct Frame {
   // Whether real frames can take over here: every frame below it made a plain call, and only
   // waits to push the result.
   bool is_resumable = false;
-  size_t location = 0;  // A hash of its code and of its callers' places.
+  size_t location = 0;     // A hash of its code and of its callers' places.
+  size_t scope_depth = 0;  // When it was called or resumed.
   std::vector<Progress> loops;
 };
 
@@ -142,6 +143,7 @@ struct Object {
   // A choice is one of several objects that have too little in common to be merged. `value` says
   // which. It may be stored, but has to be split before it is used.
   Syms alternatives;
+  bool is_copy = false;  // A number or a tuple with the value of one of several objects.
 
   Syms items;                    // Of a list or a tuple; an exception's arguments.
   std::optional<Series> series;  // In place of those.
@@ -159,6 +161,11 @@ struct Object {
   std::unique_ptr<Frame> frame;  // Of a suspended generator.
   bool is_running = false;
 };
+
+inline Sym as_copy(Sym object) {
+  object->is_copy = !object->real && object->type != &PyBool_Type;
+  return object;
+}
 
 inline bool is_choice(Sym object) { return object != nullptr && !object->alternatives.empty(); }
 

@@ -105,7 +105,10 @@ Ref Heap::forced(Sym object) {
   if (object->action == nullptr || object->series) throw graph::Undecided();
   std::vector<Ref> parts;
   std::vector<PyObject*> pointers;
-  for (const Sym part : object->parts) pointers.push_back(parts.emplace_back(forced(part)).get());
+  for (const Sym part : object->parts) {
+    if (!part->real) constant_of(part);  // So that one which is shared is computed once.
+    pointers.push_back(parts.emplace_back(forced(part)).get());
+  }
   return object->action(pointers, 0);
 }
 
@@ -149,8 +152,16 @@ Sym join_text(Trace& t, Syms parts) {
   for (const Sym part : parts) {
     if (t.type_of(part) != &PyUnicode_Type) refuse("a conversion that gives no plain str");
   }
-  const Sym text = t.make_deferred(&PyUnicode_Type, join, std::move(parts));
-  if (std::ranges::all_of(text->parts, &Object::is_constant)) t.constant_of(text);
+  constexpr size_t kMostParts = 64;
+  Syms flat;
+  for (const Sym part : parts) {
+    std::ranges::copy(part->action == join ? part->parts : Syms{part}, std::back_inserter(flat));
+  }
+  const Sym text = t.make_deferred(&PyUnicode_Type, join, flat);
+  if (flat.size() > std::max(parts.size(), kMostParts) ||
+      std::ranges::all_of(flat, &Object::is_constant)) {
+    t.constant_of(text);
+  }
   return text;
 }
 

@@ -125,9 +125,11 @@ Sym compare(Trace& t, int operation, Sym left, Sym right) {
 
 // Equal constants need not be one object on a later run, so only NaN is asked for its identity.
 Sym equality(Trace& t, Sym a, Sym b) {
-  const bool by_value = t.is_constant_type(t.type_of(a)) &&
-                        !(a->type == &PyFloat_Type &&
-                          (is_late(a) || std::isnan(PyFloat_AS_DOUBLE(t.constant_of(a)))));
+  const auto may_be_nan = [&](Sym x) {
+    return t.type_of(x) == &PyFloat_Type &&
+           (is_late(x) || std::isnan(PyFloat_AS_DOUBLE(t.constant_of(x))));
+  };
+  const bool by_value = t.is_constant_type(t.type_of(a)) && !(may_be_nan(a) && may_be_nan(b));
   return !by_value && t.same(a, b) ? t.boolean(true) : truth_of(t, compare(t, Py_EQ, a, b));
 }
 

@@ -138,7 +138,7 @@ std::optional<Paths> Walker::step() {
       refuse("a generator that cleans up when it is dropped");
     }
     if (const Sym result = interpreter_.execute(instruction)) {
-      if (has_yielded() && t.flow.depth() > base_depth_) t.refuse_in_scope("a yield");
+      if (has_yielded() && t.flow.depth() > frame.scope_depth) t.refuse_in_scope("a yield");
       return just({.stack = {result}, .mode = t.mode(), .has_returned = true});
     }
     if (std::exchange(interpreter_.has_varying_test, false)) note_varying_test();
@@ -195,7 +195,12 @@ Paths Walker::advance(Rank limit, const Loop* latch) {
       t.repetition = {t.tensor_calls() + kMaxRepeatedCalls,
                       {refusal, t.checkpoint, t.frames.size()}};
     }
-    t.branch(*when, [&, loop = loop] { reached = advance(meeting, loop); });
+    t.branch(*when, [&, loop = loop] {
+      // Further forks are left to this level, so that a chain of any length takes no more stack.
+      const bool is_deep = t.scope_depth() - frame.scope_depth > kMaxBranchDepth;
+      reached = is_deep ? run_straight(meeting, loop) : advance(meeting, loop);
+      if (reached.empty()) throw DeadEnd();
+    });
     if (is_repeated) t.repetition.reset();
     for (Path& next : reached) {
       next.when = reached.size() > 1 ? *when & *next.when : *when;

@@ -27,11 +27,7 @@ using Paths = std::vector<Path>;
 
 class Walker {
  public:
-  explicit Walker(Trace& trace)
-      : t(trace),
-        frame(trace.frames.back()),
-        interpreter_(trace),
-        base_depth_(trace.flow.depth()) {}
+  explicit Walker(Trace& trace) : t(trace), frame(trace.frames.back()), interpreter_(trace) {}
 
   // Runs until the frame returns or yields. Raised leaves it only if no handler takes it.
   Sym run(const std::function<Sym()>& pending_result);
@@ -66,7 +62,6 @@ class Walker {
   Trace& t;
   Frame& frame;
   Interpreter interpreter_;
-  size_t base_depth_;
   const Structure* structure_ = nullptr;
   const std::function<Sym()>* pending_result_ = nullptr;
 };

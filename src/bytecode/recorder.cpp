@@ -169,7 +169,7 @@ class Recorder {
         (t.frames.empty() || !t.frames.back().is_resumable)) {
       refusal.reason = Reason::Break;
     }
-    is_over_budget_ = t.is_over_budget;
+    stops_.is_over_budget = t.is_over_budget;
     stop_at(at, {std::move(refusal), locate(t)});
   }
 
@@ -181,7 +181,7 @@ class Recorder {
     std::optional<Exit> exit = object.side_exit ? object.side_exit : exit_;
     if (!exit) {
       exit = Exit{{Reason::Break, "a " + name + " that outlives the call"}, locate(t)};
-    } else if (Refusal& refusal = exit->refusal; is_plain_loop && is_over_budget_) {
+    } else if (Refusal& refusal = exit->refusal; is_plain_loop && stops_.is_over_budget) {
       refusal = {Reason::ValueExit, "a loop that is too long to unroll"};
     } else if (is_plain_loop) {
       exit->is_detour = true;
@@ -214,7 +214,6 @@ class Recorder {
   Stops stops_;
   std::optional<Exit> exit_;  // Of the main stop.
   int passes_ = 0;            // Since the last side exit was found.
-  bool is_over_budget_ = false;
 };
 
 }  // namespace

@@ -24,4 +24,9 @@ struct Refusal {
   std::string cause;
 };
 
+// Thrown where the whole segment has to be recorded again, with less left to the plan.
+struct Unconvertible {
+  std::string cause;
+};
+
 }  // namespace dy2st::bytecode

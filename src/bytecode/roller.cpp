@@ -175,7 +175,7 @@ void Roller::close(const Path& latch, Value again, bool has_known_trips) {
       const Size growth = length_of(t, next[0]) - length_of(t, variable.carried[0]);
       const Sym first = variable.first;
       const Size before = first->series ? t.count_of(*first->series) : first->items.size();
-      if (growth.is_constant()) length = before + growth * *trips_;
+      if (growth.is_constant() && growth.bits() >= 0) length = before + growth * *trips_;
     }
   }
   const std::vector<Change> changes = t.close_scope();
@@ -188,10 +188,19 @@ void Roller::close(const Path& latch, Value again, bool has_known_trips) {
   t.checkpoint = checkpoint_;
 }
 
+Syms Roller::positions() {
+  Syms all;
+  for (const Sym counter : counted_ != nullptr ? counted_->counters : Syms{}) {
+    all.push_back(t.field(counter, kPosition, Writer::Anyone));
+  }
+  return all;
+}
+
 // Gives nothing if the trip showed that more has to be carried.
 std::optional<Paths> Roller::try_trip() {
   open();
   if (counted_ != nullptr) frame_.stack.push_back(counted_->take());
+  const Syms positions = this->positions();
   Paths paths = walker_.advance(loop_.latch);
   const std::optional<Path> latch = take_latch(paths);
   if (!latch) throw DeadEnd();
@@ -201,8 +210,8 @@ std::optional<Paths> Roller::try_trip() {
     return variable.place && std::ranges::count(counted_->sequences, variable.place->object,
                                                 [&](Sym list) { return t.canonical(list); }) > 0;
   };
-  const bool has_known_trips =
-      trips_ && paths.empty() && std::ranges::none_of(variables_, is_gone_through);
+  const bool has_known_trips = trips_ && paths.empty() && positions == this->positions() &&
+                               std::ranges::none_of(variables_, is_gone_through);
   Value again = latch->when.value_or(truth_value(t, true));
   frame_.current = loop_.head;
   if (counted_ != nullptr) {
@@ -217,6 +226,7 @@ std::optional<Paths> Roller::try_trip() {
   t.note_conversion(describe());
   pause(*latch, again);
   close(*latch, again, has_known_trips);
+  if (counted_ != nullptr) mark_exhausted(t, *counted_, *paths.back().when);
   return paths;
 }
 

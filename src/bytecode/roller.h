@@ -36,6 +36,7 @@ class Roller {
 
   Variable& add(std::optional<Place> place, Sym first);
   std::optional<Paths> try_trip();
+  Syms positions();  // Of the iterators of a `for`.
   void open();
   std::optional<Path> take_latch(Paths& paths);
   Sym next_value(const Variable& variable, const Path& latch);

@@ -68,11 +68,12 @@ Size Trace::count_of(const Series& series) {
 Sym Trace::item_of(const Series& series, Size position) {
   Syms parts;
   for (const Column& column : series.columns) {
-    parts.push_back(column.tensors
-                        ? tensor(session().item(*column.tensors, position))
-                        : number(*this, reshape(slice(column.numbers, 0, position, 1), {})));
+    parts.push_back(
+        column.tensors
+            ? tensor(session().item(*column.tensors, position))
+            : as_copy(number(*this, reshape(slice(column.numbers, 0, position, 1), {}))));
   }
-  return series.has_tuples ? make_tuple(std::move(parts)) : parts[0];
+  return series.has_tuples ? as_copy(make_tuple(std::move(parts))) : parts[0];
 }
 
 std::optional<Series> Trace::series_of(const Syms& items) {

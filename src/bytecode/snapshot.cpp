@@ -83,7 +83,10 @@ class RecipeBuilder {
     if (object->action == actions::tuple_of_series) {
       return add_step(object->action, {}, 0, {place(*object->series)});
     }
-    if (!object->tensor && object->action == nullptr) throw unbuildable(object);
+    if ((!object->tensor && object->action == nullptr) ||
+        (object->next && t.stops.is_over_budget)) {
+      throw unbuildable(object);
+    }
     if (!object->is_sealed) unfilled_.push_back(object);
     if (object->tensor) return place(*object->tensor);
     Syms operands = object->parts;

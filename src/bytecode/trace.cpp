@@ -1,6 +1,7 @@
 #include "bytecode/trace.h"
 
 #include <algorithm>
+#include <set>
 
 #include "bytecode/limits.h"
 
@@ -26,7 +27,7 @@ Args Args::without_first() const {
 }
 
 Trace::Trace(guards::Builder& guards, const Options& options, const Stops& stops)
-    : Heap(guards, options.framework), options(options), stops_(stops) {
+    : Heap(guards, options.framework), options(options), stops(stops) {
   graph::Symbols::current()->check_in_plan = [this](graph::Fact fact) {
     check(as_value(graph, fact));
   };
@@ -36,6 +37,15 @@ Trace::~Trace() { graph::Symbols::current()->check_in_plan = nullptr; }
 
 Frame& Trace::push_frame(Frame frame) {
   frame.location = guards::mix(location(), reinterpret_cast<uintptr_t>(frame.code));
+  frame.scope_depth = scope_depth();
+  if (frame.scope_depth >= kMaxLateRecursion) {
+    std::set<size_t> depths;
+    for (const Frame& caller : frames) {
+      if (caller.code == frame.code) depths.insert(caller.scope_depth);
+    }
+    if (depths.size() >= kMaxLateRecursion)
+      throw Unconvertible{"a tensor's value ends a recursion"};
+  }
   return frames.emplace_back(std::move(frame));
 }
 
@@ -56,15 +66,15 @@ bool Trace::is_in_a_frame(Sym object) const {
 
 void Trace::count_step(bool is_resumable) {
   const Checkpoint here{++step_, is_resumable ? location() : 0, scope_depth() > 0};
-  if (stops_.main && step_ == stops_.main->step) {
-    if (here.location != stops_.main->location || here.is_conditional) {
+  if (stops.main && step_ == stops.main->step) {
+    if (here.location != stops.main->location || here.is_conditional) {
       throw graph::InternalError("a pass did not repeat the one before");
     }
     throw Stopped();
   }
   if (is_resumable && here.is_conditional) {
-    const auto exit = stops_.sides.find(here.location);
-    if (exit != stops_.sides.end()) take_side_exit(exit->second);
+    const auto exit = stops.sides.find(here.location);
+    if (exit != stops.sides.end()) take_side_exit(exit->second);
   }
   for (const Sym mortal : mortals) {
     // The segment would keep it alive to its own end.

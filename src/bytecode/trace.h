@@ -28,15 +28,11 @@ struct LateRefusal {
   size_t frames;  // How many there were.
 };
 
-// Thrown where the whole segment has to be recorded again, with less left to the plan.
-struct Unconvertible {
-  std::string cause;
-};
-
 // What earlier passes have found out about where this one must leave.
 struct Stops {
   std::optional<Checkpoint> main;
   std::unordered_map<size_t, Exit> sides;  // By location.
+  bool is_over_budget = false;  // Then it is better to stop before the loop than inside it.
 };
 
 struct Args {
@@ -60,6 +56,7 @@ class Trace final : public Heap, private GuardSink {
   ~Trace();
 
   const Options& options;
+  const Stops& stops;
   std::deque<Frame> frames;  // They stay as they are when a Refusal or Stopped is thrown.
   // Objects that only the frames keep alive, and whose end the program can observe.
   Syms mortals;
@@ -135,7 +132,6 @@ class Trace final : public Heap, private GuardSink {
   Operand to_operand(Sym object, int depth, bool spells_out);
   Sym from_operand(const Operand& operand);
 
-  const Stops& stops_;
   Step step_ = 0;
   std::unique_ptr<Session> session_;
   uint32_t tensor_calls_ = 0;

@@ -79,25 +79,26 @@ void RealFrames::take_back(std::span<Ref> slots) {
   }
 }
 
-Ref RealFrames::finish(std::span<Ref> values, int next) {
-  Ref result;
-  while (count_ != 0) {
-    Frame* const frame = unlink();  // The interpreter links it again.
-    const bool throwing = PyErr_Occurred() != nullptr;
-    if (throwing) {
-      set_raising(frame, shapes_[count_].current, shapes_[count_].next);
-      if (thread_->c_tracefunc != nullptr && thread_->c_tracefunc != skip_one_call)
-        hidden_tracer = std::exchange(thread_->c_tracefunc, skip_one_call);
-    } else {
-      push_values(frame, values);
-      set_resuming(frame, next);
-    }
-    result = Ref::steal(
-        may_wait_for_gil([&] { return _PyEval_EvalFrameDefault(thread_, frame, throwing); }));
-    if (!kEvaluationPops) pop_frame(thread_, frame);
-    values = {&result, 1};
-    if (count_ != 0) next = shapes_[count_ - 1].next;
+Ref RealFrames::finish_innermost(std::span<Ref> values, int next) {
+  Frame* const frame = unlink();  // The interpreter links it again.
+  const bool throwing = PyErr_Occurred() != nullptr;
+  if (throwing) {
+    set_raising(frame, shapes_[count_].current, shapes_[count_].next);
+    if (thread_->c_tracefunc != nullptr && thread_->c_tracefunc != skip_one_call)
+      hidden_tracer = std::exchange(thread_->c_tracefunc, skip_one_call);
+  } else {
+    push_values(frame, values);
+    set_resuming(frame, next);
   }
+  Ref result = Ref::steal(
+      may_wait_for_gil([&] { return _PyEval_EvalFrameDefault(thread_, frame, throwing); }));
+  if (!kEvaluationPops) pop_frame(thread_, frame);
+  return result;
+}
+
+Ref RealFrames::finish(std::span<Ref> values, int next) {
+  Ref result = finish_innermost(values, next);
+  while (count_ != 0) result = finish_innermost({&result, 1}, shapes_[count_ - 1].next);
   return result;
 }
 

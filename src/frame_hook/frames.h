@@ -48,6 +48,9 @@ class RealFrames {
   // outermost. If an error is set, it is raised at the current instruction instead, whose
   // end must then be its shape's `next`.
   Ref finish(std::span<Ref> values, int next);
+  // The same, but only to the end of the innermost.
+  Ref finish_innermost(std::span<Ref> values, int next);
+  size_t count() const { return count_; }
 
  private:
   _PyInterpreterFrame* unlink();

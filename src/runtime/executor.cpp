@@ -147,19 +147,29 @@ class Suspended {
                  : Performed();
     });
     slots_.resize(kept);
-    const int next = performed.jumps ? bytecode::Code::of(code).instructions[instruction.arg].start
-                     : only_resumes  ? instruction.start
-                                     : instruction.end;
-    const RealFrames::Attention attention = real.attention();
-    if (is_last || PyErr_Occurred() != nullptr || attention == RealFrames::Attention::Held ||
-        !may_run_compiled()) {
+    int next = performed.jumps ? bytecode::Code::of(code).instructions[instruction.arg].start
+               : only_resumes  ? instruction.start
+                               : instruction.end;
+    // CPython finishes as many frames as it must, and their caller goes on compiled.
+    RealFrames::Attention attention = real.attention();
+    const auto needs_cpython = [&] {
+      return PyErr_Occurred() != nullptr || attention == RealFrames::Attention::Held;
+    };
+    const bool is_straight_on = !needs_cpython() && attention == RealFrames::Attention::None;
+    for (; !is_last && real.count() > 1 && needs_cpython(); attention = real.attention()) {
+      performed = {{real.finish_innermost(performed.pushed(), next)}, 1};
+      slots_.resize(slots_.size() - frames_[real.count()].slots);
+      next = frames_[real.count() - 1].next;
+    }
+    if (is_last || needs_cpython() || !may_run_compiled()) {
       return real.finish(performed.pushed(), next);
     }
+    frames_.resize(real.count());
     real.take_back(slots_);
 
     std::ranges::move(performed.pushed(), std::back_inserter(slots_));
-    top = {next, next, top.slots + performed.count};
-    if (attention == RealFrames::Attention::Seen || !exit.has_fixed_slots) {
+    frames_.back() = {next, next, frames_.back().slots + performed.count};
+    if (!is_straight_on || !exit.has_fixed_slots) {
       point_ = cache_.frame_point(frames_, borrowed_slots());
     } else {
       ResumePoint*& successor = outcome.segment->successors[outcome.end + 1][performed.jumps];

@@ -1,4 +1,7 @@
 // Lists and tuples.
+#include <Python.h>
+#include <opcode.h>
+
 #include <algorithm>
 
 #include "bytecode/counted.h"
@@ -225,6 +228,15 @@ Sym copy(Trace& t, Args& args) {
 }
 
 Sym has(Trace& t, Args& args) {
+  // Comparing numbers has no effects, so it needs no branches.
+  if (is_late(args[1]) && !t.has_series(args[0])) {
+    const Syms items = t.items(args[0]);
+    if (std::ranges::all_of(items, [&](Sym item) { return is_number(t, item); })) {
+      Sym found = t.boolean(false);
+      for (const Sym item : items) found = binary(t, NB_OR, found, equality(t, item, args[1]));
+      return found;
+    }
+  }
   return any_item(t, iterate_sequence(t, args[0]),
                   [&](Sym item) { return equality(t, item, args[1]); });
 }
