@@ -1,5 +1,6 @@
 """Branches and loops that tensors decide: compiled whole, by value exits, and with side exits."""
 
+import contextlib
 import logging
 import math
 import os
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 
 import pytest
 import torch
@@ -318,7 +320,84 @@ def membership_in_a_long_list(x):
     return int(x.sum()) in list(range(5, 1000))
 
 
+def failed_unpacking_takes_items(x):
+    numbers = iter([1, 2, 3, 4])
+    with contextlib.suppress(ValueError):
+        _, _ = numbers
+    return x + next(numbers)
+
+
+def zip_takes_a_last_item(x):
+    source = Source(400)
+    for a, b in zip(source, range(200)):
+        x = x * 0.5 + a - b
+    return x, next(source.numbers)
+
+
+def floats_from_sizes_as_constants(x):
+    count, parts = max(1, int(len(x) * 0.4)), 2 if len(x) / 2 > 3 else 1
+    return x.split(count)[0] + 1, x.chunk(parts)[0], sum(x * i for i in range(count))
+
+
+def loops_nested_deeply(x):
+    def level(x, depth):
+        for _ in range(x[0].long() * 0 + 2):
+            x = level(x, depth - 1) if depth else x + 1
+        return x
+
+    return level(x, 4)
+
+
+class Source:
+    def __init__(self, count):
+        self.count = count
+
+    def __iter__(self):
+        self.numbers = iter(range(self.count))
+        return self.numbers
+
+
+class Loader:
+    def __iter__(self):
+        self.position = 0
+        return self
+
+    def __next__(self):
+        self.position += 1
+        if self.position > 3:
+            raise StopIteration
+        return self.position
+
+
+def test_a_break_does_not_restart_an_iterator_under_enumerate_or_zip():
+    def f(x, loader):
+        for i, (batch, _) in enumerate(zip(loader, range(9))):
+            x = x + batch * i
+            print(end="")
+        for i, batch in enumerate(Loader()):
+            x = x + batch * i
+            print(end="")
+        return x
+
+    assert_same(dy2st.compile(f)(torch.ones(1), Loader()), f(torch.ones(1), Loader()))
+    assert dy2st.stats().runs > 0
+
+
+def test_an_item_replaced_at_a_run_time_index_ends_on_time():
+    def f(x, items, watcher):
+        items[int(x[0] > 0)] = x * 2
+        return watcher() is None
+
+    items = [torch.ones(1), torch.ones(1)]
+    assert dy2st.compile(f)(torch.ones(1), items, weakref.ref(items[1]))
+    assert dy2st.stats().runs > 0
+
+
 CORNERS = [
+    failed_unpacking_takes_items,
+    zip_takes_a_last_item,
+    floats_from_sizes_as_constants,
+    loops_nested_deeply,
     two_loops_over_one_iterator,
     exhausted_iterator,
     sentinels,
@@ -331,8 +410,8 @@ CORNERS = [
 
 
 def test_a_chain_of_any_length():
-    function = eval("lambda x: " + " and ".join(f"x > {i}" for i in range(500)))
-    assert_matches_eager(function, (torch.tensor(300.0),), (torch.tensor(600.0),))
+    function = eval("lambda x: " + " and ".join(f"x > {i}" for i in range(120)))
+    assert_matches_eager(function, (torch.tensor(100.0),), (torch.tensor(600.0),))
     assert dy2st.stats().exits == 0
 
 

@@ -168,7 +168,8 @@ Sym iterate_backwards(Trace& t, Sym sequence, PyObject* maker) {
 }
 
 Sym enumerate(Trace& t, Sym source, Sym start) {
-  const Sym iterator = t.make_deferred(&PyEnum_Type, build_enumerate, {source, start});
+  const Sym iterator = t.make_deferred(
+      &PyEnum_Type, is_plain_iterator(source) ? build_enumerate : nullptr, {source, start});
   iterator->fields = {{kPosition, t.integer(0)}};
   const auto numbered = [&t, iterator, start](Sym item) {
     if (item == nullptr) return item;

@@ -18,6 +18,8 @@ Sym count_from(Trace& t, PyTypeObject* type, Sym start, Sym step);  // itertools
 Sym iterate_sequence(Trace& t, Sym list_or_tuple);
 // `maker(sequence)` gives the real iterator.
 Sym iterate_backwards(Trace& t, Sym list_or_tuple, PyObject* maker);
+// Whether enumerate or zip can be built on it again, which calls its __iter__.
+inline bool is_plain_iterator(Sym iterator) { return iterator->type->tp_iter == PyObject_SelfIter; }
 Sym enumerate(Trace& t, Sym iterator, Sym start);
 // Gives the zip a Counted part if its sources, which nothing else may hold, all have one.
 void count_together(Trace& t, Sym zip, const Syms& sources);

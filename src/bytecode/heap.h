@@ -179,7 +179,6 @@ class Heap {
   // What the end of a segment needs.
   bool rests_on_its_reads() const;
   guards::Source source_of(Sym real);
-  std::deque<Object>& objects() { return objects_; }
   // Guards that no object that was written is, on a later run, also one of the others.
   void pin_distinctness();
 

@@ -216,6 +216,7 @@ void Heap::splice(Sym list, size_t begin, size_t end, const Syms& added) {
 void Heap::replace_contents(Sym list, const Series& series) {
   read_whole(canonical(list));
   list = list_for_writing(list);
+  for (const Sym item : list->items) check_dropped(item->real.get());
   list->items.clear();
   list->series = series;
 }

@@ -136,7 +136,7 @@ Sym Interpreter::load_super_attr(const Instruction& instruction) {
 }
 
 Sym Interpreter::make_generator() {
-  const Sym generator = t.make(&PyGen_Type);
+  const Sym generator = t.generators.emplace_back(t.make(&PyGen_Type));
   generator->frame = std::make_unique<Frame>(frame);
   generator->next = [&trace = t, generator] {
     return resume_generator(trace, generator, trace.none(), nullptr);
@@ -162,10 +162,8 @@ void Interpreter::merge_into(Sym dict, Sym mapping, bool allow_repeats) {
 // `after` counts the targets that follow a starred one.
 void Interpreter::unpack(size_t before, std::optional<size_t> after) {
   const Sym iterator = get_iter(t, pop());
-  if (const auto left = iterator->counted ? iterator->counted->left() : std::nullopt;
-      left && !after) {
-    if (!expect(*left == before)) raise_error(t, PyExc_ValueError);
-  }
+  const std::optional<Size> left = iterator->counted ? iterator->counted->left() : std::nullopt;
+  if (left && !after && !left->is_known_at_entry()) expect(*left == before);
   Syms values;
   while (after || values.size() <= before) {
     const Sym value = next_item(t, iterator);

@@ -21,6 +21,12 @@ std::optional<Paths> roll_or_leave(Trace& t, Walker& walker, const Loop& loop, b
   frame.current = loop.head;
   const size_t location = t.location();
   if (!t.options.converts()) t.unrolled.emplace(location, t.options.why_unconverted);
+  // Each trial of it would repeat those of its inner loops, and that multiplies with the depth.
+  const auto progress = std::ranges::find(frame.loops, loop.head, &Progress::head);
+  if (t.undone_steps - progress->undone_steps > kMaxUndoneSteps) {
+    t.unrolled.emplace(location, "the loops in it are too many or too deep");
+    can_unroll = false;
+  }
   if (!t.unrolled.contains(location)) {
     try {
       return Roller(t, walker, loop, can_unroll).roll();
@@ -46,7 +52,7 @@ Progress& Walker::progress_of(size_t head) {
 }
 
 void Walker::enter_loop() {
-  progress_of(frame.next) = {frame.next, t.flow.depth(), t.tensor_calls()};
+  progress_of(frame.next) = {frame.next, t.flow.depth(), t.tensor_calls(), t.undone_steps};
 }
 
 void Walker::note_varying_test() {

@@ -148,11 +148,16 @@ std::optional<Value> on_values(Trace& t, int operation, Sym left, Sym right) {
   return on_floats(operation, exact_float_of(t, left), exact_float_of(t, right));
 }
 
+bool may_compute_from_sizes(Trace& t) {
+  return t.has_computed_from_sizes = t.options.computes_from_sizes;
+}
+
 // Whether the graph is the place for an operation that sizes cannot express. What is known at entry
 // is better held to its value than made late, unless the result is a float with Python's own bits.
 bool belongs_in_graph(Trace& t, Sym left, Sym right, bool gives_exact_float) {
   if (!t.options.converts() || !fits_in_graph(t, left) || !fits_in_graph(t, right)) return false;
-  return is_late(left) || is_late(right) || (gives_exact_float && !(left->real && right->real));
+  return is_late(left) || is_late(right) ||
+         (gives_exact_float && !(left->real && right->real) && may_compute_from_sizes(t));
 }
 
 template <typename Operand>
@@ -343,7 +348,9 @@ Sym call_on_number(Trace& t, PyObject* pure_callable, Sym operand) {
   if (is_float(operand) && (negates || is_absolute)) {
     return number(t, apply(negates ? Op::Neg : Op::Abs, *operand->value));
   }
-  if (function == nullptr || !(function->is_exact || is_late(operand))) return nullptr;
+  if (function == nullptr ||
+      !(is_late(operand) || (function->is_exact && may_compute_from_sizes(t))))
+    return nullptr;
   if (function->keeps_an_int && !is_float(operand)) return number(t, integer_of(t, operand));
   return number(t, function->on_float(float_of(t, operand)));
 }

@@ -95,6 +95,7 @@ struct Progress {
   size_t head;
   size_t depth;           // Of the graph's scopes, when it was entered.
   uint32_t tensor_calls;  // Before then.
+  Step undone_steps;      // Likewise.
   uint32_t trips = 0;
   bool has_varying_test = false;
 };

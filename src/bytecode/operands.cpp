@@ -142,6 +142,7 @@ Sym Trace::call_framework(PyObject* callable, const Args& args) {
       result = record(true);
     }
   } catch (const graph::Undecided&) {
+    if (has_computed_from_sizes) throw;
     refuse("an argument of " + qualified_name(callable) + " is known only at run time",
            Reason::EagerOp);
   } catch (const PythonError&) {

@@ -64,7 +64,7 @@ class Recorder {
         mortals_(mortals),
         guards_(start.slots, options.history, options.dynamism) {}
 
-  // Throws Unconvertible only if other options would make a difference.
+  // Throws Unconvertible or graph::Undecided only if other options would make a difference.
   Segment record() && {
     while (!runs_nothing() && !try_pass()) {
       if (stops_.sides.size() > kMaxSideExits) throw Unconvertible{"it has too many exits"};
@@ -115,6 +115,7 @@ class Recorder {
       if (t.is_converted && (has_ended || t.is_over_budget)) throw Unconvertible{refusal.cause};
       end_at(t, last_checkpoint(), refusal);
     } catch (const graph::Undecided&) {
+      if (t.has_computed_from_sizes) throw;
       end_at(t, last_checkpoint(),
              {Reason::ValueExit, "Python needs a value that is known only at run time"});
     } catch (const Raised& raised) {
@@ -224,6 +225,8 @@ Segment record(const Start& start, Options options) {
   for (;;) {
     try {
       return Recorder(start, options, mortals).record();
+    } catch (const graph::Undecided&) {
+      options.computes_from_sizes = false;  // To hold the sizes costs compiles, but no exit.
     } catch (const Unconvertible& failure) {
       if (graph::is_logged("breaks"))
         graph::log("breaks", "not converted: " + failure.cause + "\n");

@@ -36,6 +36,9 @@ struct Options {
   guards::Dynamism dynamism;
   std::string why_unconverted;  // If it is set, the graph gets no branch, loop or late number.
 
+  bool computes_from_sizes =
+      true;  // The graph may work out floats from sizes, which makes them late.
+
   bool converts() const { return why_unconverted.empty(); }
 };
 

@@ -198,6 +198,8 @@ Syms Roller::positions() {
 
 // Gives nothing if the trip showed that more has to be carried.
 std::optional<Paths> Roller::try_trip() {
+  trial_start_ = t.step();
+  undone_before_ = t.undone_steps;
   open();
   if (counted_ != nullptr) frame_.stack.push_back(counted_->take());
   const Syms positions = this->positions();
@@ -231,6 +233,7 @@ std::optional<Paths> Roller::try_trip() {
 }
 
 void Roller::undo() {
+  t.undone_steps = undone_before_ + t.step() - trial_start_;
   t.frames.resize(frame_count_);
   while (t.scope_depth() > depth_) t.close_scope();
   t.flow.abandon(depth_);

@@ -61,6 +61,7 @@ class Roller {
   const size_t depth_, frame_count_, end_count_, conversion_count_, first_serial_;
 
   std::vector<Variable> variables_;
+  Step trial_start_ = 0, undone_before_ = 0;
 };
 
 }  // namespace dy2st::bytecode

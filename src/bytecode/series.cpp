@@ -11,7 +11,9 @@ namespace {
 
 using MaybeColumn = std::optional<Column>;
 
-MaybeColumn of_tensors(std::optional<TensorId> id) { return id ? MaybeColumn({id}) : std::nullopt; }
+MaybeColumn of_tensors(std::optional<TensorId> id) {
+  return id ? MaybeColumn(Column{id}) : std::nullopt;
+}
 
 bool holds_one_type(const Column& a, const Column& b) {
   return a.tensors ? b.tensors.has_value() : !b.tensors && a.numbers.dtype() == b.numbers.dtype();

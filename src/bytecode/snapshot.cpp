@@ -176,8 +176,8 @@ Recipe make_recipe(Trace& t, const Syms& results, Escaping& escaping) {
 
 void drop_generators(Trace& t) {
   t.is_dropping_generators = true;
-  for (size_t i = 0; i < t.objects().size(); ++i) {
-    const Sym generator = &t.objects()[i];
+  for (size_t i = 0; i < t.generators.size(); ++i) {
+    const Sym generator = t.generators[i];
     if (!has_handler(generator)) continue;
     generator->is_lost = false;  // Then it has no handler but CPython's own.
     try {
@@ -194,9 +194,9 @@ void drop_generators(Trace& t) {
 }
 
 void forbid_cleanups(Trace& t) {
-  for (Object& generator : t.objects()) {
-    if (has_handler(&generator) && generator.frame->decoded->has_except_blocks()) {
-      throw unbuildable(&generator);
+  for (const Sym generator : t.generators) {
+    if (has_handler(generator) && generator->frame->decoded->has_except_blocks()) {
+      throw unbuildable(generator);
     }
   }
 }

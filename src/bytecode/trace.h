@@ -66,6 +66,9 @@ class Trace final : public Heap, private GuardSink {
   graph::Graph graph;
   graph::Flow flow{graph};
   bool is_converted = false;  // The graph decides something that Python would have.
+  bool has_computed_from_sizes = false;
+  Step undone_steps = 0;  // In trials of loops.
+  Syms generators;
   std::vector<End> side_ends;
   std::vector<Converted> conversions;
   std::unordered_map<size_t, std::string> unrolled;  // Why, by the location of each loop's head.
@@ -79,6 +82,7 @@ class Trace final : public Heap, private GuardSink {
 
   Frame& push_frame(Frame frame);
   size_t location() const;
+  Step step() const { return step_; }
   // Counts a step: an instruction, or an item taken by a builtin. Throws Stopped at the last one,
   // and DeadEnd at a side exit.
   void count_step(bool is_resumable);

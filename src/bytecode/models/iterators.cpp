@@ -96,7 +96,6 @@ Sym range_length(Trace& t, Args& args) {
 Sym zip(Trace& t, Args& args) {
   accept_keywords(args, {"strict"_s});
   const bool is_strict = !args.keywords.empty() && truth(t, args.values.back());
-  const size_t first_serial = t.next_serial();
   const Syms sources = iterators_of(t, args, 0);
   const Sym zipped = make_iterator(t, &PyZip_Type, [&t, is_strict, sources]() -> Sym {
     Syms items = next_of_each(t, sources);
@@ -109,12 +108,18 @@ Sym zip(Trace& t, Args& args) {
     }
     return nullptr;
   });
-  if (is_strict) return zipped;
+  if (is_strict || !std::ranges::all_of(sources, is_plain_iterator)) return zipped;
   zipped->action = actions::call;
   zipped->parts = Args{sources}.with_first(t.fixed(&PyZip_Type)).values;
   zipped->is_sealed = true;
-  const auto is_its_own = [&](Sym source) { return source->serial >= first_serial; };
-  if (std::ranges::all_of(sources, is_its_own)) count_together(t, zipped, sources);
+  // At its end a zip takes a last item from some of its sources, which nobody else must see.
+  const auto gives_a_new_iterator = [&](Sym iterable) {
+    return t.is_tensor(iterable) || iterable->type == &PyList_Type ||
+           iterable->type == &PyTuple_Type || iterable->type == &PyRange_Type;
+  };
+  if (std::ranges::all_of(std::span(args.values).first(args.count()), gives_a_new_iterator)) {
+    count_together(t, zipped, sources);
+  }
   return zipped;
 }
 
