@@ -80,6 +80,11 @@ def test_a_list_that_grows_between_calls():
     assert dy2st.stats().compiles <= 3
 
 
+def test_one_element_joined_from_symbolic_parts():
+    calls = [(torch.tensor([5.0]), i) for i in (0, 1, 2, -1)]
+    assert compiles_for(lambda x, i: torch.cat([x[i:] * 2, x[:i]]), calls, dynamic=True) > 0
+
+
 def test_a_test_of_a_size_is_a_guard():
     def f(x):
         return x.sum(0) if len(x) > 5 else "short" if x.shape[0] % 2 else x + 1

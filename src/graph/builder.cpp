@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "graph/attrs.h"
+#include "graph/flow.h"
 #include "graph/rules.h"
 
 namespace dy2st::graph {
@@ -263,6 +264,13 @@ Value concat(std::span<const Value> parts, size_t axis) {
   const Type type = infer(graph, {Op::Concat, ids(operands), attrs});
   std::erase_if(operands, [](Value x) { return is_empty(x); });
   if (operands.empty()) return filled(graph, type, 0);
+  // A kernel has no loop along an axis of size 1 to share out, so the one part there is is picked.
+  while (operands.size() > 1 && surely(type.shape[axis] == 1)) {
+    const Value last = operands.back();
+    operands.pop_back();
+    operands.back() =
+        cond(as_value(graph, last.shape()[axis] == 1), last, operands.back(), type.shape);
+  }
   const Value whole =
       operands.size() == 1 ? operands[0] : emit(graph, {Op::Concat, ids(operands), attrs});
   return relabel(whole, type.shape);

@@ -362,8 +362,10 @@ bool Draft::expand(NodeId node) {
       expand_gather(id);
     } else if (op == Op::CumSum) {
       add_operand(id, inputs[0], index, scanned_);
-    } else {
+    } else if (graph::info(op).kind == Kind::Reduce) {
       expand_reduction(id);
+    } else {
+      throw graph::InternalError("a kernel cannot compute " + std::string(graph::info(op).name));
     }
   }
   return true;
