@@ -170,6 +170,16 @@ def test_a_loop_that_needs_its_counter_is_unrolled():
     assert dy2st.stats().exits == 0
 
 
+def test_an_abandoned_trip_leaves_no_check_behind():
+    def f(x, boxes):
+        for row in x:
+            boxes[0] = boxes[0][::1]
+            row - x.sum().item()
+
+    dy2st.compile(f, dynamic=True, fullgraph=True)(torch.ones(5), [[1]])
+    assert dy2st.stats()[1:4] == (1, 0, 0)
+
+
 def test_explain_says_why_a_loop_is_not_whole():
     def f(x):
         history = []
@@ -389,7 +399,8 @@ def test_an_item_replaced_at_a_run_time_index_ends_on_time():
         return watcher() is None
 
     items = [torch.ones(1), torch.ones(1)]
-    assert dy2st.compile(f)(torch.ones(1), items, weakref.ref(items[1]))
+    watcher = weakref.ref(items[1])
+    assert dy2st.compile(f)(torch.ones(1), items, watcher)
     assert dy2st.stats().runs > 0
 
 

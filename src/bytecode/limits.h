@@ -19,8 +19,9 @@ constexpr uint32_t kMaxRepeatedCalls = 64;  // Of tensor calls, for one alternat
 constexpr size_t kMaxAlternatives = 16;     // Of one choice.
 constexpr size_t kMaxLateRecursion = 6;     // Calls of one function, each in a branch of the last.
 constexpr size_t kMaxBranchDepth = 80;      // In one frame. Past that, branches follow each other.
-constexpr uint32_t kMaxUndoneSteps = 10'000;  // In the inner loops of one that is rolled.
-constexpr int kMaxTrials = 8;                 // Of a loop's trip, in search of all that it carries.
+constexpr uint32_t kMaxUndoneSteps = 10'000;     // In the inner loops of one that is rolled.
+constexpr uint32_t kMaxStepsInScopes = 150'000;  // In all the passes and trials of one segment.
+constexpr int kMaxTrials = 8;    // Of a loop's trip, in search of all that it carries.
 constexpr int kMaxNesting = 32;  // Of the containers that are compared or passed as a whole.
 constexpr size_t kMaxConstantItems = 100'000;  // In all the levels of such a container.
 // A container that eager would touch in one place is guarded whole only up to this size.

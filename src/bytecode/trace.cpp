@@ -26,7 +26,7 @@ Args Args::without_first() const {
   return {{values.begin() + 1, values.end()}, keywords, is_plain_call};
 }
 
-Trace::Trace(guards::Builder& guards, const Options& options, const Stops& stops)
+Trace::Trace(guards::Builder& guards, const Options& options, Stops& stops)
     : Heap(guards, options.framework), options(options), stops(stops) {
   graph::Symbols::current()->check_in_plan = [this](graph::Fact fact) {
     check(as_value(graph, fact));
@@ -71,6 +71,9 @@ void Trace::count_step(bool is_resumable) {
       throw graph::InternalError("a pass did not repeat the one before");
     }
     throw Stopped();
+  }
+  if (here.is_conditional && ++stops.steps_in_scopes > kMaxStepsInScopes) {
+    throw Unconvertible{"its branches and loops take too long to record"};
   }
   if (is_resumable && here.is_conditional) {
     const auto exit = stops.sides.find(here.location);

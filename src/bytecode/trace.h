@@ -32,6 +32,7 @@ struct LateRefusal {
 struct Stops {
   std::optional<Checkpoint> main;
   std::unordered_map<size_t, Exit> sides;  // By location.
+  Step steps_in_scopes = 0;                // In all of them.
   bool is_over_budget = false;  // Then it is better to stop before the loop than inside it.
 };
 
@@ -51,12 +52,12 @@ struct Args {
 
 class Trace final : public Heap, private GuardSink {
  public:
-  Trace(guards::Builder& guards, const Options& options, const Stops& stops);
+  Trace(guards::Builder& guards, const Options& options, Stops& stops);
   Trace(const Trace&) = delete;
   ~Trace();
 
   const Options& options;
-  const Stops& stops;
+  Stops& stops;
   std::deque<Frame> frames;  // They stay as they are when a Refusal or Stopped is thrown.
   // Objects that only the frames keep alive, and whose end the program can observe.
   Syms mortals;

@@ -46,10 +46,11 @@ class Rewriter {
   Value copy_of(NodeId id) { return {&graph(), *copies_[index(id)]}; }
 
   void copy_checks() {
+    const std::vector<bool> is_live = live_nodes(source_);  // One in an abandoned scope is not.
     std::vector<NodeId> conditions;
     for (size_t n = 0; n < source_.size(); ++n) {
       const auto id = static_cast<NodeId>(n);
-      if (source_.op(id) == Op::Check) conditions.push_back(source_.inputs(id)[0]);
+      if (source_.op(id) == Op::Check && is_live[n]) conditions.push_back(source_.inputs(id)[0]);
     }
     copy_ancestors(conditions);
     for (const NodeId id : conditions) {
