@@ -52,6 +52,21 @@ def test_ints_and_floats_become_symbols():
     assert compiles_for(f, calls) == 2
 
 
+def test_functions_of_sizes_need_no_new_compile():
+    def f(x):
+        n = len(x)
+        return x * n**-0.5 * math.log(n) / (1 - 0.9 ** (n + 1)), x[: n >> 1], n**2, n**-0.3
+
+    assert compiles_for(f, [(torch.ones(n),) for n in range(4, 40)], dynamic=True) == 1
+
+
+def test_a_decision_on_a_function_of_a_size_is_pythons():
+    def f(x):
+        return x + 1, int(math.log(len(x)) / math.log(2)), len(x) ** (1 / 3) == 3
+
+    compiles_for(f, [(torch.ones(n),) for n in (8, 27, 32, 64, 125, 2**13)], dynamic=True)
+
+
 def test_a_counter_in_an_attribute():
     class Average:
         count, mean = 0, 0.0

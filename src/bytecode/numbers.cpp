@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <unordered_set>
 
 #include "bytecode/operator_table.h"
 #include "bytecode/protocol.h"
@@ -72,6 +73,7 @@ Value floor_divide(Value a, Value b) {
 std::optional<Size> on_sizes(Trace& t, int operation, Size a, Size b) try {
   const bool divides = operation == NB_FLOOR_DIVIDE || operation == NB_REMAINDER;
   if (divides && !expect(b != 0)) raise_error(t, PyExc_ZeroDivisionError);
+  const bool is_small = b.is_constant() && b.bits() >= 0 && b.bits() < 31;
   Size result;
   switch (operation) {
     case NB_ADD: result = a + b; break;
@@ -79,6 +81,15 @@ std::optional<Size> on_sizes(Trace& t, int operation, Size a, Size b) try {
     case NB_MULTIPLY: result = a * b; break;
     case NB_FLOOR_DIVIDE: result = a / b; break;
     case NB_REMAINDER: result = a % b; break;
+    case NB_LSHIFT:
+    case NB_RSHIFT:
+      if (!is_small) return std::nullopt;
+      result = operation == NB_LSHIFT ? a * (1 << b.bits()) : a / (1 << b.bits());
+      break;
+    case NB_POWER:
+      if (!identical(b, 2)) return std::nullopt;
+      result = a * a;
+      break;
     default: return std::nullopt;
   }
   const bool fits = result.surely_fits() ||
@@ -153,11 +164,11 @@ bool may_compute_from_sizes(Trace& t) {
 }
 
 // Whether the graph is the place for an operation that sizes cannot express. What is known at entry
-// is better held to its value than made late, unless the result is a float with Python's own bits.
-bool belongs_in_graph(Trace& t, Sym left, Sym right, bool gives_exact_float) {
+// is better held to its value than made late, unless the result is a float.
+bool belongs_in_graph(Trace& t, Sym left, Sym right, bool gives_float) {
   if (!t.options.converts() || !fits_in_graph(t, left) || !fits_in_graph(t, right)) return false;
   return is_late(left) || is_late(right) ||
-         (gives_exact_float && !(left->real && right->real) && may_compute_from_sizes(t));
+         (gives_float && !(left->real && right->real) && may_compute_from_sizes(t));
 }
 
 template <typename Operand>
@@ -192,6 +203,10 @@ Value root(Value x) {
   return apply(Op::Sqrt, x);
 }
 
+std::string name_of(PyObject* callable) {
+  return text_of(Ref::borrow(callable).attr("__name__").get());
+}
+
 // Builtins, the functions of `math`, and the methods of int and float, none of which share a name.
 const Function* function_named(const std::string& name) {
   static const std::map<std::string, Function> functions{
@@ -224,6 +239,24 @@ const Function* function_named(const std::string& name) {
 Ref apply_operator(std::span<PyObject* const> operands, size_t) {
   const Operator& op = binary_operator(PyLong_AsLong(operands[2]));
   return Ref::checked(op.apply(operands[0], operands[1]));
+}
+
+// Whether it follows from sizes by a function whose last bit may not be Python's. Then it is forced
+// for any decision, since such as int(log(n) / log(2)) lie right on a tie.
+bool is_rounded(Sym number) {
+  std::unordered_set<Sym> seen;
+  for (Syms pending{number}; !pending.empty();) {
+    const Sym last = pending.back();
+    pending.pop_back();
+    if (!is_late(last) || last->action == nullptr || !seen.insert(last).second) continue;
+    if (last->action == apply_operator) {
+      if (PyLong_AsLong(last->parts[2]->real.get()) == NB_POWER) return true;
+    } else if (const Function* function = function_named(name_of(last->parts[0]->real.get()))) {
+      if (!function->is_exact) return true;
+    }
+    pending.insert(pending.end(), last->parts.begin(), last->parts.end());
+  }
+  return false;
 }
 
 Sym late_number(Trace& t, PyTypeObject* type) {
@@ -312,13 +345,14 @@ Sym apply_to_numbers(Trace& t, int operation, Sym left, Sym right) {
     }
   }
   const bool gives_float = is_float(left) || is_float(right) || operation == NB_TRUE_DIVIDE;
-  if (!belongs_in_graph(t, left, right, gives_float && operation != NB_POWER)) return nullptr;
+  if (!belongs_in_graph(t, left, right, gives_float)) return nullptr;
   const std::optional<Value> result = on_values(t, operation, left, right);
   if (!result) return nullptr;
   return forcible_as(number(t, *result), apply_operator, {left, right, t.integer(operation)});
 }
 
 Sym compare_numbers(Trace& t, int operation, Sym left, Sym right) {
+  if (is_rounded(left) || is_rounded(right)) return nullptr;
   const bool has_float = is_float(left) || is_float(right);
   if (!has_float) {
     const std::optional<Size> a = known_size(t, left), b = known_size(t, right);
@@ -331,7 +365,7 @@ Sym compare_numbers(Trace& t, int operation, Sym left, Sym right) {
 }
 
 Sym call_on_number(Trace& t, PyObject* pure_callable, Sym operand) {
-  const std::string name = text_of(Ref::borrow(pure_callable).attr("__name__").get());
+  const std::string name = name_of(pure_callable);
   const bool is_int = operand->type == &PyLong_Type;
   const bool negates = name == "__neg__", is_absolute = name == "abs" || name == "__abs__";
   if (is_int && negates) return apply_to_numbers(t, NB_SUBTRACT, t.integer(0), operand);
@@ -348,9 +382,8 @@ Sym call_on_number(Trace& t, PyObject* pure_callable, Sym operand) {
   if (is_float(operand) && (negates || is_absolute)) {
     return number(t, apply(negates ? Op::Neg : Op::Abs, *operand->value));
   }
-  if (function == nullptr ||
-      !(is_late(operand) || (function->is_exact && may_compute_from_sizes(t))))
-    return nullptr;
+  if (function == nullptr || !(is_late(operand) || may_compute_from_sizes(t))) return nullptr;
+  if (function->keeps_an_int && is_rounded(operand)) return nullptr;
   if (function->keeps_an_int && !is_float(operand)) return number(t, integer_of(t, operand));
   return number(t, function->on_float(float_of(t, operand)));
 }
@@ -361,6 +394,7 @@ Sym forcible_as(Sym number, Action action, Syms operands) {
   const bool is_new = number->value && number->action == nullptr && !number->real;
   if (is_new && std::ranges::all_of(operands, can_be_forced)) {
     number->action = action;
+    number->is_sealed = true;
     number->parts = std::move(operands);
   }
   return number;

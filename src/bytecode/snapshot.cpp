@@ -79,7 +79,9 @@ class RecipeBuilder {
       return recipe_.sizes.emplace_back(recipe_.size++, t.guards.sizes.compute(*object->size))
           .first;
     }
-    if (is_late(object)) return place(value_of(t, object));
+    // A number that follows from sizes gets Python's own bits, unless Python might not compute it.
+    if (is_late(object) && (object->action == nullptr || object->born.is_conditional))
+      return place(value_of(t, object));
     if (object->action == actions::tuple_of_series) {
       return add_step(object->action, {}, 0, {place(*object->series)});
     }

@@ -2,6 +2,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <unordered_map>
+
 #include "bytecode/models/model.h"
 #include "kernels/target.h"
 #include "runtime/compiled.h"
@@ -33,8 +35,11 @@ py::tuple observe(const py::function& call) {
   } const observing{std::exchange(journal, &seen)};
   const py::object result = call();
   py::list runs, exits;
+  std::unordered_map<const Segment*, py::object> texts;  // A loop may run one many times.
   for (const std::shared_ptr<Segment>& segment : seen.runs) {
-    runs.append(py::make_tuple(segment->program->graph_text(), segment->program->kernels()));
+    py::object& text = texts[segment.get()];
+    if (!text) text = py::make_tuple(segment->program->graph_text(), segment->program->kernels());
+    runs.append(text);
   }
   for (const bytecode::Exit& exit : seen.exits) {
     exits.append(py::make_tuple(kind_of(exit.refusal.reason), exit.refusal.cause,

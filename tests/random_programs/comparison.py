@@ -26,7 +26,7 @@ from .observation import Observer
 MODES = ("compile", "enable", "dynamic")
 # The test switches for each way to run control flow. The first is the usual one.
 WAYS = {"converted": {}, "exiting": {"converts": False}, "pausing": {"pauses_always": True}}
-CONTROL = re.compile(r"\b(?:Loop|If|Cond)\b")
+control_nodes_in = functools.lru_cache(re.compile(r"\b(?:Loop|If|Cond)\b").findall)
 WORLD = pathlib.Path(__file__).with_name("world.py")
 WORLD_CODE = compile(WORLD.read_text(), WORLD, "exec")
 OBSERVED = ("log", *KIND_OF, "grid", "state")
@@ -92,7 +92,7 @@ class Run:
         self.counts["compiled"] += bool(runs)
         self.counts["unbroken"] += bool(runs) and all(kind == "exits" for kind, _, _ in exits)
         self.counts["whole"] += bool(runs) and not exits
-        self.counts.update({node for graph, _ in runs for node in CONTROL.findall(graph)})
+        self.counts.update({node for graph, _ in runs for node in control_nodes_in(graph)})
         self.causes.update(cause for _, cause, _ in exits)
 
         state = {"outcome": outcome, "args": args, "grad mode": torch.is_grad_enabled()}
