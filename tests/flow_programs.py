@@ -144,7 +144,7 @@ def nested_loops(x):
 @program(MATRICES)
 def rows_zip_enumerate_reversed(m):
     total = m[0] * 0
-    for i, (row, back) in enumerate(zip(m, reversed(m)), 1):
+    for i, (row, back) in enumerate(zip(m, reversed(m), strict=False), 1):
         total = total + row * i - back
     for k in reversed(range(1, len(m), 2)):
         total = total * 0.5 + m[k]

@@ -339,7 +339,7 @@ def failed_unpacking_takes_items(x):
 
 def zip_takes_a_last_item(x):
     source = Source(400)
-    for a, b in zip(source, range(200)):
+    for a, b in zip(source, range(200), strict=False):
         x = x * 0.5 + a - b
     return x, next(source.numbers)
 
@@ -381,7 +381,7 @@ class Loader:
 
 def test_a_break_does_not_restart_an_iterator_under_enumerate_or_zip():
     def f(x, loader):
-        for i, (batch, _) in enumerate(zip(loader, range(9))):
+        for i, (batch, _) in enumerate(zip(loader, range(9), strict=False)):
             x = x + batch * i
             print(end="")
         for i, batch in enumerate(Loader()):
