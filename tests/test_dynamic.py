@@ -100,6 +100,17 @@ def test_one_element_joined_from_symbolic_parts():
     assert compiles_for(lambda x, i: torch.cat([x[i:] * 2, x[:i]]), calls, dynamic=True) > 0
 
 
+def test_a_run_time_index_into_a_list_that_grows():
+    def f(x, parents):
+        parents.append(len(parents) // 2)
+        return x * parents[int(x.sum()) % len(parents)]
+
+    fast, ours, theirs = dy2st.compile(f), [0], [0]
+    for x in torch.arange(60.0).view(30, 2):
+        assert_same((fast(x, ours), ours), (f(x, theirs), theirs))
+    assert 0 < dy2st.stats().compiles <= 5
+
+
 def test_a_test_of_a_size_is_a_guard():
     def f(x):
         return x.sum(0) if len(x) > 5 else "short" if x.shape[0] % 2 else x + 1

@@ -126,6 +126,8 @@ Syms Heap::items(Sym sequence) {
 // To gather real tensors into a series would copy them all on each run.
 std::optional<Series> Heap::whole_series(Sym sequence) {
   sequence = holder_of(sequence);
+  // All of a real list would be guarded, which fails each time if it keeps growing.
+  if (!open_original_length(sequence).is_constant()) return std::nullopt;
   if (sequence->series) return original_length(sequence) == 0 ? sequence->series : std::nullopt;
   const Syms all = items(sequence);
   const auto is_real_tensor = [&](Sym item) { return item->real && is_tensor(item); };
