@@ -1,14 +1,12 @@
 // Random programs of nested branches and loops, shaped as the recorder shapes them.
-// DY2ST_SEEDS=first,count runs other seeds than the usual few.
 #include <gtest/gtest.h>
 
 #include <array>
-#include <cstdlib>
 #include <random>
-#include <sstream>
 
 #include "graph/flow.h"
 #include "plan/receiver.h"
+#include "seeds.h"
 
 namespace dy2st::testing {
 namespace {
@@ -335,12 +333,7 @@ class Generator {
 };
 
 void try_seeds(unsigned count, int64_t height, int64_t width, bool is_symbolic, int threads = 1) {
-  unsigned first = 0;
-  char comma = 0;
-  if (const char* const setting = std::getenv("DY2ST_SEEDS")) {
-    std::istringstream(setting) >> first >> comma >> count;
-  }
-  for (unsigned seed = first; seed < first + count; ++seed) {
+  for (const unsigned seed : seeds(count)) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     const auto symbols = std::make_shared<Symbols>();
     const Symbols::Use use(symbols);

@@ -1,23 +1,15 @@
-// DY2ST_SEEDS=first,count runs other seeds than the usual few.
 #include <gtest/gtest.h>
-
-#include <cstdlib>
-#include <sstream>
 
 #include "plan/arguments.h"
 #include "plan/random_graph.h"
+#include "seeds.h"
 
 namespace dy2st::testing {
 namespace {
 
 void try_seeds(unsigned count, int64_t elements, const std::vector<int>& threads,
                bool is_symbolic = false) {
-  unsigned first = 0;
-  char comma = 0;
-  if (const char* const setting = std::getenv("DY2ST_SEEDS")) {
-    std::istringstream(setting) >> first >> comma >> count;
-  }
-  for (unsigned seed = first; seed < first + count; ++seed) {
+  for (const unsigned seed : seeds(count)) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     const graph::Symbols::Use use(is_symbolic ? std::make_shared<graph::Symbols>() : nullptr);
     const auto [graph, runs] = random_graph(seed, elements);
