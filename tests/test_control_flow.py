@@ -235,14 +235,29 @@ def test_another_thread_stops_a_loop():
     assert report.result.item() == worker.count >= 1000 and "Loop" in report.graphs[0]
 
 
-def test_ctrl_c_interrupts_a_loop_inside_its_handler():
-    def f(x):
-        try:
-            while x.min() >= 0:
-                x = x + 1
-        except KeyboardInterrupt:
-            return x
+def loop_in_try(x):
+    try:
+        while x.min() >= 0:
+            x = x + 1
+    except KeyboardInterrupt:
+        return x
 
+
+def try_in_loop_in_try(x):
+    try:
+        while True:
+            try:
+                x = x + 1
+            except ValueError:
+                break
+    except KeyboardInterrupt:
+        return x
+
+
+@pytest.mark.parametrize("f", [loop_in_try, try_in_loop_in_try])
+def test_ctrl_c_interrupts_a_loop_inside_its_handler(f):
+    dy2st.compile(lambda x: x + 1)(torch.zeros(1))  # The first compile of all is slow.
+    dy2st.reset()
     timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
     timer.start()
     report = dy2st.explain(f, torch.zeros(1))

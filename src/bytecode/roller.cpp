@@ -141,6 +141,11 @@ void Roller::pause(Path latch, Value again) {
     if (local.is_dead) latch.locals[local.slot] = nullptr;
   }
   walker_.load(std::move(latch));
+  // A signal's error is raised here, and CPython leaves some NOPs out of the enclosing `try`.
+  for (size_t& at = frame_.current; at + 1 < frame_.decoded->instructions.size() &&
+                                    frame_.decoded->instructions[at].opcode == Opcode::Nop;) {
+    ++at;
+  }
   t.branch(test_switches.pauses_always ? again : again & t.flow.poll(), [&] {
     try {
       if (frame_.is_resumable && frame_.handling == nullptr) {

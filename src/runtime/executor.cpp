@@ -136,7 +136,8 @@ class Suspended {
     auto* const code = reinterpret_cast<PyCodeObject*>(
         slots_[slots_.size() - top.slots + frame_hook::kCodeSlot].get());
     top.slots -= *count;
-    top.next = instruction.end;
+    // An error before the instruction is raised as from its end, since a `try` may start with it.
+    top.next = instruction.end + only_resumes;
     const size_t kept = slots_.size() - *count;
 
     RealFrames real(frames_, slots_);
