@@ -37,7 +37,8 @@ Size step_on(Trace& t, Sym iterator, Size limit) {
 
 // The action is given the position after `parts`.
 Sym make_counted(Trace& t, PyTypeObject* type, Action action, Syms parts,
-                 std::function<Size(Sym position)> limit, std::function<Sym(Size position)> item) {
+                 const std::function<Size(Sym position)>& limit,
+                 const std::function<Sym(Size position)>& item) {
   const Sym iterator = t.make_deferred(type, action, std::move(parts));
   iterator->fields = {{kPosition, t.integer(0)}};
   const auto has_next = [&t, iterator, limit] {

@@ -314,7 +314,7 @@ Value value_of(Trace& t, Sym number) {
 }
 
 std::optional<Size> size_of(Trace& t, Sym number) {
-  if (number->size) return *number->size;
+  if (number->size) return number->size;
   if (!number->real) return as_size(cast(*number->value, DType::Int64), kHint);
   if (t.is_open(number)) {
     if (const std::optional<Size> symbol = t.guards.integer(number->source)) return symbol;

@@ -148,7 +148,7 @@ Sym evaluate_on_open(Trace& t, PyObject* pure_callable, const Args& args) {
 }
 
 // Text is mostly made to be printed, so it is put together only when the segment ends.
-Sym join_text(Trace& t, Syms parts) {
+Sym join_text(Trace& t, const Syms& parts) {
   for (const Sym part : parts) {
     if (t.type_of(part) != &PyUnicode_Type) refuse("a conversion that gives no plain str");
   }

@@ -93,7 +93,7 @@ PyObject* name_of(Trace& t, Sym string);
 // open_values.cpp. The first two give null where the values have to be forced.
 Sym evaluate_on_open(Trace& t, PyObject* pure_callable, const Args& args);
 Sym format_later(Trace& t, Sym object, PyObject* specification);
-Sym join_text(Trace& t, Syms parts);
+Sym join_text(Trace& t, const Syms& parts);
 Sym read_tuple(Trace& t, const Syms& reals);  // A real tuple, which the guards make on each run.
 
 // patterns.cpp

@@ -15,11 +15,11 @@ namespace dy2st::frameworks {
 namespace {
 
 // Sees to the GIL and the clock during one run.
-class Host final : public kernels::Host {
+class GilKeeper final : public kernels::Host {
  public:
-  Host(Caller& caller, bool keeps_gil) : caller_(caller), keeps_gil_(keeps_gil) {}
-  Host(const Host&) = delete;
-  ~Host() { take_gil(); }
+  GilKeeper(Caller& caller, bool keeps_gil) : caller_(caller), keeps_gil_(keeps_gil) {}
+  GilKeeper(const GilKeeper&) = delete;
+  ~GilKeeper() { take_gil(); }
 
   void release_gil() {
     if (!keeps_gil_ && thread_ == nullptr) thread_ = PyEval_SaveThread();
@@ -72,7 +72,7 @@ Computation::Computation(graph::Graph graph, std::vector<Parameter> parameters, 
 bool Computation::bind(void* const* slots, const Words& words, void** buffers) const {
   for (size_t i = 0; i < parameters_.size(); ++i) {
     void* const& slot = slots[index(parameters_[i].slot)];
-    buffers[i] = parameters_[i].is_number ? const_cast<void**>(&slot) : slot;
+    buffers[i] = parameters_[i].is_number ? static_cast<void*>(const_cast<void**>(&slot)) : slot;
   }
   return !writes_ || !has_overlap(words, buffers);
 }
@@ -96,7 +96,7 @@ bool Computation::has_overlap(const Words& words, void* const* buffers) const {
 
 bool Computation::run(void* const* buffers, const int64_t* symbols, Caller& caller,
                       bool keeps_gil) const {
-  Host host(caller, keeps_gil);
+  GilKeeper host(caller, keeps_gil);
   kernels::Run run{buffers, 1, symbols, &host};
   if (!(is_short_ ? *is_short_ : plan_->is_short(symbols))) {
     run.threads = caller.count_threads();

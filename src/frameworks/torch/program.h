@@ -44,7 +44,7 @@ struct Recipe {
   Ref dtype;
   Word version;  // How far it has advanced, for a tensor with a counter of its own.
 
-  guards::Source slot;  // Imported.
+  guards::Source slot = guards::Source::None;  // Imported.
   // Allocated, or merged and no view: it is among the plan's buffers, or copied from an output.
   std::optional<size_t> buffer, handed;
   Word bytes;

@@ -5,11 +5,10 @@
 namespace dy2st::kernels::loop {
 namespace {
 
-const Machine kAvx2 = x86::machine(Isa::Avx2);
 constexpr Type kFloats{DType::Float32, 8};
 
 TEST(LoopBuilder, SharesHoistsAndFoldsAddresses) {
-  Builder b(kAvx2, "scale_rows");
+  Builder b(x86::machine(Isa::Avx2), "scale_rows");
   const Value data = b.parameter(0), factor = b.parameter(1);
   b.for_range(0, b.parameter(2), 1, [&](Value row) {
     b.for_range(0, 64, 8, [&](Value column) {
@@ -43,7 +42,7 @@ TEST(LoopBuilder, SharesHoistsAndFoldsAddresses) {
 }
 
 TEST(LoopBuilder, DropsWhatNothingNeeds) {
-  Builder b(kAvx2);
+  Builder b(x86::machine(Isa::Avx2));
   const Variable unread = b.variable(b.int64(0));
   b.for_range(0, b.parameter(0), 1, [&](Value i) { unread.set(unread.get() + i); });
   sin(b.load(kFloats, {b.parameter(1)}));
@@ -56,7 +55,7 @@ TEST(LoopBuilder, DropsWhatNothingNeeds) {
 }
 
 TEST(LoopBuilder, KeepsFloatsWholeBesideAWideMask) {
-  Builder b(kAvx2);
+  Builder b(x86::machine(Isa::Avx2));
   const Value keep = b.load(kFloats.with(DType::Int64), {b.parameter(0)}) != 0;
   b.store({b.parameter(1)}, select(keep, b.load(kFloats, {b.parameter(1)}), -1));
   EXPECT_EQ(print(b.finish()), R"(kernel:
@@ -84,7 +83,7 @@ TEST(LoopBuilder, UsesOnlyScalarsOnAMachineWithoutVectors) {
 }
 
 TEST(LoopBuilder, RefusesMisuse) {
-  Builder b(kAvx2);
+  Builder b(x86::machine(Isa::Avx2));
   const Value x = b.load(kFloats, {b.parameter(0)});
   Value escaped;
   b.if_then(b.parameter(1) > 0, [&] { escaped = x + 1; });
