@@ -16,6 +16,7 @@ from flow_programs import PROGRAMS
 from support import assert_matches_eager, assert_same
 
 import dy2st
+from bench.workloads import control
 from dy2st import _core
 
 
@@ -46,6 +47,18 @@ def test_exits_give_the_same_answer(name, switch):
     _core.set_test_switches(**switch)
     function, calls = PROGRAMS[name]
     assert_matches_eager(function, *calls, fullgraph=False)
+
+
+@pytest.mark.parametrize(
+    "name", ["lstm_loop", "conjugate_gradient", "adaptive_ode", "greedy_decode", "viterbi"]
+)
+def test_the_benchmarks_compile_whole(name):
+    torch.manual_seed(0)
+    function, calls = getattr(control, name)()
+    fast = dy2st.compile(function, fullgraph=True)
+    for args in calls:
+        torch.testing.assert_close(fast(*args), function(*args), rtol=1e-4, atol=1e-5)
+    assert dy2st.stats()[1:5] == (len(calls), 0, 0, 0)
 
 
 def test_a_branch_that_is_not_taken_does_nothing(capsys):

@@ -54,3 +54,20 @@ def test_model(load):
     assert_close(got, want)
     assert after.compiles == before.compiles and after.runs - before.runs == whole.runs
     assert (after.breaks, after.eager_ops) == (before.breaks, before.eager_ops)
+
+
+@pytest.mark.parametrize("do_sample", [False, True])
+def test_generate_compiles_nothing_new_as_its_cache_grows(do_sample):
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(n_layer=2, n_head=2, n_embd=16, vocab_size=300)
+    model, prompt = transformers.GPT2LMHeadModel(config).eval(), torch.tensor([[5, 9, 2]])
+    fast, compiles = dy2st.compile(model.generate), []
+    dy2st.reset()
+    for count in (6, 9, 40, 150):
+        options = {"max_new_tokens": count, "do_sample": do_sample, "pad_token_id": 0}
+        torch.manual_seed(count)
+        want = model.generate(prompt, **options)
+        torch.manual_seed(count)
+        assert torch.equal(fast(prompt, **options), want)
+        compiles.append(dy2st.stats().compiles)
+    assert compiles[1] == compiles[3] and dy2st.stats().runs > 200
