@@ -432,7 +432,26 @@ def test_an_item_replaced_at_a_run_time_index_ends_on_time():
     assert dy2st.stats().runs > 0
 
 
+class Hinted:
+    def __init__(self):
+        self.asked = []
+
+    def __iter__(self):
+        return iter([1, 2])
+
+    @property
+    def __length_hint__(self):
+        self.asked.append(True)
+        return lambda: 2
+
+
+def length_hint_through_a_descriptor(x):
+    hinted = Hinted()
+    return x + len(list(hinted)), hinted.asked
+
+
 CORNERS = [
+    length_hint_through_a_descriptor,
     failed_unpacking_takes_items,
     zip_takes_a_last_item,
     floats_from_sizes_as_constants,

@@ -141,7 +141,7 @@ void ask_length_hint(Trace& t, Sym iterable) {
   for (PyObject* name : {"__len__"_s, "__length_hint__"_s}) {
     const Sym method = t.lookup(t.type_of(iterable), name);
     if (method == nullptr) continue;
-    if (t.type_of(method) != &PyFunction_Type) return;
+    if (t.type_of(method) == &PyWrapperDescr_Type || method->type == &PyMethodDescr_Type) return;
     const Sym hint =
         unless_raises(t, PyExc_TypeError, [&] { return call_special(t, iterable, name); });
     if (hint == nullptr || t.type_of(hint) != &PyLong_Type || index_of(t, hint) < 0)
