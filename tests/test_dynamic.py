@@ -111,6 +111,18 @@ def test_a_run_time_index_into_a_list_that_grows():
     assert 0 < dy2st.stats().compiles <= 5
 
 
+def test_a_long_loop_unrolled_on_a_symbol_assumes_little():
+    def f(x, n):
+        total = 0
+        for i in range(n):
+            total += i
+        while n > 1000:
+            n -= 1
+        return x * total + n
+
+    assert compiles_for(f, [(torch.ones(1), n) for n in (5000, 5001, 3)], dynamic=True) == 3
+
+
 def test_a_test_of_a_size_is_a_guard():
     def f(x):
         return x.sum(0) if len(x) > 5 else "short" if x.shape[0] % 2 else x + 1

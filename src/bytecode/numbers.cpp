@@ -324,6 +324,7 @@ std::optional<Size> size_of(Trace& t, Sym number) {
 }
 
 Sym truth_of(Trace& t, graph::Fact fact) {
+  fact = {fact.relation, resolved(fact.left), resolved(fact.right)};
   if (are_constant(fact.left, fact.right)) return t.boolean(fact);
   if (fact.left.is_known_at_entry() && fact.right.is_known_at_entry()) return t.assumed(fact);
   if (surely(fact) || !possibly(fact)) return t.boolean(surely(fact));

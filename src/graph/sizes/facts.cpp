@@ -228,10 +228,25 @@ Fact simplified(const Fact& given) {
   return {is_order ? Relation::AtMost : fact.relation, 0, size_of(p)};
 }
 
+void pin_symbols(Size size) {
+  for_each_symbol(size, [](SymbolId id) {
+    const Size symbol = tables()[tables().symbols[index(id)].atom].size;
+    if (!surely(symbol == symbol.hint())) assume(symbol == symbol.hint());
+  });
+}
+
 bool settle(Fact fact, bool is_expected) {
+  // Each assumption slows every later proof. So many come from a loop that is unrolled on a symbol,
+  // which serves few other values anyway.
+  constexpr size_t kMostAssumptions = 64;
   if (surely(fact)) return true;
   if (surely(negated(fact))) return false;
   fact = simplified(fact);
+  if (is_known_at_entry(fact) && tables().assumptions.size() >= kMostAssumptions) {
+    pin_symbols(fact.left);
+    pin_symbols(fact.right);
+    return fact.at_hints();
+  }
   const bool answer = (is_expected && !is_known_at_entry(fact)) || fact.at_hints();
   assume(answer ? fact : negated(fact));
   return answer;
