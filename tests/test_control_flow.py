@@ -421,6 +421,18 @@ def test_a_break_does_not_restart_an_iterator_under_enumerate_or_zip():
     assert dy2st.stats().runs > 0
 
 
+def test_a_sort_notices_a_key_that_changes_its_list():
+    @dy2st.compile
+    def key(item):
+        items.append(torch.ones(1) + item)
+        return items.pop()
+
+    items = [2, 1]
+    with pytest.raises(ValueError, match="modified during sort"):
+        items.sort(key=key)
+    assert dy2st.stats().runs == 2
+
+
 def test_an_item_replaced_at_a_run_time_index_ends_on_time():
     def f(x, items, watcher):
         items[int(x[0] > 0)] = x * 2

@@ -66,6 +66,8 @@ Ref extend(Operands operands, size_t) {
 // Gives back the old items, so that none is freed before the list has its new ones.
 Ref clear(Operands operands, size_t) {
   Ref old = Ref::checked(PyList_GetSlice(operands[0], 0, PY_SSIZE_T_MAX));
+  // A sort empties its list, and notices that it was changed even if it is empty again.
+  if (PyList_GET_SIZE(old.get()) == 0) check(PyList_Append(operands[0], Py_None));
   check(PyList_SetSlice(operands[0], 0, PY_SSIZE_T_MAX, nullptr));
   return old;
 }
