@@ -14,7 +14,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Contraction would make the reference evaluator's answers depend on the host compiler.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 
-find_package(Python 3.11...<3.15 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11...<3.15 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 if(NOT Python_SOABI MATCHES "^cpython-[0-9]+-x86_64-linux")
   message(FATAL_ERROR "dy2st needs a regular build of CPython on x86-64 Linux, not ${Python_SOABI}")
 endif()
@@ -41,7 +41,7 @@ add_folder(frame_hook Python::Module)
 target_compile_options(frame_hook PRIVATE -fno-strict-aliasing) # As CPython is built.
 add_folder(guards frame_hook graph)
 add_folder(bytecode guards)
-add_folder(frameworks bytecode kernels)
+add_folder(frameworks bytecode kernels Python::NumPy)
 add_folder(runtime frameworks)
 
 if(DY2ST_ONEDNN)

@@ -11,6 +11,7 @@ from dy2st import _core
 from dy2st._compile import compile, compiled_part
 
 Stack = list[tuple[str, int, str]]
+_KINDS = ("breaks", "exits", "eager_ops", "library_calls")
 
 
 class CaptureError(RuntimeError):
@@ -57,7 +58,7 @@ class Report(NamedTuple):
 
     def __str__(self) -> str:
         lines = [f"graphs: {len(self.graphs)}", f"kernels: {len(self.kernels)}"]
-        for name in ("breaks", "exits", "eager_ops", "library_calls"):
+        for name in _KINDS:
             events = getattr(self, name)
             lines.append(f"{name.replace('_', ' ')}: {sum(event.times for event in events)}")
             lines += [f"  {event}" for event in events]
@@ -66,7 +67,7 @@ class Report(NamedTuple):
 
 def stats() -> Stats:
     """Count the compiles, and the compiled runs and exits from them as they were executed."""
-    return Stats(library_calls=0, **_core.totals())
+    return Stats(**_core.totals())
 
 
 def reset() -> None:
@@ -78,13 +79,15 @@ def explain(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Run the call once, compiled, and report what happened."""
     compiled = compiled_part(target) or compile(target)
     result, runs, exits = _core.observe(functools.partial(compiled, *args, **kwargs))
-    events: dict[str, list[Event]] = {"breaks": [], "exits": [], "eager_ops": []}
-    counts = collections.Counter((kind, _event(cause, stack)) for kind, cause, stack in exits)
+    events: dict[str, list[Event]] = {kind: [] for kind in _KINDS}
+    counts: collections.Counter[tuple[str, Event]] = collections.Counter()
+    for kind, cause, stack, times in exits:
+        counts[kind, _event(cause, stack)] += times
     for (kind, event), times in counts.items():
         events[kind].append(event._replace(times=times))
     graphs = [graph for graph, _ in runs]
     kernels = [kernel for _, kernels in runs for kernel in kernels]
-    return Report(result, graphs, kernels, library_calls=[], **events)
+    return Report(result, graphs, kernels, **events)
 
 
 def capture_error(cause: str, stack: Stack) -> CaptureError:

@@ -61,26 +61,6 @@ Syms bind_arguments(Trace& t, Sym function, const PyCodeObject* code, const Args
   return locals;
 }
 
-Sym inline_call(Trace& t, Sym function, const Args& args) {
-  const Sym code_object = t.field(function, offsetof(PyFunctionObject, func_code), Writer::Others);
-  auto* const code = reinterpret_cast<PyCodeObject*>(t.identity_of(code_object));
-  if ((code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR | CO_OPTIMIZED)) != CO_OPTIMIZED) {
-    refuse("a coroutine, or code that is not a function's");
-  }
-  if (Code::of(code).is_skipped)
-    refuse("a call to " + text_of(code->co_qualname) + ", which is marked to be skipped");
-  const bool is_resumable =
-      args.is_plain_call && (code->co_flags & CO_GENERATOR) == 0 &&
-      (t.frames.empty() || (t.frames.back().is_resumable && t.frames.back().handling == nullptr));
-  t.push_frame({.function = function,
-                .code_object = code_object,
-                .code = code,
-                .decoded = &Code::of(code),
-                .locals = bind_arguments(t, function, code, args),
-                .is_resumable = is_resumable});
-  return run_top_frame(t);
-}
-
 bool is_c_descriptor(PyTypeObject* type) {
   return type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type ||
          type == &PyGetSetDescr_Type || type == &PyMemberDescr_Type;
@@ -109,6 +89,26 @@ Sym call_c_function(Trace& t, Sym callable, Args args) {
 }
 
 }  // namespace
+
+Sym inline_call(Trace& t, Sym function, const Args& args) {
+  const Sym code_object = t.field(function, offsetof(PyFunctionObject, func_code), Writer::Others);
+  auto* const code = reinterpret_cast<PyCodeObject*>(t.identity_of(code_object));
+  if ((code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR | CO_OPTIMIZED)) != CO_OPTIMIZED) {
+    refuse("a coroutine, or code that is not a function's");
+  }
+  if (Code::of(code).is_skipped)
+    refuse("a call to " + text_of(code->co_qualname) + ", which is marked to be skipped");
+  const bool is_resumable =
+      args.is_plain_call && (code->co_flags & CO_GENERATOR) == 0 &&
+      (t.frames.empty() || (t.frames.back().is_resumable && t.frames.back().handling == nullptr));
+  t.push_frame({.function = function,
+                .code_object = code_object,
+                .code = code,
+                .decoded = &Code::of(code),
+                .locals = bind_arguments(t, function, code, args),
+                .is_resumable = is_resumable});
+  return run_top_frame(t);
+}
 
 std::string qualified_name(PyObject* callable) {
   const Ref name = Ref::steal(PyObject_GetAttrString(callable, "__qualname__"));
@@ -143,6 +143,9 @@ Sym call_builtin(Trace& t, PyObject* callable, Args args) {
 Sym call(Trace& t, Sym callable, Args args) {
   const Nesting nesting(t);
   PyTypeObject* const type = t.type_of(callable);
+  if (callable->real && !is_c_descriptor(type) && t.framework.knows(callable->real.get())) {
+    return t.call_framework(t.identity_of(callable), args);
+  }
   if (type == &PyFunction_Type) return inline_call(t, callable, args);
   if (type == &PyMethod_Type) {
     const Sym function = t.field(callable, offsetof(PyMethodObject, im_func), Writer::Nobody);

@@ -20,13 +20,16 @@ namespace dy2st::bytecode {
 // not be known. Two ids are two objects, unless Session::identical says otherwise.
 enum class TensorId : uint32_t {};
 
+// The kinds of object that the recorder calls tensors: torch's, and NumPy's arrays and scalars.
+enum class Family : uint8_t { None, Tensor, Array, Scalar };
+
 // What several tensors, or several series, have in common, so that one may stand for any of them.
 enum class FormId : uint32_t {};
 
 // An argument or a result of a library's function.
 struct Operand {
   enum class Kind {
-    Constant,  // `object`, immutable and already guarded. A torch.Size is one.
+    Constant,  // `object`, immutable and already guarded. So are a torch.Size and a built-in class.
     Tensor,    // `tensor`.
     Integer,   // `size`: an int that is not a constant.
     Number,    // `value`, a scalar: a bool or a float that is not a constant, as Bool or Float64.
@@ -34,7 +37,9 @@ struct Operand {
     List,      // `items`.
     Series,    // `tensor`: a list or a tuple. In a result, a tuple.
     Slice,     // `items`: start, stop and step.
-    Other,     // Anything else; `object` is its type.
+    Other,     // Anything else; `object` is its type. One that was not made in the trace has a
+               // `source`.
+    Forward,   // Only as a result: `object` is a Python function to trace in place of the call.
   };
 
   Kind kind;
@@ -43,10 +48,11 @@ struct Operand {
   std::vector<Operand> items;
   graph::Size size;
   graph::Value value{};
+  guards::Source source = guards::Source::None;
 };
 
 struct Call {
-  // A function or descriptor written in C. For a method, slot wrapper or attribute getter, it is
+  // A function, a class or a descriptor. For a method, slot wrapper or attribute getter, it is
   // the descriptor as found in the type's dict, and the receiver is the first argument.
   PyObject* callable;
   std::span<const Operand> args;        // The keyword arguments' values come last.
@@ -75,6 +81,7 @@ class Program {
     // If set, it is called once the results are allocated. The run fails if the answer is false,
     // and otherwise keeps the GIL for the kernels.
     const std::function<bool()>& confirm;
+    uint64_t* calls_made;  // Counts each library call, by its number.
   };
 
   virtual ~Program() = default;
@@ -97,6 +104,16 @@ class GuardSink {
   virtual Ref pin_call(PyObject* getter) = 0;
   // Adds a probe of `object`, or of global state for Source::None, and names its slot.
   virtual guards::Source probe(guards::Source object, std::unique_ptr<guards::Probe> probe) = 0;
+
+  // The object, which is guarded to be this very one.
+  virtual PyObject* pin_identity(guards::Source source) = 0;
+  // The object as it is now. The runtime keeps whichever is in its slot alive while a program runs.
+  virtual PyObject* hold(guards::Source source) = 0;
+  // The constant that the trace has set a context variable to. Null if it is as at the start.
+  virtual PyObject* context_value(PyObject* variable) = 0;
+
+  // Gives the next number to a library call that the program will make from this line.
+  virtual size_t add_library_call(std::string name) = 0;
 
   // A size of the tensor, which is a symbol if it is likely to vary. 0 and 1 never are.
   virtual guards::Measure size(guards::Source tensor, size_t axis, int64_t now) = 0;
@@ -180,13 +197,14 @@ class Framework {
   virtual void refresh() = 0;
 
   // True for subclasses too, which Session::import refuses.
-  virtual bool is_tensor_type(PyTypeObject* type) const = 0;
+  virtual Family family_of(PyTypeObject* type) const = 0;
+  bool is_tensor_type(PyTypeObject* type) const { return family_of(type) != Family::None; }
 
   // Whether instances are immutable, compare by value, and have only pure methods and getters,
   // so that the recorder may evaluate those itself: dtypes, devices, sizes and the like.
   virtual bool is_constant_type(PyTypeObject* type) const = 0;
 
-  // Whether a table row covers this C callable. Types, such as torch.finfo, count as callables.
+  // Whether a table row covers this callable, which may be a class or a Python function.
   virtual bool knows(PyObject* callable) const = 0;
 
   // Whether a C callable or descriptor is the library's at all, so that calling it is an eager op.

@@ -100,6 +100,7 @@ class Heap {
   // Questions. Each guards its answer.
   PyTypeObject* type_of(Sym object);
   bool is_a(Sym object, PyTypeObject* type) { return PyType_IsSubtype(type_of(object), type) != 0; }
+  Family family_of(Sym object) { return framework.family_of(type_of(object)); }
   bool is_tensor(Sym object) { return framework.is_tensor_type(type_of(object)); }
   PyTypeObject* as_class(Sym object);  // Null if it is no class.
   Sym lookup(PyTypeObject* type, PyObject* name);

@@ -86,7 +86,7 @@ Key Heap::key_of(Sym object) {
   const bool by_identity =
       lookup(type, "__eq__"_s) == lookup(&PyBaseObject_Type, "__eq__"_s) &&
       (by_address || (object->real && lookup(type, "__hash__"_s) == fixed(enum_hash)));
-  if (!by_identity && !framework.is_tensor_type(type))
+  if (!by_identity && framework.family_of(type) != Family::Tensor)
     refuse(std::string("a ") + type->tp_name + " as a key");
   if (may_be_one_tensor(object, object)) throw graph::Undecided();
   if (object->real && as_class(object) == nullptr) address_of(object);

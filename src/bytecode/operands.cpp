@@ -2,8 +2,17 @@
 #include "bytecode/actions.h"
 #include "bytecode/numbers.h"
 #include "bytecode/protocol.h"
+#include "bytecode/snapshot.h"
 
 namespace dy2st::bytecode {
+namespace {
+
+bool is_token(PyObject* object) {
+  if (!PyType_Check(object)) return std::string_view(Py_TYPE(object)->tp_name) == "_NoValueType";
+  return PyType_HasFeature(reinterpret_cast<PyTypeObject*>(object), Py_TPFLAGS_IMMUTABLETYPE) != 0;
+}
+
+}  // namespace
 
 Session& Trace::session() {
   if (!session_) session_ = framework.begin(*this, flow);
@@ -91,6 +100,9 @@ Operand Trace::to_operand(Sym object, int depth, bool spells_out) {
       series && !object->real && !spells_out && !series->has_tuples && series->columns[0].tensors) {
     return {Operand::Kind::Series, {}, *series->columns[0].tensors};
   }
+  // Such as float and np.int32, which name dtypes, and NumPy's stand-in for a missing argument.
+  if (object->real && is_token(object->real.get()))
+    return {Constant, Ref::borrow(identity_of(object))};
   Operand operand{Other};
   Syms parts;
   if (depth < kMaxNesting && is_a(object, &PyTuple_Type)) {
@@ -105,6 +117,7 @@ Operand Trace::to_operand(Sym object, int depth, bool spells_out) {
     parts = slice_parts(*this, object);
   } else {
     operand.object = Ref::borrow(as_object(object->type));
+    if (object->real) operand.source = source_of(object);
   }
   for (const Sym part : parts) operand.items.push_back(to_operand(part, depth + 1, spells_out));
   return operand;
@@ -148,8 +161,23 @@ Sym Trace::call_framework(PyObject* callable, const Args& args) {
   } catch (const PythonError&) {
     raise_pending_error(*this);
   }
+  // If any of it cannot be compiled, the whole call is the exit.
+  if (result.kind == Operand::Kind::Forward) {
+    return inline_call(*this, fixed(result.object.get()), {args.values, args.keywords});
+  }
   met_tensor |= result.kind == Operand::Kind::Tensor;
   return from_operand(result);
+}
+
+PyObject* Trace::context_value(PyObject* variable) {
+  const Sym value = value_set_in_trace(*this, fixed(variable));
+  if (value != nullptr && !value->real) refuse("a library's context variable holds a new object");
+  return value != nullptr ? identity_of(value) : nullptr;
+}
+
+size_t Trace::add_library_call(std::string name) {
+  library_calls.push_back({{Reason::LibraryCall, std::move(name)}, locate(*this)});
+  return library_calls.size() - 1;
 }
 
 std::unique_ptr<Program> Trace::finish(const Escaping& escaping) {

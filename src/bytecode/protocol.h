@@ -25,6 +25,7 @@ Sym member(Trace& t, Sym object, PyObject* name);  // Of a built-in type's C str
 
 // calls.cpp
 Sym call(Trace& t, Sym callable, Args args);
+Sym inline_call(Trace& t, Sym function, const Args& args);
 Sym call_builtin(Trace& t, PyObject* callable, Args args);
 Sym call_special(Trace& t, Sym object, PyObject* name, Args args = {});  // Null if it has none.
 PyTypeObject* method_wrapper_type();  // Of a bound slot, such as [].__len__.
@@ -106,6 +107,7 @@ Sym match_class(Trace& t, Sym subject, Sym cls, size_t positional, Sym keywords)
 Sym import_name(Trace& t, Sym globals, PyObject* name, Sym from_list, Sym level);
 
 // models/
+Sym value_set_in_trace(Trace& t, Sym context_variable);  // Null if it has not been set.
 Sym product(Trace& t, Sym iterable);
 void extend_list(Trace& t, Sym list, Sym iterable);
 bool is_instance(Trace& t, Sym object, Sym classes);

@@ -159,6 +159,7 @@ class Recorder {
     segment_.is_atomic = t.rests_on_its_reads();
     segment_.is_converted = t.is_converted;
     segment_.side_ends = std::move(t.side_ends);
+    segment_.library_calls = std::move(t.library_calls);
     segment_.conversions = std::move(t.conversions);
     segment_.held = sources_to_hold(t, segment_);
     segment_.program = t.finish(escaping);

@@ -89,6 +89,7 @@ struct Segment {
   std::unique_ptr<Program> program;  // May be null.
   End main;
   std::vector<End> side_ends;  // By the program's numbers.
+  std::vector<Exit> library_calls;
   std::vector<Converted> conversions;
   bool met_tensor = false;
   // Whether its writes rest on what it read, so that no other thread may come between the two.

@@ -71,6 +71,7 @@ class Trace final : public Heap, private GuardSink {
   Step undone_steps = 0;  // In trials of loops.
   Syms generators;
   std::vector<End> side_ends;
+  std::vector<Exit> library_calls;
   std::vector<Converted> conversions;
   std::unordered_map<size_t, std::string> unrolled;  // Why, by the location of each loop's head.
 
@@ -124,6 +125,12 @@ class Trace final : public Heap, private GuardSink {
   guards::Source probe(guards::Source object, std::unique_ptr<guards::Probe> probe) override {
     return guards.probe(object, std::move(probe));
   }
+  PyObject* pin_identity(guards::Source source) override { return identity_of(from(source)); }
+  PyObject* hold(guards::Source source) override {
+    return imported_.emplace_back(from(source))->real.get();
+  }
+  PyObject* context_value(PyObject* variable) override;
+  size_t add_library_call(std::string name) override;
   guards::Measure size(guards::Source tensor, size_t axis, int64_t now) override {
     return guards.size(tensor, axis, now);
   }

@@ -43,6 +43,9 @@ class GilKeeper final : public kernels::Host {
     }
   }
 
+  bool call(size_t /*number*/, std::span<const void* const> /*operands*/) override { return false; }
+  const void* result(size_t /*number*/, size_t /*position*/) override { return nullptr; }
+
   std::exception_ptr error;
 
  private:

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "frameworks/torch/ends.h"
-#include "frameworks/torch/merger.h"
+#include "frameworks/numpy/table.h"
+#include "frameworks/objects/ends.h"
+#include "frameworks/objects/merger.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks {
@@ -24,7 +25,27 @@ struct Torch {
   std::vector<Ref> constant_types;
 };
 
+struct NumPy {
+  explicit NumPy(const Ref& module) : library(module), table(library) {}
+
+  numpy::Library library;
+  numpy::Table table;
+};
+
+template <typename Bound>
+void bind(std::unique_ptr<Bound>& place, const char* name) try {
+  const Ref module = place ? Ref() : imported_module(name);
+  if (!module) return;
+  auto bound = std::make_unique<Bound>(module);
+  // Another thread may have got here first, if the library released the GIL meanwhile.
+  if (!place) place = std::move(bound);
+} catch (const PythonError&) {
+  // It is too old. Its tensors are then like any other object.
+  PyErr_Clear();
+}
+
 using bytecode::Escaping;
+using bytecode::Family;
 using bytecode::FormId;
 using bytecode::TensorId;
 using MaybeTensor = std::optional<TensorId>;
@@ -42,138 +63,151 @@ class FloatProbe final : public guards::Probe {
 
 class Session final : public bytecode::Session {
  public:
-  Session(Torch* torch, bytecode::GuardSink& guards, graph::Flow& flow)
-      : torch_(torch),
-        guards_(guards),
-        memory_(flow),
-        recording_(torch != nullptr
-                       ? std::make_unique<torch::Recording>(torch->library, guards, memory_)
-                       : nullptr),
-        merger_(recording_ ? std::make_unique<torch::Merger>(*recording_) : nullptr),
-        ends_(memory_, recording_.get()) {}
+  Session(Torch* torch, NumPy* numpy, bytecode::GuardSink& guards, graph::Flow& flow)
+      : torch_(torch), numpy_(numpy), guards_(guards), memory_(flow) {
+    if (torch != nullptr) torch_recording_.emplace(torch->library, guards, objects_);
+    if (numpy != nullptr) numpy_recording_.emplace(numpy->library, guards, objects_);
+  }
 
   TensorId import(PyObject* tensor, guards::Source source) override {
-    return recording().import(tensor, source);
+    if (family_of(Py_TYPE(tensor)) != Family::None)
+      return objects_.import(tensor, source, *numpy_recording_);
+    return objects_.import(tensor, source, torch_recording());
   }
   Value import_float(guards::Source source) override {
     return memory_.import_float(guards_.probe(source, std::make_unique<FloatProbe>()));
   }
-  PyTypeObject* type_of(TensorId tensor) const override { return recording_->type_of(tensor); }
-  bytecode::Operand call(const bytecode::Call& call) override {
-    torch::Recording& current = recording();
-    return torch_->table.record(current, call);
+  PyTypeObject* type_of(TensorId tensor) const override { return objects_.type_of(tensor); }
+  Operand call(const bytecode::Call& call) override {
+    if (numpy_ != nullptr && numpy_->table.knows(call.callable)) {
+      return numpy_->table.record(*numpy_recording_, call);
+    }
+    std::vector args(call.args.begin(), call.args.end());
+    // Where there is no tensor to go by, as in torch.tensor, a scalar has a say in the dtype.
+    if (std::ranges::any_of(args, [&](const Operand& arg) { return is_torchs(arg); })) {
+      for (Operand& arg : args) convert_scalar(arg);
+    }
+    torch::Recording& recording = torch_recording();
+    return torch_->table.record(recording, {call.callable, args, call.keywords});
   }
 
-  uint32_t mode() const override { return recording_ && recording_->is_grad_switched ? 1 : 0; }
+  uint32_t mode() const override { return torch_recording_ ? torch_recording_->mode : 0; }
   void set_mode(uint32_t mode) override {
-    if (recording_) recording_->is_grad_switched = mode != 0;
+    if (torch_recording_) torch_recording_->mode = mode;
   }
 
-  std::optional<FormId> form_of(TensorId tensor) override { return merger().forms.of(tensor); }
-  std::optional<FormId> unite(FormId a, FormId b) override { return merger().forms.unite(a, b); }
-  FormId across_trips(FormId form) override { return merger().forms.across_trips(form); }
+  std::optional<FormId> form_of(TensorId tensor) override { return merger_.forms.of(tensor); }
+  std::optional<FormId> unite(FormId a, FormId b) override { return merger_.forms.unite(a, b); }
+  FormId across_trips(FormId form) override { return merger_.forms.across_trips(form); }
   TensorId select(Value condition, MaybeTensor a, MaybeTensor b, FormId form) override {
-    return merger().select(condition, a, b, merger().forms[form]);
+    return merger_.select(condition, a, b, merger_.forms[form]);
   }
   TensorId enter(MaybeTensor first, FormId form) override {
-    return merger().enter(first, merger().forms[form]);
+    return merger_.enter(first, merger_.forms[form]);
   }
-  TensorId carry(TensorId entered) override { return merger().carry(entered); }
+  TensorId carry(TensorId entered) override { return merger_.carry(entered); }
   void set_next(TensorId carried, MaybeTensor next, Value again) override {
-    merger().set_next(carried, next, again);
+    merger_.set_next(carried, next, again);
   }
 
-  bool is_merged(TensorId tensor) const override { return recording_->is_merged(tensor); }
-  Value identical(TensorId a, TensorId b) override { return recording().identical(a, b); }
+  bool is_merged(TensorId tensor) const override { return objects_.is_merged(tensor); }
+  Value identical(TensorId a, TensorId b) override { return objects_.identical(a, b); }
 
   MaybeTensor make_series(std::span<const TensorId> items) override {
-    return merger().make_series(items);
+    return merger_.make_series(items);
   }
-  MaybeTensor join(TensorId series, TensorId more) override { return merger().join(series, more); }
+  MaybeTensor join(TensorId series, TensorId more) override { return merger_.join(series, more); }
   MaybeTensor replace(TensorId series, Size position, TensorId item) override {
-    return merger().replace(series, position, item);
+    return merger_.replace(series, position, item);
   }
   TensorId slice(TensorId series, Size first, Size count, int64_t step) override {
-    return merger().slice(series, first, count, step);
+    return merger_.slice(series, first, count, step);
   }
-  TensorId item(TensorId series, Size position) override { return merger().item(series, position); }
-  Size length(TensorId series) override { return recording().tensor(series).length.value(); }
+  TensorId item(TensorId series, Size position) override { return merger_.item(series, position); }
+  Size length(TensorId series) override { return objects_.tensor(series).length.value(); }
 
-  size_t exit(const Escaping& escaping) override { return ends_.exit(escaping); }
+  size_t exit(const Escaping& escaping) override { return ends_.exit(escaping, mode()); }
   std::unique_ptr<bytecode::Program> finish(const Escaping& escaping) override {
-    return ends_.finish(escaping);
+    return ends_.finish(escaping, mode(),
+                        torch_recording_ ? torch_recording_->surroundings()
+                                         : Surroundings{kernels::default_threads});
   }
 
  private:
-  torch::Recording& recording() {
-    if (!recording_) torch::refuse(torch::Reason::HandBack, "torch was imported while recording");
-    return *recording_;
+  torch::Recording& torch_recording() {
+    if (!torch_recording_) refuse(Reason::HandBack, "a library was imported while recording");
+    return *torch_recording_;
   }
-  torch::Merger& merger() {
-    if (!merger_)
-      torch::refuse(torch::Reason::ValueExit, "a list grows, and torch is not imported");
-    return *merger_;
+
+  Family family_of(PyTypeObject* type) const {
+    return numpy_ != nullptr ? numpy_->library.family_of(type) : Family::None;
+  }
+
+  bool is_torchs(const Operand& operand) const {
+    return operand.kind == Kind::Tensor && family_of(type_of(operand.tensor)) == Family::None;
+  }
+
+  // torch takes these two of NumPy's scalars as it does Python's numbers.
+  void convert_scalar(Operand& operand) {
+    if (operand.kind != Kind::Tensor || numpy_ == nullptr) return;
+    const std::optional<DType> dtype = numpy_->library.dtype_of_scalar(type_of(operand.tensor));
+    if (dtype == DType::Float64 || dtype == DType::Int64)
+      operand = numpy::as_scalar(*numpy_recording_, operand);
   }
 
   Torch* torch_;
+  NumPy* numpy_;
   bytecode::GuardSink& guards_;
   Memory memory_;
-  std::unique_ptr<torch::Recording> recording_;  // Null without torch, as is the merger.
-  std::unique_ptr<torch::Merger> merger_;
-  torch::Ends ends_;
+  Objects objects_{memory_};
+  Merger merger_{objects_};
+  Ends ends_{objects_};
+  std::optional<torch::Recording> torch_recording_;
+  std::optional<numpy::Recording> numpy_recording_;
 };
 
 class Framework final : public bytecode::Framework {
  public:
   void refresh() override {
-    if (torch_) return;
-    const Ref module = Ref::borrow(PyDict_GetItemString(PyImport_GetModuleDict(), "torch"));
-    if (!module) return;
-    try {
-      // A half-imported module may import more when asked for a name, inside importlib's locks.
-      const Ref spec = module.attr("__spec__");
-      if (PyObject_HasAttrString(spec.get(), "_initializing") != 0 &&
-          spec.attr("_initializing").get() == Py_True)
-        return;
-      auto bound = std::make_unique<Torch>(module);
-      // Another thread may have got here first, if torch released the GIL meanwhile.
-      if (!torch_) torch_ = std::move(bound);
-    } catch (const PythonError&) {
-      // It is too old. Its tensors are then like any other object.
-      PyErr_Clear();
-    }
+    bind(torch_, "torch");
+    bind(numpy_, "numpy");
+    if (numpy_) numpy_->table.add_new_modules();
   }
 
-  bool is_tensor_type(PyTypeObject* type) const override {
-    return torch_ && PyType_IsSubtype(
-                         type, reinterpret_cast<PyTypeObject*>(torch_->library.tensor_base.get()));
+  Family family_of(PyTypeObject* type) const override {
+    if (torch_ && PyType_IsSubtype(
+                      type, reinterpret_cast<PyTypeObject*>(torch_->library.tensor_base.get()))) {
+      return Family::Tensor;
+    }
+    return numpy_ ? numpy_->library.family_of(type) : Family::None;
   }
 
   bool is_constant_type(PyTypeObject* type) const override {
-    return torch_ && std::ranges::count(torch_->constant_types, reinterpret_cast<PyObject*>(type),
-                                        &Ref::get) > 0;
+    return (torch_ && std::ranges::count(torch_->constant_types, reinterpret_cast<PyObject*>(type),
+                                         &Ref::get) > 0) ||
+           (numpy_ && numpy_->library.is_dtype_type(type));
   }
 
-  bool knows(PyObject* callable) const override { return torch_ && torch_->table.knows(callable); }
+  bool knows(PyObject* callable) const override {
+    return (torch_ && torch_->table.knows(callable)) || (numpy_ && numpy_->table.knows(callable));
+  }
 
   bool owns(PyObject* callable) const override {
-    if (!torch_) return false;
     if (knows(callable)) return true;
-    if (torch::is_descriptor(callable)) return is_tensor_type(PyDescr_TYPE(callable));
-    if (!PyCFunction_Check(callable)) return false;
-    PyObject* module = reinterpret_cast<PyCFunctionObject*>(callable)->m_module;
-    const std::string_view name =
-        module != nullptr ? torch::as_text(torch::constant_operand(module)).value_or("") : "";
-    return name == "torch" || name.starts_with("torch.");
+    if (!is_descriptor(callable))
+      return is_function_of(callable, "torch") || is_function_of(callable, "numpy");
+    PyTypeObject* const type = PyDescr_TYPE(callable);
+    return is_tensor_type(type) || std::string_view(type->tp_name).starts_with("numpy.");
   }
 
   std::unique_ptr<bytecode::Session> begin(bytecode::GuardSink& guards,
                                            graph::Flow& flow) override {
-    return std::make_unique<Session>(torch_.get(), guards, flow);
+    return std::make_unique<Session>(torch_.get(), numpy_.get(), guards, flow);
   }
 
  private:
   std::unique_ptr<Torch> torch_;
+  std::unique_ptr<NumPy> numpy_;
 };
 
 }  // namespace

@@ -19,7 +19,6 @@ using graph::Size;
 using graph::Value;
 using Axes = std::vector<size_t>;
 
-inline Shape shape_of(Value x) { return {x.shape().begin(), x.shape().end()}; }
 Axes axis_range(size_t first, size_t end);
 
 // For a fact that seldom holds, such as a size being 0. Of inner symbols it is assumed false.

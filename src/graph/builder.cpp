@@ -309,11 +309,16 @@ Value reduce(Op op, Value x, std::span<const size_t> axes) {
   return emit(graph, {op, {&x.id, 1}, attrs}, type);
 }
 
-Value cumsum(Value x, size_t axis) {
+Value scan(Op op, Value x, size_t axis) {
   const int64_t attrs[] = {static_cast<int64_t>(axis)};
-  const Draft draft{Op::CumSum, {&x.id, 1}, attrs};
+  const Draft draft{op, {&x.id, 1}, attrs};
   const Type type = infer(*x.graph, draft);
-  return surely(x.shape()[axis] == 1) ? added_to_zero(x) : emit(*x.graph, draft, type);
+  if (!surely(x.shape()[axis] == 1)) return emit(*x.graph, draft, type);
+  return op == Op::CumSum ? added_to_zero(x) : x;
+}
+
+Value make_complex(Value /*real*/, Value /*imaginary*/) {
+  throw InternalError("the builder has no complex numbers");
 }
 
 Value matmul(Value a, Value b) {

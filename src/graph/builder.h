@@ -23,6 +23,7 @@ struct Value {
   std::span<const Size> shape() const { return graph->shape(id); }
   size_t rank() const { return shape().size(); }
 };
+inline Shape shape_of(Value x) { return {x.shape().begin(), x.shape().end()}; }
 
 Value input(Graph& graph, DType dtype, const Shape& shape);  // The next parameter.
 Value constant(Graph& graph, Scalar value, const Shape& shape = {});
@@ -46,7 +47,12 @@ std::optional<Scalar> as_constant(Value x);
 Value apply(Op op, Value x);
 Value apply(Op op, Value x, Value y);
 Value where(Value condition, Value x, Value y);
-Value cast(Value x, DType dtype);
+Value cast(Value x, DType dtype);     // From a complex dtype to a real one, it takes the real part.
+Value bitcast(Value x, DType dtype);  // To any real dtype of the same size.
+// The parts are Float32 or Float64. Of a real value, the last two give itself and zeros.
+Value make_complex(Value real, Value imaginary);
+Value real_part(Value x);
+Value imaginary_part(Value x);
 
 // A number takes the dtype of the other operand.
 #define DY_OPERATOR(symbol, op, first, second)                                             \
@@ -100,7 +106,8 @@ Value gather(Value source, std::span<const Value> indices);
 // Any Reduce op. The axes stay, with size 1. Amin and Amax need at least one element. A float sum
 // starts from +0.0, as eager's does.
 Value reduce(Op op, Value x, std::span<const size_t> axes);
-Value cumsum(Value x, size_t axis);
+Value scan(Op op, Value x, size_t axis);  // Any Scan op.
+inline Value cumsum(Value x, size_t axis) { return scan(Op::CumSum, x, axis); }
 
 Value matmul(Value a, Value b);  // Both of rank 2 or more. Batch axes broadcast.
 Value attention(Value q, Value k, Value v, std::optional<Value> bias, AttentionOptions options);
@@ -116,7 +123,24 @@ Value last_positions(Value indices, Size count);
 // The Int64 positions of the first `count` true elements of a Bool vector. If it has fewer, the
 // rest are 0.
 Value nonzero(Value mask, Size count);
+// For each row of `values`, the Int64 places in that row of `sorted` at which to insert them. Both
+// have the same leading axes. NaN is greater than everything.
+Value search(Value sorted, Value values, bool is_right);
+
+// For base [N, R], Int64 rows [M] and source [M, R]: the base with source[i] combined into
+// base[rows[i]], for each i in turn. A row out of range is skipped, so callers add a check.
+Value scatter(Value base, Value rows, Value source, Combine combine);
 
 void check(Value condition);
+// As `check`, for a condition that has the result's shape and is false only where the one operation
+// that gives `result` overflows, divides by zero or is invalid, as IEEE 754 has those. So a plan
+// may compute the result and look at the processor's flags instead.
+void watch(Value result, Value condition);
+
+// Has the plan's host make a call, which may fail the run. It is made whenever it is reached, in
+// order with the other calls, and perhaps before earlier checks. It gives a Bool scalar of no use.
+Value call(Graph& graph, size_t number, std::span<const Value> operands);
+// One of the tensors that the call gave. No operand or result is complex.
+Value result(Value call, size_t position, DType dtype, const Shape& shape);
 
 }  // namespace dy2st::graph

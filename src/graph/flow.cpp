@@ -8,8 +8,6 @@
 namespace dy2st::graph {
 namespace {
 
-Shape shape_of(Value x) { return {x.shape().begin(), x.shape().end()}; }
-
 auto& innermost_loop(auto& scopes, const Graph& graph) {
   const auto loop = std::find_if(scopes.rbegin(), scopes.rend(), [&](const auto& scope) {
     return graph.op(scope.marker.id) == Op::Loop;

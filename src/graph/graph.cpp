@@ -17,8 +17,9 @@ constexpr uint32_t kBool = bit(DType::Bool);
 constexpr uint32_t kInt64 = bit(DType::Int64);
 constexpr uint32_t kFloat32 = bit(DType::Float32);
 constexpr uint32_t kFloats = kFloat32 | bit(DType::Float64);
-constexpr uint32_t kBits = kBool | bit(DType::Int32) | kInt64;
-constexpr uint32_t kNumbers = kFloats | bit(DType::Int32) | kInt64;
+constexpr uint32_t kIntegers = bit(DType::Int32) | kInt64;
+constexpr uint32_t kBits = kBool | kIntegers;
+constexpr uint32_t kNumbers = kFloats | kIntegers;
 constexpr uint32_t kAnyType = kNumbers | kBool;
 
 constexpr OpInfo kOps[] = {
@@ -104,11 +105,6 @@ class Lists {
 }  // namespace
 
 const OpInfo& info(Op op) { return kOps[static_cast<size_t>(op)]; }
-
-std::string_view name(DType dtype) {
-  constexpr std::string_view kNames[] = {"bool", "i32", "i64", "f32", "f64"};
-  return kNames[static_cast<size_t>(dtype)];
-}
 
 Size element_count(std::span<const Size> shape) {
   return std::accumulate(shape.begin(), shape.end(), Size{1}, std::multiplies<>());

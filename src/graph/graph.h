@@ -21,20 +21,55 @@ struct InternalError : std::logic_error {
   using std::logic_error::logic_error;
 };
 
-enum class DType : uint8_t { Bool, Int32, Int64, Float32, Float64 };
+// Kernels compute in the first five. The narrow ones that follow exist only in memory: the builder
+// widens them for arithmetic, and narrows each result. A complex value is a Complex node, which
+// holds its two parts: the builder works on those, so no complex node is ever live.
+// clang-format off
+enum class DType : uint8_t {
+  Bool, Int32, Int64, Float32, Float64,
+  Int8, Int16, UInt8, UInt16, UInt32, UInt64, Float16, BFloat16,
+  Complex64, Complex128,
+};
+// clang-format on
 
-constexpr bool is_float(DType t) { return t == DType::Float32 || t == DType::Float64; }
-constexpr bool is_integer(DType t) { return t == DType::Int32 || t == DType::Int64; }
-constexpr size_t item_size(DType t) {
-  return t == DType::Bool ? 1 : t == DType::Int32 || t == DType::Float32 ? 4 : 8;
+enum class Category : uint8_t { Bool, Unsigned, Signed, Float, Complex };
+
+struct DTypeInfo {
+  std::string_view name;
+  Category category;
+  uint8_t size;
+  DType wide;  // What holds it in a register, or for a complex dtype, each of its parts.
+};
+inline constexpr DTypeInfo kDTypes[] = {
+    {"bool", Category::Bool, 1, DType::Bool},      {"i32", Category::Signed, 4, DType::Int32},
+    {"i64", Category::Signed, 8, DType::Int64},    {"f32", Category::Float, 4, DType::Float32},
+    {"f64", Category::Float, 8, DType::Float64},   {"i8", Category::Signed, 1, DType::Int32},
+    {"i16", Category::Signed, 2, DType::Int32},    {"u8", Category::Unsigned, 1, DType::Int32},
+    {"u16", Category::Unsigned, 2, DType::Int32},  {"u32", Category::Unsigned, 4, DType::Int64},
+    {"u64", Category::Unsigned, 8, DType::Int64},  // The same bits.
+    {"f16", Category::Float, 2, DType::Float32},   {"bf16", Category::Float, 2, DType::Float32},
+    {"c64", Category::Complex, 8, DType::Float32}, {"c128", Category::Complex, 16, DType::Float64},
+};
+constexpr size_t kDTypeCount = std::size(kDTypes);
+
+constexpr const DTypeInfo& info(DType t) { return kDTypes[static_cast<size_t>(t)]; }
+constexpr std::string_view name(DType t) { return info(t).name; }
+constexpr size_t item_size(DType t) { return info(t).size; }
+constexpr DType widened(DType t) { return info(t).wide; }
+constexpr bool is_float(DType t) { return info(t).category == Category::Float; }
+constexpr bool is_complex(DType t) { return info(t).category == Category::Complex; }
+constexpr bool is_unsigned(DType t) { return info(t).category == Category::Unsigned; }
+constexpr bool is_integer(DType t) {
+  return is_unsigned(t) || info(t).category == Category::Signed;
 }
-std::string_view name(DType dtype);  // "bool", "i32", "i64", "f32" or "f64".
+constexpr bool is_narrow(DType t) { return widened(t) != t && !is_complex(t); }
 
 using Shape = std::vector<Size>;
 Size element_count(std::span<const Size> shape);
 Shape row_major_strides(std::span<const Size> shape);
 
-// One element. Floats of either width are held as a double, and the rest as an int64.
+// One element. Floats of any width are held as a double, and the rest as an int64. A complex one
+// is held as a float, and its imaginary part is 0.
 struct Scalar {
   DType dtype;
   int64_t bits;
@@ -81,9 +116,12 @@ struct ConvOptions {
   Size groups;
 };
 
+// What a Scatter does with the element that it finds.
+enum class Combine : uint8_t { Replace, Add, Mul, Min, Max };
+
 // clang-format off
 enum class Kind : uint8_t {
-  Leaf, Pointwise, Compare, Movement, Reduce, Scan, Product, Effect, Control,
+  Leaf, Pointwise, Compare, Movement, Reduce, Scan, Product, Effect, Host, Control,
 };
 // clang-format on
 
@@ -183,9 +221,9 @@ class Graph {
 // Throws InternalError unless every node agrees with its row of the op table and its shape rule.
 void verify(const Graph& graph);
 
-// For each node, whether it is a Check, an Exit or an output, or one of those depends on it. A node
-// depends on its inputs, the Binds of its symbols and both markers of its scope, and a Carry on its
-// next. A While does not keep its Carries alive, so some that it names may be dead.
+// For each node, whether it is an effect, a Call, an Exit or an output, or one depends on it. A
+// node depends on its inputs, the Binds of its symbols and both markers of its scope, and a Carry
+// on its next. A While does not keep its Carries alive, so some that it names may be dead.
 std::vector<bool> live_nodes(const Graph& graph);
 
 // Such as "f32[9,384]".

@@ -15,7 +15,6 @@ using Sizes = std::span<const Size>;
 
 Op op_of(Value x) { return x.graph->op(x.id); }
 Value operand(Value x, size_t i = 0) { return {x.graph, x.graph->inputs(x.id)[i]}; }
-Shape shape_of(Value x) { return {x.shape().begin(), x.shape().end()}; }
 
 bool expect_equal(Size a, Size b) { return expect(a == b); }
 

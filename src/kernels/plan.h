@@ -24,6 +24,11 @@ class Host {
   // ones. `values` has the handed outputs in order, dense and row-major, valid during the call.
   virtual void receive(int exit, std::span<const void* const> values) = 0;
 
+  // For a Call node, whose operands are dense and row-major. Returns false to fail the run.
+  virtual bool call(size_t number, std::span<const void* const> operands) = 0;
+  // For a Result node. It is dense and row-major, and stays until that call is made again.
+  virtual const void* result(size_t number, size_t position) = 0;
+
  protected:
   ~Host() = default;
 };
@@ -35,7 +40,8 @@ struct Run {
   void* const* buffers;
   int threads = 1;
   const int64_t* symbols = nullptr;  // The values of the entry symbols.
-  Host* host = nullptr;              // Needed only for Poll, Exit and handed outputs.
+  Host* host = nullptr;              // Needed only for Call, Poll, Exit and handed outputs.
+  bool* has_raised_flags = nullptr;  // Set if the run fails on the processor's float flags.
 };
 
 // Immutable, so any number of threads may run one plan at once.
@@ -56,8 +62,15 @@ class Plan {
   virtual std::vector<std::string> describe() const = 0;
 };
 
+// How a plan deals with Watch nodes.
+enum class Watching : uint8_t {
+  ByFlags,  // It costs next to nothing, but may fail a run that the conditions would have passed.
+  Exactly,
+};
+
 // The plan keeps no reference to the graph or to its Symbols, and assumes nothing of the symbols
 // beyond their bounds.
-std::unique_ptr<Plan> compile(const graph::Graph& graph, Isa isa);
+std::unique_ptr<Plan> compile(const graph::Graph& graph, Isa isa,
+                              Watching watching = Watching::Exactly);
 
 }  // namespace dy2st::kernels

@@ -1,5 +1,7 @@
 #include "kernels/target.h"
 
+#include <omp.h>
+
 #include <cstdlib>
 #include <stdexcept>
 #include <string>
@@ -18,5 +20,7 @@ std::optional<Isa> widest_isa() {
   if (cap != "none" && __builtin_cpu_supports("x86-64-v3")) return Isa::Avx2;
   return std::nullopt;
 }
+
+int default_threads() { return omp_get_max_threads(); }
 
 }  // namespace dy2st::kernels

@@ -14,4 +14,7 @@ std::string_view name(Isa isa);
 // std::invalid_argument for any other value of the variable.
 std::optional<Isa> widest_isa();
 
+// How many threads OpenMP would use, which follows OMP_NUM_THREADS.
+int default_threads();
+
 }  // namespace dy2st::kernels

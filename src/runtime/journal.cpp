@@ -53,16 +53,17 @@ void note_run(const std::shared_ptr<Segment>& segment) {
   if (journal != nullptr) journal->runs.push_back(segment);
 }
 
-void note_exit(const bytecode::Exit& exit) {
+void note_exit(const bytecode::Exit& exit, uint64_t times) {
   switch (exit.refusal.reason) {
     case Reason::Pause:
     case Reason::Raises: return;
-    case Reason::ValueExit: ++totals.exits; break;
-    case Reason::EagerOp: ++totals.eager_ops; break;
+    case Reason::LibraryCall: totals.library_calls += times; break;
+    case Reason::ValueExit: totals.exits += times; break;
+    case Reason::EagerOp: totals.eager_ops += times; break;
     case Reason::Break:
-    case Reason::HandBack: ++totals.breaks; break;
+    case Reason::HandBack: totals.breaks += times; break;
   }
-  if (journal != nullptr) journal->exits.push_back(exit);
+  if (journal != nullptr && times > 0) journal->exits.emplace_back(exit, times);
 }
 
 Ref stack_of(const bytecode::Exit& exit) {

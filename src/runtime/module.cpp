@@ -22,11 +22,12 @@ py::object to_pybind(Ref reference) {
 
 const char* kind_of(bytecode::Reason reason) {
   return reason == bytecode::Reason::ValueExit ? "exits"
+         : reason == bytecode::Reason::LibraryCall ? "library_calls"
          : reason == bytecode::Reason::EagerOp ? "eager_ops"
                                                : "breaks";
 }
 
-// Runs the call, and gives (result, [(graph, kernels)], [(kind, cause, stack)]).
+// Runs the call, and gives (result, [(graph, kernels)], [(kind, cause, stack, times)]).
 py::tuple observe(const py::function& call) {
   Journal seen;
   struct Observing {
@@ -41,9 +42,9 @@ py::tuple observe(const py::function& call) {
     if (!text) text = py::make_tuple(segment->program->graph_text(), segment->program->kernels());
     runs.append(text);
   }
-  for (const bytecode::Exit& exit : seen.exits) {
+  for (const auto& [exit, times] : seen.exits) {
     exits.append(py::make_tuple(kind_of(exit.refusal.reason), exit.refusal.cause,
-                                to_pybind(stack_of(exit))));
+                                to_pybind(stack_of(exit)), times));
   }
   return py::make_tuple(result, runs, exits);
 }
@@ -51,7 +52,7 @@ py::tuple observe(const py::function& call) {
 py::dict current_totals() {
   return py::dict("compiles"_a = totals.compiles, "runs"_a = totals.runs,
                   "breaks"_a = totals.breaks, "exits"_a = totals.exits,
-                  "eager_ops"_a = totals.eager_ops, "compile_seconds"_a = totals.compile_seconds);
+                  "eager_ops"_a = totals.eager_ops, "library_calls"_a = totals.library_calls, "compile_seconds"_a = totals.compile_seconds);
 }
 
 PyCodeObject* checked_code(const py::object& code) {

@@ -130,10 +130,13 @@ const guards::Guard* try_segment(bool is_strict, std::span<PyObject* const> root
     if (segment.is_atomic && frame_hook::has_other_threads(PyThreadState_Get())) {
       confirm = [&] { return still_holds(segment, roots.size(), slots, words, held); };
     }
-    const int end =
-        segment.program->run({slots.data(), sizes.symbols(words.data()), outputs.data(), confirm});
+    Scratch<uint64_t, 64> calls_made(segment.library_calls.size());
+    std::ranges::fill(calls_made, 0);
+    const int end = segment.program->run(
+        {slots.data(), sizes.symbols(words.data()), outputs.data(), confirm, calls_made.data()});
     if (end == Program::kFailed) return nullptr;
     outcome.end = end;
+    for (size_t i = 0; i < calls_made.size(); ++i) note_exit(segment.library_calls[i], calls_made[i]);
     if (segment.runs_kernels) note_run(outcome.segment);
   }
   const auto& [recipe, exit] = segment.end(outcome.end);

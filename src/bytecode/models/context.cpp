@@ -29,8 +29,7 @@ Ref read_can_reset(PyObject* variable, PyObject* token) {
 
 Sym get(Trace& t, Args& args) {
   const Sym variable = t.canonical(args[0]);
-  if (!variable->items.empty()) return variable->items.back()->items[0];
-  if (variable->has_all_items) refuse("a context variable that was just reset");
+  if (const Sym set = value_set_in_trace(t, variable)) return set;
   const Sym value = t.read(args.count() == 2 ? read_value : read_default, variable);
   if (value == nullptr && args.count() == 1) raise_error(t, PyExc_LookupError);
   return value != nullptr ? value : args[1];
@@ -69,6 +68,13 @@ constexpr Model kModels[] = {
 };
 
 }  // namespace
+
+Sym value_set_in_trace(Trace& t, Sym variable) {
+  variable = t.canonical(variable);
+  if (!variable->items.empty()) return variable->items.back()->items[0];
+  if (variable->has_all_items) refuse("a context variable that was just reset");
+  return nullptr;
+}
 
 std::span<const Model> context_models() { return kModels; }
 

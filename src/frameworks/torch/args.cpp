@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "frameworks/formulas/elementwise.h"
 #include "frameworks/torch/promotion.h"
 
 namespace dy2st::frameworks::torch {
@@ -23,55 +22,26 @@ Axes wrap_axes(const Shape& axes, size_t rank) {
   return rank == 0 ? Axes() : wrapped;
 }
 
-Shape broadcast(std::span<const Size> a, std::span<const Size> b) {
-  const std::optional<Shape> shape = graph::broadcast_shapes(a, b);
-  require(shape.has_value(), "the shapes do not broadcast");
-  check_shape(*shape);
-  return *shape;
+Operand as_scalar(Recording& recording, const Operand& operand) {
+  if (operand.kind != Kind::Tensor) return operand;
+  const Tensor& tensor = recording.tensor(operand.tensor);
+  if (tensor.rank() > 0 || tensor.traits.requires_grad) return operand;
+  return number_operand(recording.read(tensor));
 }
 
-bool fits_into(std::span<const Size> shape, std::span<const Size> whole) {
-  return match(broadcast(whole, shape), whole);
-}
-
-void check_given_shape(graph::Graph& graph, const Shape& shape) {
-  constexpr int64_t kMostElements = int64_t{1} << 56;
-  check_shape(shape);
-  Size count = 1;
-  for (Size size : shape) count *= max(size, 1);
-  if (count.is_known_at_entry() || count.surely_fits()) {
-    return cover(expect(count <= kMostElements), "the shape is too large");
+bool may_override(const Recording& recording, const Operand& operand) {
+  if (operand.kind == Kind::Tensor) {
+    return !recording.library.is_plain_type(recording.objects.type_of(operand.tensor));
   }
-  // A plan's integers wrap around.
-  Value real_count = constant(graph, graph::Scalar::of_int(DType::Float64, 1));
-  for (Size size : shape) real_count = real_count * formulas::size_like(real_count, max(size, 1));
-  check(real_count <= kMostElements);
+  return (operand.kind == Kind::Other || operand.kind == Kind::Constant) &&
+         PyObject_HasAttrString(operand.object.get(), "__torch_function__") != 0;
 }
 
-void cover_at_run_time(Value condition, const char* exception) {
-  const std::optional<graph::Scalar> known = as_constant(condition);
-  cover(!known || known->as_int() != 0, exception);
-  if (!known) check(condition);
-}
-
-Args::Args(Recording& recording, PyObject* callable, const Signature& signature,
+Args::Args(Recording& recording, const bytecode::Call& call, const Signature& signature,
            std::vector<Operand> operands, bool is_in_place)
-    : recording(recording),
-      callable(callable),
-      signature_(signature),
-      operands_(std::move(operands)),
+    : Arguments(call, signature, std::move(operands)),
+      recording(recording),
       is_in_place_(is_in_place) {}
-
-bool Args::has(Name name) const {
-  const std::optional<size_t> position = signature_.position(name);
-  return position && !is_none(operands_[*position]);
-}
-
-const Operand& Args::operator[](Name name) const {
-  const std::optional<size_t> position = signature_.position(name);
-  if (!position) throw graph::InternalError("no parameter " + std::string(name));
-  return operands_[*position];
-}
 
 std::vector<const Operand*> Args::array_operands() const {
   std::vector<const Operand*> found;
@@ -109,14 +79,6 @@ Value Args::floats(Name name) const {
 double Args::real(Name name) const {
   converted(number(name), DType::Float32);
   return number(name).as_float();
-}
-
-Shape Args::ints(Name name) const {
-  const Operand& operand = (*this)[name];
-  if (const auto single = as_int(operand)) return {*single};
-  Shape values;
-  for (const Operand& item : operand.items) values.push_back(as_int(item).value());
-  return values;
 }
 
 Shape Args::per_axis(Name name, size_t count, Size least) const {

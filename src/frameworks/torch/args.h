@@ -3,7 +3,8 @@
 
 #include <string_view>
 
-#include "frameworks/torch/signature.h"
+#include "frameworks/table/arguments.h"
+#include "frameworks/torch/recording.h"
 #include "frameworks/torch/strides.h"
 
 namespace dy2st::frameworks::torch {
@@ -13,27 +14,18 @@ size_t wrap_axis(int64_t axis, size_t rank);
 // The same for several, none of which may repeat. Rank 0 gives none.
 Axes wrap_axes(const Shape& axes, size_t rank);
 
-// Refuses shapes that do not broadcast.
-Shape broadcast(std::span<const Size> a, std::span<const Size> b);
-// Whether `shape` broadcasts to `whole`, and not beyond it.
-bool fits_into(std::span<const Size> shape, std::span<const Size> whole);
+// The number that a tensor of rank 0 holds, where torch takes it for one. Any other operand is
+// returned as it is.
+Operand as_scalar(Recording& recording, const Operand& operand);
 
-// As check_shape, for sizes that the program gives, which no existing tensor keeps small.
-void check_given_shape(graph::Graph& graph, const Shape& shape);
+// Whether torch would pass a call with this argument to its __torch_function__.
+bool may_override(const Recording& recording, const Operand& operand);
 
-// As `cover`, for a Bool scalar. One that is not constant becomes a check.
-void cover_at_run_time(Value condition, const char* exception);
-
-class Args {
+class Args : public Arguments {
  public:
-  using Name = std::string_view;
-
-  Args(Recording& recording, PyObject* callable, const Signature& signature,
+  Args(Recording& recording, const bytecode::Call& call, const Signature& signature,
        std::vector<Operand> operands, bool is_in_place);
 
-  // False for None, and for a parameter that this overload lacks.
-  bool has(Name name) const;
-  const Operand& operator[](Name name) const;
   // The given parameters of type Tensor or Operand, in order, but for `out`.
   std::vector<const Operand*> array_operands() const;
 
@@ -48,16 +40,8 @@ class Args {
   // A tensor that must be floating point.
   Value floats(Name name) const;
 
-  // These four need a constant. They pin an int, and throw Undecided for what cannot be pinned.
-  graph::Scalar number(Name name) const { return pinned_number((*this)[name]); }
-  // Refuses a number beyond float32, at which many operators raise.
+  // A constant. Refuses a number beyond float32, at which many operators raise.
   double real(Name name) const;
-  int64_t integer(Name name) const { return size(name).pin(); }
-  bool flag(Name name) const { return has(name) && number(name).as_int() != 0; }
-
-  Size size(Name name) const { return as_int((*this)[name]).value(); }
-  std::string_view text(Name name) const { return as_text((*this)[name]).value(); }
-  Shape ints(Name name) const;
   // One constant for each of `count` axes, or one for them all. None is less than `least`.
   Shape per_axis(Name name, size_t count, Size least) const;
   size_t axis(Name name, size_t rank) const { return wrap_axis(integer(name), rank); }
@@ -81,13 +65,10 @@ class Args {
   graph::Graph& graph() const { return recording.graph(); }
 
   Recording& recording;
-  PyObject* const callable;
 
  private:
   Operand deliver(Value value, const Shape& strides, bool is_elementwise) const;
 
-  const Signature& signature_;
-  std::vector<Operand> operands_;
   bool is_in_place_;
 };
 

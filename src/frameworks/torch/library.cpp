@@ -5,16 +5,6 @@
 
 namespace dy2st::frameworks::torch {
 
-Ref make_int(int64_t value) { return Ref::checked(PyLong_FromLongLong(value)); }
-
-Ref make_int_tuple(std::span<const graph::Size> values) {
-  Ref tuple = Ref::checked(PyTuple_New(std::ssize(values)));
-  for (size_t i = 0; i < values.size(); ++i) {
-    PyTuple_SET_ITEM(tuple.get(), i, make_int(values[i].pin()).release());
-  }
-  return tuple;
-}
-
 Query::Query(Ref function) : function_(std::move(function)) {
   if (PyCFunction_Check(function_.get()) && PyCFunction_GET_FLAGS(function_.get()) == METH_NOARGS) {
     direct_ = PyCFunction_GET_FUNCTION(function_.get());

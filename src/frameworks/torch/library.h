@@ -5,17 +5,11 @@
 #include <optional>
 #include <span>
 
-#include "frame_hook/ref.h"
+#include "frameworks/objects/maker.h"
+#include "frameworks/python.h"
 #include "frameworks/torch/native.h"
 
 namespace dy2st::frameworks::torch {
-
-template <typename... Refs>
-Ref invoke(const Ref& callable, const Refs&... args) {
-  return Ref::checked(PyObject_CallFunctionObjArgs(callable.get(), args.get()..., nullptr));
-}
-Ref make_int(int64_t value);
-Ref make_int_tuple(std::span<const graph::Size> values);  // Pins them.
 
 // A function of no arguments, called without CPython's dispatch where it is plain C.
 class Query {
@@ -32,8 +26,14 @@ class Query {
 };
 
 // One for the process, and never destroyed.
-struct Library {
+struct Library final : Maker {
   explicit Library(const Ref& torch);
+
+  // These are in making.cpp.
+  void* allocate(const Recipe& recipe, const Words& words, Ref& tensor) const override;
+  Ref derive(const Recipe& recipe, const Words& words, int64_t row, const Ref& base) const override;
+  bool has_versions() const override { return true; }
+  void advance_version(const Ref& tensor, int64_t steps) const override;
 
   bool is_plain_type(PyTypeObject* type) const;
   std::optional<graph::DType> dtype_named_by(PyObject* object) const;

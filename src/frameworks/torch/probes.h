@@ -5,7 +5,7 @@
 #include <string>
 
 #include "bytecode/framework.h"
-#include "frameworks/layout.h"
+#include "frameworks/measures.h"
 #include "frameworks/torch/library.h"
 #include "guards/source.h"
 
@@ -40,8 +40,8 @@ class StateProbe final : public guards::Probe {
 
 struct TensorFacts {
   DType dtype;
-  Shape shape, strides;
-  bool requires_grad, is_inference;
+  Measures measures;
+  Traits traits;
 };
 
 // Holds a tensor to its facts and finds its first element. For a tensor that kernels cannot take,
@@ -60,8 +60,6 @@ class TensorProbe final : public guards::Probe {
  private:
   const Library& library_;
   std::optional<TensorFacts> facts_;
-  std::vector<guards::Measure> sizes_, strides_;
-  std::shared_ptr<graph::Symbols> symbols_ = graph::Symbols::current();
 };
 
 }  // namespace dy2st::frameworks::torch

@@ -3,7 +3,8 @@
 
 #include <span>
 
-#include "frameworks/torch/operand.h"
+#include "frameworks/table/operand.h"
+#include "frameworks/torch/recording.h"
 
 namespace dy2st::frameworks::torch {
 

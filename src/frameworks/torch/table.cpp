@@ -4,6 +4,11 @@
 #include <ranges>
 
 namespace dy2st::frameworks::torch {
+
+#define DY_ROWS(name) Rows name();
+#include "frameworks/torch/operators/rows.def"
+#undef DY_ROWS
+
 namespace {
 
 constexpr std::string_view kAugmentedAssignments[] = {"__iadd__", "__isub__",      "__imul__",
@@ -15,27 +20,17 @@ bool is_in_place(std::string_view name) {
                               : name.ends_with('_');
 }
 
-// Null where this version of torch has no such attribute.
-Ref find_attribute(const Ref& owner, std::string_view name) {
-  if (!owner) return {};
-  Ref found = Ref::steal(PyObject_GetAttrString(owner.get(), std::string(name).c_str()));
-  if (!found) PyErr_Clear();
-  return found;
-}
-
-// False for what a program put under that name before we first looked.
-bool is_original(PyObject* object, std::string_view name) {
-  if (PyCFunction_Check(object)) {
-    return name == reinterpret_cast<PyCFunctionObject*>(object)->m_ml->ml_name;
+// torch takes NumPy's spelling of these two as well. Its methods have no `out`.
+std::vector<std::string_view> keyword_names(std::span<PyObject* const> keywords, bool is_method) {
+  std::vector<std::string_view> names;
+  for (PyObject* keyword : keywords) {
+    const std::string_view name = as_text(constant_operand(keyword)).value_or("");
+    names.push_back(name == "axis"               ? "dim"
+                    : name == "keepdims"         ? "keepdim"
+                    : is_method && name == "out" ? ""
+                                                 : name);
   }
-  if (PyType_Check(object)) {
-    return !PyType_HasFeature(reinterpret_cast<PyTypeObject*>(object), Py_TPFLAGS_HEAPTYPE);
-  }
-  return is_descriptor(object);
-}
-
-bool holds_series(const Operand& operand) {
-  return operand.kind == Kind::Series || std::ranges::any_of(operand.items, holds_series);
+  return names;
 }
 
 // Whether torch's operators certainly turn this operand down, leaving it to the other side.
@@ -58,16 +53,12 @@ bool is_foreign(const Recording& recording, const Operand& operand) {
 
 }  // namespace
 
-bool is_descriptor(PyObject* object) {
-  return Py_IS_TYPE(object, &PyMethodDescr_Type) || Py_IS_TYPE(object, &PyWrapperDescr_Type) ||
-         Py_IS_TYPE(object, &PyGetSetDescr_Type);
-}
-
 Table::Table(const Library& library) {
-  for (const auto rows_of_file :
-       {elementwise_rows, reduction_rows, view_rows, subscript_rows, indexing_rows, selection_rows,
-        rearranging_rows, factory_rows, conversion_rows, product_rows, einsum_rows, layer_rows,
-        query_rows, scalar_rows}) {
+  for (const auto rows_of_file : {
+#define DY_ROWS(name) name,
+#include "frameworks/torch/operators/rows.def"
+#undef DY_ROWS
+       }) {
     for (Row& row : rows_of_file()) {
       overloads_.push_back({Signature(row.signature), std::move(row.record)});
       for (const auto name : std::views::split(row.names, ' ')) {
@@ -104,16 +95,18 @@ Operand Table::record(Recording& recording, const bytecode::Call& call) const {
   std::vector<Operand> args;
   args.reserve(call.args.size());
   for (const Operand& arg : call.args) args.push_back(unpacked(arg));
+  const std::vector keywords = keyword_names(call.keywords, spelling.is_method);
   const bool has_series = std::ranges::any_of(args, holds_series);
   try {
     // An overload that takes a tensor as such comes before one that takes it for a number.
-    for (Recording* scalars : {static_cast<Recording*>(nullptr), &recording}) {
+    const Signature::AsScalar reading = [&](const Operand& x) { return as_scalar(recording, x); };
+    for (const Signature::AsScalar& scalars : {Signature::AsScalar(), reading}) {
       for (const Overload* overload : spelling.overloads) {
         if (has_series && !overload->signature.takes_series()) continue;
-        auto bound = overload->signature.bind(args, call.keywords, spelling.is_method, scalars);
+        auto bound = overload->signature.bind(args, keywords, spelling.is_method, scalars);
         if (!bound) continue;
-        return overload->record(Args(recording, call.callable, overload->signature,
-                                     *std::move(bound), is_in_place(spelling.name)));
+        return overload->record(Args(recording, call, overload->signature, *std::move(bound),
+                                     is_in_place(spelling.name)));
       }
     }
     if (has_series) throw graph::Undecided{};

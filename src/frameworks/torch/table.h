@@ -24,25 +24,6 @@ struct Row {
 };
 using Rows = std::vector<Row>;
 
-// One for each file in operators/.
-Rows elementwise_rows();
-Rows reduction_rows();
-Rows view_rows();
-Rows subscript_rows();
-Rows indexing_rows();
-Rows selection_rows();
-Rows rearranging_rows();
-Rows factory_rows();
-Rows conversion_rows();
-Rows product_rows();
-Rows einsum_rows();
-Rows layer_rows();
-Rows query_rows();
-Rows scalar_rows();
-
-// Whether it is a method, slot or attribute of a type written in C.
-bool is_descriptor(PyObject* object);
-
 class Table {
  public:
   explicit Table(const Library& library);

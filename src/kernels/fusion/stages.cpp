@@ -20,8 +20,6 @@ constexpr int64_t kRowsSideBySide = 16;
 // So few columns give threads nothing to share.
 constexpr double kColumnsOfOneThread = 64;
 
-Shape shape_of(Value x) { return {x.shape().begin(), x.shape().end()}; }
-
 // A divisor of `extent` near `wanted` if there is one, since it leaves no remainder.
 int64_t chunk_count(int64_t extent, int64_t wanted) {
   for (int64_t distance = 0; distance <= std::min<int64_t>(wanted / 2, 256); ++distance) {

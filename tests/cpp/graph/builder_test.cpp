@@ -10,8 +10,6 @@ namespace {
 
 constexpr DType kFloat = DType::Float32;
 
-Shape shape_of(Value x) { return {x.shape().begin(), x.shape().end()}; }
-
 TEST(Builder, EqualNodesAreOneNodeAndSpansSurviveGrowth) {
   Graph graph;
   const Value x = input(graph, kFloat, {2, 3});

@@ -17,7 +17,6 @@ using namespace graph;
 constexpr DType kDTypes[] = {DType::Float32, DType::Float32, DType::Float32, DType::Float64,
                              DType::Int32,   DType::Int64,   DType::Bool};
 
-Shape shape_of(Value x) { return {x.shape().begin(), x.shape().end()}; }
 Size count_of(Value x) { return element_count(x.shape()); }
 
 class Generator {

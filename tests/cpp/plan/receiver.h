@@ -20,6 +20,8 @@ class Receiver : public kernels::Host {
 
   bool should_pause() override { return false; }
   void receive(int taken, std::span<const void* const> handed) override;
+  bool call(size_t /*number*/, std::span<const void* const> /*operands*/) override { return false; }
+  const void* result(size_t /*number*/, size_t /*position*/) override { return nullptr; }
 
   std::optional<int> exit;
   std::vector<std::string> values;  // Their bytes.

@@ -146,7 +146,7 @@ DType element_dtype(const Args& args, const Operand& element) {
   if (const auto type = number_type(element)) return dtype_for(args.recording, *type);
   cover(element.kind == Kind::Tensor, "the data holds more than numbers");
   const Tensor& tensor = args.recording.tensor(element.tensor);
-  cover(tensor.rank() == 0 && !tensor.requires_grad, "the data holds more than numbers");
+  cover(tensor.rank() == 0 && !tensor.traits.requires_grad, "the data holds more than numbers");
   return tensor.dtype;
 }
 

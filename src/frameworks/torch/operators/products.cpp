@@ -136,7 +136,7 @@ Shape attention_strides(const Args& args, const Shape& shape) {
   }
   if (args.has("attn_mask") && query.rank() == 4) {
     const Tensor& mask = args.tensor("attn_mask");
-    if (mask.requires_grad || (mask.rank() != 2 && mask.rank() != 4)) return contiguous;
+    if (mask.traits.requires_grad || (mask.rank() != 2 && mask.rank() != 4)) return contiguous;
   }
   if (args.recording.pin("_get_flash_sdp_enabled").get() != Py_True) return contiguous;
   Shape fused = preserved_strides(query.layout);

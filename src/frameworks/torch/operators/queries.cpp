@@ -74,9 +74,10 @@ Operand record_is_contiguous(const Args& args) {
 Operand record_requires_grad(const Args& args) {
   const Tensor& input = args.input();
   // A view answers for its base, which need not be the tensor that it was taken from.
-  cover((input.origin != Origin::View && input.origin != Origin::Merged) || !input.requires_grad,
+  cover((input.origin != Origin::View && input.origin != Origin::Merged) ||
+            !input.traits.requires_grad,
         "the answer depends on a view's base");
-  return bool_operand(input.requires_grad);
+  return bool_operand(input.traits.requires_grad);
 }
 
 Operand record_has_override(const Args& args) {
@@ -106,8 +107,8 @@ Operand evaluate(const Args& args) {
   }
   std::vector<PyObject*> borrowed(objects.size());
   std::ranges::transform(objects, borrowed.begin(), &Ref::get);
-  Ref result =
-      Ref::steal(PyObject_Vectorcall(args.callable, borrowed.data(), borrowed.size(), nullptr));
+  Ref result = Ref::steal(
+      PyObject_Vectorcall(args.call.callable, borrowed.data(), borrowed.size(), nullptr));
   if (!result) PyErr_Clear();
   require(static_cast<bool>(result), "the arguments are wrong");
   return constant_operand(std::move(result));
@@ -137,12 +138,12 @@ Operand record_finfo(const Args& args) {
 }
 
 Operand record_setting(const Args& args) {
-  return constant_operand(args.recording.guards.pin_call(args.callable));
+  return constant_operand(args.recording.guards.pin_call(args.call.callable));
 }
 
 // Where CUDA has no driver this raises, and goes on doing so for the life of the process.
 Operand record_is_capturing(const Args& args) {
-  Ref::checked(PyObject_CallNoArgs(args.callable));
+  Ref::checked(PyObject_CallNoArgs(args.call.callable));
   return record_setting(args);
 }
 
@@ -171,7 +172,7 @@ Rows query_rows() {
       {".device", bare, always(&Library::cpu)},
       {".layout", bare, always(&Library::strided)},
       {".requires_grad", bare, record_requires_grad},
-      {"is_inference", bare, property([](const Tensor& x) { return x.is_inference; })},
+      {"is_inference", bare, property([](const Tensor& x) { return x.traits.is_inference; })},
       {"is_floating_point", bare, property([](const Tensor& x) { return is_float(x.dtype); })},
       {".is_contiguous", "Tensor input, *, Any memory_format=None", record_is_contiguous},
       {".is_cpu", bare, always(true)},

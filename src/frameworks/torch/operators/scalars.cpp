@@ -17,7 +17,7 @@ Value only_element(const Args& args) {
 }
 
 Value only_number(const Args& args) {
-  cover(!args.input().requires_grad || !args.recording.is_grad_enabled(),
+  cover(!args.input().traits.requires_grad || !args.recording.is_grad_enabled(),
         "eager may warn of a tensor that requires grad");
   return only_element(args);
 }

@@ -1,19 +1,20 @@
-#include "frameworks/torch/program.h"
+#include "frameworks/objects/program.h"
 
-#include <cstring>
 #include <new>
 #include <unordered_map>
 #include <utility>
 
 #include "frame_hook/scratch.h"
 #include "frameworks/memory.h"
+#include "frameworks/python.h"
 
-namespace dy2st::frameworks::torch {
+namespace dy2st::frameworks {
 namespace {
 
 // What a recipe has come to in one run.
 struct Made {
   Ref tensor;
+  const Maker* maker = nullptr;
   Made* counter = nullptr;  // The owner of its version counter.
   int64_t version = 0, last_version = 0;
 };
@@ -57,10 +58,7 @@ class Runner final : public Caller {
     return exit_;
   }
 
-  int count_threads() override {
-    const Ref count = program_.library != nullptr ? library().get_num_threads() : Ref();
-    return count ? static_cast<int>(PyLong_AsLong(count.get())) : 1;
-  }
+  int count_threads() override { return program_.surroundings.count_threads(); }
 
   // Inputs may have been written by now, so a failure here is an error and not a reason to rerun.
   void receive(int exit, std::span<const void* const> values) override {
@@ -79,17 +77,6 @@ class Runner final : public Caller {
  private:
   static constexpr int kFailed = Program::kFailed;
 
-  const Library& library() const { return *program_.library; }
-
-  Ref tuple_of(const Ints& ints) const {
-    if (ints.tuple) return ints.tuple;
-    Ref tuple = Ref::checked(PyTuple_New(std::ssize(ints.words)));
-    for (size_t i = 0; i < ints.words.size(); ++i) {
-      PyTuple_SET_ITEM(tuple.get(), i, make_int(words_(ints.words[i])).release());
-    }
-    return tuple;
-  }
-
   template <typename MakeItem>
   Ref list_of(Word length, const MakeItem& make_item) const {
     Ref list = Ref::checked(PyList_New(0));
@@ -99,20 +86,11 @@ class Runner final : public Caller {
     return list;
   }
 
-  // Gives where the elements are to go.
-  void* allocate(const Recipe& recipe, Ref& tensor) const {
-    const Ref shape = tuple_of(recipe.shape), strides = tuple_of(recipe.strides);
-    PyObject* const args[] = {shape.get(), strides.get(), recipe.dtype.get()};
-    tensor = Ref::checked(PyObject_Vectorcall(library().empty_strided.get(), args, 3, nullptr));
-    void* const data = library().native.data(tensor.get());
-    prepare_pages(data, words_(recipe.bytes));
-    return data;
-  }
-
   bool allocate(void** buffers) {
     try {
       for (size_t i = 0; i < allocated_.size(); ++i) {
-        buffers[i] = allocate(program_.main.recipes[program_.buffers[i]], allocated_[i]);
+        const Recipe& recipe = program_.main.recipes[program_.buffers[i]];
+        buffers[i] = recipe.maker->allocate(recipe, words_, allocated_[i]);
       }
       return true;
     } catch (const PythonError&) {
@@ -154,7 +132,7 @@ class Runner final : public Caller {
     if (tagged) {
       for (auto& [tag, one] : *tagged) move_version(one, one.last_version);
     }
-    switch_grad(end_->switches_grad);
+    if (end_->mode != 0) program_.surroundings.enter_mode(end_->mode);
   }
 
   // Null for an absent tensor.
@@ -169,64 +147,34 @@ class Runner final : public Caller {
   }
 
   void make(const Recipe& recipe, int64_t row, Made& made) {
+    const Maker& maker = *(made.maker = recipe.maker);
     const int64_t way = words_(recipe.way, row);
     const Made* const base = way == 0 ? nullptr : find(recipe.bases[way - 1], row);
-    if (base != nullptr && recipe.origin != Origin::Data) {
-      made.counter = base->counter;
-      made.tensor = recipe.origin == Origin::Detached ? invoke(library().detach, base->tensor)
-                                                      : make_view(recipe, row, *base);
-      return;
+    const bool shares_counter = base != nullptr && recipe.origin != Origin::Data;
+    made.counter = shares_counter ? base->counter : &made;
+    if (!shares_counter) {
+      made.last_version = words_(recipe.version, row);
+    } else if (recipe.origin != Origin::Detached) {
+      move_version(*base->counter, words_(recipe.first_version, row));
     }
-    made.counter = &made;
-    made.last_version = words_(recipe.version, row);
+
     if (base != nullptr) {
-      made.tensor = base->tensor.attr("data");
+      made.tensor = maker.derive(recipe, words_, row, base->tensor);
     } else if (recipe.origin == Origin::Imported) {
       made.tensor = Ref::borrow(static_cast<PyObject*>(run_.slots[index(recipe.slot)]));
     } else if (recipe.buffer) {
       made.tensor = std::move(allocated_[*recipe.buffer]);
-    } else if (void* const data = allocate(recipe, made.tensor); words_(recipe.bytes) > 0) {
-      const int64_t bytes = words_(recipe.bytes);
-      const auto* const rows = static_cast<const char*>(words_.handed[recipe.handed.value()]);
-      std::memcpy(data, rows + row * bytes, bytes);
-    }
-  }
-
-  Ref make_view(const Recipe& recipe, int64_t row, const Made& base) {
-    const auto kind = static_cast<ViewKind>(words_(recipe.view_kind, row));
-    move_version(*base.counter, words_(recipe.first_version, row));
-    switch_grad((kind != ViewKind::WithoutGrad) != program_.is_grad_enabled);
-    const int64_t start = library().native.storage_offset(base.tensor.get()) +
-                          words_(recipe.offset, row) + row * words_(recipe.pitch);
-    Ref view = invoke(library().as_strided, base.tensor, tuple_of(recipe.shape),
-                      tuple_of(recipe.strides), make_int(start));
-    if (kind == ViewKind::Detached) return invoke(library().detach, view);
-    if (kind != ViewKind::Piece) return view;
-    // Only a call that gives several views marks them so.
-    const Ref pieces = invoke(library().unbind, invoke(library().unsqueeze, view, make_int(0)));
-    return Ref::borrow(PyTuple_GET_ITEM(pieces.get(), 0));
-  }
-
-  void move_version(Made& owner, int64_t version) const {
-    constexpr int64_t kMostIncrements = 16;
-    const int64_t steps = version - std::exchange(owner.version, version);
-    if (steps == 0) return;
-    const bool is_near = steps > 0 && steps <= kMostIncrements;
-    const Ref tensors = Ref::checked(PyTuple_New(is_near ? steps : 1));
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tensors.get()); ++i) {
-      PyTuple_SET_ITEM(tensors.get(), i, Ref(owner.tensor).release());
-    }
-    if (is_near) {
-      invoke(library().increment_version, tensors);
     } else {
-      const int64_t now = PyLong_AsLongLong(owner.tensor.attr("_version").get());
-      invoke(library().set_version, tensors, make_int_tuple(Shape{now + steps}));
+      const int64_t bytes = words_(recipe.bytes);
+      const auto* const rows =
+          static_cast<const char*>(bytes > 0 ? words_.handed[recipe.handed.value()] : nullptr);
+      made.tensor = maker.copy(recipe, words_, rows + row * bytes);
     }
   }
 
-  void switch_grad(bool is_switched) {
-    if (std::exchange(is_grad_switched_, is_switched) == is_switched) return;
-    library().native.set_grad_enabled(program_.is_grad_enabled != is_switched);
+  static void move_version(Made& owner, int64_t version) {
+    const int64_t steps = version - std::exchange(owner.version, version);
+    if (steps != 0) owner.maker->advance_version(owner.tensor, steps);
   }
 
   const Program::Parts& program_;
@@ -238,7 +186,6 @@ class Runner final : public Caller {
   // While results are made, they lie in one of these: by recipe, or by tag.
   Made* made_ = nullptr;
   std::unordered_map<int64_t, Made>* tagged_ = nullptr;
-  bool is_grad_switched_ = false;
 };
 
 }  // namespace
@@ -259,4 +206,4 @@ std::vector<std::string> Program::kernels() const {
   return parts_.computation ? parts_.computation->kernels() : std::vector<std::string>();
 }
 
-}  // namespace dy2st::frameworks::torch
+}  // namespace dy2st::frameworks

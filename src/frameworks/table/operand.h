@@ -5,9 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "frameworks/torch/recording.h"
+#include "frameworks/objects/objects.h"
+#include "frameworks/python.h"
 
-namespace dy2st::frameworks::torch {
+namespace dy2st::frameworks {
 
 using Kind = Operand::Kind;
 
@@ -32,6 +33,8 @@ inline bool is_sequence(const Operand& operand) {
   return operand.kind == Kind::Tuple || operand.kind == Kind::List;
 }
 
+bool holds_series(const Operand& operand);
+
 // A scalar as a bool, an int or a float, by the kind of its dtype.
 Operand number_operand(Value scalar);
 
@@ -47,11 +50,4 @@ std::optional<std::string_view> as_text(const Operand& operand);
 // The same operand, with each constant tuple or slice in it taken apart into items.
 Operand unpacked(const Operand& operand);
 
-// The number that a tensor of rank 0 holds, where torch takes it for one. Any other operand is
-// returned as it is.
-Operand as_scalar(Recording& recording, const Operand& operand);
-
-// Whether torch would pass a call with this argument to its __torch_function__.
-bool may_override(const Recording& recording, const Operand& operand);
-
-}  // namespace dy2st::frameworks::torch
+}  // namespace dy2st::frameworks

@@ -1,8 +1,8 @@
-#include "frameworks/torch/signature.h"
+#include "frameworks/table/signature.h"
 
 #include <algorithm>
 
-namespace dy2st::frameworks::torch {
+namespace dy2st::frameworks {
 namespace {
 
 using Type = Signature::Type;
@@ -73,18 +73,12 @@ bool has_type(const Operand& operand, Type type) {
 }
 
 // The operand with its tensors of rank 0 turned into numbers, if the parameter takes them so.
-Operand with_scalars(Recording& recording, Operand operand, Type type) {
-  if (type == Type::Scalar || type == Type::Int) return as_scalar(recording, operand);
+Operand with_scalars(const Signature::AsScalar& as_scalar, Operand operand, Type type) {
+  if (type == Type::Scalar || type == Type::Int) return as_scalar(operand);
   if (type == Type::Ints || type == Type::Dims) {
-    for (Operand& item : operand.items) item = as_scalar(recording, item);
+    for (Operand& item : operand.items) item = as_scalar(item);
   }
   return operand;
-}
-
-// torch takes NumPy's spelling of these two as well.
-std::string_view keyword_name(PyObject* keyword) {
-  const std::string_view name = as_text(constant_operand(keyword)).value_or("");
-  return name == "axis" ? "dim" : name == "keepdims" ? "keepdim" : name;
 }
 
 }  // namespace
@@ -93,10 +87,9 @@ Signature::Signature(std::string_view text) {
   bool is_positional = true;
   while (!text.empty()) {
     const std::string_view item = cut(text, ", ");
-    if (item == "*") {
-      is_positional = false;
-      continue;
-    }
+    if (item == "/") first_named_ = parameters_.size();
+    is_positional &= item != "*";
+    if (item == "*" || item == "/") continue;
     parameters_.push_back(parse_parameter(item));
     if (is_positional) ++positional_count_;
   }
@@ -108,8 +101,9 @@ std::optional<size_t> Signature::position(std::string_view name) const {
 }
 
 std::optional<std::vector<Operand>> Signature::bind(std::span<const Operand> args,
-                                                    std::span<PyObject* const> keywords,
-                                                    bool is_method, Recording* scalars) const {
+                                                    std::span<const std::string_view> keywords,
+                                                    bool is_method,
+                                                    const AsScalar& as_scalar) const {
   std::vector<std::optional<Operand>> given(parameters_.size());
   std::span positional = args.first(args.size() - keywords.size());
   const size_t first = is_method ? 1 : 0;
@@ -125,9 +119,8 @@ std::optional<std::vector<Operand>> Signature::bind(std::span<const Operand> arg
   std::ranges::copy(positional, given.begin());
 
   for (size_t i = 0; i < keywords.size(); ++i) {
-    const std::string_view name = keyword_name(keywords[i]);
-    const std::optional<size_t> at = position(name);
-    if (!at || given[*at] || (is_method && name == "out")) return {};
+    const std::optional<size_t> at = position(keywords[i]);
+    if (!at || given[*at] || *at < first_named_) return {};
     given[*at] = args.last(keywords.size())[i];
   }
 
@@ -136,7 +129,7 @@ std::optional<std::vector<Operand>> Signature::bind(std::span<const Operand> arg
     const Parameter& parameter = parameters_[i];
     if (!given[i]) given[i] = parameter.default_value;
     if (!given[i]) return {};
-    if (scalars != nullptr) given[i] = with_scalars(*scalars, *std::move(given[i]), parameter.type);
+    if (as_scalar) given[i] = with_scalars(as_scalar, *std::move(given[i]), parameter.type);
     if (!has_type(*given[i], parameter.type) && !(parameter.admits_none && is_none(*given[i]))) {
       return {};
     }
@@ -145,4 +138,4 @@ std::optional<std::vector<Operand>> Signature::bind(std::span<const Operand> arg
   return bound;
 }
 
-}  // namespace dy2st::frameworks::torch
+}  // namespace dy2st::frameworks

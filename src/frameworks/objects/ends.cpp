@@ -1,9 +1,11 @@
-#include "frameworks/torch/ends.h"
+#include "frameworks/objects/ends.h"
 
 #include <algorithm>
 #include <map>
 
-namespace dy2st::frameworks::torch {
+#include "frameworks/python.h"
+
+namespace dy2st::frameworks {
 namespace {
 
 bool is_known_at_entry(const Shape& sizes) {
@@ -11,26 +13,23 @@ bool is_known_at_entry(const Shape& sizes) {
 }
 
 Ints ints_for(Handover& handover, const Shape& sizes) {
-  if (std::ranges::all_of(sizes, &Size::is_constant)) return {make_int_tuple(sizes)};
-  Ints ints;
+  Ints ints{std::ranges::all_of(sizes, &Size::is_constant) ? make_int_tuple(sizes) : Ref()};
   for (const Size size : sizes) ints.words.push_back(handover.word(size));
   return ints;
 }
 
 }  // namespace
 
-size_t Ends::exit(const bytecode::Escaping& escaping) {
-  exits_.push_back(draft(escaping, false));
+size_t Ends::exit(const bytecode::Escaping& escaping, Mode mode) {
+  exits_.push_back(draft(escaping, mode, false));
   return memory_.flow.exit();
 }
 
-Ends::Draft Ends::draft(const bytecode::Escaping& escaping, bool is_main) {
+Ends::Draft Ends::draft(const bytecode::Escaping& escaping, Mode mode, bool is_main) {
   graph::Flow& flow = memory_.flow;
   Draft draft{{flow, evaluator_}, current_scope(flow)};
-  if (recording_ != nullptr) {
-    add_recipes(draft, escaping.tensors, is_main);
-    draft.end.switches_grad = recording_->is_grad_switched;
-  }
+  add_recipes(draft, escaping.tensors, is_main);
+  draft.end.mode = mode;
   for (const Value number : escaping.numbers) {
     const Scope scope = flow.graph().scope(number.id);
     End::Number& made =
@@ -54,8 +53,7 @@ std::vector<TensorId> Ends::bases_of(const Tensor& tensor) {
       tensor.origin == Origin::Allocated) {
     return {};
   }
-  return tensor.origin == Origin::Merged ? recording_->bases_of(tensor)
-                                         : std::vector{tensor.parent};
+  return tensor.origin == Origin::Merged ? objects_.bases_of(tensor) : std::vector{tensor.parent};
 }
 
 void Ends::add_recipes(Draft& draft, std::span<const TensorId> escaping, bool is_main) {
@@ -63,7 +61,7 @@ void Ends::add_recipes(Draft& draft, std::span<const TensorId> escaping, bool is
   std::map<TensorId, bool, std::greater<>> needed;
   for (const TensorId id : escaping) needed[id] = true;
   for (const auto& [id, is_wanted] : needed) {
-    const Tensor& tensor = recording_->tensor(id);
+    const Tensor& tensor = objects_.tensor(id);
     const bool is_sure = has_surely_run(memory_.flow, tensor.scope);
     draft.end.has_tags |= tensor.is_merged || tensor.length || !is_sure;
     const bool wants_base =
@@ -71,7 +69,7 @@ void Ends::add_recipes(Draft& draft, std::span<const TensorId> escaping, bool is
     for (const TensorId base : bases_of(tensor)) needed[base] |= wants_base;
     if (tensor.origin != Origin::Merged || tensor.is_empty_series()) continue;
     for (const StorageId site : memory_.sites_of(tensor.storage)) {
-      if (recording_->is_imported(site)) needed.try_emplace(recording_->owner_of(site));
+      if (objects_.is_imported(site)) needed.try_emplace(objects_.owner_of(site));
     }
   }
 
@@ -79,7 +77,7 @@ void Ends::add_recipes(Draft& draft, std::span<const TensorId> escaping, bool is
     return static_cast<size_t>(std::ranges::lower_bound(draft.tensors, id) - draft.tensors.begin());
   };
   for (auto it = needed.rbegin(); it != needed.rend(); ++it) {
-    const Tensor& tensor = recording_->tensor(it->first);
+    const Tensor& tensor = objects_.tensor(it->first);
     Recipe recipe = recipe_for(draft, tensor, is_main && it->second);
     recipe.is_wanted = it->second;
     for (const TensorId base : bases_of(tensor)) recipe.bases.push_back(position(base));
@@ -93,7 +91,10 @@ Recipe Ends::recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer) 
   graph::Graph& graph = memory_.graph();
   Handover& handover = draft.handover;
   const auto word = [&](Value value) { return handover.word(value, tensor.scope); };
-  Recipe recipe{.origin = tensor.origin};
+  Recipe recipe{.origin = tensor.origin,
+                .maker = tensor.maker,
+                .dtype = tensor.dtype,
+                .traits = tensor.traits};
   if (tensor.length)
     recipe.length = where_made(draft, as_value(graph, *tensor.length), tensor.scope);
   if (tensor.is_empty_series()) return recipe;
@@ -102,22 +103,24 @@ Recipe Ends::recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer) 
     recipe.tag = tensor.length ? word(tag) : where_made(draft, tag, tensor.scope);
   }
   if (tensor.origin == Origin::Imported) {
-    recipe.slot = recording_->source_of(tensor.id);
+    recipe.slot = objects_.source_of(tensor.id);
     return recipe;
   }
   if (tensor.origin != Origin::Allocated) recipe.way = {1};
-  if (tensor.origin == Origin::Data) recipe.version = word(recording_->version_of(tensor));
+  const bool has_version = tensor.maker->has_versions();
+  if (tensor.origin == Origin::Data) recipe.version = word(objects_.version_of(tensor));
   if (tensor.origin == Origin::Data || tensor.origin == Origin::Detached) return recipe;
 
   recipe.shape = ints_for(handover, tensor.shape());
   recipe.strides = ints_for(handover, tensor.layout.strides);
-  if (tensor.origin != Origin::Allocated) {
+  if (tensor.origin != Origin::Allocated && has_version) {
     recipe.view_kind = word(tensor.view_kind);
     recipe.first_version = word(tensor.first_version);
   }
   if (tensor.origin == Origin::View) {
-    recipe.offset =
-        handover.word(tensor.layout.offset - recording_->tensor(tensor.parent).layout.offset);
+    const Tensor& parent = objects_.tensor(tensor.parent);
+    const Size start = parent.layout.offset * item_size(parent.dtype) / item_size(tensor.dtype);
+    recipe.offset = handover.word(tensor.layout.offset - start);
     recipe.pitch = handover.word(tensor.pitch);
     recipe.tag_step = tensor.serial_step * Tag::kSites;
     return recipe;
@@ -125,19 +128,18 @@ Recipe Ends::recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer) 
   if (const std::optional<Mirror>& mirror = memory_.mirror_of(tensor.storage)) {
     recipe.way = word(mirror->way);
     recipe.offset = word(mirror->offset);
-    const auto is_imported = [&](StorageId site) { return recording_->is_imported(site); };
+    const auto is_imported = [&](StorageId site) { return objects_.is_imported(site); };
     if (std::ranges::all_of(mirror->sites, is_imported)) return recipe;
   }
 
-  recipe.dtype = recording_->library.object_for(tensor.dtype);
-  recipe.version = word(memory_.version(tensor.storage));
+  if (has_version) recipe.version = word(memory_.version(tensor.storage));
   const Value contents = memory_.contents(tensor.storage);
   const Size count = graph::element_count(contents.shape().subspan(tensor.length ? 1 : 0));
   recipe.bytes = handover.word(count * item_size(tensor.dtype));
   if (surely(count == 0)) return recipe;
-  if (may_be_buffer && tensor.origin == Origin::Allocated && is_known_at_entry(tensor.shape()) &&
-      is_known_at_entry(tensor.layout.strides) && is_known_at_entry(shape_of(contents)) &&
-      has_surely_run(memory_.flow, tensor.scope)) {
+  if (may_be_buffer && tensor.maker->can_allocate() && tensor.origin == Origin::Allocated &&
+      is_known_at_entry(tensor.shape()) && is_known_at_entry(tensor.layout.strides) &&
+      is_known_at_entry(shape_of(contents)) && has_surely_run(memory_.flow, tensor.scope)) {
     recipe.buffer = draft.buffers.size();
     draft.buffers.push_back({contents.id});
   } else {
@@ -149,16 +151,16 @@ Recipe Ends::recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer) 
 // Adds the writes to imported tensors. For an exit inside a loop, those include what later parts of
 // the trip have written in earlier trips, which is known only now.
 std::vector<graph::Output> Ends::complete(Draft& draft) {
-  for (const TensorId id :
-       recording_ != nullptr ? recording_->imports() : std::span<const TensorId>()) {
-    const Tensor& tensor = recording_->tensor(id);
+  for (const TensorId id : objects_.imports()) {
+    const Tensor& tensor = objects_.tensor(id);
     const Word version = draft.handover.word(memory_.version_at(draft.moment, tensor.storage), {});
     if (version.is_constant() && version.value == 0) continue;
     const size_t position = std::ranges::find(draft.tensors, id) - draft.tensors.begin();
     if (position == draft.end.recipes.size()) {
       draft.end.recipes.push_back({.origin = Origin::Imported,
+                                   .maker = tensor.maker,
                                    .tag = {tensor.tag.site},
-                                   .slot = recording_->source_of(id)});
+                                   .slot = objects_.source_of(id)});
       draft.tensors.push_back(id);
     }
     draft.end.recipes[position].is_wanted = true;
@@ -170,10 +172,10 @@ std::vector<graph::Output> Ends::complete(Draft& draft) {
   return outputs;
 }
 
-std::unique_ptr<bytecode::Program> Ends::finish(const bytecode::Escaping& escaping) {
-  Program::Parts parts{.library = recording_ != nullptr ? &recording_->library : nullptr,
-                       .is_grad_enabled = recording_ != nullptr && recording_->was_grad_enabled()};
-  Draft main = draft(escaping, true);
+std::unique_ptr<bytecode::Program> Ends::finish(const bytecode::Escaping& escaping, Mode mode,
+                                                Surroundings surroundings) {
+  Program::Parts parts{surroundings};
+  Draft main = draft(escaping, mode, true);
   memory_.graph().outputs = complete(main);
   parts.main = std::move(main.end);
   for (size_t i = 0; i < parts.main.recipes.size(); ++i) {
@@ -183,7 +185,7 @@ std::unique_ptr<bytecode::Program> Ends::finish(const bytecode::Escaping& escapi
     return recipe.buffer && recipe.version.is_constant() && recipe.version.value == 0;
   };
   parts.main.is_plain = std::ranges::all_of(parts.main.recipes, is_just_a_buffer) &&
-                        parts.main.numbers.empty() && !parts.main.switches_grad;
+                        parts.main.numbers.empty() && mode == 0;
   parts.exits.resize(exits_.size());
   for (size_t i = 0; i < exits_.size(); ++i) {
     if (is_abandoned(memory_.flow, exits_[i].scope)) continue;
@@ -192,12 +194,11 @@ std::unique_ptr<bytecode::Program> Ends::finish(const bytecode::Escaping& escapi
   }
 
   parts.computation = memory_.compile(evaluator_);
-  if (!parts.computation && parts.main.recipes.empty() && parts.main.numbers.empty() &&
-      !parts.main.switches_grad) {
+  if (!parts.computation && parts.main.recipes.empty() && parts.main.numbers.empty() && mode == 0) {
     return nullptr;
   }
   parts.evaluator = std::move(evaluator_);
   return std::make_unique<Program>(std::move(parts));
 }
 
-}  // namespace dy2st::frameworks::torch
+}  // namespace dy2st::frameworks

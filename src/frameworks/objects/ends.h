@@ -4,18 +4,18 @@
 #include <memory>
 #include <vector>
 
-#include "frameworks/torch/recording.h"
+#include "frameworks/objects/objects.h"
 
-namespace dy2st::frameworks::torch {
+namespace dy2st::frameworks {
 
 class Ends {
  public:
-  // Without a recording, only numbers can escape.
-  Ends(Memory& memory, Recording* recording) : memory_(memory), recording_(recording) {}
+  explicit Ends(Objects& objects) : objects_(objects), memory_(objects.memory) {}
 
   // As bytecode::Session has them.
-  size_t exit(const bytecode::Escaping& escaping);
-  std::unique_ptr<bytecode::Program> finish(const bytecode::Escaping& escaping);
+  size_t exit(const bytecode::Escaping& escaping, Mode mode);
+  std::unique_ptr<bytecode::Program> finish(const bytecode::Escaping& escaping, Mode mode,
+                                            Surroundings surroundings);
 
  private:
   struct Draft {
@@ -27,17 +27,17 @@ class Ends {
     std::vector<graph::Output> buffers;
   };
 
-  Draft draft(const bytecode::Escaping& escaping, bool is_main);
+  Draft draft(const bytecode::Escaping& escaping, Mode mode, bool is_main);
   void add_recipes(Draft& draft, std::span<const TensorId> escaping, bool is_main);
   std::vector<TensorId> bases_of(const Tensor& tensor);
   Recipe recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer);
   Word where_made(Draft& draft, Value scalar, Scope scope);
   std::vector<graph::Output> complete(Draft& draft);
 
+  Objects& objects_;
   Memory& memory_;
-  Recording* recording_;
   graph::Evaluator evaluator_;
   std::vector<Draft> exits_;
 };
 
-}  // namespace dy2st::frameworks::torch
+}  // namespace dy2st::frameworks

@@ -1,6 +1,8 @@
-#include "frameworks/torch/operand.h"
+#include "frameworks/table/operand.h"
 
-namespace dy2st::frameworks::torch {
+#include <algorithm>
+
+namespace dy2st::frameworks {
 namespace {
 
 std::optional<graph::Scalar> constant_number(const Operand& operand) {
@@ -18,11 +20,16 @@ std::optional<graph::Scalar> constant_number(const Operand& operand) {
 
 }  // namespace
 
+bool holds_series(const Operand& operand) {
+  return operand.kind == Kind::Series || std::ranges::any_of(operand.items, holds_series);
+}
+
 Operand number_operand(Value scalar) {
   // A count of tokens or of rows, for want of a better guess.
   constexpr int64_t kHint = 64;
   const DType dtype = scalar.dtype();
-  if (const auto known = as_constant(scalar)) {
+  cover(!is_complex(dtype), "the number is complex");
+  if (const auto known = as_constant(scalar); known && dtype != DType::UInt64) {
     if (is_float(dtype))
       return constant_operand(Ref::checked(PyFloat_FromDouble(known->as_float())));
     return dtype == DType::Bool ? bool_operand(known->as_int() != 0) : int_operand(known->as_int());
@@ -30,9 +37,12 @@ Operand number_operand(Value scalar) {
   if (!is_integer(dtype)) {
     return {.kind = Kind::Number, .value = is_float(dtype) ? cast(scalar, DType::Float64) : scalar};
   }
-  return size_operand(dtype == DType::Int64
-                          ? as_size(scalar, kHint)
-                          : as_size(cast(scalar, DType::Int64), kHint, INT32_MIN, INT32_MAX));
+  const Value wide = cast(scalar, DType::Int64);
+  if (dtype == DType::UInt64) check(wide >= 0);
+  if (item_size(dtype) == sizeof(int64_t)) return size_operand(as_size(wide, kHint));
+  const int64_t count = int64_t{1} << 8 * item_size(dtype),
+                least = is_unsigned(dtype) ? 0 : -count / 2;
+  return size_operand(as_size(wide, kHint, least, least + count - 1));
 }
 
 std::optional<DType> number_type(const Operand& operand) {
@@ -72,7 +82,8 @@ std::optional<std::string_view> as_text(const Operand& operand) {
 }
 
 Operand unpacked(const Operand& operand) {
-  Operand result{operand.kind, operand.object, operand.tensor, {}, operand.size, operand.value};
+  Operand result{operand.kind, operand.object, operand.tensor, {},
+                 operand.size, operand.value,  operand.source};
   for (const Operand& item : operand.items) result.items.push_back(unpacked(item));
   if (operand.kind != Kind::Constant) return result;
   PyObject* object = operand.object.get();
@@ -90,19 +101,4 @@ Operand unpacked(const Operand& operand) {
   return result;
 }
 
-Operand as_scalar(Recording& recording, const Operand& operand) {
-  if (operand.kind != Kind::Tensor) return operand;
-  const Tensor& tensor = recording.tensor(operand.tensor);
-  if (tensor.rank() > 0 || tensor.requires_grad) return operand;
-  return number_operand(recording.read(tensor));
-}
-
-bool may_override(const Recording& recording, const Operand& operand) {
-  if (operand.kind == Kind::Tensor) {
-    return !recording.library.is_plain_type(recording.type_of(operand.tensor));
-  }
-  return (operand.kind == Kind::Other || operand.kind == Kind::Constant) &&
-         PyObject_HasAttrString(operand.object.get(), "__torch_function__") != 0;
-}
-
-}  // namespace dy2st::frameworks::torch
+}  // namespace dy2st::frameworks

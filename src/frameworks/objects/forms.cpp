@@ -1,10 +1,10 @@
-#include "frameworks/torch/forms.h"
+#include "frameworks/objects/forms.h"
 
 #include <algorithm>
 #include <ranges>
 #include <utility>
 
-namespace dy2st::frameworks::torch {
+namespace dy2st::frameworks {
 namespace {
 
 using Quantity = Form::Quantity;
@@ -44,6 +44,10 @@ bool is_packed(const Form& form) {
   });
 }
 
+bool runs_backwards(const Tensor& tensor) {
+  return std::ranges::any_of(tensor.layout.strides, [](Size stride) { return stride.hint() < 0; });
+}
+
 std::optional<int64_t> constant_of(Value value) {
   const std::optional<graph::Scalar> known = as_constant(value);
   return known ? std::optional(known->bits) : std::nullopt;
@@ -74,12 +78,15 @@ std::optional<FormId> Forms::unite(FormId a, FormId b) {
 }
 
 std::optional<Ways> Forms::ways_of(const Tensor& tensor) {
-  Memory& memory = recording_.memory;
+  Memory& memory = objects_.memory;
   const bool is_detached = tensor.origin == Origin::Detached;
-  const Tensor& owner = recording_.tensor(recording_.owner_of(tensor.storage));
+  const Tensor& owner = objects_.tensor(objects_.owner_of(tensor.storage));
   const bool is_view_of_detached =
       tensor.origin == Origin::View && (tensor.parent != owner.id || owner.may_be_detached);
-  if (tensor.version || is_view_of_detached) return std::nullopt;
+  if (tensor.version || is_view_of_detached || tensor.dtype != owner.dtype ||
+      tensor.maker != owner.maker || runs_backwards(tensor) || runs_backwards(owner)) {
+    return std::nullopt;
+  }
 
   const Value zero = int64_constant(memory.graph(), 0);
   Ways ways{.sites = memory.sites_of(tensor.storage),
@@ -87,7 +94,7 @@ std::optional<Ways> Forms::ways_of(const Tensor& tensor) {
             .may_be_detached = is_detached || owner.may_be_detached};
   auto& fields = ways.fields;
   if (const std::optional<Mirror>& mirror = memory.mirror_of(tensor.storage)) {
-    ways.bases = recording_.bases_of(owner);
+    ways.bases = objects_.bases_of(owner);
     fields = {
         zero, mirror->way, mirror->offset, owner.view_kind, owner.first_version, fields[kVersion]};
   }
@@ -114,8 +121,7 @@ std::optional<Ways> Forms::ways_of(const Tensor& tensor) {
 Form Forms::layout_form(const Tensor& tensor) const {
   const Layout& layout = tensor.layout;
   const Axes order = likely_order(layout.strides);
-  Form form{.fixed = {recording_.type_of(tensor.id), tensor.dtype, tensor.requires_grad,
-                      tensor.is_inference, false, order}};
+  Form form{.fixed = {tensor.type, tensor.maker, tensor.dtype, tensor.traits, false, order}};
   const Shape tight = nested_strides(layout.shape, order, 0),
               loose = nested_strides(layout.shape, order, 1);
   for (size_t axis = 0; axis < tensor.rank(); ++axis) {
@@ -130,10 +136,10 @@ Form Forms::layout_form(const Tensor& tensor) const {
 }
 
 Form Forms::root_form_of(TensorId base) {
-  const Tensor& tensor = recording_.tensor(base);
-  const graph::Symbols::Frozen anywhere(recording_.graph().symbols());
+  const Tensor& tensor = objects_.tensor(base);
+  const graph::Symbols::Frozen anywhere(objects_.graph().symbols());
   Form form = layout_form(tensor);
-  form.sites = recording_.memory.sites_of(tensor.storage);
+  form.sites = objects_.memory.sites_of(tensor.storage);
   form.fields = {std::nullopt, 0, 0, 0, 0, std::nullopt};
   return form;
 }
@@ -141,11 +147,11 @@ Form Forms::root_form_of(TensorId base) {
 std::optional<Form> Forms::form_of(TensorId id) {
   const Tensor* tensor = nullptr;
   try {
-    tensor = &recording_.tensor(id);
+    tensor = &objects_.tensor(id);
   } catch (const bytecode::Refusal&) {
     return std::nullopt;
   }
-  const graph::Symbols::Frozen anywhere(recording_.graph().symbols());
+  const graph::Symbols::Frozen anywhere(objects_.graph().symbols());
   if (tensor->is_empty_series()) return Form{.length = quantity_of(0), .is_empty = true};
   const std::optional<Ways> ways = ways_of(*tensor);
   if (!ways) return std::nullopt;
@@ -159,7 +165,7 @@ std::optional<Form> Forms::form_of(TensorId id) {
   form.may_be_detached = ways->may_be_detached;
   form.sites = ways->sites;
   for (const TensorId base : ways->bases) {
-    if (recording_.tensor(base).length) {
+    if (objects_.tensor(base).length) {
       add_hidden(form, root_form_of(base));
     } else if (std::ranges::count(form.bases, base) == 0) {
       form.bases.insert(std::ranges::lower_bound(form.bases, base), base);
@@ -181,14 +187,14 @@ void Forms::add_hidden(Form& form, const Form& root) {
 template <typename Test>
 void Forms::hide_bases(Form& form, const Test& test) {
   std::erase_if(form.bases, [&](TensorId base) {
-    if (!test(recording_.tensor(base))) return false;
+    if (!test(objects_.tensor(base))) return false;
     add_hidden(form, root_form_of(base));
     return true;
   });
 }
 
 std::optional<Form> Forms::united(Form a, const Form& b) {
-  const graph::Symbols::Frozen anywhere(recording_.graph().symbols());
+  const graph::Symbols::Frozen anywhere(objects_.graph().symbols());
   if (a.length.has_value() != b.length.has_value()) return std::nullopt;
   const auto length = a.length ? std::optional(common(*a.length, *b.length)) : std::nullopt;
   if (a.is_empty || b.is_empty) {
@@ -222,7 +228,7 @@ std::optional<Form> Forms::united(Form a, const Form& b) {
   hide_bases(a, [&](const Tensor& base) {
     return are_too_many || std::ranges::any_of(a.hidden, [&](FormId hidden) {
              return std::ranges::includes((*this)[hidden].sites,
-                                          recording_.memory.sites_of(base.storage));
+                                          objects_.memory.sites_of(base.storage));
            });
   });
   if (a.hidden.size() > kMostBases) return std::nullopt;
@@ -231,12 +237,12 @@ std::optional<Form> Forms::united(Form a, const Form& b) {
 
 Form Forms::without_bases_of_trip(Form form) {
   hide_bases(form,
-             [&](const Tensor& base) { return is_in_trip(recording_.memory.flow, base.scope); });
+             [&](const Tensor& base) { return is_in_trip(objects_.memory.flow, base.scope); });
   return form;
 }
 
 Form Forms::across_trips(Form form) {
-  Memory& memory = recording_.memory;
+  Memory& memory = objects_.memory;
   form = without_bases_of_trip(std::move(form));
   loosen(form, [&](Size size) { return is_in_trip(memory.flow, size); });
   const auto is_of_trip = [&](StorageId site) {
@@ -248,9 +254,9 @@ Form Forms::across_trips(Form form) {
 }
 
 Form Forms::specified(Form form) {
-  loosen(form, [&](Size size) { return !is_specified(recording_.memory.flow, size); });
+  loosen(form, [&](Size size) { return !is_specified(objects_.memory.flow, size); });
   for (FormId& hidden : form.hidden) hidden = intern(specified((*this)[hidden]));
   return form;
 }
 
-}  // namespace dy2st::frameworks::torch
+}  // namespace dy2st::frameworks

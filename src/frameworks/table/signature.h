@@ -1,18 +1,19 @@
-// Matching a call's arguments to parameters, as torch's argument parser does.
+// Matching a call's arguments to parameters.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "frameworks/torch/operand.h"
+#include "frameworks/table/operand.h"
 
-namespace dy2st::frameworks::torch {
+namespace dy2st::frameworks {
 
-// Written as "Tensor input, Dims? dim, bool keepdim=False, *, out". Parameters after `*` are
-// keyword-only. `?` or a default of None admits None. `out` is short for the optional tensor that
-// functions take and methods do not. A parameter that is left out makes its use an eager op.
+// Written as "Tensor input, Dims? dim, bool keepdim=False, *, out". Parameters before `/`
+// have no keyword, and those after `*` are keyword-only. `?` or a default of None admits None.
+// `out` is short for an optional tensor. A parameter that is left out makes its use an eager op.
 class Signature {
  public:
   enum class Type {
@@ -40,11 +41,14 @@ class Signature {
 
   explicit Signature(std::string_view text);
 
-  // One operand for each parameter, if the call fits. `args` are unpacked. Given `scalars`, it
-  // reads a tensor of rank 0 from there wherever a number is wanted.
+  // Gives the number that a tensor stands for, or else the operand as it is.
+  using AsScalar = std::function<Operand(const Operand&)>;
+
+  // One operand for each parameter, if the call fits. `args` are unpacked. `as_scalar`, if it is
+  // set, is applied wherever a number is wanted.
   std::optional<std::vector<Operand>> bind(std::span<const Operand> args,
-                                           std::span<PyObject* const> keywords, bool is_method,
-                                           Recording* scalars) const;
+                                           std::span<const std::string_view> keywords,
+                                           bool is_method, const AsScalar& as_scalar) const;
 
   std::optional<size_t> position(std::string_view name) const;
   const std::vector<Parameter>& parameters() const { return parameters_; }
@@ -52,7 +56,7 @@ class Signature {
 
  private:
   std::vector<Parameter> parameters_;
-  size_t positional_count_ = 0;
+  size_t positional_count_ = 0, first_named_ = 0;
 };
 
-}  // namespace dy2st::frameworks::torch
+}  // namespace dy2st::frameworks

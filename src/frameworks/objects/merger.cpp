@@ -1,11 +1,11 @@
-#include "frameworks/torch/merger.h"
+#include "frameworks/objects/merger.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "frameworks/formulas/indexing.h"
 
-namespace dy2st::frameworks::torch {
+namespace dy2st::frameworks {
 namespace {
 
 using Quantity = Form::Quantity;
@@ -61,7 +61,7 @@ int64_t idle_field(const Form& form, size_t field) {
 Merger::Scheme Merger::scheme_for(const Form& given) {
   const Form form = forms.specified(given);
   const auto exists = [&](TensorId base) {
-    return has_surely_run(flow_, recording_.tensor(base).scope);
+    return has_surely_run(flow_, objects_.tensor(base).scope);
   };
   // Otherwise an absent view might not lie within its absent base.
   const auto has_one_size = [&](FormId hidden) {
@@ -78,7 +78,7 @@ Merger::Parts Merger::take_apart(Maybe id, const Scheme& scheme) {
   std::optional<Size> length;
   if (const std::optional<Quantity>& rows = scheme.form.length) {
     length = rows->fixed ? Size::from_bits(*rows->fixed)
-             : id        ? recording_.tensor(*id).length.value()
+             : id        ? objects_.tensor(*id).length.value()
                          : rows->least;
     if (!rows->fixed) parts.sizes.push_back(*length);
   }
@@ -88,7 +88,7 @@ Merger::Parts Merger::take_apart(Maybe id, const Scheme& scheme) {
 
 // A tensor that is sure to be specified here: this one, or an absent one where it was not made.
 Merger::Maybe Merger::where_made(Maybe id, const Form& form) {
-  const Scope scope = id ? recording_.tensor(*id).scope : Scope();
+  const Scope scope = id ? objects_.tensor(*id).scope : Scope();
   if (has_surely_run(flow_, scope)) return id;
   const Value is_made = has_run(flow_, scope);
   const Scheme scheme = scheme_for(form);
@@ -109,7 +109,7 @@ Merger::Parts Merger::take_apart_if(Value condition, Maybe id, const Scheme& sch
 void Merger::add_parts(Maybe id, const Scheme& scheme, std::optional<Size> length, Parts& parts) {
   const Form& form = scheme.form;
   graph::Graph& graph = flow_.graph();
-  const Tensor* tensor = id ? &recording_.tensor(*id) : nullptr;
+  const Tensor* tensor = id ? &objects_.tensor(*id) : nullptr;
   if (tensor != nullptr && tensor->is_empty_series()) tensor = nullptr;
 
   const Layout layout = layout_for(form, [&](const Quantity& quantity, size_t i) {
@@ -126,7 +126,7 @@ void Merger::add_parts(Maybe id, const Scheme& scheme, std::optional<Size> lengt
     const Shape shape = mirror_shape(form, layout);
     Layout block{shape, graph::row_major_strides(shape), tensor ? tensor->layout.offset : 0};
     if (length) block = with_axis(block, 0, *length, tensor ? tensor->pitch : 0);
-    parts.values.push_back(tensor ? recording_.read({tensor->storage, tensor->dtype, block})
+    parts.values.push_back(tensor ? objects_.memory.read({tensor->storage, tensor->dtype, block})
                                   : constant(graph, {form.fixed.dtype, 0}, block.shape));
   }
 
@@ -139,7 +139,7 @@ void Merger::add_parts(Maybe id, const Scheme& scheme, std::optional<Size> lengt
     ways.fields[kTag] = tensor->tag.value(graph);
     // A merged base counts only for the case that it is no view.
     if (!form.may_be_view()) {
-      ways.fields[kTag] = recording_.memory.root_of(tensor->storage);
+      ways.fields[kTag] = objects_.memory.root_of(tensor->storage);
       ways.bases.clear();
     }
     if (tensor->length && tensor->origin == Origin::View) {
@@ -185,7 +185,7 @@ void Merger::add_hidden_parts(const Ways& ways, std::span<const size_t> places, 
     Maybe hidden;
     for (size_t j = 0; j < ways.bases.size(); ++j) {
       if (places[j] != form.bases.size() + i) continue;
-      const Tensor& base = recording_.tensor(ways.bases[j]);
+      const Tensor& base = objects_.tensor(ways.bases[j]);
       const Value is_chosen = equals(ways.fields[kWay], static_cast<int64_t>(j) + 1);
       if (!hidden && (length ? base.length.has_value() : has_surely_run(flow_, base.scope))) {
         hidden = base.id;
@@ -224,14 +224,15 @@ TensorId Merger::assemble(const Scheme& scheme, std::optional<Size> length, Supp
                           : supply.value(supply.values++, with_rows(length));
   }
   std::vector<StorageId> bases;
-  for (const TensorId base : form.bases) bases.push_back(recording_.tensor(base).storage);
+  for (const TensorId base : form.bases) bases.push_back(objects_.tensor(base).storage);
   for (const FormId hidden : form.hidden) {
-    bases.push_back(recording_.tensor(assemble({forms[hidden]}, length, supply)).storage);
+    bases.push_back(objects_.tensor(assemble({forms[hidden]}, length, supply)).storage);
   }
 
   Tensor made{{{}, form.fixed.dtype, layout}};
-  made.requires_grad = form.fixed.requires_grad;
-  made.is_inference = form.fixed.is_inference;
+  made.type = form.fixed.type;
+  made.maker = form.fixed.maker;
+  made.traits = form.fixed.traits;
   made.tag.merged = fields[kTag];
   made.view_kind = fields[kViewKind];
   made.first_version = fields[kFirstVersion];
@@ -241,24 +242,24 @@ TensorId Merger::assemble(const Scheme& scheme, std::optional<Size> length, Supp
   if (scheme.is_view) {
     made.origin = Origin::View;
     made.storage = bases[0];
-    made.parent = recording_.owner_of(bases[0]);
+    made.parent = objects_.owner_of(bases[0]);
     made.layout.offset = as_size(fields[kOffset], 0, 0, kMostSize);
   } else {
     const Value root = where(equals(fields[kWay], 0), fields[kTag], int64_constant(graph, 0));
     made.origin = Origin::Merged;
     made.pitch = length ? graph::element_count(shape) : 0;
-    made.storage = recording_.memory.add_mirror(
+    made.storage = objects_.memory.add_mirror(
         *contents, fields[kVersion],
         {length.has_value(), fields[kWay], fields[kOffset], root, form.sites, std::move(bases)});
   }
-  return recording_.add(std::move(made), form.fixed.type).id;
+  return objects_.add(std::move(made)).id;
 }
 
 TensorId Merger::empty_series() {
   Tensor made{};
   made.origin = Origin::View;
   made.length = 0;
-  return recording_.add(std::move(made)).id;
+  return objects_.add(std::move(made)).id;
 }
 
 TensorId Merger::pick(Value condition, const Parts& a, const Parts& b, const Scheme& scheme) {
@@ -290,7 +291,7 @@ TensorId Merger::enter(Maybe first, const Form& form) {
 
 TensorId Merger::carry(TensorId entered) {
   if (const Scope loop = current_scope(flow_); std::exchange(latest_loop_, loop) != loop) {
-    recording_.advance_serial(1);
+    objects_.advance_serial(1);
   }
   const Carried& first = carried_.at(entered);
   Carried carried{first.scheme};
@@ -319,4 +320,4 @@ void Merger::set_next(TensorId id, Maybe next, Value again) {
   }
 }
 
-}  // namespace dy2st::frameworks::torch
+}  // namespace dy2st::frameworks

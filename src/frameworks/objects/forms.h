@@ -8,9 +8,9 @@
 #include <optional>
 #include <vector>
 
-#include "frameworks/torch/recording.h"
+#include "frameworks/objects/objects.h"
 
-namespace dy2st::frameworks::torch {
+namespace dy2st::frameworks {
 
 using bytecode::FormId;
 
@@ -33,8 +33,10 @@ struct Form {
   // What must be the same in all.
   struct Fixed {
     PyTypeObject* type;
+    const Maker* maker;
     DType dtype;
-    bool requires_grad, is_inference, is_dense;
+    Traits traits;
+    bool is_dense;
     Axes order;  // Outermost first.
 
     auto operator<=>(const Fixed&) const = default;
@@ -70,7 +72,7 @@ struct Ways {
 
 class Forms {
  public:
-  explicit Forms(Recording& recording) : recording_(recording) {}
+  explicit Forms(Objects& objects) : objects_(objects) {}
 
   // As bytecode::Session has them.
   std::optional<FormId> of(TensorId id);
@@ -79,7 +81,8 @@ class Forms {
 
   const Form& operator[](FormId id) const { return *forms_[static_cast<size_t>(id)]; }
 
-  // Nothing for a tensor that comes by way of `.data`, or that is a view of a detached one.
+  // Nothing for a tensor that comes by way of `.data`, that is a view of a detached one, that runs
+  // backwards, or that reads its storage as another dtype or for another library.
   std::optional<Ways> ways_of(const Tensor& tensor);
   std::optional<Form> form_of(TensorId id);
   // Of a base, for the case that it is no view itself.
@@ -99,9 +102,9 @@ class Forms {
   template <typename Test>
   void hide_bases(Form& form, const Test& test);
 
-  Recording& recording_;
+  Objects& objects_;
   std::map<Form, FormId> ids_;
   std::vector<const Form*> forms_;
 };
 
-}  // namespace dy2st::frameworks::torch
+}  // namespace dy2st::frameworks

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "frameworks/formulas/indexing.h"
-#include "frameworks/torch/merger.h"
+#include "frameworks/objects/merger.h"
 
-namespace dy2st::frameworks::torch {
+namespace dy2st::frameworks {
 namespace {
 
 // Rows that start at another position, and go by another step.
@@ -52,7 +52,7 @@ std::optional<std::vector<Merger::Parts>> Merger::parts_of_all(std::span<const T
 
   std::vector<Parts> parts(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
-    const std::optional<Size> length = recording_.tensor(ids[i]).length;
+    const std::optional<Size> length = objects_.tensor(ids[i]).length;
     add_parts(ids[i], items, length, parts[i]);
     if (!surely_equal(parts[i].sizes, parts[0].sizes)) return std::nullopt;
     if (!length) std::ranges::transform(parts[i].values, parts[i].values.begin(), as_row);
@@ -67,7 +67,7 @@ Merger::Maybe Merger::concatenate(std::span<const TensorId> ids) {
   std::map<Size, TensorId, graph::ByBits> known;
   Size length = 0;
   for (const TensorId id : ids) {
-    const std::optional<Size> rows = recording_.tensor(id).length;
+    const std::optional<Size> rows = objects_.tensor(id).length;
     if (!rows) known[length] = id;
     for (const auto& [position, item] : items_[id]) known[length + position] = item;
     length += rows.value_or(1);
@@ -86,8 +86,8 @@ Merger::Maybe Merger::make_series(std::span<const TensorId> items) {
 }
 
 Merger::Maybe Merger::join(TensorId series, TensorId more) {
-  if (recording_.tensor(series).is_empty_series()) return more;
-  if (recording_.tensor(more).is_empty_series()) return series;
+  if (objects_.tensor(series).is_empty_series()) return more;
+  if (objects_.tensor(more).is_empty_series()) return series;
   return concatenate(std::array{series, more});
 }
 
@@ -100,7 +100,7 @@ Merger::Maybe Merger::replace(TensorId series, Size position, TensorId item) {
     const Layout rows{shape, graph::row_major_strides(shape)};
     return write_strided(all.values[i], sliced(rows, 0, position, 1), one.values[i]);
   };
-  const TensorId id = assemble_rows(items, all, recording_.tensor(series).length, value);
+  const TensorId id = assemble_rows(items, all, objects_.tensor(series).length, value);
   for (const auto& [other, kept] : items_[series]) {
     if (surely(other != position)) items_[id][other] = kept;
   }
@@ -109,12 +109,12 @@ Merger::Maybe Merger::replace(TensorId series, Size position, TensorId item) {
 }
 
 TensorId Merger::slice(TensorId series, Size first, Size count, int64_t step) {
-  const Tensor& tensor = recording_.tensor(series);
+  const Tensor& tensor = objects_.tensor(series);
   if (surely(count == 0) || tensor.is_empty_series()) return empty_series();
   if (tensor.origin == Origin::View) {
     Tensor rows = shifted(tensor, first, step, flow_.graph());
     rows.length = count;
-    return recording_.add(std::move(rows)).id;
+    return objects_.add(std::move(rows)).id;
   }
   Scheme items;
   const Parts parts = parts_of_all({&series, 1}, items).value()[0];
@@ -124,16 +124,16 @@ TensorId Merger::slice(TensorId series, Size first, Size count, int64_t step) {
 }
 
 TensorId Merger::item(TensorId series, Size position) {
-  const Tensor& tensor = recording_.tensor(series);
+  const Tensor& tensor = objects_.tensor(series);
   if (tensor.is_empty_series()) refuse(Reason::ValueExit, "an item is taken from an empty list");
   if (const auto found = items_[series].find(position); found != items_[series].end()) {
-    const Scope scope = recording_.tensor(found->second).scope;
+    const Scope scope = objects_.tensor(found->second).scope;
     if (!is_abandoned(flow_, scope) && has_surely_run(flow_, scope)) return found->second;
   }
   if (tensor.origin == Origin::View) {
     Tensor row = shifted(tensor, position, 0, flow_.graph());
     row.length.reset();
-    return items_[series][position] = recording_.add(std::move(row)).id;
+    return items_[series][position] = objects_.add(std::move(row)).id;
   }
   Scheme items;
   const Parts parts = parts_of_all({&series, 1}, items).value()[0];
@@ -146,7 +146,7 @@ TensorId Merger::item(TensorId series, Size position) {
 // A series with the rows of `base` where those are chosen, and elsewhere those of `others`.
 TensorId Merger::choose_rows(Value is_chosen, TensorId base, Maybe others, const Form& form) {
   const Scheme items{form};
-  const Tensor& tensor = recording_.tensor(base);
+  const Tensor& tensor = objects_.tensor(base);
   Parts chosen, rest;
   const Size length = is_chosen.shape()[0];
   add_parts(tensor.length ? base : where_made(base, form), items, tensor.length, chosen);
@@ -161,4 +161,4 @@ TensorId Merger::choose_rows(Value is_chosen, TensorId base, Maybe others, const
   });
 }
 
-}  // namespace dy2st::frameworks::torch
+}  // namespace dy2st::frameworks

@@ -10,16 +10,16 @@
 #include <span>
 #include <vector>
 
-#include "frameworks/torch/forms.h"
+#include "frameworks/objects/forms.h"
 
-namespace dy2st::frameworks::torch {
+namespace dy2st::frameworks {
 
 class Merger {
  public:
   using Maybe = std::optional<TensorId>;
 
-  explicit Merger(Recording& recording)
-      : forms(recording), recording_(recording), flow_(recording.memory.flow) {}
+  explicit Merger(Objects& objects)
+      : forms(objects), objects_(objects), flow_(objects.memory.flow) {}
 
   // As bytecode::Session has them.
   TensorId select(Value condition, Maybe a, Maybe b, const Form& form);
@@ -80,7 +80,7 @@ class Merger {
   Maybe concatenate(std::span<const TensorId> ids);
   TensorId choose_rows(Value is_chosen, TensorId base, Maybe others, const Form& form);
 
-  Recording& recording_;
+  Objects& objects_;
   graph::Flow& flow_;
   std::map<TensorId, Carried> carried_;
   Scope latest_loop_;
@@ -88,4 +88,4 @@ class Merger {
   std::map<TensorId, std::map<Size, TensorId, graph::ByBits>> items_;
 };
 
-}  // namespace dy2st::frameworks::torch
+}  // namespace dy2st::frameworks

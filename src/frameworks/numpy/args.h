@@ -1,0 +1,59 @@
+// What a table row sees of a call: its arguments by name, and the ways to deliver a result.
+#pragma once
+
+#include "frameworks/numpy/recording.h"
+#include "frameworks/table/arguments.h"
+
+namespace dy2st::frameworks::numpy {
+
+// What np.asarray would make of an operand.
+struct ArrayLike {
+  Value value;
+  Layout layout;
+  const Tensor* tensor = nullptr;  // If it is an array or a scalar already.
+  bool is_weak = false;            // It is a Python int, float or complex.
+
+  DType dtype() const { return value.dtype(); }
+  const Shape& shape() const { return layout.shape; }
+  size_t rank() const { return layout.shape.size(); }
+};
+
+// Takes arrays, scalars, Python's numbers, series, ranges, and nested sequences of those.
+ArrayLike array_like(Recording& recording, const Operand& operand);
+
+// The Python number that a scalar or an array of rank 0 holds, or else the operand as it is.
+Operand as_scalar(Recording& recording, const Operand& operand);
+
+size_t wrap_axis(int64_t axis, size_t rank);  // Counts a negative axis from the end.
+
+class Args : public Arguments {
+ public:
+  Args(Recording& recording, const bytecode::Call& call, std::string_view name,
+       const Signature& signature, std::vector<Operand> operands)
+      : Arguments(call, signature, std::move(operands)), recording(recording), name(name) {}
+
+  const Tensor& tensor(Name name) const { return recording.tensor((*this)[name].tensor); }
+  ArrayLike array(Name name) const { return array_like(recording, (*this)[name]); }
+  size_t axis(Name name, size_t rank) const { return wrap_axis(integer(name), rank); }
+  std::optional<DType> dtype(Name name = "dtype") const;  // Nothing for None.
+
+  // A new array, by default in C order.
+  Operand new_array(Value value) const {
+    return new_array(value, contiguous_strides(shape_of(value)));
+  }
+  Operand new_array(Value value, const Shape& strides) const {
+    return tensor_operand(recording.allocate(value, strides));
+  }
+  // The same, but for rank 0 a scalar, as most functions give.
+  Operand result(Value value) const { return result(value, contiguous_strides(shape_of(value))); }
+  Operand result(Value value, const Shape& strides) const {
+    return value.rank() == 0 ? tensor_operand(recording.scalar(value)) : new_array(value, strides);
+  }
+
+  graph::Graph& graph() const { return recording.graph(); }
+
+  Recording& recording;
+  const std::string_view name;  // Of what was called, such as "sum" or "__radd__".
+};
+
+}  // namespace dy2st::frameworks::numpy

@@ -1,0 +1,107 @@
+// How the tensors, arrays and scalars that a segment leaves behind are made at run time.
+#pragma once
+
+#include <compare>
+#include <cstring>
+#include <optional>
+#include <vector>
+
+#include "frame_hook/ref.h"
+#include "frameworks/words.h"
+#include "guards/source.h"
+
+namespace dy2st::frameworks {
+
+// Where a tensor object comes from.
+enum class Origin {
+  Imported,
+  Allocated,
+  View,      // Of its parent, which becomes its base.
+  Detached,  // parent.detach()
+  Data,      // parent.data, which has a version counter of its own.
+  Merged,    // It stands for one of several, and its storage is a mirror.
+};
+
+// How a view was taken. Autograd refuses to record a write to any but a plain one.
+enum class ViewKind {
+  Plain,
+  WithoutGrad,
+  Piece,     // One of several from a single call, such as split.
+  Detached,  // Only for a merged tensor: it shares its base's memory and version, but is no view.
+};
+
+// What a library says of an object besides its dtype and layout.
+struct Traits {
+  bool requires_grad = false, is_inference = false;  // torch
+  bool is_read_only = false;                         // NumPy
+
+  auto operator<=>(const Traits&) const = default;
+};
+
+struct Ints {
+  Ref tuple;  // If they are constants.
+  std::vector<Word> words;
+};
+
+class Maker;
+
+// How to come by one tensor object at run time, or by each item of a series.
+struct Recipe {
+  Origin origin;
+  const Maker* maker;
+  graph::DType dtype;
+  Traits traits;
+  bool is_wanted;  // Otherwise it is made only if another turns out to need it.
+  std::optional<Word> length;
+  Word tag;
+  Ints shape, strides;
+  Word version;  // How far it has advanced, for a tensor with a counter of its own.
+
+  guards::Source slot = guards::Source::None;  // Imported.
+  // Allocated, or merged and no view: it is among the plan's buffers, or copied from an output.
+  std::optional<size_t> buffer, handed;
+  Word bytes;
+
+  // The positions of earlier recipes. Of those, it is derived from bases[way - 1].
+  std::vector<size_t> bases;
+  Word way;
+  Word offset, view_kind;  // The offset is from the base's first element.
+  Word first_version;      // A view remembers the version at which it was taken.
+  // What each row adds to the offset and to the tag.
+  Word pitch;
+  int64_t tag_step = 0;
+
+  int64_t offset_of(const Words& words, int64_t row) const {
+    return words(offset, row) + row * words(pitch);
+  }
+};
+
+// One for each family of objects, and never destroyed. Its methods may throw PythonError.
+class Maker {
+ public:
+  // Whether an object may be made before its elements are known.
+  virtual bool can_allocate() const { return true; }
+  // Gives where the elements are to go.
+  virtual void* allocate(const Recipe& /*recipe*/, const Words& /*words*/, Ref& /*object*/) const {
+    throw graph::InternalError("such an object cannot be allocated");
+  }
+  virtual Ref copy(const Recipe& recipe, const Words& words, const void* elements) const {
+    Ref object;
+    void* const data = allocate(recipe, words, object);
+    if (const int64_t bytes = words(recipe.bytes); bytes > 0) std::memcpy(data, elements, bytes);
+    return object;
+  }
+  // An object that shares the memory of `base`.
+  virtual Ref derive(const Recipe& /*recipe*/, const Words& /*words*/, int64_t /*row*/,
+                     const Ref& /*base*/) const {
+    throw graph::InternalError("such an object has no views");
+  }
+
+  virtual bool has_versions() const { return false; }
+  virtual void advance_version(const Ref& /*object*/, int64_t /*steps*/) const {}
+
+ protected:
+  ~Maker() = default;
+};
+
+}  // namespace dy2st::frameworks

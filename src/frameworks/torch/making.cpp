@@ -1,0 +1,72 @@
+// Makes the tensors that a segment leaves behind.
+#include "frameworks/computation.h"
+#include "frameworks/torch/library.h"
+
+namespace dy2st::frameworks::torch {
+namespace {
+
+Ref tuple_of(const Ints& ints, const Words& words) {
+  if (ints.tuple) return ints.tuple;
+  Ref tuple = Ref::checked(PyTuple_New(std::ssize(ints.words)));
+  for (size_t i = 0; i < ints.words.size(); ++i) {
+    PyTuple_SET_ITEM(tuple.get(), i, make_int(words(ints.words[i])).release());
+  }
+  return tuple;
+}
+
+class GradMode {
+ public:
+  GradMode(const Native& native, bool is_enabled)
+      : native_(native), was_enabled_(native.is_grad_enabled()) {
+    native.set_grad_enabled(is_enabled);
+  }
+  GradMode(const GradMode&) = delete;
+  ~GradMode() { native_.set_grad_enabled(was_enabled_); }
+
+ private:
+  const Native& native_;
+  bool was_enabled_;
+};
+
+}  // namespace
+
+void* Library::allocate(const Recipe& recipe, const Words& words, Ref& tensor) const {
+  const Ref shape = tuple_of(recipe.shape, words), strides = tuple_of(recipe.strides, words);
+  PyObject* const args[] = {shape.get(), strides.get(), object_for(recipe.dtype).get()};
+  tensor = Ref::checked(PyObject_Vectorcall(empty_strided.get(), args, 3, nullptr));
+  void* const data = native.data(tensor.get());
+  prepare_pages(data, words(recipe.bytes));
+  return data;
+}
+
+Ref Library::derive(const Recipe& recipe, const Words& words, int64_t row, const Ref& base) const {
+  if (recipe.origin == Origin::Data) return base.attr("data");
+  if (recipe.origin == Origin::Detached) return invoke(detach, base);
+  const auto kind = static_cast<ViewKind>(words(recipe.view_kind, row));
+  const GradMode mode(native, kind != ViewKind::WithoutGrad);
+  const int64_t start = native.storage_offset(base.get()) + recipe.offset_of(words, row);
+  Ref view = invoke(as_strided, base, tuple_of(recipe.shape, words),
+                    tuple_of(recipe.strides, words), make_int(start));
+  if (kind == ViewKind::Detached) return invoke(detach, view);
+  if (kind != ViewKind::Piece) return view;
+  // Only a call that gives several views marks them so.
+  const Ref pieces = invoke(unbind, invoke(unsqueeze, view, make_int(0)));
+  return Ref::borrow(PyTuple_GET_ITEM(pieces.get(), 0));
+}
+
+void Library::advance_version(const Ref& tensor, int64_t steps) const {
+  constexpr int64_t kMostIncrements = 16;
+  const bool is_near = steps > 0 && steps <= kMostIncrements;
+  const Ref tensors = Ref::checked(PyTuple_New(is_near ? steps : 1));
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tensors.get()); ++i) {
+    PyTuple_SET_ITEM(tensors.get(), i, Ref(tensor).release());
+  }
+  if (is_near) {
+    invoke(increment_version, tensors);
+  } else {
+    const int64_t now = PyLong_AsLongLong(tensor.attr("_version").get());
+    invoke(set_version, tensors, make_int_tuple(graph::Shape{now + steps}));
+  }
+}
+
+}  // namespace dy2st::frameworks::torch
