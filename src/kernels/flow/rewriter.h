@@ -1,0 +1,34 @@
+// Copies a graph node by node, for the passes that replace or drop some of its nodes.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "graph/builder.h"
+
+namespace dy2st::kernels::flow {
+
+using graph::NodeId;
+
+class Rewriter {
+ public:
+  explicit Rewriter(const graph::Graph& source);  // Copies its parameters.
+
+  graph::Graph& graph() { return graph_; }
+  graph::Value operator[](NodeId id) { return {&graph_, copies_[index(id)].value()}; }
+  void replace(NodeId id, NodeId by) { copies_[index(id)] = by; }
+
+  // In the source's order. A While leaves out the Carries that were not copied.
+  NodeId copy(NodeId id);
+  void add_check(NodeId condition);  // Of the new graph.
+
+  graph::Graph finish() &&;  // Copies the outputs.
+
+ private:
+  const graph::Graph& source_;
+  graph::Graph graph_;
+  std::vector<std::optional<NodeId>> copies_;
+};
+
+}  // namespace dy2st::kernels::flow
