@@ -37,6 +37,9 @@ Value is_nan(Value x) { return not_equal(x, x); }
 Value is_infinite(Value x) { return is_float(x.dtype()) ? equal(abs(x), kInfinity) : is_nan(x); }
 Value is_finite(Value x) { return is_float(x.dtype()) ? abs(x) < kInfinity : equal(x, x); }
 Value sign(Value x) { return is_bool(x) ? x : cast(x > 0, x.dtype()) - cast(x < 0, x.dtype()); }
+Value heaviside(Value x, Value at_zero) {
+  return where(equal(x, 0), at_zero, cast(less(scalar_like(x, 0), x), x.dtype()));
+}
 Value rounded(Op op, Value x) { return is_float(x.dtype()) ? apply(op, x) : x; }
 
 Value truncating_divide(Value x, Value y) {
@@ -45,6 +48,7 @@ Value truncating_divide(Value x, Value y) {
 }
 
 Value truncating_remainder(Value x, Value y) {
+  if (x.dtype() == DType::Float64) return apply(Op::Fmod, x, y);
   return is_float(x.dtype()) ? float32_remainder(x, y) : x - truncating_divide(x, y) * y;
 }
 

@@ -26,6 +26,10 @@ inline Value log(Value x) { return apply(Op::Log, x); }
 inline Value log1p(Value x) { return apply(Op::Log1p, x); }
 inline Value tanh(Value x) { return apply(Op::Tanh, x); }
 inline Value erf(Value x) { return apply(Op::Erf, x); }
+inline Value erfc(Value x) { return apply(Op::Erfc, x); }
+inline Value log2(Value x) { return apply(Op::Log2, x); }
+inline Value log10(Value x) { return apply(Op::Log10, x); }
+inline Value atan2(Value y, Value x) { return apply(Op::Atan2, y, x); }
 inline Value sin(Value x) { return apply(Op::Sin, x); }
 inline Value cos(Value x) { return apply(Op::Cos, x); }
 inline Value equal(Value x, Value y) { return apply(Op::Eq, x, y); }
@@ -52,6 +56,7 @@ Value is_nan(Value x);
 Value is_infinite(Value x);
 Value is_finite(Value x);
 Value sign(Value x);
+Value heaviside(Value x, Value at_zero);  // 0 for a NaN.
 // Floor, Ceil, Round or Trunc, which leave integers as they are.
 Value rounded(Op op, Value x);
 
