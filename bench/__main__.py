@@ -1,4 +1,4 @@
-"""Time the benchmark programs under eager, torch.compile and dy2st."""
+"""Time the benchmark programs under eager, torch.compile, Numba and dy2st."""
 
 import argparse
 import ast
@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from bench import report
-from bench.contest import CONTENDERS, ScalarInductor, Settings, contest
+from bench.contest import CONTENDERS, RIVALS, ScalarInductor, Settings, contest
 
 HERE = Path(__file__).parent
 SETS = (
@@ -25,28 +25,42 @@ SETS = (
     "dynamic",
     "training",
     "arrays",
+    "science",
 )
 
 
+def statements(path):
+    """Read without importing the libraries that they use."""
+    return ast.parse(path.read_text()).body
+
+
 def public_functions(path):
-    """Their names, found without importing the libraries that they use."""
-    nodes = ast.parse(path.read_text()).body
-    return [n.name for n in nodes if isinstance(n, ast.FunctionDef) and not n.name.startswith("_")]
+    """The names of each one's sizes, by its name."""
+    return {
+        node.name: [k.arg for call in node.decorator_list for k in getattr(call, "keywords", ())]
+        for node in statements(path)
+        if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")
+    }
 
 
-def all_programs():
+def all_programs(size):
     return [
         f"{set_name}.{name}"
         for set_name in SETS
-        for name in public_functions(HERE / "workloads" / f"{set_name}.py")
+        for name, sizes in public_functions(HERE / "workloads" / f"{set_name}.py").items()
+        if size == "usual" or size in sizes
     ]
 
 
 def settings_for(program, settings):
-    """jax.jit runs only the programs that have been rewritten for it."""
-    if program.split(".")[1] in public_functions(HERE / "rewrites.py"):
-        return settings
-    contenders = [contender for contender in settings.contenders if contender != "jax.jit"]
+    """jax.jit runs only the programs that have been rewritten for it, and Numba only NumPy's."""
+    set_name, name = program.split(".")
+    lines = map(ast.unparse, statements(HERE / "workloads" / f"{set_name}.py"))
+    fits = {
+        "jax.jit": name in public_functions(HERE / "rewrites.py"),
+        "numba": "NUMPY = True" in lines,
+    }
+    contenders = [contender for contender in settings.contenders if fits.get(contender, True)]
     return dataclasses.replace(settings, contenders=contenders)
 
 
@@ -74,6 +88,8 @@ def parse_arguments(argv):
     add("-c", "--contenders", nargs="+", choices=CONTENDERS, metavar="CONTENDER",
         help=f"of {', '.join(CONTENDERS)}; eager always runs, "
              "and the last two run only if named")  # fmt: skip
+    add("--size", choices=("small", "usual", "tenfold"),
+        help="leaves out the programs that lack it; default: %(default)s")  # fmt: skip
     add("--rounds", type=positive(int), help="default: %(default)s")
     add("--round-seconds", type=positive(float), help="default: %(default)s")
     add("--compile-limit", type=positive(float), help="in seconds; default: %(default)s")
@@ -86,12 +102,12 @@ def parse_arguments(argv):
     def chosen(names):
         programs = []
         for name in names:
-            matches = [p for p in all_programs() if name in (p, *p.split("."))]
+            matches = [p for p in all_programs("usual") if name in (p, *p.split("."))]
             programs += matches or parser.error(f"no program or set is named {name!r}; see --list")
         return dict.fromkeys(programs)
 
-    skipped = chosen(arguments.skip)
-    arguments.programs = [p for p in chosen(arguments.names or SETS) if p not in skipped]
+    wanted = set(all_programs(arguments.size)) - set(chosen(arguments.skip))
+    arguments.programs = [p for p in chosen(arguments.names or SETS) if p in wanted]
     return arguments
 
 
@@ -106,7 +122,7 @@ def processor():
 
 
 def main(argv=None):
-    """The exit status is 1 if any but torch.compile failed, and 2 if no report would be fair."""
+    """The exit status is 1 if eager or dy2st failed, and 2 if no report would be fair."""
     arguments = parse_arguments(argv)
     if arguments.list:
         print(*arguments.programs, sep="\n")
@@ -143,7 +159,7 @@ def main(argv=None):
     print("", *report.mean_rows(report.means(programs)), f"\nWritten to {output}", sep="\n")
     return int(
         any(
-            "error" in result and contender != "torch.compile"
+            "error" in result and contender not in RIVALS
             for results in programs.values()
             for contender, result in results.items()
         )

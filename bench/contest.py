@@ -10,7 +10,8 @@ import numpy as np
 
 from bench.worker import Failure, Worker
 
-PEERS = ("eager", "torch.compile")
+RIVALS = ("torch.compile", "numba")
+PEERS = ("eager", *RIVALS)
 USUAL = (*PEERS, "dy2st.compile", "dy2st.enable")
 CONTENDERS = (*USUAL, "dy2st.fixed", "jax.jit")
 RTOL, ATOL = 1e-3, 1e-4
@@ -24,6 +25,7 @@ class ScalarInductor(Exception):
 @dataclasses.dataclass
 class Settings:
     contenders: tuple[str, ...] = USUAL
+    size: str = "usual"
     rounds: int = 9
     round_seconds: float = 0.1
     compile_limit: float = 120
@@ -51,7 +53,7 @@ def contest(program, settings, progress):
     with contextlib.ExitStack() as stack:
         cache = settings.inductor_cache or stack.enter_context(tempfile.TemporaryDirectory())
         environment = {"TORCHINDUCTOR_CACHE_DIR": cache, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-        workers = {name: Worker(program, name, environment) for name in results}
+        workers = {name: Worker((program, name, settings.size), environment) for name in results}
         stack.callback(lambda: [worker.close() for worker in workers.values()])
 
         def each(stage, step):

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import torch
 
 import dy2st
 
@@ -18,15 +17,21 @@ WARM_UPS = 3
 class Entry:
     """`program` is "set.name", and `contender` one of `bench.contest.CONTENDERS`."""
 
-    def __init__(self, program, contender):
+    def __init__(self, program, contender, size="usual"):
         set_name, name = program.split(".")
         module = importlib.import_module(f"bench.workloads.{set_name}")
-        torch.manual_seed(0)
+        self._torch = None
+        if contender == "torch.compile" or not getattr(module, "NUMPY", False):
+            self._torch = importlib.import_module("torch")
+            self._torch.manual_seed(0)
         np.random.seed(0)
-        fn, calls, *driver = getattr(module, name)()
+        make = getattr(module, name)
+        fn, calls, *driver = make() if size == "usual" else make(size)
         fullgraph = getattr(module, "FULLGRAPH", False)
         if contender == "torch.compile":
-            fn = torch.compile(fn)
+            fn = self._torch.compile(fn)
+        elif contender == "numba":
+            fn = importlib.import_module("numba").njit(fn)
         elif contender == "dy2st.compile":
             fn = dy2st.compile(fn, fullgraph=fullgraph)
         elif contender == "jax.jit":
@@ -82,7 +87,9 @@ class Entry:
         return facts
 
     def environment(self):
-        return {"torch": torch.__version__, "threads": torch.get_num_threads()}
+        if not self._torch:
+            return {"numpy": np.__version__}
+        return {"torch": self._torch.__version__, "threads": self._torch.get_num_threads()}
 
     def has_vector_inductor(self):
         """Inductor silently writes scalar code if its probe for vector instructions fails."""
@@ -91,8 +98,9 @@ class Entry:
         return bool(pick_vec_isa())
 
     def _run(self, calls, repeats):
+        grad = self._torch.set_grad_enabled(self._grad) if self._torch else contextlib.nullcontext()
         # The loop shares a frame with enable(), which leaves its caller eager.
-        with torch.set_grad_enabled(self._grad), self._mode():
+        with grad, self._mode():
             start = time.perf_counter()
             for _ in range(repeats):
                 for target, args in calls:
@@ -106,4 +114,4 @@ def _arrays(result):
         result = list(result.values())
     if isinstance(result, (list, tuple)):
         return [array for item in result for array in _arrays(item)]
-    return [result.numpy(force=True).copy() if torch.is_tensor(result) else np.array(result)]
+    return [result.numpy(force=True).copy() if hasattr(result, "numpy") else np.array(result)]

@@ -8,7 +8,7 @@ HEADING = (
 )
 LEGEND = """\
 time     the median over the rounds
-ratio    the better of eager's and torch.compile's times, divided by this one
+ratio    the best of eager's, torch.compile's and Numba's times, divided by this one
 warm-up  the first three timings together, from a cold start
 compile  dy2st.stats().compile_seconds
 peak     the most resident memory of the contender's process"""

@@ -14,12 +14,11 @@ class Failure(Exception):
 
 
 class Worker:
-    def __init__(self, program, contender, environment):
+    def __init__(self, arguments, environment):
+        """`arguments` are the Entry's."""
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(
-            target=_serve, args=(theirs, program, contender, environment)
-        )
+        self._process = context.Process(target=_serve, args=(theirs, arguments, environment))
         self._process.start()
         theirs.close()
 
@@ -47,7 +46,7 @@ class Worker:
         self._process.join()
 
 
-def _serve(pipe, program, contender, environment):
+def _serve(pipe, arguments, environment):
     os.setsid()
     # Some machines set these two, which slow NumPy.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
@@ -60,7 +59,7 @@ def _serve(pipe, program, contender, environment):
         while True:
             method, args = pipe.recv()
             try:
-                entry = entry or Entry(program, contender)
+                entry = entry or Entry(*arguments)
                 reply = None, getattr(entry, method)(*args)
             except Exception as error:
                 reply = "".join(traceback.format_exception_only(error)).strip(), None

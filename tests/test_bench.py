@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bench import contest, demo, report
-from bench.__main__ import main
+from bench.__main__ import main, settings_for
 
 QUICK = ["--rounds", "2", "--round-seconds", "0.001"]
 
@@ -35,7 +35,17 @@ def test_names_choose_sets_and_programs(capsys):
     assert listed == ["small.tiny_expression", "small.cartpole_step", "fusion.box_iou"]
 
 
-@pytest.mark.parametrize("argv", [["smal"], ["--rounds", "0"], ["-c", "numba"]])
+def test_a_size_chooses_the_programs_that_have_it(capsys):
+    assert main(["small", "gravity", "viterbi", "--size", "tenfold", "--list"]) == 0
+    assert capsys.readouterr().out.split() == ["arrays.gravity"]
+
+
+def test_numba_is_a_peer_only_for_numpy_programs():
+    assert "numba" in settings_for("science.viterbi", contest.Settings()).contenders
+    assert "numba" not in settings_for("small.policy_mlp", contest.Settings()).contenders
+
+
+@pytest.mark.parametrize("argv", [["smal"], ["--rounds", "0"], ["-c", "cython"]])
 def test_a_bad_argument_is_named(argv, capsys):
     with pytest.raises(SystemExit):
         main(argv)
@@ -48,15 +58,16 @@ def test_a_program_that_cannot_be_set_up_is_reported():
 
 
 def fake_workers(monkeypatch, **faults):
-    """Workers that take 4, 2, 1 and 1 seconds. A fault replaces one of torch.compile's answers."""
+    """Workers that take set times. A fault replaces one of torch.compile's answers."""
 
     class Worker:
-        def __init__(self, program, contender, environment):
+        def __init__(self, arguments, environment):
+            contender = arguments[1]
             self.answers = {
                 "environment": {},
                 "warm_up": (1.0, [np.ones(3)]),
                 "has_vector_inductor": True,
-                "time": {"eager": 4.0, "torch.compile": 2.0}.get(contender, 1.0),
+                "time": {"eager": 4.0, "torch.compile": 2.0, "numba": 5.0}.get(contender, 1.0),
                 "facts": {"peak_bytes": 0},
             } | (faults if contender == "torch.compile" else {})
 
