@@ -1,4 +1,4 @@
-// All of builder.h but what is in views.cpp and size_values.cpp.
+// All of builder.h but what is in views.cpp, size_values.cpp, narrow.cpp and complex.cpp.
 #include "graph/builder.h"
 
 #include <algorithm>
@@ -7,7 +7,9 @@
 #include <functional>
 
 #include "graph/attrs.h"
+#include "graph/complex.h"
 #include "graph/flow.h"
+#include "graph/narrow.h"
 #include "graph/rules.h"
 
 namespace dy2st::graph {
@@ -90,6 +92,8 @@ bool is_neutral(Op op, Scalar c) {
   switch (op) {
     case Op::Add: return c.bits == Scalar::of_float(c.dtype, -0.0).bits;
     case Op::Sub:
+    case Op::ShiftLeft:
+    case Op::ShiftRight:
     case Op::Or:
     case Op::Xor: return c.bits == 0;
     case Op::Mul:
@@ -115,7 +119,8 @@ bool has_exact_reciprocal(Scalar c) {
 std::optional<Value> fold(Op op, Value x, Value y, const Type& type) {
   const std::optional<Scalar> a = as_constant(x), b = as_constant(y);
   if (a && b) return constant(*x.graph, evaluate(op, *a, *b), type.shape);
-  const bool commutes = op != Op::Sub && op != Op::Div;
+  const bool commutes =
+      op != Op::Sub && op != Op::Div && op != Op::ShiftLeft && op != Op::ShiftRight;
   if (a && commutes && is_neutral(op, *a)) return y;
   if (a && is_absorbing(op, *a)) return x;
   if (b && is_neutral(op, *b)) return x;
@@ -126,6 +131,29 @@ std::optional<Value> fold(Op op, Value x, Value y, const Type& type) {
 
 // A sum of one term.
 Value added_to_zero(Value x) { return x + 0.0; }
+
+void require_same_dtype(Value x, Value y) { require(x.dtype() == y.dtype(), "dtypes disagree"); }
+
+bool is_extreme(Op op) {
+  return op == Op::Amin || op == Op::Amax || op == Op::CumMin || op == Op::CumMax;
+}
+
+// A Reduce or a Scan op on a narrow value.
+Value accumulate_narrow(Op op, Value x, const std::function<Value(Value)>& accumulate) {
+  if (is_extreme(op)) return from_sort_key(accumulate(sort_key(x)), x.dtype());
+  return cast(accumulate(widen(x)), x.dtype());
+}
+
+// For matrices of integers whose other sizes agree.
+Value summed_products(Value a, Value b, const Shape& shape) {
+  const size_t rank = a.rank();
+  Shape terms = shape_of(a);
+  terms.push_back(shape.back());
+  IndexMap of_a(rank, rank + 1), of_b(rank, rank + 1);
+  for (size_t s = 0; s < rank; ++s) of_a.step(s, s) = of_b.step(s, s + 2 < rank ? s : s + 1) = 1;
+  const Value left = view(a, terms, of_a);
+  return reshape(reduce(Op::Sum, left * view(b, terms, of_b), std::array{rank - 1}), shape);
+}
 
 // Positions along the last axis. `if_none` is what they are when that axis is empty.
 Value positions(Op op, Value x, std::span<const int64_t> attrs, Size count, int64_t if_none) {
@@ -140,6 +168,11 @@ Value positions(Op op, Value x, std::span<const int64_t> attrs, Size count, int6
 }  // namespace
 
 Value input(Graph& graph, DType dtype, const Shape& shape) {
+  if (is_complex(dtype)) {
+    Shape pairs = shape;
+    pairs.emplace_back(2);
+    return from_pairs(input(graph, widened(dtype), pairs));
+  }
   const int64_t position[] = {std::ssize(graph.parameters)};
   const Value x = emit(graph, {Op::Input, {}, position, dtype, shape});
   graph.parameters.push_back(x.id);
@@ -156,6 +189,7 @@ Value constant_like(Value like, double value) {
 }
 
 Value literal(Graph& graph, DType dtype, const Shape& shape, std::span<const int64_t> bits) {
+  if (is_complex(dtype)) return cast(literal(graph, widened(dtype), shape, bits), dtype);
   const Draft draft{Op::Literal, {}, bits, dtype, shape};
   const Type type = infer(graph, draft);
   if (!bits.empty() && std::ranges::adjacent_find(bits, std::not_equal_to<>()) == bits.end()) {
@@ -189,19 +223,32 @@ std::optional<Shape> broadcast_shapes(std::span<const Size> a, std::span<const S
 }
 
 Value apply(Op op, Value x) {
-  require(info(op).kind == Kind::Pointwise && op != Op::Cast, "apply takes a pointwise op");
+  require(info(op).kind == Kind::Pointwise && op != Op::Cast && info(op).arity == 1,
+          "apply takes a pointwise op");
+  if (is_complex(x.dtype())) return apply_complex(op, x, x);
+  if (is_narrow(x.dtype())) return apply_narrow(op, x, x);
   Graph& graph = *x.graph;
   const Draft draft{op, {&x.id, 1}};
   const Type type = infer(graph, draft);
-  if (const auto c = as_constant(x)) return constant(graph, evaluate(op, *c, *c), type.shape);
-  const bool undoes_itself = op == Op::Neg || op == Op::Not;
+  if (const auto c = as_constant(x)) {
+    // A Scalar does not keep all the bits of a NaN.
+    const Scalar result = evaluate(op, *c, *c);
+    if (op != Op::Bitcast || !std::isnan(result.as_float())) {
+      return constant(graph, result, type.shape);
+    }
+  }
+  const bool undoes_itself = op == Op::Neg || op == Op::Not || op == Op::Bitcast;
   if (undoes_itself && graph.op(x.id) == op) return {&graph, graph.inputs(x.id)[0]};
   return emit(graph, draft, type);
 }
 
 Value apply(Op op, Value x, Value y) {
-  require(info(op).kind == Kind::Pointwise || info(op).kind == Kind::Compare,
-          "apply takes a pointwise op");
+  require(
+      (info(op).kind == Kind::Pointwise || info(op).kind == Kind::Compare) && info(op).arity == 2,
+      "apply takes a pointwise op");
+  if (op == Op::Complex) return make_complex(x, y);
+  if (x.dtype() == y.dtype() && is_complex(x.dtype())) return apply_complex(op, x, y);
+  if (x.dtype() == y.dtype() && is_narrow(x.dtype())) return apply_narrow(op, x, y);
   std::array operands = {x, y};
   broadcast_together(operands);
   const NodeId inputs[] = {operands[0].id, operands[1].id};
@@ -212,6 +259,12 @@ Value apply(Op op, Value x, Value y) {
 }
 
 Value where(Value condition, Value x, Value y) {
+  if (x.dtype() == y.dtype() && widened(x.dtype()) != x.dtype()) {
+    const auto pick = [&](Value a, Value b) { return where(condition, a, b); };
+    if (is_complex(x.dtype())) return on_parts(pick, x, y);
+    const Value first = widen(x);
+    return cast(pick(first, widen(y)), x.dtype());
+  }
   std::array operands = {condition, x, y};
   broadcast_together(operands);
   const NodeId inputs[] = {operands[0].id, operands[1].id, operands[2].id};
@@ -221,22 +274,13 @@ Value where(Value condition, Value x, Value y) {
   return inputs[1] == inputs[2] ? operands[1] : emit(*x.graph, draft, type);
 }
 
-Value cast(Value x, DType dtype) {
-  if (x.dtype() == dtype) return x;
-  Graph& graph = *x.graph;
-  const Draft draft{Op::Cast, {&x.id, 1}, {}, dtype};
-  const Type type = infer(graph, draft);
-  if (const auto c = as_constant(x)) return constant(graph, convert(*c, dtype), type.shape);
-  // Every dtype holds a Bool exactly, so the step in between changes nothing.
-  if (graph.op(x.id) == Op::Cast && graph.dtype(graph.inputs(x.id)[0]) == DType::Bool) {
-    return cast({&graph, graph.inputs(x.id)[0]}, dtype);
-  }
-  return emit(graph, draft, type);
-}
-
 Value pad(Value x, const Shape& low, const Shape& high, Scalar fill) {
   require(low.size() == x.rank() && high.size() == x.rank(), "pad needs amounts for each axis");
   require(fill.dtype == x.dtype(), "the fill has another dtype");
+  if (is_complex(x.dtype())) {
+    const Value real = pad(real_part(x), low, high, {widened(fill.dtype), fill.bits});
+    return make_complex(real, pad(imaginary_part(x), low, high, {real.dtype(), 0}));
+  }
   Shape shape(x.rank());
   for (size_t a = 0; a < shape.size(); ++a) shape[a] = low[a] + x.shape()[a] + high[a];
   std::vector<int64_t> attrs = encode(low);
@@ -251,6 +295,16 @@ Value pad(Value x, const Shape& low, const Shape& high, Scalar fill) {
 
 Value concat(std::span<const Value> parts, size_t axis) {
   require(!parts.empty(), "there is nothing to concatenate");
+  if (is_complex(parts[0].dtype())) {
+    std::vector<Value> real, imaginary;
+    for (const Value x : parts) {
+      require_same_dtype(x, parts[0]);
+      real.push_back(real_part(x));
+      imaginary.push_back(imaginary_part(x));
+    }
+    const Value first = concat(real, axis);
+    return make_complex(first, concat(imaginary, axis));
+  }
   Graph& graph = *parts[0].graph;
   const int64_t attrs[] = {static_cast<int64_t>(axis)};
   std::vector<Value> operands(parts.begin(), parts.end());
@@ -278,6 +332,9 @@ Value concat(std::span<const Value> parts, size_t axis) {
 
 Value gather(Value source, std::span<const Value> indices) {
   if (source.rank() == 0 && indices.empty()) return source;
+  if (is_complex(source.dtype())) {
+    return on_parts([&](Value part) { return gather(part, indices); }, source);
+  }
   Graph& graph = *source.graph;
   std::vector<Value> operands(indices.begin(), indices.end());
   broadcast_together(operands);
@@ -292,6 +349,16 @@ Value gather(Value source, std::span<const Value> indices) {
 
 Value reduce(Op op, Value x, std::span<const size_t> axes) {
   require(info(op).kind == Kind::Reduce, "reduce takes a Reduce op");
+  const auto again = [&](Value y) { return reduce(op, y, axes); };
+  if (is_narrow(x.dtype())) return accumulate_narrow(op, x, again);
+  if (is_complex(x.dtype()) && op == Op::Sum) return on_parts(again, x);
+  if (is_complex(x.dtype()) && op == Op::Prod) {
+    for (const size_t axis : axes) {
+      x = x.shape()[axis] == 0 ? cast(reduce(op, real_part(x), {&axis, 1}), x.dtype())
+                               : complex_product(x, axis);
+    }
+    return x;
+  }
   Graph& graph = *x.graph;
   std::vector<int64_t> attrs(axes.begin(), axes.end());
   std::ranges::sort(attrs);
@@ -310,6 +377,10 @@ Value reduce(Op op, Value x, std::span<const size_t> axes) {
 }
 
 Value scan(Op op, Value x, size_t axis) {
+  require(info(op).kind == Kind::Scan, "scan takes a Scan op");
+  const auto again = [&](Value y) { return scan(op, y, axis); };
+  if (is_narrow(x.dtype())) return accumulate_narrow(op, x, again);
+  if (is_complex(x.dtype()) && op == Op::CumSum) return on_parts(again, x);
   const int64_t attrs[] = {static_cast<int64_t>(axis)};
   const Draft draft{op, {&x.id, 1}, attrs};
   const Type type = infer(*x.graph, draft);
@@ -317,15 +388,24 @@ Value scan(Op op, Value x, size_t axis) {
   return op == Op::CumSum ? added_to_zero(x) : x;
 }
 
-Value make_complex(Value /*real*/, Value /*imaginary*/) {
-  throw InternalError("the builder has no complex numbers");
-}
-
 Value matmul(Value a, Value b) {
+  require_same_dtype(a, b);
+  const DType dtype = a.dtype();
+  if (is_complex(dtype)) return bilinear(matmul, a, b);
+  if (is_narrow(dtype) || dtype == DType::Bool) {
+    const DType wide = dtype == DType::Bool ? DType::Int64 : widened(dtype);
+    const Value left = cast(a, wide);
+    return cast(matmul(left, cast(b, wide)), dtype);
+  }
   std::array operands = {a, b};
   broadcast_batches(operands);
   const size_t last = operands[0].rank() - 1;
   unify(operands[0], last, operands[1], last - 1);
+  if (is_integer(dtype)) {
+    Shape shape = shape_of(operands[0]);
+    shape.back() = operands[1].shape().back();
+    return summed_products(operands[0], operands[1], shape);
+  }
   const NodeId inputs[] = {operands[0].id, operands[1].id};
   const Draft draft{Op::MatMul, inputs};
   const Type type = infer(*a.graph, draft);
@@ -333,6 +413,11 @@ Value matmul(Value a, Value b) {
 }
 
 Value attention(Value q, Value k, Value v, std::optional<Value> bias, AttentionOptions options) {
+  if (const DType dtype = q.dtype(); is_narrow(dtype)) {
+    for (Value* x : {&q, &k, &v}) *x = widen(*x);
+    if (bias) bias = widen(*bias);
+    return cast(attention(q, k, v, bias, options), dtype);
+  }
   Graph& graph = *q.graph;
   std::vector<Value> operands = {q, k, v};
   broadcast_batches(operands);
@@ -357,6 +442,14 @@ Value attention(Value q, Value k, Value v, std::optional<Value> bias, AttentionO
 }
 
 Value conv(Value x, Value weight, const ConvOptions& options) {
+  require_same_dtype(x, weight);
+  if (is_complex(x.dtype())) {
+    return bilinear([&](Value a, Value b) { return conv(a, b, options); }, x, weight);
+  }
+  if (is_narrow(x.dtype())) {
+    const Value wide = widen(x);
+    return cast(conv(wide, widen(weight), options), x.dtype());
+  }
   require(options.padding.size() == options.stride.size() &&
               options.dilation.size() == options.stride.size(),
           "the options of a convolution have different ranks");
@@ -371,7 +464,7 @@ Value conv(Value x, Value weight, const ConvOptions& options) {
 
 Value argsort(Value x, bool descending, Size count) {
   const int64_t attrs[] = {descending};
-  return positions(Op::ArgSort, x, attrs, count, 0);
+  return positions(Op::ArgSort, sort_key(x), attrs, count, 0);
 }
 
 Value last_positions(Value indices, Size count) {
@@ -380,11 +473,64 @@ Value last_positions(Value indices, Size count) {
 
 Value nonzero(Value mask, Size count) { return positions(Op::NonZero, mask, {}, count, 0); }
 
+Value search(Value sorted, Value values, bool is_right) {
+  require_same_dtype(sorted, values);
+  require(sorted.rank() == values.rank(), "ranks disagree");
+  for (Value* x : {&sorted, &values}) {
+    *x = x->dtype() == DType::Bool ? cast(*x, DType::Int32) : sort_key(*x);
+  }
+  for (size_t a = 0; a + 1 < sorted.rank(); ++a) unify(sorted, a, values, a);
+  const NodeId inputs[] = {sorted.id, values.id};
+  const int64_t attrs[] = {is_right};
+  const Draft draft{Op::Search, inputs, attrs};
+  const Type type = infer(*sorted.graph, draft);
+  return is_empty(sorted) ? filled(*sorted.graph, type, 0) : emit(*sorted.graph, draft, type);
+}
+
+Value scatter(Value base, Value rows, Value source, Combine combine) {
+  require_same_dtype(base, source);
+  const auto again = [&](Value x, Value y) { return scatter(x, rows, y, combine); };
+  if (is_complex(base.dtype()) && (combine == Combine::Replace || combine == Combine::Add)) {
+    return on_parts(again, base, source);
+  }
+  if (base.dtype() == DType::UInt64 && (combine == Combine::Min || combine == Combine::Max)) {
+    const Value key = sort_key(base);
+    return from_sort_key(again(key, sort_key(source)), DType::UInt64);
+  }
+  require(base.rank() == 2 && rows.rank() == 1 && source.rank() == 2, "ranks are wrong");
+  unify(rows, 0, source, 0);
+  source = with_size(source, 1, base.shape()[1]);
+  const NodeId inputs[] = {base.id, rows.id, source.id};
+  const int64_t attrs[] = {static_cast<int64_t>(combine)};
+  const Draft draft{Op::Scatter, inputs, attrs};
+  const Type type = infer(*base.graph, draft);
+  return is_empty(source) ? base : emit(*base.graph, draft, type);
+}
+
 void check(Value condition) {
   const Draft draft{Op::Check, {&condition.id, 1}};
   const Type type = infer(*condition.graph, draft);
   const std::optional<Scalar> c = as_constant(condition);
   if (!is_empty(condition) && !(c && c->bits != 0)) emit(*condition.graph, draft, type);
+}
+
+void watch(Value result, Value condition) {
+  // No flag tells of what was folded, or of what took several steps.
+  if (as_constant(condition) || as_constant(result) || widened(result.dtype()) != result.dtype()) {
+    return check(condition);
+  }
+  const NodeId inputs[] = {result.id, relabel(condition, result.shape()).id};
+  if (!is_empty(result)) emit(*result.graph, {Op::Watch, inputs});
+}
+
+Value call(Graph& graph, size_t number, std::span<const Value> operands) {
+  const int64_t attrs[] = {static_cast<int64_t>(number), static_cast<int64_t>(graph.size())};
+  return emit(graph, {Op::Call, ids(operands), attrs});
+}
+
+Value result(Value call, size_t position, DType dtype, const Shape& shape) {
+  const int64_t attrs[] = {static_cast<int64_t>(position)};
+  return emit(*call.graph, {Op::Result, {&call.id, 1}, attrs, dtype, shape});
 }
 
 }  // namespace dy2st::graph

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/complex.h"
 #include "graph/rules.h"
 #include "graph/sizes/tables.h"
 
@@ -19,6 +20,9 @@ auto& innermost_loop(auto& scopes, const Graph& graph) {
 }  // namespace
 
 Value cond(Value condition, Value a, Value b, const Shape& shape) {
+  if (is_complex(a.dtype())) {
+    return on_parts([&](Value x, Value y) { return cond(condition, x, y, shape); }, a, b);
+  }
   Graph& graph = *condition.graph;
   const std::optional<Scalar> known = as_constant(condition);
   const Value picked = known && known->bits == 0 ? b : a;
@@ -68,6 +72,9 @@ void Flow::close_dead_end() {
 void Flow::open_loop() { open(mark(Op::Loop, {}, true)); }
 
 Value Flow::carry_in(Scope& loop, Value first, const Shape& shape) {
+  if (is_complex(first.dtype())) {
+    return on_parts([&](Value part) { return carry_in(loop, part, shape); }, first);
+  }
   const NodeId inputs[] = {loop.marker.id, first.id};
   const int64_t serial[] = {static_cast<int64_t>(graph_.size())};
   return emit(graph_, {Op::Carry, inputs, serial, first.dtype(), shape});
@@ -78,6 +85,10 @@ Value Flow::carry(Value first, const Shape& shape) {
 }
 
 void Flow::set_next(Value carry, Value next) {
+  if (is_complex(carry.dtype())) {
+    set_next(real_part(carry), real_part(next));
+    return set_next(imaginary_part(carry), imaginary_part(next));
+  }
   if (graph_.op(carry.id) != Op::Carry) return;  // An empty one is a Constant.
   const auto loop = std::ranges::find(scopes_, graph_.inputs(carry.id)[0],
                                       [](const Scope& scope) { return scope.marker.id; });

@@ -20,7 +20,7 @@ constexpr uint32_t kFloats = kFloat32 | bit(DType::Float64);
 constexpr uint32_t kIntegers = bit(DType::Int32) | kInt64;
 constexpr uint32_t kBits = kBool | kIntegers;
 constexpr uint32_t kNumbers = kFloats | kIntegers;
-constexpr uint32_t kAnyType = kNumbers | kBool;
+constexpr uint32_t kAnyType = bit(DType::Complex64) - 1;  // rules.cpp says where narrow ones go.
 
 constexpr OpInfo kOps[] = {
 #define DY_OP(name, ...) {#name, __VA_ARGS__},
@@ -255,7 +255,7 @@ std::vector<bool> live_nodes(const Graph& graph) {
   for (uint32_t i = graph.size(); i-- > 0;) {
     if (ends_abandoned_scope(graph, NodeId{i})) i = index(graph.inputs(NodeId{i})[0]);
     const Op op = graph.op(NodeId{i});
-    if (op == Op::Check || op == Op::Exit) need(NodeId{i});
+    if (info(op).kind == Kind::Effect || op == Op::Call || op == Op::Exit) need(NodeId{i});
     has_binds |= op == Op::Bind;
   }
   while (!waiting.empty()) {

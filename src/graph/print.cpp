@@ -9,6 +9,7 @@ namespace dy2st::graph {
 namespace {
 
 constexpr size_t kLiteralElementsShown = 8;
+constexpr const char* kCombines[] = {"", " add", " mul", " min", " max"};
 
 std::string print_list(std::span<const Size> sizes) {
   std::string text = "[";
@@ -17,9 +18,10 @@ std::string print_list(std::span<const Size> sizes) {
 }
 
 std::string print_scalar(Scalar x) {
+  if (is_unsigned(x.dtype)) return std::to_string(static_cast<uint64_t>(x.bits));
   if (!is_float(x.dtype)) return std::to_string(x.bits);
   char digits[32];  // The fewest that read back as the same value.
-  return {digits, x.dtype == DType::Float32
+  return {digits, widened(x.dtype) == DType::Float32
                       ? std::to_chars(digits, std::end(digits), float(x.as_float())).ptr
                       : std::to_chars(digits, std::end(digits), x.as_float()).ptr};
 }
@@ -51,6 +53,8 @@ std::string print_map(const IndexMap& map) {
 std::string print_attrs(const Graph& graph, NodeId id) {
   const std::span<const int64_t> attrs = graph.attrs(id);
   switch (graph.op(id)) {
+    case Op::Call:
+    case Op::Result:
     case Op::Input: return " " + std::to_string(attrs[0]);
     case Op::Constant: return " " + print_scalar(graph.constant(id));
     case Op::Literal: {
@@ -76,6 +80,8 @@ std::string print_attrs(const Graph& graph, NodeId id) {
     }
     case Op::SizeValue: return " " + print(graph.size_value(id));
     case Op::ArgSort: return attrs[0] != 0 ? " descending" : "";
+    case Op::Search: return attrs[0] != 0 ? " right" : "";
+    case Op::Scatter: return kCombines[attrs[0]];
     default: return attrs.empty() ? "" : " axes=" + print_list(decode_sizes(attrs));
   }
 }
@@ -134,6 +140,10 @@ class Printer {
         print_outputs(graph_.exits[graph_.attrs(id)[0]], indent + "  ");
         return;
       case Op::Check: text_ += indent + "Check " + label(inputs[0]); break;
+      case Op::Watch:
+        text_ += indent + "Watch " + label(inputs[0]);
+        text_ += " " + label(inputs[1]);
+        break;
       case Op::Bind:
         text_ += indent + print(graph_.size_value(id)) + " = Bind " + label(inputs[0]);
         break;

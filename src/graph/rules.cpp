@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "graph/attrs.h"
+#include "graph/elements.h"
 
 namespace dy2st::graph {
 namespace {
@@ -48,25 +49,50 @@ bool gives_positions(Op op) {
   return op == Op::ArgSort || op == Op::NonZero || op == Op::LastPositions;
 }
 
+bool takes_narrow(Op op) {
+  const Kind kind = info(op).kind;
+  return kind == Kind::Leaf || kind == Kind::Movement || kind == Kind::Control || op == Op::Cast ||
+         op == Op::Scatter;
+}
+
+// The dtype of an operand that is a condition or an index.
+std::optional<DType> fixed_dtype(Op op, size_t position) {
+  switch (op) {
+    case Op::Where:
+    case Op::Cond: return position == 0 ? std::optional(DType::Bool) : std::nullopt;
+    case Op::Watch: return position == 1 ? std::optional(DType::Bool) : std::nullopt;
+    case Op::Gather: return position > 0 ? std::optional(DType::Int64) : std::nullopt;
+    case Op::Scatter: return position == 1 ? std::optional(DType::Int64) : std::nullopt;
+    default: return std::nullopt;
+  }
+}
+
 class Rules {
  public:
   Rules(const Graph& graph, const Draft& draft) : graph_(graph), node_(draft) {}
 
   DType dtype() const {
     const OpInfo& row = info(node_.op);
+    if (node_.op == Op::Call) return call_dtype();
     require(row.arity < 0 ? !node_.inputs.empty() : std::ssize(node_.inputs) == row.arity,
             "wrong number of inputs");
     if (row.kind == Kind::Control && node_.op != Op::Cond) return control_dtype();
-    const size_t first_data = node_.op == Op::Where || node_.op == Op::Cond ? 1 : 0;
-    const DType data = node_.inputs.empty() ? node_.dtype : graph_.dtype(node_.inputs[first_data]);
-    require((row.accepts >> static_cast<int>(data) & 1) != 0, "the dtype is not accepted");
-    for (size_t i = 0; i < node_.inputs.size(); ++i) {
-      const bool is_index = node_.op == Op::Gather && i > 0;
-      const DType expected = i < first_data ? DType::Bool : is_index ? DType::Int64 : data;
-      require(graph_.dtype(node_.inputs[i]) == expected, "dtypes disagree");
+    if (node_.op == Op::Constant) return node_.dtype;
+    const DType data = data_dtype();
+    if (gives_positions(node_.op) || node_.op == Op::Search) return DType::Int64;
+    if (row.kind == Kind::Compare || row.kind == Kind::Effect) return DType::Bool;
+    switch (node_.op) {
+      case Op::Cast:
+        require((widened(data) == data && widened(node_.dtype) == node_.dtype) ||
+                    (widened(data) == widened(node_.dtype) && !is_complex(node_.dtype) &&
+                     is_narrow(data) != is_narrow(node_.dtype)),
+                "the cast needs more than one step");
+        return node_.dtype;
+      case Op::Result: require(!is_complex(node_.dtype), "it is complex"); return node_.dtype;
+      case Op::Bitcast: return bitcast_dtype(data);
+      case Op::Complex: return data == DType::Float32 ? DType::Complex64 : DType::Complex128;
+      default: return data;
     }
-    if (gives_positions(node_.op)) return DType::Int64;
-    return node_.op == Op::Cast ? node_.dtype : row.kind == Kind::Compare ? DType::Bool : data;
   }
 
   Shape shape() const {
@@ -85,17 +111,48 @@ class Rules {
       case Op::Concat: return concat();
       case Op::Gather: return gather();
       case Op::Update: return update();
-      case Op::CumSum: axis(in(0)); return copy(in(0));
+      case Op::CumSum:
+      case Op::CumProd:
+      case Op::CumMin:
+      case Op::CumMax: axis(in(0)); return copy(in(0));
       case Op::MatMul: return matmul();
       case Op::Attention: return attention();
       case Op::Conv: return conv();
+      case Op::Search: return search();
+      case Op::Scatter: return scatter();
       case Op::Check: return {};
+      case Op::Watch: common_shape(0); return {};
+      case Op::Call: require_attrs(2); return {};
+      case Op::Result:
+        require_marker(Op::Call);
+        require_attrs(1);
+        return declared();
       default: return common_shape(0);
     }
   }
 
  private:
   Sizes in(size_t i) const { return graph_.shape(node_.inputs[i]); }
+
+  DType data_dtype() const {
+    const size_t first = fixed_dtype(node_.op, 0) ? 1 : 0;
+    const DType data = node_.inputs.empty() ? node_.dtype : graph_.dtype(node_.inputs[first]);
+    require((info(node_.op).accepts >> static_cast<int>(data) & 1) != 0 &&
+                (!is_narrow(data) || takes_narrow(node_.op)),
+            "the dtype is not accepted");
+    for (size_t i = 0; i < node_.inputs.size(); ++i) {
+      require(graph_.dtype(node_.inputs[i]) == fixed_dtype(node_.op, i).value_or(data),
+              "dtypes disagree");
+    }
+    return data;
+  }
+
+  DType call_dtype() const {
+    for (const NodeId id : node_.inputs) {
+      require(!is_complex(graph_.dtype(id)), "an operand is complex");
+    }
+    return DType::Bool;
+  }
 
   void require_attrs(size_t count) const {
     require(node_.attrs.size() == count, "wrong number of attributes");
@@ -227,6 +284,20 @@ class Rules {
     require(node_.op != Op::NonZero || in(0).size() == 1, "the mask is not a vector");
     require(node_.op != Op::ArgSort || possibly(count <= length), "there are too few to sort");
     return declared();
+  }
+
+  Shape search() const {
+    require_attrs(1);
+    require(!in(0).empty() && !in(1).empty(), "an operand has too few axes");
+    require_equal(in(0).first(in(0).size() - 1), in(1).first(in(1).size() - 1));
+    return copy(in(1));
+  }
+
+  Shape scatter() const {
+    require_attrs(1);
+    require(in(0).size() == 2 && in(1).size() == 1, "ranks are wrong");
+    require_equal(in(2), Shape{in(1)[0], in(0)[1]});
+    return copy(in(0));
   }
 
   void require_scalar(size_t i, DType dtype) const {

@@ -6,7 +6,8 @@ namespace dy2st::graph {
 namespace {
 
 bool is_value(const Graph& graph, NodeId id) {
-  constexpr Op kNoValue[] = {Op::Check, Op::If, Op::EndIf, Op::Loop, Op::While, Op::Exit};
+  constexpr Op kNoValue[] = {Op::Check, Op::Watch, Op::If,  Op::EndIf,
+                             Op::Loop,  Op::While, Op::Exit};
   return index(id) < graph.size() && std::ranges::count(kNoValue, graph.op(id)) == 0;
 }
 
@@ -106,6 +107,7 @@ void verify(const Graph& graph) {
   const std::vector<bool> live = live_nodes(graph);
   for (uint32_t i = 0; i < graph.size(); ++i) {
     require(!live[i] || !ends_abandoned_scope(graph, NodeId{i}), "an abandoned node is used");
+    require(!live[i] || !is_complex(graph.dtype(NodeId{i})), "a complex node is used");
   }
 }
 

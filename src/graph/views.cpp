@@ -2,9 +2,11 @@
 // elements; `flatten` here and `locate` in placement.h translate between the two.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "graph/attrs.h"
 #include "graph/builder.h"
+#include "graph/complex.h"
 #include "graph/placement.h"
 #include "graph/rules.h"
 
@@ -76,7 +78,25 @@ bool updates_through(Value x, Sizes shape, const IndexMap& map) {
          x.graph->index_map(x.id) == map;
 }
 
+// Which of the pairs' two parts a view stays in, if x is what as_pairs makes.
+std::optional<size_t> part_viewed(Value x, const IndexMap& map) {
+  if (op_of(x) != Op::Concat) return std::nullopt;
+  const size_t last = x.rank() - 1;
+  if (std::cmp_not_equal(x.graph->attrs(x.id)[0], last) || x.graph->inputs(x.id).size() != 2 ||
+      !identical(operand(x).shape()[last], 1) || !identical(x.shape()[last], 2) ||
+      !(identical(map.offset[last], 0) || identical(map.offset[last], 1))) {
+    return std::nullopt;
+  }
+  for (size_t v = 0; v < map.view_rank; ++v) {
+    if (!identical(map.step(last, v), 0)) return std::nullopt;
+  }
+  return map.offset[last].bits();
+}
+
 Value emit_view(Value x, const Shape& shape, IndexMap map) {
+  if (is_complex(x.dtype())) {
+    return on_parts([&](Value part) { return emit_view(part, shape, map); }, x);
+  }
   if (const auto c = as_constant(x)) return constant(*x.graph, *c, shape);
   if (op_of(x) == Op::SizeValue) {
     return emit(*x.graph, {Op::SizeValue, {}, x.graph->attrs(x.id), x.dtype(), shape});
@@ -90,6 +110,10 @@ Value emit_view(Value x, const Shape& shape, IndexMap map) {
   map = canonical(std::move(map), shape);
   if (identical(shape, x.shape()) && map == canonical(identity(shape.size()), shape)) {
     return x;
+  }
+  if (const auto part = part_viewed(x, map)) {
+    map.offset.back() = 0;
+    return view(operand(x, *part), shape, map);
   }
   if (updates_through(x, shape, map)) return relabel(operand(x, 1), shape);
   return emit(*x.graph, {Op::View, {&x.id, 1}, encode(map), {}, shape});
@@ -166,6 +190,7 @@ std::optional<Value> in_memory_order(Value part, const Layout& layout) {
 }  // namespace
 
 Value view(Value x, const Shape& shape, const IndexMap& map) {
+  if (is_complex(x.dtype())) return on_parts([&](Value part) { return view(part, shape, map); }, x);
   require(map.offset.size() == x.rank() && map.view_rank == shape.size(), "a map has wrong ranks");
   const std::vector<int64_t> attrs = encode(map);
   const Draft draft{Op::View, {&x.id, 1}, attrs, {}, shape};
@@ -177,6 +202,9 @@ Value view(Value x, const Shape& shape, const IndexMap& map) {
 }
 
 Value read_strided(Value base, const Layout& layout) {
+  if (is_complex(base.dtype())) {
+    return on_parts([&](Value part) { return read_strided(part, layout); }, base);
+  }
   if (is_empty(layout.shape) ||
       (is_empty(base.shape()) && possibly(element_count(layout.shape) == 0))) {
     return constant(*base.graph, {base.dtype(), 0}, layout.shape);
@@ -235,6 +263,9 @@ Value slice(Value x, size_t axis, Size start, Size length, Size step) {
 }
 
 Value update(Value base, const IndexMap& map, Value part) {
+  if (is_complex(base.dtype())) {
+    return on_parts([&](Value x, Value y) { return update(x, map, y); }, base, part);
+  }
   require(map.offset.size() == base.rank() && map.view_rank == part.rank(),
           "a map has wrong ranks");
   Graph& graph = *base.graph;
@@ -252,6 +283,9 @@ Value update(Value base, const IndexMap& map, Value part) {
 }
 
 Value write_strided(Value base, const Layout& layout, Value part) {
+  if (is_complex(base.dtype())) {
+    return on_parts([&](Value x, Value y) { return write_strided(x, layout, y); }, base, part);
+  }
   part = relabel(part, layout.shape);
   if (is_empty(layout.shape)) return base;
   const auto [target, map] = reshaped_for(base, layout);

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "graph/elements.h"
 #include "graph/rules.h"
 #include "graph/sizes/tables.h"
 #include "kernels/reference/step.h"
@@ -13,21 +14,9 @@ namespace {
 using namespace graph;
 using Held = std::shared_ptr<const Tensor>;  // Null for an unspecified value.
 
-Scalar load(DType dtype, const void* buffer, int64_t i) {
-  switch (dtype) {
-    case DType::Bool: return Scalar::of_int(dtype, static_cast<const uint8_t*>(buffer)[i]);
-    case DType::Int32: return Scalar::of_int(dtype, static_cast<const int32_t*>(buffer)[i]);
-    case DType::Float32: return Scalar::of_float(dtype, static_cast<const float*>(buffer)[i]);
-    default: return {dtype, static_cast<const int64_t*>(buffer)[i]};
-  }
-}
-
-void store(Scalar x, void* buffer, int64_t i) {
-  switch (x.dtype) {
-    case DType::Bool: static_cast<uint8_t*>(buffer)[i] = x.bits; break;
-    case DType::Int32: static_cast<int32_t*>(buffer)[i] = x.bits; break;
-    case DType::Float32: static_cast<float*>(buffer)[i] = x.as_float(); break;
-    default: static_cast<int64_t*>(buffer)[i] = x.bits;
+void store(const Tensor& x, void* buffer) {
+  for (int64_t i = 0; i < std::ssize(x.bits); ++i) {
+    store_element(x[i], static_cast<char*>(buffer) + i * item_size(x.dtype));
   }
 }
 
@@ -51,7 +40,11 @@ class Interpreter {
       const std::span<const NodeId> inputs = graph_.inputs(id);
       switch (graph_.op(id)) {
         case Op::Check:
-          if (value_of(id)->bits[0] == 0) return false;
+        case Op::Watch:
+          if (std::ranges::count(specified(inputs.back()).bits, 0) > 0) return false;
+          break;
+        case Op::Call:
+          if (!make_call(id)) return false;
           break;
         case Op::Exit: {
           const auto exit = static_cast<int>(graph_.attrs(id)[0]);
@@ -126,12 +119,25 @@ class Interpreter {
             "a value does not have the shape of what takes it");
   }
 
-  Held input(NodeId id) const {
+  Held load(NodeId id, const void* buffer) const {
     Tensor x{graph_.dtype(id), values_of(graph_.shape(id), size_of_)};
-    const void* const buffer = run_.buffers[graph_.attrs(id)[0]];
     x.bits.resize(count_of(x.shape));
-    for (int64_t i = 0; i < std::ssize(x.bits); ++i) x.bits[i] = load(x.dtype, buffer, i).bits;
+    for (size_t i = 0; i < x.bits.size(); ++i) {
+      const char* const address = static_cast<const char*>(buffer) + i * item_size(x.dtype);
+      x.bits[i] = load_element(x.dtype, address).bits;
+    }
     return std::make_shared<Tensor>(std::move(x));
+  }
+
+  bool make_call(NodeId id) const {
+    std::vector<std::vector<int64_t>> memory;
+    std::vector<const void*> operands;
+    for (const NodeId input : graph_.inputs(id)) {
+      const Tensor& value = specified(input);
+      store(value, memory.emplace_back(value.bits.size() + 1).data());
+      operands.push_back(memory.back().data());
+    }
+    return run_.host->call(graph_.attrs(id)[0], operands);
   }
 
   Held bind(NodeId id) const {
@@ -149,7 +155,10 @@ class Interpreter {
   Held value_of(NodeId id) const {
     const Op op = graph_.op(id);
     const std::span<const NodeId> inputs = graph_.inputs(id);
-    if (op == Op::Input) return input(id);
+    if (op == Op::Input) return load(id, run_.buffers[graph_.attrs(id)[0]]);
+    if (op == Op::Result) {
+      return load(id, run_.host->result(graph_.attrs(inputs[0])[0], graph_.attrs(id)[0]));
+    }
     if (op == Op::Bind) return bind(id);
     if (op == Op::Poll) return scalar(DType::Bool, run_.host->should_pause());
     if (op == Op::Cond) {
@@ -204,7 +213,7 @@ class Interpreter {
       const Tensor& value = may_be_anything ? anything : specified(node);
       void* const buffer = is_handed ? memory.emplace_back(value.bits.size() + 1).data()
                                      : run_.buffers[overwrites < 0 ? next_buffer++ : overwrites];
-      for (int64_t i = 0; i < std::ssize(value.bits); ++i) store(value[i], buffer, i);
+      store(value, buffer);
       if (is_handed) handed.push_back(buffer);
     }
     if (exit != Host::kEnd || !handed.empty()) run_.host->receive(exit, handed);

@@ -93,14 +93,18 @@ class Step {
       case Op::Prod:
       case Op::Amin:
       case Op::Amax: reduce(op); break;
-      case Op::CumSum: cumsum(); break;
+      case Op::CumSum: scan(Op::Sum); break;
+      case Op::CumProd: scan(Op::Prod); break;
+      case Op::CumMin: scan(Op::Amin); break;
+      case Op::CumMax: scan(Op::Amax); break;
       case Op::MatMul: matmul(); break;
       case Op::Attention: attention(); break;
       case Op::Conv: conv(); break;
       case Op::ArgSort:
       case Op::NonZero:
       case Op::LastPositions: positions(op); break;
-      case Op::Check: out_.bits = {std::ranges::count(in(0).bits, 0) == 0}; break;
+      case Op::Search: search(); break;
+      case Op::Scatter: scatter(); break;
       default: each([&](int64_t i) { return graph::evaluate(op, in(0)[i], in(arity() - 1)[i]); });
     }
     return std::move(out_);
@@ -186,8 +190,8 @@ class Step {
     each([&](int64_t i) { return totals[i].result(); });
   }
 
-  void cumsum() {
-    std::vector totals(count_of(out_.shape), Accumulator(Op::Sum, out_.dtype));
+  void scan(Op reduction) {
+    std::vector totals(count_of(out_.shape), Accumulator(reduction, out_.dtype));
     each_index([&](const Index& at) {
       Index first = at;
       first[attrs_[0]] = 0;
@@ -307,6 +311,44 @@ class Step {
       const Index found = row_positions(op, row * in(0).columns());
       out_.bits.insert(out_.bits.end(), found.begin(), found.end());
     }
+  }
+
+  // By bisection, so that it means something for a row that is not sorted too.
+  void search() {
+    const int64_t length = in(0).columns();
+    each([&](int64_t i) {
+      const int64_t first = i / out_.columns() * length;
+      int64_t low = 0, high = length;
+      while (low < high) {
+        const int64_t middle = low + (high - low) / 2;
+        const Scalar found = in(0)[first + middle];
+        if (attrs_[0] != 0 ? !sorts_before(in(1)[i], found) : sorts_before(found, in(1)[i])) {
+          low = middle + 1;
+        } else {
+          high = middle;
+        }
+      }
+      return Scalar{DType::Int64, low};
+    });
+  }
+
+  Scalar combined(Scalar found, Scalar x) const {
+    const bool is_bool = x.dtype == DType::Bool;
+    switch (static_cast<Combine>(attrs_[0])) {
+      case Combine::Add: return graph::evaluate(is_bool ? Op::Or : Op::Add, found, x);
+      case Combine::Mul: return graph::evaluate(Op::Mul, found, x);
+      case Combine::Min: return graph::evaluate(Op::Min, found, x);
+      case Combine::Max: return graph::evaluate(Op::Max, found, x);
+      default: return x;
+    }
+  }
+
+  void scatter() {
+    out_.bits = in(0).bits;
+    for_each_index(in(2).shape, [&](const Index& at) {
+      const Index to = {in(1).bits[at[0]], at[1]};
+      if (out_.contains(to)) out_.bits[out_.position(to)] = combined(out_[to], in(2)[at]).bits;
+    });
   }
 
   const Graph& graph_;

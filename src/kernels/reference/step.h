@@ -47,7 +47,7 @@ struct Tensor {
 using SizeOf = std::function<int64_t(graph::Size)>;
 Index values_of(std::span<const graph::Size> sizes, const SizeOf& size_of);
 
-// For any node but an Input or a Control node. A Check gives whether it holds.
+// For any node but an Input, an Effect, a Host or a Control node.
 Tensor compute(const graph::Graph& graph, graph::NodeId id, std::span<const Tensor* const> inputs,
                const SizeOf& size_of);
 
