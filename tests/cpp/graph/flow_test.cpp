@@ -269,7 +269,7 @@ class RandomProgram : public Symbolic {
   std::vector<std::pair<size_t, Flow::Moment>> exits_;
 };
 
-struct StateReceiver final : kernels::Host {
+struct StateReceiver final : HostWithoutCalls {
   bool should_pause() override { return false; }
   void receive(int taken, std::span<const void* const> values) override {
     exit = taken;

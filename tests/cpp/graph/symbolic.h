@@ -7,8 +7,13 @@ namespace dy2st::graph {
 
 constexpr int64_t kLargestSize = int64_t{1} << 36;
 
+struct HostWithoutCalls : kernels::Host {
+  bool call(size_t /*number*/, std::span<const void* const> /*operands*/) override { return false; }
+  const void* result(size_t /*number*/, size_t /*position*/) override { return nullptr; }
+};
+
 // Keeps what it is handed. All of that is taken to be Float64.
-struct Receiver final : kernels::Host {
+struct Receiver final : HostWithoutCalls {
   bool should_pause() override { return ++polls == pause_at; }
   void receive(int taken, std::span<const void* const> values) override {
     exit = taken;
