@@ -1,4 +1,4 @@
-"""Fit the polynomials of src/kernels/loop/math.cpp and write coefficients.h beside it.
+"""Fit the polynomials of the math functions, and write src/kernels/loop/coefficients.h.
 
 Run it as `./dev python tools/fit_coefficients.py`. It prints each fit's worst relative error.
 """
@@ -12,6 +12,7 @@ mp.mp.prec = 200
 HEADER = Path(__file__).parent.parent / "src/kernels/loop/coefficients.h"
 FLOAT32, FLOAT64 = 24, 53
 GRID = 500
+ERFC_PIVOT = 2.5
 
 
 def rounded(number, bits):
@@ -81,6 +82,25 @@ def sin_tail(name, bits, degree):
     return fit(name, bits, degree, 0, 1.58**2, value, lambda z: z / mp.sinc(mp.sqrt(z)))
 
 
+def atan_tail(name, bits, degree):
+    def ratio(z):
+        return mp.atan(mp.sqrt(z)) / mp.sqrt(z)
+
+    return fit(name, bits, degree, 0, 1, lambda z: (ratio(z) - 1) / z, lambda z: z / ratio(z))
+
+
+def erfc_slope(name, bits, degree, reach):
+    def argument(t):
+        return ERFC_PIVOT * (1 + t) / (1 - t)
+
+    def divisor(t):
+        return mp.exp(-(argument(t) ** 2)) / mp.erfc(argument(t))
+
+    high = mp.mpf(reach - ERFC_PIVOT) / (reach + ERFC_PIVOT)
+    value, weight = (lambda t: (divisor(t) - 1) / argument(t)), (lambda t: argument(t) / divisor(t))
+    return fit(name, bits, degree, -1, high, value, weight)
+
+
 def erf_near_zero(name, bits, degree):
     def ratio(z):
         return mp.erf(mp.sqrt(z)) / mp.sqrt(z)
@@ -119,11 +139,11 @@ def split(number, bits, count):
     return parts
 
 
-def pi_parts(bits):
-    """Each part is positive, so that subtracting zero times it keeps the sign of a zero."""
+def positive_parts(number, bits, count):
+    """Times a zero or an infinity, all the parts give the same sign."""
     parts = []
-    for _ in range(3):
-        parts.append(mp.fadd(mp.pi - sum(parts), 0, prec=bits, rounding="d"))
+    for _ in range(count):
+        parts.append(mp.fadd(number - sum(parts), 0, prec=bits, rounding="d"))
     return parts
 
 
@@ -143,6 +163,11 @@ def main():
         ("(2 atanh(s) - 2s - 2s^3 / 3) / s^5, in s^2", atanh_tail, "kAtanhRest64", FLOAT64, 6, 2),
         ("(sin(r) - r) / r^3, in r^2, for |r| <= 1.58", sin_tail, "kSinTail32", FLOAT32, 3),
         (None, sin_tail, "kSinTail64", FLOAT64, 7),
+        ("(atan(r) - r) / r^3, in r^2, for |r| <= 1", atan_tail, "kAtanTail32", FLOAT32, 7),
+        (None, atan_tail, "kAtanTail64", FLOAT64, 18),
+        ("(e^(-a^2) / erfc(a) - 1) / a, in (a - kErfcPivot) / (a + kErfcPivot)", erfc_slope,
+         "kErfcSlope32", FLOAT32, 9, 11),
+        (None, erfc_slope, "kErfcSlope64", FLOAT64, 23, 28),
         ("-ln(erfc(a)) / a - 1, for 0 <= a <= 4", log_erfc_ratio, "kLogErfcRatio32", FLOAT32, 7),
         ("erf(a) / a - 1, in a^2, for a <= 1", erf_near_zero, "kErfNearZero64", FLOAT64, 11),
         ("ln(erfc(1 + u)), for 0 <= u <= 5", log_erfc_past_one, "kLogErfc64", FLOAT64, 16),
@@ -154,14 +179,21 @@ def main():
         ("Sums of parts", "kLn2Parts32", split(mp.ln2, FLOAT32, 2)),
         (None, "kLn2Parts64", split(mp.ln2, FLOAT64, 2)),
         (None, "kTwoThirdsParts64", split(mp.mpf(2) / 3, FLOAT64, 2)),
-        (None, "kPiParts32", pi_parts(FLOAT32)),
-        (None, "kPiParts64", pi_parts(FLOAT64)),
+        (None, "kPiParts32", positive_parts(mp.pi, FLOAT32, 3)),
+        (None, "kPiParts64", positive_parts(mp.pi, FLOAT64, 3)),
+        (None, "kLog2EParts32", split(1 / mp.ln2, FLOAT32, 2)),
+        (None, "kLog2EParts64", split(1 / mp.ln2, FLOAT64, 2)),
+        (None, "kLog10EParts32", split(1 / mp.ln10, FLOAT32, 2)),
+        (None, "kLog10EParts64", split(1 / mp.ln10, FLOAT64, 2)),
+        (None, "kLog10Of2Parts32", positive_parts(mp.log10(2), FLOAT32, 2)),
+        (None, "kLog10Of2Parts64", positive_parts(mp.log10(2), FLOAT64, 2)),
         ("1 / pi in base 2^48, from its integer part on", "kInversePi", inverse_pi_digits(48, 27)),
     ]
     lines = [
         "// Written by tools/fit_coefficients.py. Polynomials have their lowest power first.",
         "#pragma once\n\nnamespace dy2st::kernels::loop {\n\n// clang-format off",
         f"constexpr double kErfStep = {float(step)};",
+        f"constexpr double kErfcPivot = {ERFC_PIVOT};",
     ]
     for comment, name, numbers in tables:
         lines += [f"\n// {comment}."] if comment else []

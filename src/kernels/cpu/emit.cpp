@@ -42,6 +42,13 @@ graph::Scalar identity(Op op, DType dtype) {
   return graph::Scalar::of_int(dtype, op == Op::Min ? largest : -largest - 1);
 }
 
+// Whether some operands of a modest size raise a float flag.
+bool has_domain(Op op) {
+  constexpr Op kOps[] = {Op::Div,   Op::Sqrt,  Op::Exp, Op::Expm1, Op::Log, Op::Log2,
+                         Op::Log10, Op::Log1p, Op::Pow, Op::Fmod,  Op::Cast};
+  return std::ranges::count(kOps, op) != 0;
+}
+
 class KernelWriter {
  public:
   KernelWriter(const Kernel& kernel, const Schedule& schedule, const loop::Machine& machine)
@@ -84,16 +91,28 @@ class KernelWriter {
     return operands;
   }
 
+  // Lanes past the end hold zeros, or whatever came of those. No op raises a float flag for ones.
+  std::vector<Value> quiet_operands_of(const Term& term) {
+    std::vector<Value> operands = operands_of(term);
+    if (!b_.machine().is_watched || !at_.vector.active || !has_domain(term.op)) return operands;
+    for (Value& operand : operands) {
+      if (is_float(operand.dtype()) && operand.lanes() > 1)
+        operand = select(at_.mask(), operand, 1);
+    }
+    return operands;
+  }
+
   Value compute(int t) {
     const Term& term = kernel_.terms[t];
     switch (term.form) {
       case Form::Constant: return b_.constant(graph::Scalar{term.dtype, term.bits});
       case Form::Position: return at_.lane_positions(term.address, term.dtype);
       case Form::Load: return at_.load(term, operands_of(term));
-      case Form::Apply: return loop::apply(term.op, term.dtype, operands_of(term));
+      case Form::Apply: return loop::apply(term.op, term.dtype, quiet_operands_of(term));
       case Form::Scan: {
         const Value before = scans_[t].get();
-        const Value total = before + cast(value_of(term.operands[0]), before.dtype());
+        const Value total =
+            loop::apply(term.op, {before, cast(value_of(term.operands[0]), before.dtype())});
         scans_[t].set(total);
         return cast(total, term.dtype);
       }
@@ -360,10 +379,11 @@ class KernelWriter {
     }
     for (const int t : nest.computed) {
       if (kernel_.terms[t].form != Form::Scan) continue;
-      // Eager keeps a running sum of floats in double precision.
-      const DType dtype =
-          is_float(kernel_.terms[t].dtype) ? DType::Float64 : kernel_.terms[t].dtype;
-      scans_[t] = b_.variable(b_.constant(identity(Op::Add, dtype), at_.vector.lanes));
+      // torch keeps a running sum or product of floats in double precision.
+      const Term& scan = kernel_.terms[t];
+      const bool rounds = is_float(scan.dtype) && (scan.op == Op::Add || scan.op == Op::Mul);
+      const DType dtype = rounds ? DType::Float64 : scan.dtype;
+      scans_[t] = b_.variable(b_.constant(identity(scan.op, dtype), at_.vector.lanes));
     }
     const Accumulators totals = start_totals(nest);
     const bool has_tasks = &nest == schedule_.root.passes.data() && !schedule_.task_trips.empty();

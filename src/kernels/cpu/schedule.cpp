@@ -72,9 +72,9 @@ class Scheduler {
  private:
   DType narrowest_dtype() const {
     const bool is_narrow = std::ranges::any_of(
-        kernel_.terms, [](const Term& term) { return item_size(term.dtype) == 4; });
+        kernel_.terms, [](const Term& term) { return item_size(widened(term.dtype)) == 4; });
     const bool is_wide = std::ranges::any_of(
-        kernel_.terms, [](const Term& term) { return item_size(term.dtype) == 8; });
+        kernel_.terms, [](const Term& term) { return item_size(widened(term.dtype)) == 8; });
     return is_wide && !is_narrow ? DType::Float64 : DType::Float32;
   }
 

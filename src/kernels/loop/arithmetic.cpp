@@ -7,6 +7,7 @@
 #include "kernels/loop/emitter.h"
 #include "kernels/loop/lanes.h"
 #include "kernels/loop/math.h"
+#include "kernels/loop/narrow.h"
 
 namespace dy2st::kernels::loop {
 namespace {
@@ -30,6 +31,7 @@ std::array<Value, N> unify(const Operand (&operands)[N], int lanes = 1) {
 
 Value bitwise(Opcode op, const Operand& a, const Operand& b) {
   const auto [x, y] = unify({a, b});
+  require(!is_narrow(x.dtype()), "arithmetic on a narrow dtype");
   return emit(op, x.type(), {x, y});
 }
 
@@ -46,12 +48,13 @@ Value shift(Opcode op, const Operand& x, const Operand& bits) {
 }
 
 Value float_op(Opcode op, Value x, int64_t imm = 0) {
-  require(is_float(x.dtype()), "the operation needs a float");
+  require(is_float(x.dtype()) && !is_narrow(x.dtype()), "the operation needs a float");
   return emit(op, x.type(), {x}, imm);
 }
 
 Value compare(Relation relation, const Operand& a, const Operand& b) {
   const auto [x, y] = unify({a, b});
+  require(x.dtype() != DType::UInt64 || relation < Relation::Lt, "UInt64s are compared as signed");
   if (x.dtype() != DType::Bool) {
     return emit(Opcode::Compare, x.type().with(DType::Bool), {x, y}, static_cast<int>(relation));
   }
@@ -83,7 +86,7 @@ Value coerce(Emitter& emitter, const Operand& operand, Type type) {
   }
   if (is_float(type.dtype)) {
     const double number = operand.is_real ? operand.number : static_cast<double>(operand.integer);
-    return emitter.constant(type, float_to_bits(type.dtype, number));
+    return emitter.constant(type, float_to_bits(widened(type.dtype), number));
   }
   require(!operand.is_real || operand.number == std::trunc(operand.number),
           "a fraction is used as an integer");
@@ -96,12 +99,14 @@ Value cast(Value x, DType dtype) {
   if (dtype == DType::Bool) return x != 0;
   const Type type = x.type().with(dtype);
   if (x.dtype() == DType::Bool) return select(x, x.builder().constant(type, 1), 0);
+  if (is_narrow(x.dtype()) || is_narrow(dtype)) return cast_narrow(x, dtype);
   return emit(Opcode::Convert, type, {x});
 }
 
 Value bitcast(Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
   require(item_size(x.dtype()) == item_size(dtype), "a bitcast changes the size");
+  require(!is_narrow(x.dtype()) && !is_narrow(dtype), "a bitcast of a narrow dtype");
   return emit(Opcode::Bitcast, x.type().with(dtype), {x});
 }
 
@@ -137,6 +142,12 @@ Value abs(Value x) {
   return is_float(x.dtype()) ? x & with_bits(x, ~sign_bit(x.dtype())) : greater(x, -x);
 }
 
+Value below(Operand a, Operand b) {
+  const auto [x, y] = unify({a, b});
+  require(is_integer(x.dtype()) && x.lanes() == 1, "below() needs integer scalars");
+  return compare(Relation::Below, x, y);
+}
+
 Value operator/(Operand a, Operand b) {
   const auto [x, y] = unify({a, b});
   return is_integer(x.dtype()) ? divide_integers(x, y) : arithmetic(Opcode::Div, x, y);
@@ -160,6 +171,10 @@ Value apply(graph::Op op, DType dtype, std::span<const Value> operands) {
   using graph::Op;
   require(std::ssize(operands) == graph::info(op).arity, "an op has the wrong number of operands");
   const Value a = operands.front(), b = operands.back();
+  const auto of_unified = [&](Value (*function)(Value, Value)) {
+    const auto [x, y] = unify<2>({a, b});
+    return function(x, y);
+  };
   switch (op) {
     case Op::Cast: return cast(a, dtype);
     case Op::Neg: return -a;
@@ -178,14 +193,19 @@ Value apply(graph::Op op, DType dtype, std::span<const Value> operands) {
     case Op::Erf: return erf(a);
     case Op::Sin: return sin(a);
     case Op::Cos: return cos(a);
+    case Op::Log2: return log2(a);
+    case Op::Log10: return log10(a);
+    case Op::Erfc: return erfc(a);
+    case Op::Bitcast: return bitcast(a, dtype);
     case Op::Add: return a + b;
     case Op::Sub: return a - b;
     case Op::Mul: return a * b;
     case Op::Div: return a / b;
-    case Op::Pow: {
-      const auto [x, y] = unify<2>({a, b});
-      return pow(x, y);
-    }
+    case Op::Pow: return of_unified(pow);
+    case Op::Atan2: return of_unified(atan2);
+    case Op::Fmod: return of_unified(fmod);
+    case Op::ShiftLeft: return shift_left(a, b);
+    case Op::ShiftRight: return shift_signed(a, b);
     case Op::Min: return min(a, b);
     case Op::Max: return max(a, b);
     case Op::And: return a & b;

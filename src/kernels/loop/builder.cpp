@@ -15,7 +15,8 @@ namespace {
 constexpr int kParameters = 6;
 
 int64_t bits_of(graph::Scalar scalar) {
-  return is_float(scalar.dtype) ? float_to_bits(scalar.dtype, scalar.as_float()) : scalar.as_int();
+  return is_float(scalar.dtype) ? float_to_bits(widened(scalar.dtype), scalar.as_float())
+                                : scalar.as_int();
 }
 
 Value as_int64(Emitter& emitter, const Operand& operand) {
@@ -32,7 +33,7 @@ Node branch(Opcode op, Value condition, bool is_rare = false) {
 
 // A wide variable is the Concat of one for each half.
 Value declare(Emitter& emitter, Type type) {
-  if (emitter.fits(type)) return emitter.append({Opcode::Variable, type});
+  if (emitter.fits(type)) return emitter.append({Opcode::Variable, type.held()}).named(type.dtype);
   const Type part{type.dtype, type.lanes / 2};
   const Value low = declare(emitter, part);
   return concat(low, declare(emitter, part));
@@ -42,7 +43,14 @@ Value declare(Emitter& emitter, Type type) {
 
 Type Value::type() const {
   require(id_ != kNone, "a value is missing");
-  return emitter_->node(id_).type;
+  const Type type = emitter_->node(id_).type;
+  return narrow_ ? type.with(*narrow_) : type;
+}
+
+Value Value::named(DType dtype) const {
+  Value result = held();
+  if (is_narrow(dtype)) result.narrow_ = dtype;
+  return result;
 }
 
 Builder& Value::builder() const { return emitter_->builder(); }
@@ -54,7 +62,9 @@ std::optional<int64_t> Value::as_int() const {
 }
 
 Value Variable::get() const {
-  if (node_of(handle_).op == Opcode::Variable) return handle_.emitter().get(handle_.id());
+  if (node_of(handle_).op == Opcode::Variable) {
+    return handle_.emitter().get(handle_.id()).named(handle_.dtype());
+  }
   const Value low = Variable(half(handle_, 0)).get();
   return concat(low, Variable(half(handle_, 1)).get());
 }
@@ -115,6 +125,14 @@ Variable Builder::variable(Value initial) {
   const Variable variable(declare(*emitter_, initial.type()));
   variable.set(initial);
   return variable;
+}
+
+void Builder::keep(Value value) {
+  if (emitter_->fits(value.type())) {
+    emitter_->append({Opcode::Keep, {}, {value.id(), kNone, kNone, kNone}});
+    return;
+  }
+  for (int which = 0; which < 2; ++which) keep(half(value, which));
 }
 
 Value Builder::call(const void* function, std::initializer_list<Value> arguments) {

@@ -13,6 +13,9 @@
 // lanes(Float32) keeps float32 work at full width beside an int64 or bool mask, and twice that
 // unrolls it. A scalar operand beside a vector one is broadcast. Dtypes never promote.
 //
+// Narrow dtypes. Their values are held as widened(dtype). They can be loaded, stored, selected,
+// moved between lanes and cast, and take no arithmetic.
+//
 // What comes free. Constants fold, equal pure values are one value, unused ones are dropped, and
 // pure values move out of the loops that they do not depend on (but never out of a branch).
 // Otherwise instructions keep their order, so emit each near its use. Float arithmetic is never
@@ -55,9 +58,14 @@ class Value {
   Emitter& emitter() const { return *emitter_; }
   Id id() const { return id_; }
 
+  // Between a narrow dtype and its widened one, for free. The number must be one that both have.
+  Value held() const { return {emitter_, id_}; }
+  Value named(DType dtype) const;
+
  private:
   Emitter* emitter_ = nullptr;
   Id id_ = kNone;
+  std::optional<DType> narrow_;
 };
 
 // A value, or a C++ number, which becomes a constant of the dtype that its place calls for.
@@ -131,6 +139,9 @@ class Builder {
   void store_strided(const Address& address, int64_t stride, Value value, Value mask = {});
   void prefetch(DType dtype, const Address& address);  // Into every cache level; never faults.
 
+  // Has a value computed even if nothing uses it, for the float flags that this raises.
+  void keep(Value value);
+
   // Calls a C function of up to four pointer or int64_t arguments, which must not throw.
   // The result is its int64_t or pointer, if it returns one.
   Value call(const void* function, std::initializer_list<Value> arguments);
@@ -142,7 +153,7 @@ class Builder {
 
   // Conditions are Bool scalars. A constant one calls only the body that it picks.
   void if_then(Value condition, const Body& then, const Body& otherwise = nullptr);
-  void if_rarely(Value condition, const Body& then);  // Its registers cost the other path nothing.
+  void if_rarely(Value condition, const Body& then);  // Costs the other path one untaken jump.
 
   void leave(Value result);  // Returns at once, as the last thing in a branch.
 
@@ -157,7 +168,7 @@ class Builder {
 Value pointer_to(DType dtype, const Address& address);
 
 // Any Pointwise or Compare op of graph/ops.def, exactly as it is defined there. `dtype` is the
-// result's, which only Cast needs.
+// result's, which only Cast and Bitcast need.
 Value apply(graph::Op op, DType dtype, std::span<const Value> operands);
 Value apply(graph::Op op, std::initializer_list<Value> operands);
 
@@ -179,6 +190,7 @@ Value operator<(Operand a, Operand b);
 Value operator<=(Operand a, Operand b);
 Value operator>(Operand a, Operand b);
 Value operator>=(Operand a, Operand b);
+Value below(Operand a, Operand b);  // 0 <= a < b, for integer scalars with b >= 0.
 Value select(Value condition, Operand a, Operand b);
 Value min(Operand a, Operand b);
 Value max(Operand a, Operand b);

@@ -5,6 +5,7 @@ namespace dy2st::kernels::loop {
 
 // clang-format off
 constexpr double kErfStep = 0.265625;
+constexpr double kErfcPivot = 2.5;
 
 // (e^r - 1 - r) / r^2, for |r| <= ln(2) / 2.
 constexpr double kExpTail32[] = {
@@ -45,6 +46,34 @@ constexpr double kSinTail32[] = {
 constexpr double kSinTail64[] = {
     -0x1.5555555555555p-3, 0x1.11111111110c6p-7, -0x1.a01a01a014a9ep-13, 0x1.71de3a5288df9p-19,
     -0x1.ae6454c80fc04p-26, 0x1.6123c9a050b95p-33, -0x1.ae429268c0168p-41, 0x1.8817d3cfe9369p-49,
+};
+
+// (atan(r) - r) / r^3, in r^2, for |r| <= 1.
+constexpr double kAtanTail32[] = {
+    -0x1.5554dcp-2, 0x1.9978eep-3, -0x1.230ab2p-3, 0x1.b4dffep-4,
+    -0x1.355464p-4, 0x1.61f8bcp-5, -0x1.0c262ap-6, 0x1.7ec704p-9,
+};
+constexpr double kAtanTail64[] = {
+    -0x1.55555555555c9p-2, 0x1.999999999a226p-3, -0x1.249249236fb76p-3, 0x1.c71c714f07c41p-4,
+    -0x1.745d0c10ca6b3p-4, 0x1.3b1311584646ep-4, -0x1.110b1b47840cep-4, 0x1.e190c826cf128p-5,
+    -0x1.ad8e8063dd4a9p-5, 0x1.7fe81bfbc16d6p-5, -0x1.517cba361c5a1p-5, 0x1.1ad2223572fa0p-5,
+    -0x1.b0d802b936ef7p-6, 0x1.1fc36d6302c79p-6, -0x1.3b2ba0e1bfd74p-7, 0x1.0bf2d11a76954p-8,
+    -0x1.4783cf92d6cdep-10, 0x1.fbd452b89c689p-13, -0x1.7512de0acb10bp-16,
+};
+
+// (e^(-a^2) / erfc(a) - 1) / a, in (a - kErfcPivot) / (a + kErfcPivot).
+constexpr double kErfcSlope32[] = {
+    0x1.7f5a94p+0, 0x1.677d68p-2, -0x1.ff0650p-5, -0x1.0c68e6p-5,
+    0x1.48f53ep-6, 0x1.0e90d6p-8, -0x1.90d9a6p-8, -0x1.3bcd8ep-11,
+    0x1.87cb30p-10, 0x1.68a664p-12,
+};
+constexpr double kErfcSlope64[] = {
+    0x1.7f5a94ff536a5p+0, 0x1.677d67d2ff2bfp-2, -0x1.ff0a4664b900ep-5, -0x1.0c57494bcf98ap-5,
+    0x1.494b9f55e3ae1p-6, 0x1.07df43b95c692p-8, -0x1.992608e9f57f3p-8, -0x1.cedae1408ed7bp-13,
+    0x1.f689d245809dap-10, -0x1.1568188a489a1p-13, -0x1.331e538667575p-11, 0x1.498d383c01748p-14,
+    0x1.74a71f7a2579ap-13, -0x1.f1a3747bda5cap-16, -0x1.bbec61ac44de0p-15, 0x1.3215046817cb6p-17,
+    0x1.fb9f55744b096p-17, -0x1.37568999b6cafp-19, -0x1.09927f52dd902p-18, 0x1.b98d7f7a609dap-22,
+    0x1.c3a08bb869daap-21, -0x1.648f9998978b7p-27, -0x1.c3892e297f0abp-24, -0x1.ade92bbd18232p-27,
 };
 
 // -ln(erfc(a)) / a - 1, for 0 <= a <= 4.
@@ -112,6 +141,24 @@ constexpr double kPiParts32[] = {
 };
 constexpr double kPiParts64[] = {
     0x1.921fb54442d18p+1, 0x1.1a62633145c06p-53, 0x1.c1cd129024e08p-106,
+};
+constexpr double kLog2EParts32[] = {
+    0x1.715476p+0, 0x1.4ae0c0p-26,
+};
+constexpr double kLog2EParts64[] = {
+    0x1.71547652b82fep+0, 0x1.777d0ffda0d24p-56,
+};
+constexpr double kLog10EParts32[] = {
+    0x1.bcb7b2p-2, -0x1.5b235ep-27,
+};
+constexpr double kLog10EParts64[] = {
+    0x1.bcb7b1526e50ep-2, 0x1.95355baaafad3p-57,
+};
+constexpr double kLog10Of2Parts32[] = {
+    0x1.344134p-2, 0x1.09f79ep-26,
+};
+constexpr double kLog10Of2Parts64[] = {
+    0x1.34413509f79fep-2, 0x1.e623e2566b02dp-55,
 };
 
 // 1 / pi in base 2^48, from its integer part on.

@@ -31,9 +31,9 @@ void require(bool condition, const char* message) {
 }
 
 Value emit(Opcode op, Type type, std::initializer_list<Value> operands, int64_t imm) {
-  Node node{.op = op, .type = type, .imm = imm};
+  Node node{.op = op, .type = type.held(), .imm = imm};
   std::ranges::transform(operands, node.in.begin(), &Value::id);
-  return operands.begin()->emitter().pure(node);
+  return operands.begin()->emitter().pure(node).named(type.dtype);
 }
 
 Emitter::Emitter(Builder& builder, const Machine& machine, std::string name)
@@ -143,13 +143,14 @@ int Emitter::loop_depth() const {
 
 Value Emitter::constant(Type type, int64_t bits) {
   if (type.dtype == DType::Bool) bits &= 1;
-  if (item_size(type.dtype) == 4) bits = static_cast<int32_t>(bits);
-  return share({.op = Opcode::Constant, .type = type, .imm = bits});
+  if (item_size(widened(type.dtype)) == 4) bits = static_cast<int32_t>(bits);
+  return share({.op = Opcode::Constant, .type = type.held(), .imm = bits}).named(type.dtype);
 }
 
 Value Emitter::literal(Type type, std::vector<int64_t> bits) {
   if (std::ranges::count(bits, bits[0]) == type.lanes) return constant(type, bits[0]);
-  return share({.op = Opcode::Literal, .type = type, .imm = intern(std::move(bits))});
+  return share({.op = Opcode::Literal, .type = type.held(), .imm = intern(std::move(bits))})
+      .named(type.dtype);
 }
 
 int64_t Emitter::intern(std::vector<int64_t> list) {

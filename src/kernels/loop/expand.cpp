@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "kernels/loop/emitter.h"
+#include "kernels/loop/floats.h"
 #include "kernels/loop/lanes.h"
 
 namespace dy2st::kernels::loop {
@@ -30,12 +31,14 @@ Value int64_to_float32(Value x) {
   return cast(int64_to_float64(select(is_exact, x, sticky)), DType::Float32);
 }
 
-// Takes the way through Int32, unless a lane is out of its range.
+// The low bits of a sum hold the integer, unless a lane is too large for that.
 Value float_to_int64(Value x) {
   Builder& builder = x.builder();
-  const Value narrow = cast(x, DType::Int32);
-  const Variable result = builder.variable(cast(narrow, DType::Int64));
-  builder.if_rarely(any(narrow == INT32_MIN), [&] {
+  const Value wide = cast(x, DType::Float64);
+  const double rounder = format_of(wide).rounder();
+  const Variable result = builder.variable(bits(round(wide, Rounding::TowardZero) + rounder) -
+                                           float_to_bits(DType::Float64, rounder));
+  builder.if_rarely(~all(abs(x) < 0x1p51), [&] {
     result.set(
         map_in_parts(DType::Int64, 1, x, {}, [](Value a, Value) { return cast(a, DType::Int64); }));
   });
@@ -50,8 +53,10 @@ Value expand_conversion(Value x, DType to) {
 
 // A quotient of Int32s is never near enough to the next integer for a double to round up to it.
 Value divide_int32_vectors(Value a, Value b) {
-  const Value quotient = cast(cast(a, DType::Float64) / cast(b, DType::Float64), DType::Int32);
-  return select(b == 0, 0, quotient);
+  // These two divisors may raise a float flag, and for both the quotient is the product.
+  const Value may_raise = (b == 0) | (b == -1);
+  const Value divisor = cast(select(may_raise, 1, b), DType::Float64);
+  return select(may_raise, a * b, cast(cast(a, DType::Float64) / divisor, DType::Int32));
 }
 
 Value divide_int64_vectors(Value a, Value b) {
@@ -84,14 +89,20 @@ Value map_in_parts(DType result, int lanes, Value a, Value b,
 }
 
 Value expand(Emitter& emitter, const Node& node) {
-  if (!node.type.is_vector() || emitter.machine().has_int64_ops) return {};
   const Value a = emitter.value(node.in[0]), b = emitter.value(node.in[1]);
+  const bool lacks_int64 = node.type.is_vector() && !emitter.machine().has_int64_ops;
+  if (node.op == Opcode::Lesser || node.op == Opcode::Greater) {
+    // The instructions raise a flag for a NaN, and comparisons do not.
+    const bool is_lacking = is_float(node.type.dtype)
+                                ? emitter.machine().is_watched
+                                : lacks_int64 && node.type.dtype == DType::Int64;
+    return is_lacking ? select(node.op == Opcode::Lesser ? a < b : a > b, a, b) : Value();
+  }
+  if (!lacks_int64) return {};
   if (node.op == Opcode::Convert) return expand_conversion(a, node.type.dtype);
   if (node.type.dtype != DType::Int64) return {};
   switch (node.op) {
     case Opcode::Mul: return multiply_int64(a, b);
-    case Opcode::Lesser: return select(a < b, a, b);
-    case Opcode::Greater: return select(a > b, a, b);
     case Opcode::ShiftSigned: {
       const Value sign = shift_right(INT64_MIN, b);
       return (shift_right(a, b) ^ sign) - sign;

@@ -20,21 +20,31 @@ bool holds(Relation relation, Number a, Number b) {
     case Relation::Ne: return a != b;
     case Relation::Lt: return a < b;
     case Relation::Le: return a <= b;
+    case Relation::Below: return static_cast<uint64_t>(a) < static_cast<uint64_t>(b);
   }
   return false;
+}
+
+// Nothing if computing it raises a float flag, which has to happen as the code runs.
+Bits quiet_result(DType dtype, double result, double a, double b) {
+  const int64_t bits = float_to_bits(dtype, result);
+  const double rounded = bits_to_float(dtype, bits);
+  const bool raises = std::isnan(rounded) ? !std::isunordered(a, b)
+                                          : std::isinf(rounded) && !std::isinf(a) && !std::isinf(b);
+  return raises ? std::nullopt : Bits(bits);
 }
 
 // Rounding a Float32 result through a double is exact for these ops, which have twice the bits.
 Bits evaluate_floats(const Node& node, double a, double b) {
   const DType dtype = node.type.dtype;
   switch (node.op) {
-    case Opcode::Add: return float_to_bits(dtype, a + b);
-    case Opcode::Sub: return float_to_bits(dtype, a - b);
-    case Opcode::Mul: return float_to_bits(dtype, a * b);
-    case Opcode::Div: return float_to_bits(dtype, a / b);
-    case Opcode::Sqrt: return float_to_bits(dtype, std::sqrt(a));
+    case Opcode::Add: return quiet_result(dtype, a + b, a, b);
+    case Opcode::Sub: return quiet_result(dtype, a - b, a, b);
+    case Opcode::Mul: return quiet_result(dtype, a * b, a, b);
+    case Opcode::Div: return quiet_result(dtype, a / b, a, b);
+    case Opcode::Sqrt: return quiet_result(dtype, std::sqrt(a), a, a);
     case Opcode::Compare: return holds(static_cast<Relation>(node.imm), a, b);
-    case Opcode::Convert: return is_float(dtype) ? Bits(float_to_bits(dtype, a)) : std::nullopt;
+    case Opcode::Convert: return is_float(dtype) ? quiet_result(dtype, a, a, a) : std::nullopt;
     default: return std::nullopt;
   }
 }
@@ -42,6 +52,7 @@ Bits evaluate_floats(const Node& node, double a, double b) {
 Bits evaluate_integers(const Node& node, int64_t a, int64_t b) {
   const auto wrapping_a = static_cast<uint64_t>(a), wrapping_b = static_cast<uint64_t>(b);
   const DType dtype = node.type.dtype;
+  const int64_t count = b & 63;  // A larger one may lie on the side of a Select that is not taken.
   switch (node.op) {
     case Opcode::Add: return wrapping_a + wrapping_b;
     case Opcode::Sub: return wrapping_a - wrapping_b;
@@ -49,10 +60,10 @@ Bits evaluate_integers(const Node& node, int64_t a, int64_t b) {
     case Opcode::Div: return a / b;
     case Opcode::Lesser: return std::min(a, b);
     case Opcode::Greater: return std::max(a, b);
-    case Opcode::ShiftLeft: return wrapping_a << b;
+    case Opcode::ShiftLeft: return wrapping_a << count;
     case Opcode::ShiftRight:
-      return (dtype == DType::Int32 ? static_cast<uint32_t>(a) : wrapping_a) >> b;
-    case Opcode::ShiftSigned: return a >> b;
+      return (dtype == DType::Int32 ? static_cast<uint32_t>(a) : wrapping_a) >> count;
+    case Opcode::ShiftSigned: return a >> count;
     case Opcode::Compare: return holds(static_cast<Relation>(node.imm), a, b);
     case Opcode::Convert:
       if (dtype == DType::Float32) return float_to_bits(dtype, static_cast<float>(a));
@@ -155,8 +166,9 @@ class Folder {
     if (is_uniform) return emitter_.constant(node_.type, *first);
     std::vector<int64_t> lanes(node_.type.lanes);
     for (int lane = 0; lane < node_.type.lanes; ++lane) {
-      const int64_t bits = *constant_lane(lane);
-      lanes[lane] = item_size(dtype()) == 4 ? static_cast<int32_t>(bits) : bits;
+      const Bits bits = constant_lane(lane);
+      if (!bits) return {};
+      lanes[lane] = item_size(dtype()) == 4 ? static_cast<int32_t>(*bits) : *bits;
     }
     return emitter_.literal(node_.type, std::move(lanes));
   }
@@ -220,6 +232,7 @@ class Folder {
         case Relation::Ne: return inner(0) == inner(0, 1);
         case Relation::Lt: return inner(0) >= inner(0, 1);
         case Relation::Le: return inner(0) > inner(0, 1);
+        case Relation::Below: return {};
       }
     }
     if (bits(1) == ones) return operand(node_.op == Opcode::And ? 0 : 1);
@@ -233,7 +246,18 @@ class Folder {
   Value fold_select() const {
     if (bits(0)) return operand(*bits(0) != 0 ? 1 : 2);
     if (node_.in[1] == node_.in[2]) return operand(1);
-    return is_xor_with(0, 1) ? select(inner(0), operand(2), operand(1)) : Value();
+    if (is_xor_with(0, 1)) return select(inner(0), operand(2), operand(1));
+    // A watched machine expands Lesser and Greater into this very Select.
+    const Node test = source(0);
+    if (!is_float(dtype()) || emitter_.machine().is_watched || test.op != Opcode::Compare ||
+        static_cast<Relation>(test.imm) != Relation::Lt) {
+      return {};
+    }
+    if (test.in[0] == node_.in[1] && test.in[1] == node_.in[2])
+      return lesser(operand(1), operand(2));
+    if (test.in[0] == node_.in[2] && test.in[1] == node_.in[1])
+      return greater(operand(1), operand(2));
+    return {};
   }
 
   Value fold_broadcast() const {
@@ -242,7 +266,7 @@ class Folder {
       return concat(part, part);
     }
     Node load = source(0);
-    if (load.op != Opcode::Load) return {};
+    if (load.op != Opcode::Load || load.narrow) return {};
     load.op = Opcode::LoadSplat;
     load.type = node_.type;
     if (emitter_.is_shared(node_.in[0])) return emitter_.share(load);

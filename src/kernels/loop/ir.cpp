@@ -36,7 +36,7 @@ void print_operand(std::ostream& out, const Function& function, Id id) {
 }
 
 void print_immediate(std::ostream& out, const Function& function, const Node& node) {
-  constexpr std::string_view kRelations[] = {"eq", "ne", "lt", "le"};
+  constexpr std::string_view kRelations[] = {"eq", "ne", "lt", "le", "below"};
   constexpr std::string_view kRoundings[] = {"even", "down", "up", "toward_zero"};
   constexpr std::string_view kSigns[] = {"", " -product", " -addend", " -product -addend"};
   switch (node.op) {
@@ -69,6 +69,7 @@ void print_node(std::ostream& out, const Function& function, Id id) {
   out << name(node.op);
   size_t next = 0;
   if (node.op >= Opcode::Load && node.op <= Opcode::Prefetch) {
+    if (node.narrow) out << ' ' << graph::name(*node.narrow);
     print_operand(out << " [", function, node.in[0]);
     if (node.in[1] != kNone) out << " + %" << node.in[1] << " * " << int{node.scale};
     if (node.imm != 0) out << " + " << node.imm;

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,15 +16,17 @@ namespace dy2st::kernels::loop {
 
 using graph::DType;
 
-// A scalar has one lane. Pointers are Int64 scalars. A Bool takes one byte in memory.
+// A scalar has one lane. Pointers are Int64 scalars. A Bool takes one byte in memory. No node has
+// a narrow dtype: a Value of one names a node of the widened dtype.
 struct Type {
   constexpr Type(DType dtype = DType::Int64, int lanes = 1)
       : dtype(dtype), lanes(static_cast<uint16_t>(lanes)) {}
   bool operator==(const Type&) const = default;
 
   constexpr bool is_vector() const { return lanes > 1; }
-  constexpr int bytes() const { return static_cast<int>(item_size(dtype)) * lanes; }
+  constexpr int bytes() const { return static_cast<int>(item_size(widened(dtype))) * lanes; }
   constexpr Type with(DType other) const { return {other, lanes}; }
+  constexpr Type held() const { return with(widened(dtype)); }
 
   DType dtype;
   uint16_t lanes;
@@ -36,16 +39,21 @@ struct Machine {
   bool has_scale = false;
   bool has_int64_ops = false;  // Mul, Lesser, Greater, ShiftSigned, Convert on Int64 vectors.
   bool has_scatter = false;
-  bool has_masked_bytes = false;  // A mask on the Load or Store of a Bool vector.
+  bool has_masked_bytes = false;  // A mask on the Load or Store of 1- or 2-byte elements.
+
+  // Whoever runs the code reads the float flags. So it pays a little to raise none for NaN operands
+  // of Lesser and Greater, or for lanes past the end of a tensor.
+  bool is_watched = false;
 
   // How many fill one register. A Bool vector is as long as a Float32 one.
   constexpr int lanes(DType dtype) const {
-    return vector_bytes == 0 ? 1 : vector_bytes / (item_size(dtype) == 8 ? 8 : 4);
+    return vector_bytes == 0 ? 1 : vector_bytes / (item_size(widened(dtype)) == 8 ? 8 : 4);
   }
 };
 
 enum class Role : uint8_t { Leaf, Pure, Read, Effect, Control };
-enum class Relation : uint8_t { Eq, Ne, Lt, Le };  // Only Ne holds for a NaN.
+// Only Ne holds for a NaN. Below is Lt of integer scalars that are taken as unsigned.
+enum class Relation : uint8_t { Eq, Ne, Lt, Le, Below };
 enum class Rounding : uint8_t { Even, Down, Up, TowardZero };
 
 enum class Opcode : uint8_t {
@@ -80,7 +88,8 @@ struct Node {
   Type type;
   std::array<Id, 4> in = {kNone, kNone, kNone, kNone};
   int64_t imm = 0;
-  uint8_t scale = 1;  // Of an address's index: 1, 2, 4 or 8.
+  uint8_t scale = 1;                           // Of an address's index: 1, 2, 4 or 8.
+  std::optional<DType> narrow = std::nullopt;  // In memory: Float16, or an integer of 1 or 2 bytes.
 };
 
 struct Function {
@@ -102,8 +111,10 @@ struct Function {
 int64_t float_to_bits(DType dtype, double number);
 double bits_to_float(DType dtype, int64_t bits);
 
-// The integer dtype of the same size.
-constexpr DType bits_dtype(DType t) { return item_size(t) == 8 ? DType::Int64 : DType::Int32; }
+// The integer dtype of the same size in a register.
+constexpr DType bits_dtype(DType t) {
+  return item_size(widened(t)) == 8 ? DType::Int64 : DType::Int32;
+}
 
 // Keeps only these nodes, in this order, in which each comes after its operands.
 void reorder(Function& function, std::span<const Id> order);

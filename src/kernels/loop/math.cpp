@@ -1,83 +1,17 @@
+// The exponential functions of math.h, and those made from them.
 #include "kernels/loop/math.h"
 
-#include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numbers>
 #include <vector>
 
 #include "kernels/loop/coefficients.h"
 #include "kernels/loop/emitter.h"
+#include "kernels/loop/floats.h"
 #include "kernels/loop/lanes.h"
 
 namespace dy2st::kernels::loop {
 namespace {
-
-using Numbers = std::span<const double>;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-
-// All that differs between the two dtypes, but for the choice of method.
-struct Format {
-  int mantissa_bits, bias;
-  double exp_overflow;
-  double saturation;   // Past this, e^-x is lost beside 1.
-  double large_angle;  // Up to this, three parts of pi reduce an angle well enough.
-  Numbers exp_tail, sin_tail, ln2_parts, pi_parts;
-
-  // Adding this rounds a small number to an integer, which then fills the sum's low bits.
-  double rounder() const { return std::ldexp(1.5, mantissa_bits); }
-};
-
-constexpr Format kFloat32{23, 127, 89, 20, 0x1p16, kExpTail32, kSinTail32, kLn2Parts32, kPiParts32};
-constexpr Format kFloat64{52,         1023,       710,         40,        0x1p40,
-                          kExpTail64, kSinTail64, kLn2Parts64, kPiParts64};
-
-bool is_float32(Value x) { return x.dtype() == DType::Float32; }
-
-const Format& format_of(Value x) {
-  require(is_float(x.dtype()), "a math function needs a float");
-  return is_float32(x) ? kFloat32 : kFloat64;
-}
-
-Value bits(Value x) { return bitcast(x, bits_dtype(x.dtype())); }
-Value sign_of(Value x) { return x & -0.0; }
-Value is_nan(Value x) { return x != x; }  // NOLINT(misc-redundant-expression)
-
-// A NaN stays one, since these give their second operand for it.
-Value clamp(Value x, double low, double high) { return lesser(high, greater(low, x)); }
-
-Value polynomial(Value x, Numbers coefficients) {
-  Value sum = x.builder().constant(x.type(), coefficients.back());
-  for (size_t i = coefficients.size() - 1; i-- > 0;) sum = fma(sum, x, coefficients[i]);
-  return sum;
-}
-
-// A number of twice the precision, as an unevaluated sum.
-struct Pair {
-  Value high, low;
-};
-
-Pair exact_product(Operand a, Operand b) {
-  const Value high = a * b;
-  return {high, fma(a, b, -high)};
-}
-
-// `larger` is zero, or at least as large as `smaller`.
-Pair exact_ordered_sum(Value larger, Value smaller) {
-  const Value high = larger + smaller;
-  return {high, (larger - high) + smaller};
-}
-
-Pair exact_sum(Value a, Value b) {
-  const Value high = a + b, share = high - a;
-  return {high, (a - (high - share)) + (b - share)};
-}
-
-// The float whose exponent field is the low bits of `field`, and whose mantissa is zero.
-Value with_exponent_field(Value field, Value like) {
-  return bitcast(shift_left(field, format_of(like).mantissa_bits), like.dtype());
-}
 
 // x = n ln(2) + r. The low bits of `field` are n + offset.
 struct Reduced {
@@ -147,25 +81,41 @@ Logarithm split_log(Value x) {
   const Logarithm usual = split_normal(x);
   const Variable exponent = b.variable(usual.exponent), fraction = b.variable(usual.fraction);
   b.if_rarely(~all(is_normal), [&] {
-    const Logarithm tiny = split_normal(x * std::ldexp(1, format.mantissa_bits));
-    const Value special = select(x == 0, -kInfinity, select(x < 0, kNaN, x));
-    const Value unusual = select((x > 0) & (x < 1), tiny.exponent - format.mantissa_bits, special);
+    const Value is_tiny = (x > 0) & (x < 1);
+    const Logarithm tiny =
+        split_normal(select(is_tiny, x, 1) * std::ldexp(1, format.mantissa_bits));
+    const Value special = invalid_where(x < 0, -infinite_where(x == 0, -x));
+    const Value unusual = select(is_tiny, tiny.exponent - format.mantissa_bits, special);
     exponent.set(select(is_normal, exponent.get(), unusual));
     fraction.set(select(is_normal, fraction.get(), tiny.fraction));
   });
   return {exponent.get(), fraction.get()};
 }
 
+// ln(1 + f) = f + factor * tail.
+struct Excess {
+  Value factor, tail;
+};
+
 // ln(1 + f) = 2 atanh(s) for s = f / (2 + f), and 2s = f - s f.
-Value log_by_atanh(Value f, Numbers tail) {
+Excess excess_by_atanh(Value f, Numbers tail) {
   const Value s = f / (f + 2), square = s * s;
-  return fma(s, fma(square, polynomial(square, tail), -f), f);
+  return {s, fma(square, polynomial(square, tail), -f)};
 }
 
-Value log_near_one(Value f) {
-  if (!is_float32(f)) return log_by_atanh(f, kAtanhTail64);
+Excess log_excess(Value f) {
+  if (!is_float32(f)) return excess_by_atanh(f, kAtanhTail64);
   const Value tail = polynomial(f, kLogTail32);
-  return fma(f * f, tail, f);
+  return {f * f, tail};
+}
+
+Value log_near_one(Value f, Excess excess) { return fma(excess.factor, excess.tail, f); }
+Value log_near_one(Value f) { return log_near_one(f, log_excess(f)); }
+
+// ln(1 + f) times a constant in two parts. Only the last rounding is of the result's size.
+Value scaled_log_near_one(Value f, Numbers scale) {
+  const auto [factor, tail] = log_excess(f);
+  return fma(f, scale[0], fma(factor * tail, scale[0], f * scale[1]));
 }
 
 // Of a Float64, to about 2^-64 of itself, since pow multiplies the error by up to 745.
@@ -186,17 +136,17 @@ Pair precise_log(Value x) {
   const Pair whole = exact_product(exponent, kLn2Parts64[0]);
   const Pair sum = exact_ordered_sum(whole.high, near.high);
   low = (low + near.low) + (fma(exponent, kLn2Parts64[1], whole.low) + sum.low);
-  // Beside an infinity the low part is NaN, which this drops.
-  return exact_ordered_sum(sum.high, greater(low, -1));
+  return exact_ordered_sum(sum.high, low);
 }
 
-// |x|^y, or NaN where that takes a product of zero and infinity.
+// Of finite numbers.
 Value positive_pow(Value x, Value y) {
   if (is_float32(x)) {
     // Float64 has the bits that the product needs, with polynomials as short as Float32's.
     const auto [exponent, fraction] = split_log(x);
+    const Value f = cast(fraction, DType::Float64);
     const Value logarithm = fma(cast(exponent, DType::Float64), std::numbers::ln2,
-                                log_by_atanh(cast(fraction, DType::Float64), kShortAtanhTail64));
+                                log_near_one(f, excess_by_atanh(f, kShortAtanhTail64)));
     const Value product = clamp(logarithm * cast(y, DType::Float64), -200, 200);
     const auto [scale, excess] = split_exp(product, kExpTail32, 1);
     return cast(fma(scale, excess, scale), DType::Float32);
@@ -206,75 +156,11 @@ Value positive_pow(Value x, Value y) {
   return corrected_exp(product.high, select(abs(product.high) < 1000, correction, 0));
 }
 
-// x times (-1)^n, where n is the low bits of `rounded`.
-Value alternate(Value x, Value rounded) {
-  return x ^ bitcast(shift_left(bits(rounded), 8 * item_size(x.dtype()) - 1), x.dtype());
-}
-
-// The angle within pi / 2 of zero that has the sine of x + phase * pi, for a Float64 that is not
-// small. Each digit of 1 / pi is multiplied by x exactly, from the first whose product is not even.
-Value reduce_large_angle(Value x, double phase) {
-  constexpr int kDigitBits = 48, kDigits = 5;
-  Builder& b = x.builder();
-  std::vector<int64_t> words;
-  for (const double digit : kInversePi) words.push_back(float_to_bits(DType::Float64, digit));
-  const Value digits = b.table(words);
-
-  // The last bit of x is worth 2^(field - 1075). The product and shift divide by 48.
-  const Value field = cast(shift_right(bits(abs(x)), kFloat64.mantissa_bits), DType::Int32);
-  const Value first = shift_right(greater(field - (1076 - kDigitBits), 0) * 1366, 16);
-  const Value scale =
-      with_exponent_field(cast(kFloat64.bias - first * kDigitBits, DType::Int64), x);
-
-  const Variable factor = b.variable(x * scale), high = b.variable(b.constant(x.type(), phase));
-  const Variable low = b.variable(b.constant(x.type(), 0)), turns = b.variable(low.get());
-  b.for_range(0, kDigits, 1, [&](Value k) {
-    const Value digit = b.gather(DType::Float64, {pointer_to(DType::Float64, {digits, k}), first});
-    const Pair product = exact_product(factor.get(), digit);
-    for (const Value term : {product.high, product.low}) {
-      const Pair sum = exact_sum(high.get(), fma(round(term * 0.5), -2, term));
-      const Value whole = round(sum.high);
-      const Pair rest = exact_sum(sum.high - whole, sum.low + low.get());
-      turns.set(turns.get() + whole);
-      high.set(rest.high);
-      low.set(rest.low);
-    }
-    factor.set(factor.get() * std::ldexp(1, -kDigitBits));
-  });
-  const Value small = fma(high.get(), kPiParts64[1], low.get() * kPiParts64[0]);
-  return alternate(fma(high.get(), kPiParts64[0], small), turns.get() + kFloat64.rounder());
-}
-
-// sin(x + phase * pi), for a phase of 0 or 1/2.
-Value shifted_sin(Value x, double phase) {
-  const Format& format = format_of(x);
-  Builder& b = x.builder();
-  const Value shifted = phase == 0 ? fma(x, std::numbers::inv_pi, format.rounder())
-                                   : fma(x, std::numbers::inv_pi, phase) + format.rounder();
-  Value n = shifted - format.rounder(), usual = x;
-  if (phase != 0) n = n - phase;
-  for (const double part : format.pi_parts) usual = fma(n, -part, usual);
-
-  const Variable angle = b.variable(alternate(usual, shifted));
-  const Value is_large = abs(x) > format.large_angle;
-  b.if_rarely(any(is_large), [&] {
-    const int lanes = std::min(x.lanes(), b.lanes(DType::Float64));
-    const Value large = map_in_parts(x.dtype(), lanes, x, {}, [&](Value part, Value) {
-      return cast(reduce_large_angle(cast(part, DType::Float64), phase), x.dtype());
-    });
-    angle.set(select(is_large, large, angle.get()));
-  });
-
-  // Adding zero makes the cube of -0 positive, so that the negative tail then keeps the sum -0.
-  const Value r = angle.get(), square = r * r, tail = polynomial(square, format.sin_tail);
-  return clamp(fma(fma(square, r, 0), tail, r), -1, 1);
-}
-
 // One short polynomial for each of 16 pieces, whose coefficients fill a register per power.
 Value piecewise_erf(Value a) {
   constexpr int kPieces = 16;
-  const Value shifted = fma(a, 1 / kErfStep, kFloat32.rounder());
-  const Value offset = fma(shifted - kFloat32.rounder(), -kErfStep, a);
+  const Value shifted = fma(a, 1 / kErfStep, format_of(a).rounder());
+  const Value offset = fma(shifted - format_of(a).rounder(), -kErfStep, a);
   const Value piece = bits(shifted);
   Value sum;
   for (Numbers rest = kErfPieces32; !rest.empty(); rest = rest.first(rest.size() - kPieces)) {
@@ -289,8 +175,9 @@ Value piecewise_erf(Value a) {
 
 Value positive_erf(Value a) {
   if (!is_float32(a)) {
+    a = lesser(6, a);
     const Value near = fma(a, polynomial(a * a, kErfNearZero64), a);
-    return select(a < 1, near, one_minus_exp(polynomial(lesser(6, a) - 1, kLogErfc64)));
+    return select(a < 1, near, one_minus_exp(polynomial(a - 1, kLogErfc64)));
   }
   if (!a.emitter().fits(a.type())) {
     const Value low = positive_erf(half(a, 0));
@@ -327,6 +214,18 @@ Value log(Value x) {
   return fma(exponent, std::numbers::ln2, log_near_one(fraction));
 }
 
+Value log2(Value x) {
+  const auto [exponent, fraction] = split_log(x);
+  return exponent + scaled_log_near_one(fraction, format_of(x).log2_e_parts);
+}
+
+Value log10(Value x) {
+  const Format& format = format_of(x);
+  const auto [exponent, fraction] = split_log(x);
+  const Value near = scaled_log_near_one(fraction, format.log10_e_parts);
+  return fma(exponent, format.log10_2_parts[0], fma(exponent, format.log10_2_parts[1], near));
+}
+
 Value log1p(Value x) {
   const Value sum = x + 1;
   const auto [exponent, fraction] = split_log(sum);
@@ -340,20 +239,32 @@ Value erf(Value x) {
   return positive_erf(abs(x)) | sign_of(x);
 }
 
-Value sin(Value x) { return shifted_sin(x, 0); }
-Value cos(Value x) { return shifted_sin(x, 0.5); }
+Value erfc(Value x) {
+  const Format& format = format_of(x);
+  const Value a = lesser(format.erfc_underflow, abs(x));
+  const Value slope = polynomial((a - kErfcPivot) / (a + kErfcPivot), format.erfc_slope);
+  const Pair square = exact_product(a, a);
+  const Value tail = corrected_exp(-square.high, -square.low) / fma(a, slope, 1);
+  return select(x < 0, 2 - tail, tail);
+}
 
 Value pow(Value x, Value y) {
   require(is_float(x.dtype()) && x.type() == y.type(), "pow needs two floats of one type");
   Builder& b = x.builder();
-  const Value magnitude = positive_pow(abs(x), y);
-  const Variable result = b.variable(magnitude);
-  b.if_rarely(any((x <= 0) | is_nan(magnitude)), [&] {
-    const Value is_whole = round(y) == y, is_odd = is_whole & (round(y * 0.5) != y * 0.5);
+  const Value base = abs(x), has_finite_y = abs(y) < kInfinity;
+  const Value is_ordinary = (base > 0) & (base < kInfinity) & has_finite_y;
+  const Variable result =
+      b.variable(positive_pow(select(is_ordinary, base, 1), select(has_finite_y, y, 0)));
+  b.if_rarely(any(~is_ordinary | (x < 0)), [&] {
+    const Value half_y = y * 0.5, is_whole = round(y) == y;
+    const Value is_odd = is_whole & (round(half_y) != half_y);
+    const Value limit = select((base > 1) == (y > 0), kInfinity, b.constant(x.type(), 0));
     const Value is_one = (y == 0) | (x == 1) | ((x == -1) & is_whole);
-    const Value is_complex = (x < 0) & (x > -kInfinity) & ~is_whole;
-    const Value unsigned_result = select(is_one, 1, select(is_complex, kNaN, result.get()));
-    result.set(unsigned_result | select(is_odd, sign_of(x), 0));
+    Value magnitude = select(is_nan(x), x, select(is_nan(y), y, limit));
+    magnitude = select(is_ordinary, result.get(), select(is_one, 1, magnitude));
+    magnitude = infinite_where((x == 0) & (y < 0), magnitude);
+    magnitude = invalid_where(is_ordinary & (x < 0) & ~is_whole, magnitude);
+    result.set(magnitude | select(is_odd, sign_of(x), 0));
   });
   return result.get();
 }

@@ -6,6 +6,7 @@
 #include "kernels/loop/builder.h"
 #include "kernels/loop/emitter.h"
 #include "kernels/loop/lanes.h"
+#include "kernels/loop/narrow.h"
 
 namespace dy2st::kernels::loop {
 namespace {
@@ -66,7 +67,8 @@ Node locate(Opcode op, Type type, const Address& address) {
   const auto depth = [&](const LinearSum::Term& term) { return emitter.depth(term.value.id()); };
   std::ranges::sort(sum.terms, {}, [&](auto& t) { return std::pair(depth(t), t.value.id()); });
 
-  Node node{.op = op, .type = type, .imm = static_cast<int64_t>(sum.constant * size)};
+  Node node{.op = op, .type = type.held(), .imm = static_cast<int64_t>(sum.constant * size)};
+  if (is_narrow(type.dtype)) node.narrow = type.dtype;
   Value base = address.base, index;
   if (const Node offset = node_of(base); offset.op == Opcode::Add) {
     if (const std::optional<int64_t> bytes = emitter.value(offset.in[1]).as_int()) {
@@ -117,8 +119,12 @@ Value half_of(Value mask, int which) { return mask ? half(mask, which) : mask; }
 
 Value read(const Node& node, const Address& address) {
   Emitter& emitter = address.base.emitter();
-  return address.read_only ? emitter.share(node) : emitter.append(node);
+  const Value loaded = address.read_only ? emitter.share(node) : emitter.append(node);
+  return node.narrow ? loaded.named(*node.narrow) : loaded;
 }
+
+// No machine gathers or scatters such elements, and not all can mask them.
+bool is_small(DType dtype) { return item_size(dtype) < 4; }
 
 // For an access that the machine cannot make at once: runs `body` for each lane that is on.
 void for_each_lane(Builder& builder, int lanes, Value mask,
@@ -139,17 +145,32 @@ std::function<Value(Value)> lanes_of(Value vector, int scratch) {
     return [bits](Value i) { return (shift_right(bits, cast(i, DType::Int32)) & 1) != 0; };
   }
   const Value buffer = vector.emitter().scratch(scratch, vector.type().bytes());
-  vector.builder().store({buffer}, vector);
-  return [=](Value i) { return vector.builder().load(vector.dtype(), {buffer, i}); };
+  vector.builder().store({buffer}, vector.held());
+  return [=](Value i) {
+    return vector.builder().load(widened(vector.dtype()), {buffer, i}).named(vector.dtype());
+  };
 }
 
-Value load_bools(Builder& builder, int lanes, Value mask, const std::function<Address(Value)>& at) {
+using LaneAddress = std::function<Address(Value)>;
+
+Value load_bools(Builder& builder, int lanes, Value mask, const LaneAddress& at) {
   const Variable bits = builder.variable(builder.int64(0));
   for_each_lane(builder, lanes, mask, [&](Value i) {
     bits.set(bits.get() | shift_left(cast(builder.load(DType::Bool, at(i)), DType::Int64), i));
   });
   const Value weights = shift_left(1, builder.iota({DType::Int32, lanes}));
   return (cast(bits.get(), DType::Int32) & weights) != 0;
+}
+
+Value load_lanes(Builder& builder, Type type, Value mask, const LaneAddress& at) {
+  if (type.dtype == DType::Bool) return load_bools(builder, type.lanes, mask, at);
+  const Value zeros = builder.constant(type.held(), 0);
+  const Value buffer = zeros.emitter().scratch(1, type.bytes());
+  builder.store({buffer}, zeros);
+  for_each_lane(builder, type.lanes, mask, [&](Value i) {
+    builder.store({buffer, i}, builder.load(type.dtype, at(i)).held());
+  });
+  return builder.load(type.held(), {buffer}).named(type.dtype);
 }
 
 Node indexed(Opcode op, Type type, const Address& address, Value mask) {
@@ -184,6 +205,9 @@ Value pointer_to(DType dtype, const Address& address) {
 Value Builder::load(Type type, const Address& address, Value mask) {
   mask = normalize(mask, type.lanes);
   if (is_off(mask)) return constant(type, 0);
+  if (const DType moved = moved_as(type.dtype); moved != type.dtype) {
+    return from_moved(load(type.with(moved), address, mask), type.dtype);
+  }
   if (!emitter_->fits(type)) {
     const Type part{type.dtype, type.lanes / 2};
     const Value low = load(part, address, half_of(mask, 0));
@@ -194,8 +218,8 @@ Value Builder::load(Type type, const Address& address, Value mask) {
     if_then(mask, [&] { result.set(load(type, address)); });
     return result.get();
   }
-  if (mask && type.dtype == DType::Bool && !machine().has_masked_bytes) {
-    return load_bools(*this, type.lanes, mask, [&](Value i) { return advanced(address, i); });
+  if (mask && is_small(type.dtype) && !machine().has_masked_bytes) {
+    return load_lanes(*this, type, mask, [&](Value i) { return advanced(address, i); });
   }
   Node node = locate(Opcode::Load, type, address);
   node.in[2] = mask.id();
@@ -206,19 +230,24 @@ void Builder::store(const Address& address, Value value, Value mask) {
   const Type type = value.type();
   mask = normalize(mask, type.lanes);
   if (is_off(mask)) return;
-  if (!emitter_->fits(type)) {
+  if (moved_as(type.dtype) != type.dtype) {
+    store(address, to_moved(value), mask);
+  } else if (!emitter_->fits(type)) {
     store(address, half(value, 0), half_of(mask, 0));
     store(advanced(address, type.lanes / 2), half(value, 1), half_of(mask, 1));
   } else if (mask && !type.is_vector()) {
     if_then(mask, [&] { store(address, value); });
-  } else if (mask && type.dtype == DType::Bool && !machine().has_masked_bytes) {
+  } else if (mask && is_small(type.dtype) && !machine().has_masked_bytes) {
     const auto element = lanes_of(value, 0);
     for_each_lane(*this, type.lanes, mask,
                   [&](Value i) { store(advanced(address, i), element(i)); });
   } else {
     Node node = locate(Opcode::Store, type, address);
     node.in[2] = mask.id();
-    node.in[3] = value.id();
+    // The store itself rounds.
+    const bool is_rounded =
+        type.dtype == DType::Float16 && node_of(value).op == Opcode::RoundToHalf;
+    node.in[3] = is_rounded ? node_of(value).in[0] : value.id();
     emitter_->append(node);
   }
 }
@@ -226,6 +255,7 @@ void Builder::store(const Address& address, Value value, Value mask) {
 Value Builder::gather(DType dtype, const Address& address, Value mask) {
   const Value index = address.index.value;
   if (!index || index.lanes() == 1) return load(dtype, address, mask);
+  if (moved_as(dtype) != dtype) return from_moved(gather(moved_as(dtype), address, mask), dtype);
   const Type type = index.type().with(dtype);
   mask = normalize(mask, type.lanes);
   if (is_off(mask)) return constant(type, 0);
@@ -233,15 +263,15 @@ Value Builder::gather(DType dtype, const Address& address, Value mask) {
     const Value low = gather(dtype, half_of(address, 0), half_of(mask, 0));
     return concat(low, gather(dtype, half_of(address, 1), half_of(mask, 1)));
   }
-  if (dtype != DType::Bool) return read(indexed(Opcode::Gather, type, address, mask), address);
+  if (!is_small(dtype)) return read(indexed(Opcode::Gather, type, address, mask), address);
   const auto position = lanes_of(index, 0);
-  return load_bools(*this, type.lanes, mask,
-                    [&](Value i) { return Address{address.base, position(i)}; });
+  return load_lanes(*this, type, mask, [&](Value i) { return Address{address.base, position(i)}; });
 }
 
 void Builder::scatter(const Address& address, Value value, Value mask) {
   const Value index = address.index.value;
   if (!index || index.lanes() == 1) return store(address, value, mask);
+  if (moved_as(value.dtype()) != value.dtype()) return scatter(address, to_moved(value), mask);
   value = broadcast(value, index.lanes());
   mask = normalize(mask, index.lanes());
   if (is_off(mask)) return;
@@ -249,7 +279,7 @@ void Builder::scatter(const Address& address, Value value, Value mask) {
     for (int which = 0; which < 2; ++which) {
       scatter(half_of(address, which), half(value, which), half_of(mask, which));
     }
-  } else if (machine().has_scatter && value.dtype() != DType::Bool) {
+  } else if (machine().has_scatter && !is_small(value.dtype())) {
     Node node = indexed(Opcode::Scatter, value.type(), address, mask);
     node.in[3] = value.id();
     emitter_->append(node);

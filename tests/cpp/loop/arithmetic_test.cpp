@@ -58,10 +58,6 @@ void for_each_op(const std::function<void(const Width&, Op, DType)>& test) {
   }
 }
 
-Value apply_to(Op op, Value x, Value y) {
-  return graph::info(op).arity == 1 ? apply(op, {x}) : apply(op, {x, y});
-}
-
 void expect_map(const Width& width, const Pairs& in,
                 const std::function<Value(Builder&, const Load&)>& body,
                 const std::function<Scalar(Scalar, Scalar)>& expected) {
@@ -126,6 +122,67 @@ TEST(LoopArithmetic, CastsBetweenAllDtypes) {
             width, Pairs(from), [&](Builder&, const Load& load) { return cast(load(from, 0), to); },
             [&](Scalar x, Scalar) { return graph::convert(x, to); });
       }
+    }
+  }
+}
+
+// For a float, values of the dtype, and the Float32s at and beside the midpoint to the next one.
+std::vector<Scalar> roundings_to(DType dtype) {
+  std::vector<Scalar> values = edge_values(widened(dtype));
+  for (uint16_t bits = 0; is_float(dtype) && bits < UINT16_MAX; bits += 15) {
+    const uint16_t next = bits + 1;
+    const double low = graph::load_element(dtype, &bits).as_float();
+    const auto middle =
+        static_cast<float>((low + graph::load_element(dtype, &next).as_float()) / 2);
+    for (const double x : {low, double{middle}, double{std::nextafter(middle, 0.0F)},
+                           double{std::nextafter(middle, 2 * middle)}}) {
+      values.push_back(Scalar::of_float(DType::Float32, x));
+    }
+  }
+  return values;
+}
+
+TEST(LoopArithmetic, NarrowingWrapsOrRoundsAndWideningIsExact) {
+  for (const DType dtype : kNarrowDTypes) {
+    const DType wide = widened(dtype);
+    const Array in(wide, roundings_to(dtype));
+    for (const Width& width : widths()) {
+      SCOPED_TRACE(testing::Message() << graph::name(dtype) << ", " << width);
+      const Array stored(dtype, in.size()), reloaded(wide, in.size()), held(wide, in.size());
+      const auto map = [&](const Array& to, const Array& from, const auto& body) {
+        run_map(compile_map(width, body), to, from, from);
+      };
+      map(stored, in, [&](Builder&, const Load& load) { return cast(load(wide, 0), dtype); });
+      map(reloaded, stored, [&](Builder&, const Load& load) { return cast(load(dtype, 0), wide); });
+      map(held, in, [&](Builder& b, const Load& load) {
+        const Variable kept = b.variable(b.constant(Scalar::of_int(dtype, 7), width.lanes));
+        b.if_then(b.parameter(1) > 0, [&] { kept.set(cast(load(wide, 0), dtype)); });
+        return cast(select(b.parameter(1) > 1, kept.get(), 0), wide);
+      });
+      for (int64_t i = 0; i < in.size(); ++i) {
+        const Scalar expected = graph::convert(in[i], dtype);
+        ASSERT_TRUE(same(stored[i], expected)) << in[i].as_float();
+        ASSERT_TRUE(same(reloaded[i], graph::convert(expected, wide))) << in[i].as_float();
+        ASSERT_TRUE(same(held[i], reloaded[i])) << in[i].as_float();
+      }
+    }
+  }
+}
+
+TEST(LoopArithmetic, BelowTestsBothEndsOfARange) {
+  for (const DType dtype : {DType::Int32, DType::Int64}) {
+    for (const Machine& machine : machines()) {
+      expect_map(
+          {machine, 1}, Pairs(dtype),
+          [&](Builder&, const Load& load) {
+            const Value x = load(dtype, 0), y = max(load(dtype, 1), 0);
+            return cast(below(x, y), dtype) + select(~below(x, 8), 0, y) + cast(below(2, y), dtype);
+          },
+          [&](Scalar x, Scalar y) {
+            const uint64_t limit = std::max<int64_t>(y.bits, 0);
+            return Scalar::of_int(dtype, (x.bits >= 0 && x.bits < y.bits) +
+                                             (x.bits >= 0 && x.bits < 8 ? limit : 0) + (limit > 2));
+          });
     }
   }
 }

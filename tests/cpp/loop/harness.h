@@ -6,11 +6,11 @@
 
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <functional>
 #include <random>
 #include <vector>
 
+#include "graph/elements.h"
 #include "kernels/cpu/x86/code.h"
 #include "kernels/loop/builder.h"
 #include "kernels/loop/lanes.h"
@@ -23,6 +23,9 @@ using graph::Scalar;
 
 constexpr DType kDTypes[] = {DType::Bool, DType::Int32, DType::Int64, DType::Float32,
                              DType::Float64};
+
+constexpr DType kNarrowDTypes[] = {DType::Int8,   DType::Int16,  DType::UInt8,   DType::UInt16,
+                                   DType::UInt32, DType::UInt64, DType::Float16, DType::BFloat16};
 
 // A machine that this CPU can run, and a lane count on it.
 struct Width {
@@ -71,14 +74,10 @@ class Array {
   char* data() const { return pages_ + mapped_ - kPage - bytes(); }
 
   Scalar operator[](int64_t i) const {
-    int64_t bits = 0;
-    std::memcpy(&bits, data() + i * item_size(dtype_), item_size(dtype_));
-    if (is_float(dtype_)) return Scalar::of_float(dtype_, bits_to_float(dtype_, bits));
-    return {dtype_, dtype_ == DType::Int32 ? static_cast<int32_t>(bits) : bits};
+    return graph::load_element(dtype_, data() + i * item_size(dtype_));
   }
   void set(int64_t i, Scalar x) {
-    const int64_t bits = is_float(dtype_) ? float_to_bits(dtype_, x.as_float()) : x.as_int();
-    std::memcpy(data() + i * item_size(dtype_), &bits, item_size(dtype_));
+    graph::store_element(graph::convert(x, dtype_), data() + i * item_size(dtype_));
   }
 
  private:
@@ -117,6 +116,10 @@ inline std::vector<Scalar> random_elements(DType dtype, int64_t count, std::mt19
 template <typename... Arguments>
 int64_t run(Builder& b, Value result, Arguments... arguments) {
   return x86::generate(b.finish(result)).as<int64_t(Arguments...)>()(arguments...);
+}
+
+inline Value apply_to(Op op, Value x, Value y) {
+  return graph::info(op).arity == 1 ? apply(op, {x}) : apply(op, {x, y});
 }
 
 // out[i] = body(i, load), where load(dtype, k) is element i of input k. Its parameters are out, the

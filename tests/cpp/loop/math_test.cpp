@@ -46,6 +46,16 @@ constexpr MathFunction kFunctions[] = {
         Op::Cos, [](auto x, auto) { return std::cos(x); }, -1e5, 1e5, 2),
     function(
         Op::Pow, [](auto x, auto y) { return std::pow(x, y); }, 0, 20, 1.2),
+    function(
+        Op::Log2, [](auto x, auto) { return std::log2(x); }, 0, 20, 2),
+    function(
+        Op::Log10, [](auto x, auto) { return std::log10(x); }, 0, 20, 2),
+    function(
+        Op::Erfc, [](auto x, auto) { return std::erfc(x); }, -7, 28, 4),
+    function(
+        Op::Atan2, [](auto x, auto y) { return std::atan2(x, y); }, -20, 20, 2.6),
+    function(
+        Op::Fmod, [](auto x, auto y) { return std::fmod(x, y); }, -1e5, 1e5, 0),
 };
 
 // A NaN, an infinity or a zero must be the right one. Otherwise one ulp is the spacing of the
@@ -123,7 +133,12 @@ std::vector<Sample> random_samples(const MathFunction& f, DType dtype, int count
     sample.x = kind == 0 ? bits_to_float(dtype, static_cast<int64_t>(random()))
                          : std::ldexp(uniform(f.low, f.high),
                                       kind == 1 ? 0 : -static_cast<int>(random() % 20));
-    if (f.op != Op::Pow) continue;
+    if (graph::info(f.op).arity == 1) continue;
+    if (f.op != Op::Pow) {
+      sample.y =
+          random() % 4 == 0 ? bits_to_float(dtype, static_cast<int64_t>(random())) : uniform(-8, 8);
+      continue;
+    }
     const double reach = dtype == DType::Float32 ? 100 : 745;
     sample.y =
         random() % 2 == 0 ? uniform(-reach, reach) / std::log(std::abs(sample.x)) : uniform(-8, 8);
@@ -146,8 +161,7 @@ class Measurement {
       : f_(f), dtype_(dtype) {
     for (const Width& width : widths) {
       entries.push_back({width, compile_map(width, [&](Builder&, const Load& load) {
-                           const Value x = load(dtype, 0);
-                           return f.op == Op::Pow ? pow(x, load(dtype, 1)) : apply(f.op, {x});
+                           return apply_to(f.op, load(dtype, 0), load(dtype, 1));
                          })});
     }
   }
@@ -221,6 +235,23 @@ TEST(LoopMath, PowersThatAreExactComeOutExact) {
   }
 }
 
+TEST(LoopMath, LogarithmsOfPowersOfTheBaseAreWhole) {
+  for (const DType dtype : {DType::Float32, DType::Float64}) {
+    for (const auto& [op, base] : {std::pair(Op::Log2, 2), std::pair(Op::Log10, 10)}) {
+      const int most = static_cast<int>((dtype == DType::Float32 ? 126 : 1022) / std::log2(base));
+      Array x(dtype, 2 * most + 1), out(dtype, x.size());
+      for (int i = 0; i < x.size(); ++i)
+        x.set(i, Scalar::of_float(dtype, std::pow(base, i - most)));
+      for (const Width& width : widths()) {
+        const auto body = [&](Builder&, const Load& load) { return apply(op, {load(dtype, 0)}); };
+        run_map(compile_map(width, body), out, x, x);
+        for (int i = 0; i < x.size(); ++i)
+          ASSERT_TRUE(same(out[i], Scalar::of_int(dtype, i - most))) << width;
+      }
+    }
+  }
+}
+
 // Programs lean on these: a GELU far below zero is zero only if erf is exactly -1 there.
 TEST(LoopMath, FixedPointsAndLimitsAreExact) {
   constexpr struct {
@@ -236,6 +267,10 @@ TEST(LoopMath, FixedPointsAndLimitsAreExact) {
       {Op::Tanh, -HUGE_VAL, -1},
       {Op::Erf, 6, 1},
       {Op::Erf, -HUGE_VAL, -1},
+      {Op::Erfc, 0, 1},
+      {Op::Erfc, -7, 2},
+      {Op::Atan2, 1, std::numbers::pi / 4},
+      {Op::Atan2, -1, -3 * std::numbers::pi / 4},
       {Op::Cos, 0, 1},
       {Op::Cos, std::numbers::pi, -1},
       {Op::Cos, 2 * std::numbers::pi, 1},
@@ -245,8 +280,10 @@ TEST(LoopMath, FixedPointsAndLimitsAreExact) {
     for (const DType dtype : {DType::Float32, DType::Float64}) {
       for (const auto& c : kCases) {
         const Array x(dtype, {Scalar::of_float(dtype, c.x)}), out(dtype, 1);
-        run_map(compile_map(width, [&](Builder&,
-                                       const Load& load) { return apply(c.op, {load(dtype, 0)}); }),
+        run_map(compile_map(width,
+                            [&](Builder&, const Load& load) {
+                              return apply_to(c.op, load(dtype, 0), load(dtype, 0));
+                            }),
                 out, x, x);
         EXPECT_TRUE(same(out[0], Scalar::of_float(dtype, c.y)))
             << graph::info(c.op).name << ' ' << graph::name(dtype) << " of " << c.x << ", "

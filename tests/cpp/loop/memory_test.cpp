@@ -9,10 +9,12 @@ namespace {
 void for_each_type(const std::function<void(const Machine&, Type, std::mt19937_64&)>& test) {
   std::mt19937_64 random(1);
   for (const Width& width : widths()) {
-    for (const DType dtype : kDTypes) {
+    const auto run_on = [&](DType dtype) {
       SCOPED_TRACE(testing::Message() << graph::name(dtype) << ", " << width);
       test(width.machine, {dtype, width.lanes}, random);
-    }
+    };
+    std::ranges::for_each(kDTypes, run_on);
+    std::ranges::for_each(kNarrowDTypes, run_on);
   }
 }
 
@@ -106,7 +108,7 @@ TEST(LoopMemory, StridedAccessesWithTails) {
 
 TEST(LoopMemory, ALoadIsNotMovedPastAStore) {
   for_each_type([](const Machine& machine, Type type, std::mt19937_64&) {
-    if (type.dtype == DType::Bool) return;
+    if (type.dtype == DType::Bool || is_narrow(type.dtype)) return;
     const Array data(type.dtype, std::vector(type.lanes, Scalar::of_int(type.dtype, 3)));
     Builder b(machine);
     const Value vector = b.load(type, {b.parameter(0)}),

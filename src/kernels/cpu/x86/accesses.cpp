@@ -14,9 +14,11 @@ void Generator::emit_access(const Node& node) {
   const bool is_vector = node.type.is_vector(), is_bool = node.type.dtype == DType::Bool;
   switch (node.op) {
     case Opcode::Load:
+      if (node.narrow) return emit_narrow_load(node, address);
       if (!is_vector) return emit_scalar_load(node, address);
       return is_bool ? emit_bool_load(node, address) : emit_vector_load(node, address);
     case Opcode::Store:
+      if (node.narrow) return emit_narrow_store(node, address);
       if (!is_vector) return emit_scalar_store(node, address);
       return is_bool ? emit_bool_store(node, address) : emit_vector_store(node, sum);
     case Opcode::LoadSplat: return a_.broadcast(vector_result(), address, node.type.dtype);
@@ -127,8 +129,7 @@ void Generator::emit_bool_store(const Node& node, const Address& address) {
     a_.vpacksswb(bytes, bytes, bytes);
     a_.vpabsb(bytes, bytes);
   }
-  if (node.type.lanes == 16) return a_.vmovups(address, bytes);
-  node.type.lanes == 8 ? a_.vmovsd(address, bytes) : a_.vmovss(address, bytes);
+  store_packed(address, bytes, node.type.lanes);
 }
 
 // Gathers and scatters clear their mask as they go.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 namespace dy2st::kernels::cpu::x86 {
 namespace {
@@ -20,7 +21,11 @@ ImageBuffer::ImageBuffer(size_t pool_bytes, size_t code_bytes)
       entry(align_down(storage.get() + pool_bytes + 2 * kCacheLine, kCacheLine)) {}
 
 Assembler::Assembler(size_t pool_bytes, size_t code_bytes)
-    : ImageBuffer(pool_bytes, code_bytes), CodeGenerator(code_bytes, entry), pool_(entry) {
+    : ImageBuffer(pool_bytes, 2 * code_bytes),
+      CodeGenerator(2 * code_bytes, entry),
+      pool_(entry),
+      aside_start_(code_bytes),
+      other_end_(code_bytes) {
   setDefaultJmpNEAR(true);
 }
 
@@ -37,10 +42,18 @@ Xbyak::RegRip Assembler::pooled(const void* data, size_t bytes) {
   return rip + static_cast<const void*>(known->second);
 }
 
+void Assembler::change_section() {
+  setSize(std::exchange(other_end_, getSize()));
+  is_aside_ = !is_aside_;
+}
+
 Code Assembler::finish(Code::Overhead overhead) const {
   uint8_t* const start = align_down(pool_, kCacheLine);
   std::fill(start, pool_, 0);
-  return {{start, getCurr()}, static_cast<size_t>(entry - start), overhead};
+  return {{start, getCurr()},
+          {entry + aside_start_, entry + other_end_},
+          static_cast<size_t>(entry - start),
+          overhead};
 }
 
 }  // namespace dy2st::kernels::cpu::x86

@@ -32,10 +32,17 @@ class Assembler : private ImageBuffer, public Xbyak::CodeGenerator {
     item_size(dtype) == 8 ? vpbroadcastq(to, from) : vpbroadcastd(to, from);
   }
 
+  // Rare code goes aside, to a section that starts where the main one must have ended.
+  void change_section();
+  bool is_aside() const { return is_aside_; }
+
   Code finish(Code::Overhead overhead) const;
 
  private:
   uint8_t* pool_;
+  const size_t aside_start_;
+  size_t other_end_;  // Of the section that is not being written.
+  bool is_aside_ = false;
   std::unordered_map<std::string_view, const uint8_t*> pooled_;
 };
 

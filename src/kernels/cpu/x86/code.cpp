@@ -18,14 +18,17 @@ loop::Machine machine(Isa isa) {
           .has_masked_bytes = true};
 }
 
-Code::Code(std::span<const uint8_t> image, size_t entry_offset, Overhead overhead)
+Code::Code(std::span<const uint8_t> image, std::span<const uint8_t> aside, size_t entry_offset,
+           Overhead overhead)
     : overhead_(overhead) {
-  const size_t bytes = image.size();
+  const size_t distance = aside.empty() ? image.size() : aside.data() - image.data();
+  const size_t bytes = distance + aside.size();
   void* const pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+                           MAP_PRIVATE | MAP_ANONYMOUS | (aside.empty() ? MAP_POPULATE : 0), -1, 0);
   if (pages == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
   pages_.reset(pages, [bytes](void* mapped) { munmap(mapped, bytes); });
-  std::memcpy(pages, image.data(), bytes);
+  std::memcpy(pages, image.data(), image.size());
+  std::memcpy(static_cast<uint8_t*>(pages) + distance, aside.data(), aside.size());
   if (mprotect(pages, bytes, PROT_READ | PROT_EXEC) != 0) {
     throw std::system_error(errno, std::generic_category(), "mprotect");
   }

@@ -24,7 +24,9 @@ class Code {
   };
 
   Code() = default;
-  Code(std::span<const uint8_t> image, size_t entry_offset, Overhead overhead);
+  // `aside` lies somewhere after `image`, and keeps that distance. What is between takes no memory.
+  Code(std::span<const uint8_t> image, std::span<const uint8_t> aside, size_t entry_offset,
+       Overhead overhead);
 
   explicit operator bool() const { return entry_ != nullptr; }
 

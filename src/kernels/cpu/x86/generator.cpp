@@ -19,7 +19,7 @@ size_t pool_capacity(const loop::Function& function) {
     if (node.is_constant() || node.op == Opcode::Shuffle) bytes += 256;
     if (node.op == Opcode::Table) bytes += function.list(node).size_bytes() + 64;
   }
-  return bytes + 512;
+  return bytes + 1024;
 }
 
 size_t code_capacity(const loop::Function& function) {
@@ -67,7 +67,7 @@ Code Generator::run() {
 }
 
 void Generator::emit(const Node& node) {
-  if (role(node.op) == Role::Leaf) return;
+  if (role(node.op) == Role::Leaf || node.op == Opcode::Keep) return;
   if (role(node.op) == Role::Control) return emit_control(node);
   if (node.op == Opcode::Get) return registers_.get_variable();
   if (node.op == Opcode::Set) return registers_.set_variable();
@@ -109,18 +109,18 @@ void Generator::emit_call(const Node& node) {
   registers_.define_in(position_, Xbyak::Operand::RAX);
 }
 
-void Generator::jump_unless(Id condition, const Xbyak::Label& target) {
-  switch (test(condition)) {
-    case Condition::Below: return a_.jae(target);
-    case Condition::BelowOrEqual: return a_.ja(target);
-    case Condition::AboveOrEqual: return a_.jb(target);
-    case Condition::Equal: return a_.jne(target);
-    case Condition::NotEqual: return a_.je(target);
-    case Condition::Above: return a_.jbe(target);
-    case Condition::Less: return a_.jge(target);
-    case Condition::GreaterOrEqual: return a_.jl(target);
-    case Condition::LessOrEqual: return a_.jg(target);
-    case Condition::Greater: return a_.jle(target);
+void Generator::jump_if(Condition condition, const Xbyak::Label& target) {
+  switch (condition) {
+    case Condition::Below: return a_.jb(target);
+    case Condition::AboveOrEqual: return a_.jae(target);
+    case Condition::Equal: return a_.je(target);
+    case Condition::NotEqual: return a_.jne(target);
+    case Condition::BelowOrEqual: return a_.jbe(target);
+    case Condition::Above: return a_.ja(target);
+    case Condition::Less: return a_.jl(target);
+    case Condition::GreaterOrEqual: return a_.jge(target);
+    case Condition::LessOrEqual: return a_.jle(target);
+    case Condition::Greater: return a_.jg(target);
   }
 }
 
@@ -129,14 +129,18 @@ void Generator::emit_control(const Node& node) {
     case Opcode::For:
     case Opcode::Loop: return open_loop(node);
     case Opcode::Break:
-      jump_unless(node.in[0], bodies_.back().after);
+      jump_if(negated(test(node.in[0])), bodies_.back().after);
       bodies_.back().exit = registers_.snapshot();
       return;
     case Opcode::If: {
       Body& body = bodies_.emplace_back(position_);
-      jump_unless(node.in[0], body.top);
+      const Condition condition = test(node.in[0]);
+      body.is_aside = node.imm != 0 && !a_.is_aside();
+      jump_if(body.is_aside ? condition : negated(condition), body.top);
       body.meeting = registers_.snapshot();
-      return;
+      if (!body.is_aside) return;
+      a_.change_section();
+      return a_.L(body.top);
     }
     case Opcode::Else: {
       // The first path now sets the state that they meet in.
@@ -153,7 +157,11 @@ void Generator::emit_control(const Node& node) {
         close_loop(body);
       } else {
         registers_.conform(body.meeting);
-        a_.L(opener == Opcode::If ? body.top : body.after);
+        if (body.is_aside) {
+          a_.jmp(body.after);
+          a_.change_section();
+        }
+        a_.L(opener == Opcode::If && !body.is_aside ? body.top : body.after);
       }
       return bodies_.pop_back();
     }
@@ -183,7 +191,7 @@ void Generator::open_loop(const Node& node) {
     compare_counter(position_);
     a_.jge(body.after);
   }
-  if (demand.is_innermost) {
+  if (demand.is_innermost && !a_.is_aside()) {
     a_.align(32);
     body.traffic_before = registers_.traffic;
   }

@@ -1,6 +1,6 @@
 // Instruction selection. One Generator walks a function once; its methods are spread over
-// generator.cpp (the frame and control flow), scalars.cpp, vectors.cpp, shuffles.cpp and
-// accesses.cpp.
+// generator.cpp (the frame and control flow), scalars.cpp, vectors.cpp, shuffles.cpp,
+// accesses.cpp and narrow.cpp.
 #pragma once
 
 #include <deque>
@@ -28,6 +28,10 @@ enum class Condition : uint8_t {
   Greater = 15,
 };
 
+constexpr Condition negated(Condition condition) {
+  return static_cast<Condition>(static_cast<uint8_t>(condition) ^ 1);
+}
+
 class Generator {
  public:
   explicit Generator(const loop::Function& function);
@@ -40,6 +44,7 @@ class Generator {
     Registers::State exit;     // Of a Loop.
     Xbyak::Label top, after;
     std::optional<Code::Overhead> traffic_before;  // Of an innermost loop.
+    bool is_aside = false;  // A rare branch, whose code lies apart from the rest.
   };
 
   // generator.cpp
@@ -50,7 +55,7 @@ class Generator {
   void open_loop(const Node& node);
   void close_loop(Body& body);
   void compare_counter(Id loop);
-  void jump_unless(Id condition, const Xbyak::Label& target);
+  void jump_if(Condition condition, const Xbyak::Label& target);
   void emit_call(const Node& node);
 
   // scalars.cpp: results in general registers, and scalar floats made from them.
@@ -78,6 +83,10 @@ class Generator {
   void emit_compare(const Node& node);
   void emit_compare_avx2(const Node& node);
   void emit_select(const Node& node);
+  template <typename Mask>
+  void compare_scalars(const Mask& result, const Node& compare);
+  Xbyak::Xmm scalar_mask(const Node& select);
+  Xbyak::Opmask scalar_mask_avx512(const Node& select);
   void emit_conversion(const Node& node);
   Xbyak::Xmm mask_for(Id mask, loop::Type type);
 
@@ -102,6 +111,14 @@ class Generator {
   void emit_gather(const Node& node, const Xbyak::Address& address);
   void emit_scatter(const Node& node, const Xbyak::Address& address);
   Xbyak::Opmask disposable_mask(Id mask);
+
+  // narrow.cpp: elements of 1 or 2 bytes.
+  void emit_narrow_load(const Node& node, const Xbyak::Address& address);
+  void emit_narrow_store(const Node& node, const Xbyak::Address& address);
+  void emit_round_to_half(const Node& node);
+  Xbyak::Xmm to_halves(Id floats);
+  Xbyak::Xmm to_low_bytes(Id integers, int size);
+  void store_packed(const Xbyak::Address& address, const Xbyak::Xmm& packed, int bytes);
 
   const Node& at(Id id) const { return liveness_.node(id); }
   loop::Type type_of(Id id) const { return at(id).type; }

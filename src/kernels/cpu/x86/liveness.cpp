@@ -89,14 +89,20 @@ void Liveness::find_bodies() {
 bool Liveness::can_defer(Id id, Id user) const {
   const Node &node = nodes_[id], &consumer = nodes_[user];
   if (node.op == Opcode::Compare) {
+    const DType compared = nodes_[node.in[0]].type.dtype;
+    if (consumer.op == Opcode::Select && bank(user) == Bank::Vector) {
+      // The mask has to be as wide as the floats that it selects.
+      return !node.type.is_vector() && is_float(compared) &&
+             item_size(compared) >= item_size(consumer.type.dtype);
+    }
     // Flags can tell an ordered float relation by one condition, but not equality.
-    const bool sets_flags = !is_float(nodes_[node.in[0]].type.dtype) ||
-                            static_cast<loop::Relation>(node.imm) >= loop::Relation::Lt;
+    const bool sets_flags =
+        !is_float(compared) || static_cast<loop::Relation>(node.imm) >= loop::Relation::Lt;
     const bool reads_flags = consumer.op == Opcode::If || consumer.op == Opcode::Break ||
                              (consumer.op == Opcode::Select && bank(user) == Bank::General);
     return sets_flags && reads_flags;
   }
-  const bool is_plain_load = node.op == Opcode::Load && node.in[2] == kNone &&
+  const bool is_plain_load = node.op == Opcode::Load && node.in[2] == kNone && !node.narrow &&
                              node.type.is_vector() && node.type.dtype != DType::Bool;
   if (!is_plain_load && !(node.op == Opcode::LoadSplat && has_avx512_)) return false;
   return (consumer.op >= Opcode::Add && consumer.op <= Opcode::Xor) ||

@@ -12,10 +12,6 @@ using loop::Relation;
 
 Xbyak::Reg32e wide(const Xbyak::Reg& reg) { return Xbyak::Reg32e(reg.getIdx(), reg.getBit()); }
 
-Condition negated(Condition condition) {
-  return static_cast<Condition>(static_cast<uint8_t>(condition) ^ 1);
-}
-
 }  // namespace
 
 std::optional<int32_t> Generator::immediate(Id id) const {
@@ -176,9 +172,10 @@ Condition Generator::compare_to_flags(const Node& compare) {
     less = Condition::Above;
     less_or_equal = Condition::AboveOrEqual;
   } else {
+    if (relation == Relation::Below) less = Condition::Below;
     if (immediate(x)) {
       std::swap(x, y);
-      less = Condition::Greater;
+      less = relation == Relation::Below ? Condition::Above : Condition::Greater;
       less_or_equal = Condition::GreaterOrEqual;
     }
     const Xbyak::Reg first = general(x);
@@ -187,7 +184,7 @@ Condition Generator::compare_to_flags(const Node& compare) {
   }
   if (relation == Relation::Eq) return Condition::Equal;
   if (relation == Relation::Ne) return Condition::NotEqual;
-  return relation == Relation::Lt ? less : less_or_equal;
+  return relation == Relation::Le ? less_or_equal : less;
 }
 
 Condition Generator::test(Id condition) {

@@ -85,13 +85,12 @@ constexpr Forms kFmas[4][3] = {DY_ORDERS(vfmadd), DY_ORDERS(vfnmadd), DY_ORDERS(
 #undef DY_ORDERS
 #undef DY_FLOATS
 
-// The predicate of vcmpps, or of vpcmpd, for `x relation y` or for `y relation x`.
+// The predicate of vcmpps, or of vpcmpd, for `x relation y` or for `y relation x`. None of them
+// raises a flag for a quiet NaN.
 uint8_t predicate(Relation relation, bool is_swapped, bool is_float) {
-  constexpr uint8_t kForward[] = {0, 4, 1, 2};
-  constexpr uint8_t kSwappedFloats[] = {0, 4, 14, 13}, kSwappedIntegers[] = {0, 4, 6, 5};
-  return (!is_swapped ? kForward
-          : is_float  ? kSwappedFloats
-                      : kSwappedIntegers)[static_cast<int>(relation)];
+  constexpr uint8_t kPredicates[2][2][4] = {{{0, 4, 1, 2}, {0, 4, 6, 5}},
+                                            {{0, 4, 17, 18}, {0, 4, 30, 29}}};
+  return kPredicates[is_float][is_swapped][static_cast<int>(relation)];
 }
 
 }  // namespace
@@ -101,6 +100,7 @@ void Generator::emit_lanewise(const Node& node) {
     case Opcode::Fma: return emit_fma(node);
     case Opcode::Sqrt:
     case Opcode::Round: return emit_unary(node);
+    case Opcode::RoundToHalf: return emit_round_to_half(node);
     case Opcode::ShiftLeft:
     case Opcode::ShiftRight:
     case Opcode::ShiftSigned: return emit_shift(node);
@@ -238,22 +238,48 @@ Xmm Generator::mask_for(Id mask, loop::Type type) {
   return type.bytes() == 32 ? whole : even_words(whole, spare_vector(16));
 }
 
+template <typename Mask>
+void Generator::compare_scalars(const Mask& result, const Node& compare) {
+  const uint8_t how = predicate(static_cast<Relation>(compare.imm), false, true);
+  const Xmm first = vector(compare.in[0]);
+  const Source second = registers_.source(compare.in[1]);
+  is_64_bit(compare.in[0]) ? a_.vcmpsd(result, first, second, how)
+                           : a_.vcmpss(result, first, second, how);
+}
+
+// These two are for a Select of scalar floats. A comparison of floats goes straight to the mask.
+Xmm Generator::scalar_mask(const Node& select) {
+  const Id condition = select.in[0];
+  const Xmm chosen = spare_vector(16);
+  if (liveness_.form(condition) != Liveness::Form::Deferred) {
+    a_.vmovd(chosen, general(condition));
+    a_.vpsllq(chosen, chosen, is_64_bit(position_) ? 63 : 31);
+    return chosen;
+  }
+  compare_scalars(chosen, at(condition));
+  return chosen;
+}
+
+Xbyak::Opmask Generator::scalar_mask_avx512(const Node& select) {
+  const Id condition = select.in[0];
+  const Xbyak::Opmask chosen = spare_mask();
+  liveness_.form(condition) == Liveness::Form::Deferred
+      ? compare_scalars(chosen, at(condition))
+      : a_.kmovw(chosen, general(condition).cvt32());
+  return chosen;
+}
+
 void Generator::emit_select(const Node& node) {
   const Id condition = node.in[0];
   const bool wide = is_64_bit(position_), is_vector = node.type.is_vector();
   if (avx512_) {
-    const Xbyak::Opmask chosen = is_vector ? mask(condition) : spare_mask();
-    if (!is_vector) a_.kmovw(chosen, general(condition).cvt32());
+    const Xbyak::Opmask chosen = is_vector ? mask(condition) : scalar_mask_avx512(node);
     const Xmm otherwise = vector(node.in[2]);
     const Source then = registers_.source(node.in[1]);
     const Xmm result = vector_result() | chosen;
     return wide ? a_.vblendmpd(result, otherwise, then) : a_.vblendmps(result, otherwise, then);
   }
-  const Xmm chosen = is_vector ? mask_for(condition, node.type) : spare_vector(16);
-  if (!is_vector) {
-    a_.vmovd(chosen, general(condition));
-    a_.vpsllq(chosen, chosen, wide ? 63 : 31);
-  }
+  const Xmm chosen = is_vector ? mask_for(condition, node.type) : scalar_mask(node);
   // A blend costs two or three times what a bitwise instruction does.
   for (const int k : {1, 2}) {
     if (!is_vector || immediate(node.in[k]) != 0) continue;
