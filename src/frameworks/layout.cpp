@@ -7,6 +7,8 @@
 namespace dy2st::frameworks {
 namespace {
 
+// These two take no negative stride.
+
 // Whether axis `a` takes longer steps than `b`. Where they may tie, either answer will do.
 bool is_outside(const Layout& layout, size_t a, size_t b) {
   const Shape &shape = layout.shape, &strides = layout.strides;
@@ -26,11 +28,13 @@ Size reach(const Layout& layout, std::optional<Size> period = {}) {
 }
 
 // Sizes of which any one, by being positive, shows that the two do not overlap.
-Shape clearances(const Layout& a, const Layout& b, bool may_coincide) {
+Shape clearances(const Layout& first, const Layout& second, bool may_coincide) {
+  const Layout a = unflipped(first), b = unflipped(second);
   const Size distance = a.offset - b.offset;
   Shape found{1 - graph::element_count(a.shape), 1 - graph::element_count(b.shape),
               distance - reach(b), -distance - reach(a)};
-  if (may_coincide && surely_equal(a.shape, b.shape) && surely_equal(a.strides, b.strides)) {
+  if (may_coincide && surely_equal(a.shape, b.shape) &&
+      surely_equal(first.strides, second.strides)) {
     found.push_back(1 + min(distance, -distance));
   }
   // Two columns of a matrix interleave, but keep to different places in each row.
@@ -69,7 +73,20 @@ bool match(std::span<const Size> a, std::span<const Size> b) {
   return std::ranges::equal(a, b, [](Size x, Size y) { return expect(x == y); });
 }
 
-Axes memory_order(const Layout& layout) {
+bool is_backward(Size stride) {
+  return stride.bounds().least < 0 && !surely(stride >= 0) &&
+         (surely(stride <= 0) || happens(stride < 0));
+}
+
+Layout unflipped(Layout layout) {
+  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    if (is_backward(layout.strides[axis])) layout = flipped(layout, axis);
+  }
+  return layout;
+}
+
+Axes memory_order(const Layout& given) {
+  const Layout layout = unflipped(given);
   Axes order;
   for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
     auto place = order.end();
@@ -79,7 +96,9 @@ Axes memory_order(const Layout& layout) {
   return order;
 }
 
-Size extent(const Layout& layout) { return is_empty(layout.shape) ? 0 : reach(layout) + 1; }
+Size extent(const Layout& layout) {
+  return is_empty(layout.shape) ? 0 : reach(unflipped(layout)) + 1;
+}
 
 Shape nested_strides(const Shape& shape, const Axes& order, Size least) {
   Shape strides(shape.size());
@@ -129,7 +148,8 @@ bool is_dense_in(const Layout& layout, const Axes& order) {
 
 bool is_dense(const Layout& layout) { return is_dense_in(layout, memory_order(layout)); }
 
-bool may_overlap_itself(const Layout& layout) {
+bool may_overlap_itself(const Layout& given) {
+  const Layout layout = unflipped(given);
   const Axes order = memory_order(layout);
   if (is_surely_dense_in(layout, order)) return false;
   Size last = 0;
@@ -165,6 +185,33 @@ Layout sliced(Layout layout, size_t axis, Size start, Size length, Size step) {
   layout.shape[axis] = length;
   layout.strides[axis] *= step;
   return layout;
+}
+
+Layout flipped(const Layout& layout, size_t axis) {
+  return sliced(layout, axis, layout.shape[axis] - 1, layout.shape[axis], -1);
+}
+
+Layout with_axes_moved(const Layout& layout, const Axes& from, const Axes& to) {
+  const size_t rank = layout.shape.size();
+  Axes order = axis_range(0, rank);
+  std::erase_if(order, [&](size_t axis) { return std::ranges::count(from, axis) > 0; });
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const auto moved = std::ranges::find(to, axis);
+    if (moved != to.end()) order.insert(order.begin() + axis, from[moved - to.begin()]);
+  }
+  return permuted(layout, order);
+}
+
+Layout diagonal_of(const Layout& layout, size_t rows, size_t columns, Size number) {
+  const Size offset = min(max(number, -layout.shape[rows]), layout.shape[columns]);
+  const Size row = max(-offset, 0), column = max(offset, 0);
+  const Size length = min(layout.shape[rows] - row, layout.shape[columns] - column);
+  Axes others = axis_range(0, layout.shape.size());
+  std::erase_if(others, [&](size_t axis) { return axis == rows || axis == columns; });
+  Layout result = permuted(layout, others);
+  // An empty diagonal stays at the input's offset.
+  result.offset += min(length, 1) * (row * layout.strides[rows] + column * layout.strides[columns]);
+  return with_axis(result, others.size(), length, layout.strides[rows] + layout.strides[columns]);
 }
 
 Layout selected(Layout layout, size_t axis, Size index) {

@@ -1,8 +1,12 @@
 #include "frameworks/numpy/args.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
+#include "frameworks/numpy/casting.h"
+#include "frameworks/numpy/float_errors.h"
 
 namespace dy2st::frameworks::numpy {
 namespace {
@@ -11,20 +15,88 @@ ArrayLike fresh(Value value) {
   return {value, {shape_of(value), contiguous_strides(shape_of(value))}};
 }
 
-ArrayLike from_items(Recording& recording, const std::vector<Operand>& items) {
-  graph::Graph& graph = recording.graph();
-  if (items.empty()) return fresh(constant(graph, {DType::Float64, 0}, {0}));
-  std::vector<Value> rows;
-  for (const Operand& item : items) rows.push_back(array_like(recording, item).value);
-  DType dtype = rows[0].dtype();
-  for (const Value row : rows) {
-    require(match(row.shape(), rows[0].shape()), "a sequence is ragged");
-    dtype = recording.library.promoted(dtype, row.dtype());
+ArrayLike empty_vector(graph::Graph& graph) {
+  return fresh(constant(graph, {DType::Float64, 0}, {0}));
+}
+
+bool is_scalar(Recording& recording, const Operand& operand) {
+  return operand.kind == Kind::Tensor && recording.is_scalar(recording.tensor(operand.tensor));
+}
+
+// A number that NumPy takes as Python's own: it raises if it does not fit an integer dtype.
+Value fitted(Recording& recording, Value number, DType dtype) {
+  if (is_float(number.dtype()) && is_integer(dtype)) {
+    const double count = std::ldexp(1.0, static_cast<int>(8 * item_size(dtype)));
+    const double least = is_unsigned(dtype) ? 0 : -count / 2;
+    const Value whole = formulas::rounded(graph::Op::Trunc, cast(number, DType::Float64));
+    cover_at_run_time((whole >= least) & (whole < least + count), "a number does not fit");
+    return cast(whole, dtype);
   }
-  for (Value& row : rows) row = cast(row, dtype);
-  if (rows[0].rank() == 0) return fresh(formulas::vector_of(graph, dtype, rows));
-  for (Value& row : rows) row = formulas::with_unit_axes(row, 1, 0);
-  return fresh(concat(rows, 0));
+  if (is_integer(number.dtype()) && is_integer(dtype)) {
+    if (can_cast(recording.library, number.dtype(), dtype, "safe")) return cast(number, dtype);
+    const Value wide = cast(number, DType::Int64);
+    if (number.dtype() == DType::UInt64) cover_at_run_time(wide >= 0, "a number does not fit");
+    return weak_cast(recording, {.value = wide, .is_weak = true}, dtype);
+  }
+  const bool goes_by_float = is_integer(number.dtype()) && dtype != DType::Bool;
+  return checked_cast(recording, goes_by_float ? cast(number, DType::Float64) : number, dtype);
+}
+
+void promote_with(Recording& recording, const Operand& item, std::optional<DType>& dtype) {
+  if (is_sequence(item)) {
+    for (const Operand& inner : item.items) promote_with(recording, inner, dtype);
+    return;
+  }
+  std::optional<DType> own = number_type(item);
+  if (!own) {
+    const ArrayLike array = array_like(recording, item);
+    // An empty range or list has no say, unlike an empty array.
+    cover(array.tensor != nullptr || !is_empty(array.shape()), "a sequence in another is empty");
+    own = array.dtype();
+  }
+  dtype = recording.library.promoted(dtype.value_or(*own), *own);
+}
+
+// Adds the elements of nested sequences of this shape, unless there are arrays among them.
+bool collect(Recording& recording, const Operand& item, std::span<const Size> shape,
+             std::vector<const Operand*>& elements) {
+  if (shape.empty()) {
+    elements.push_back(&item);
+    return number_type(item) || is_scalar(recording, item);
+  }
+  return is_sequence(item) && shape[0] == item.items.size() &&
+         std::ranges::all_of(item.items, [&](const Operand& inner) {
+           return collect(recording, inner, shape.subspan(1), elements);
+         });
+}
+
+Value from_sequence(Recording& recording, const Operand& sequence, DType dtype) {
+  // Each part that is no constant is compiled on its own.
+  constexpr size_t kMostParts = 256;
+  Shape shape;
+  for (const Operand* level = &sequence; is_sequence(*level); level = level->items.data()) {
+    shape.emplace_back(level->items.size());
+    if (level->items.empty()) break;
+  }
+  check_shape(shape);
+  std::vector<const Operand*> items;
+  const bool is_flat = collect(recording, sequence, shape, items);
+  if (!is_flat) {
+    items.clear();
+    for (const Operand& item : sequence.items) items.push_back(&item);
+  }
+  std::vector<Value> parts;
+  size_t varying = 0;
+  for (const Operand* item : items) {
+    parts.push_back(stored_as(recording, *item, dtype));
+    require(match(parts.back().shape(), parts[0].shape()), "a sequence is ragged");
+    varying += as_constant(parts.back()) ? 0 : 1;
+    cover(varying <= kMostParts, "a sequence is too long");
+  }
+  if (is_flat) return reshape(formulas::vector_of(recording.graph(), dtype, parts), shape);
+  for (Value& part : parts) part = formulas::with_unit_axes(part, 1, 0);
+  check_shape(shape_of(parts[0]));
+  return concat(parts, 0);
 }
 
 ArrayLike from_constant(Recording& recording, const Ref& object) {
@@ -36,13 +108,22 @@ ArrayLike from_constant(Recording& recording, const Ref& object) {
     };
     return {.value = make_complex(part(number.real), part(number.imag)), .is_weak = true};
   }
+  if (PyLong_CheckExact(object.get())) {
+    // It is too large for an int64.
+    const uint64_t number = PyLong_AsUnsignedLongLong(object.get());
+    const bool fits = PyErr_Occurred() == nullptr;
+    PyErr_Clear();
+    cover(fits, "an int is too large");
+    return {.value = constant(graph, {DType::UInt64, static_cast<int64_t>(number)}),
+            .is_weak = true};
+  }
   cover(PyRange_Check(object.get()), "an operand is not made of numbers");
   const auto part = [&](const char* name) { return as_int(constant_operand(object.attr(name))); };
   const std::optional<Size> start = part("start"), step = part("step");
   cover(start && step && part("stop"), "a range's numbers are too large");
   const Py_ssize_t count = PyObject_Length(object.get());
   if (count < 0) throw PythonError();
-  if (count == 0) return from_items(recording, {});
+  if (count == 0) return empty_vector(graph);
   check_given_shape(graph, {count});
   return fresh(iota(graph, {count}, 0) * as_value(graph, *step) + as_value(graph, *start));
 }
@@ -56,15 +137,47 @@ ArrayLike array_like(Recording& recording, const Operand& operand) {
   }
   if (operand.kind == Kind::Series) {
     const Tensor& series = recording.tensor(operand.tensor);
-    if (series.is_empty_series() || happens(*series.length == 0)) return from_items(recording, {});
+    if (series.is_empty_series() || happens(*series.length == 0))
+      return empty_vector(recording.graph());
     return fresh(recording.read(stacked(series)));
   }
   if (const std::optional<DType> dtype = number_type(operand)) {
     return {.value = number_value(recording.graph(), operand), .is_weak = dtype != DType::Bool};
   }
-  if (is_sequence(operand)) return from_items(recording, operand.items);
+  if (is_sequence(operand)) {
+    std::optional<DType> dtype;
+    promote_with(recording, operand, dtype);
+    return fresh(from_sequence(recording, operand, dtype.value_or(DType::Float64)));
+  }
   cover(operand.kind == Kind::Constant, "an operand is not made of numbers");
   return from_constant(recording, operand.object);
+}
+
+Value values_as(Recording& recording, const Operand& operand, DType dtype) {
+  if (is_sequence(operand)) return from_sequence(recording, operand, dtype);
+  const Value value = array_like(recording, operand).value;
+  if (value.dtype() == dtype) return value;
+  if (operand.kind == Kind::Tensor) return checked_cast(recording, value, dtype);
+  cover(value.rank() == 0 || !is_integer(dtype) ||
+            can_cast(recording.library, value.dtype(), dtype, "safe"),
+        "the items of a sequence may not fit");
+  return operand.kind == Kind::Series ? checked_cast(recording, value, dtype)
+                                      : fitted(recording, value, dtype);
+}
+
+Value stored_as(Recording& recording, const Operand& operand, DType dtype) {
+  if (is_integer(dtype) && !is_unsigned(dtype) && is_scalar(recording, operand)) {
+    return fitted(recording, array_like(recording, operand).value, dtype);
+  }
+  return values_as(recording, operand, dtype);
+}
+
+const Tensor& as_array(Recording& recording, const Operand& operand) {
+  if (operand.kind == Kind::Tensor && !is_scalar(recording, operand)) {
+    return recording.tensor(operand.tensor);
+  }
+  const ArrayLike array = array_like(recording, operand);
+  return recording.allocate(array.value, array.layout.strides);
 }
 
 Operand as_scalar(Recording& recording, const Operand& operand) {
@@ -77,6 +190,44 @@ size_t wrap_axis(int64_t axis, size_t rank) {
   const auto count = static_cast<int64_t>(rank);
   cover(axis >= -count && axis < count, "an axis is out of range");
   return axis < 0 ? axis + count : axis;
+}
+
+Shape Args::sizes(Name parameter) const {
+  const Operand& given = (*this)[parameter];
+  std::vector<Operand> items = is_sequence(given) ? given.items : std::vector{given};
+  if (given.kind == Kind::Tensor && tensor(parameter).rank() == 1) {
+    const Value vector = array(parameter).value;
+    cover(expect(vector.shape()[0] <= kMostAxes), "there are too many ints");
+    items.clear();
+    for (int64_t i = 0; i < vector.shape()[0].pin(); ++i) {
+      items.push_back(number_operand(reshape(slice(vector, 0, i, 1), {})));
+    }
+  }
+  Shape values;
+  for (const Operand& item : items) {
+    const std::optional<Size> size = as_int(as_scalar(recording, item));
+    cover(size.has_value(), "an argument is not made of ints");
+    values.push_back(*size);
+  }
+  return values;
+}
+
+Axes Args::distinct_axes(Name parameter, size_t rank) const {
+  Axes axes;
+  for (const Size given : sizes(parameter)) {
+    const size_t axis = wrap_axis(given.pin(), rank);
+    require(std::ranges::count(axes, axis) == 0, "an axis is repeated");
+    axes.push_back(axis);
+  }
+  return axes;
+}
+
+char Args::order(std::string_view allowed, char otherwise) const {
+  if (!has("order")) return otherwise;
+  const std::string_view given = text("order");
+  cover(given.size() == 1 && allowed.find(given[0]) != std::string_view::npos,
+        "the order is not covered");
+  return given[0];
 }
 
 std::optional<DType> Args::dtype(Name parameter) const {

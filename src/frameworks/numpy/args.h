@@ -20,6 +20,12 @@ struct ArrayLike {
 
 // Takes arrays, scalars, Python's numbers, series, ranges, and nested sequences of those.
 ArrayLike array_like(Recording& recording, const Operand& operand);
+// Its elements as np.asarray(operand, dtype) has them. A Python number has to fit.
+Value values_as(Recording& recording, const Operand& operand, DType dtype);
+// The same as an assignment has them, where a scalar too has to fit a signed integer.
+Value stored_as(Recording& recording, const Operand& operand, DType dtype);
+// np.asarray(operand). An array is not read, so this is the way to take a view of one.
+const Tensor& as_array(Recording& recording, const Operand& operand);
 
 // The Python number that a scalar or an array of rank 0 holds, or else the operand as it is.
 Operand as_scalar(Recording& recording, const Operand& operand);
@@ -34,8 +40,12 @@ class Args : public Arguments {
 
   const Tensor& tensor(Name name) const { return recording.tensor((*this)[name].tensor); }
   ArrayLike array(Name name) const { return array_like(recording, (*this)[name]); }
+  const Tensor& as_array(Name name) const { return numpy::as_array(recording, (*this)[name]); }
+  Shape sizes(Name name) const;  // From an int, or from a sequence or a short vector of ints.
   size_t axis(Name name, size_t rank) const { return wrap_axis(integer(name), rank); }
-  std::optional<DType> dtype(Name name = "dtype") const;  // Nothing for None.
+  Axes distinct_axes(Name name, size_t rank) const;            // In the order given.
+  char order(std::string_view allowed, char otherwise) const;  // The argument `order`.
+  std::optional<DType> dtype(Name name = "dtype") const;       // Nothing for None.
 
   // A new array, by default in C order.
   Operand new_array(Value value) const {
@@ -48,6 +58,9 @@ class Args : public Arguments {
   Operand result(Value value) const { return result(value, contiguous_strides(shape_of(value))); }
   Operand result(Value value, const Shape& strides) const {
     return value.rank() == 0 ? tensor_operand(recording.scalar(value)) : new_array(value, strides);
+  }
+  Operand view(const Tensor& of, Layout layout, bool is_read_only = false) const {
+    return tensor_operand(recording.view(of, std::move(layout), is_read_only));
   }
 
   graph::Graph& graph() const { return recording.graph(); }

@@ -4,8 +4,8 @@
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/sorting.h"
+#include "frameworks/table/slicing.h"
 #include "frameworks/torch/operators/indexing.h"
-#include "frameworks/torch/operators/slicing.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {

@@ -1,7 +1,7 @@
 // Operators whose results share their input's memory.
 #include <algorithm>
 
-#include "frameworks/torch/operators/slicing.h"
+#include "frameworks/table/slicing.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
@@ -17,20 +17,6 @@ Recorder view_by(ViewFormula formula) {
 size_t existing_axis(const Args& args, Args::Name name) {
   require(args.input().rank() > 0, "the input has no dimensions");
   return args.axis(name, args.input().rank());
-}
-
-// Fills in the size given as -1, if any.
-Shape inferred_shape(Shape shape, Size count) {
-  const auto unknown = std::ranges::find_if(shape, [](Size size) { return happens(size == -1); });
-  if (unknown != shape.end()) *unknown = 1;
-  check_shape(shape);
-  if (unknown != shape.end()) {
-    const Size known = graph::element_count(shape);
-    require(expect(known > 0), "the unspecified size is ambiguous");
-    *unknown = resolved(count) / resolved(known);
-  }
-  require(expect(graph::element_count(shape) == count), "the shape has another number of elements");
-  return shape;
 }
 
 // From the parameter `name`, or from the tensor `other` in the "_as" spellings.
@@ -151,13 +137,7 @@ Layout move_axes(const Layout& layout, const Args& args) {
   require(args.ints("source").size() == args.ints("destination").size(), "the lengths differ");
   const Axes from = wrap_axes(args.ints("source"), rank),
              to = wrap_axes(args.ints("destination"), rank);
-  Axes order = axis_range(0, rank);
-  std::erase_if(order, [&](size_t axis) { return std::ranges::count(from, axis) > 0; });
-  for (size_t axis = 0; axis < rank; ++axis) {
-    const auto moved = std::ranges::find(to, axis);
-    if (moved != to.end()) order.insert(order.begin() + axis, from[moved - to.begin()]);
-  }
-  return permuted(layout, order);
+  return with_axes_moved(layout, from, to);
 }
 
 Layout select(const Layout& layout, const Args& args) {
@@ -178,15 +158,7 @@ Layout narrow(const Layout& layout, const Args& args) {
 Layout diagonal(const Layout& layout, const Args& args) {
   const size_t rows = existing_axis(args, "dim1"), columns = existing_axis(args, "dim2");
   require(rows != columns, "the dimensions are the same");
-  const Size offset = min(max(args.size("offset"), -layout.shape[rows]), layout.shape[columns]);
-  const Size row = max(-offset, 0), column = max(offset, 0);
-  const Size length = min(layout.shape[rows] - row, layout.shape[columns] - column);
-  Axes others = axis_range(0, layout.shape.size());
-  std::erase_if(others, [&](size_t axis) { return axis == rows || axis == columns; });
-  Layout result = permuted(layout, others);
-  // An empty diagonal stays at the input's offset.
-  result.offset += min(length, 1) * (row * layout.strides[rows] + column * layout.strides[columns]);
-  return with_axis(result, others.size(), length, layout.strides[rows] + layout.strides[columns]);
+  return diagonal_of(layout, rows, columns, args.size("offset"));
 }
 
 Layout unfold(const Layout& layout, const Args& args) {

@@ -1,9 +1,11 @@
-#include "frameworks/torch/operators/slicing.h"
+#include "frameworks/table/slicing.h"
+
+#include <algorithm>
 
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 
-namespace dy2st::frameworks::torch {
+namespace dy2st::frameworks {
 namespace {
 
 bool has_unknown_sign(Size size) {
@@ -47,7 +49,11 @@ std::optional<Size> lone_position(const Slice& slice) {
 Size wrap_position(graph::Graph& graph, Size index, Size size) {
   require(possibly(size > 0), "an index is out of range");
   if (has_unknown_sign(index)) {
-    return as_size(formulas::wrapped_index(as_value(graph, index), size), 0, 0, size - 1);
+    const Value given = as_value(graph, index);
+    const bool is_in_range = surely(index >= -size) && surely(index < size);
+    return as_size(is_in_range ? where(given < 0, given + as_value(graph, size), given)
+                               : formulas::wrapped_index(given, size),
+                   0, 0, size - 1);
   }
   const Size position = index < 0 ? index + size : index;
   require(expect(position >= 0) && expect(position < size), "an index is out of range");
@@ -72,4 +78,28 @@ Layout slice_range(graph::Graph& graph, const Layout& layout, size_t axis, const
   return sliced(layout, axis, start, (span + step - 1) / step, step);
 }
 
-}  // namespace dy2st::frameworks::torch
+Layout slice_either_way(graph::Graph& graph, const Layout& layout, size_t axis,
+                        const Slice& slice) {
+  if (!happens(slice.step < 0)) return slice_range(graph, layout, axis, slice);
+  // Index i of an axis is index -1 - i of its mirror image, whichever end either counts from.
+  const auto mirrored = [](std::optional<Size> bound) {
+    return bound ? std::optional(-1 - *bound) : std::nullopt;
+  };
+  return slice_range(graph, flipped(layout, axis), axis,
+                     {mirrored(slice.start), mirrored(slice.stop), -slice.step});
+}
+
+Shape inferred_shape(Shape shape, Size count) {
+  const auto unknown = std::ranges::find_if(shape, [](Size size) { return happens(size == -1); });
+  if (unknown != shape.end()) *unknown = 1;
+  check_shape(shape);
+  if (unknown != shape.end()) {
+    const Size known = graph::element_count(shape);
+    require(expect(known > 0), "the unspecified size is ambiguous");
+    *unknown = resolved(count) / resolved(known);
+  }
+  require(expect(graph::element_count(shape) == count), "the shape has another number of elements");
+  return shape;
+}
+
+}  // namespace dy2st::frameworks
