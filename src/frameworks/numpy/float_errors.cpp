@@ -100,7 +100,8 @@ bool is_in_range(DType from, DType to) {
 }  // namespace
 
 void demand(Value condition, const char* exception) {
-  if (possibly(graph::element_count(condition.shape()) > 0)) cover_at_run_time(condition, exception);
+  if (possibly(graph::element_count(condition.shape()) > 0))
+    cover_at_run_time(condition, exception);
 }
 
 void cover_underflow(Recording& recording) {

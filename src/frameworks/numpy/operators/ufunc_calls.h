@@ -1,0 +1,51 @@
+// Calling a ufunc: its dtypes, broadcasting, the layout of its result, `out` and `where`.
+#pragma once
+
+#include <span>
+
+#include "frameworks/numpy/casting.h"
+#include "frameworks/numpy/operators/ufunc_loops.h"
+
+namespace dy2st::frameworks::numpy {
+
+// As array_like, and it takes the Python ints that only a UInt64 holds.
+ArrayLike ufunc_input(Recording& recording, const Operand& operand);
+
+// An array that is yet to be made.
+inline ArrayLike laid_out(Value value, Shape strides) {
+  return {value, {shape_of(value), std::move(strides)}};
+}
+ArrayLike in_c_order(Value value);
+
+// The shape that they broadcast to, and the strides that NumPy's iterator gives a result.
+Layout common_layout(std::span<const ArrayLike> operands);
+
+struct UfuncOptions {
+  Wishes wishes;
+  std::optional<Value> mask;  // Where it is false, the result is anything and nothing is reported.
+  Path path = Path::Ufunc;
+};
+ArrayLike compute(Recording& recording, std::string_view ufunc, std::span<const ArrayLike> inputs,
+                  const UfuncOptions& options = {});
+inline ArrayLike compute(Recording& recording, std::string_view ufunc,
+                         std::initializer_list<ArrayLike> inputs,
+                         const UfuncOptions& options = {}) {
+  return compute(recording, ufunc, std::span(inputs), options);
+}
+
+// The array called `out`, which may come in a tuple. Null if there is none.
+const Tensor* out_of(const Args& args);
+inline std::optional<DType> dtype_of(const Tensor* out) {
+  return out != nullptr ? std::optional(out->dtype) : std::nullopt;
+}
+// The Bool array called `where`. Nothing if that is True.
+std::optional<ArrayLike> mask_of(const Args& args);
+
+// Writes a result to `out`, which must have its shape, or else makes an array or a scalar of it.
+Operand deliver(const Args& args, const ArrayLike& result, const Tensor* out = nullptr);
+
+// The whole of a call, with whichever of `where`, `dtype`, `casting` and `order` the row has.
+Operand call_ufunc(const Args& args, std::string_view ufunc, std::span<const ArrayLike> inputs,
+                   const Tensor* out);
+
+}  // namespace dy2st::frameworks::numpy
