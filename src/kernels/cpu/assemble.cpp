@@ -1,12 +1,11 @@
 #include "kernels/cpu/assemble.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <set>
 #include <tuple>
 #include <utility>
 
+#include "graph/elements.h"
 #include "graph/log.h"
 #include "kernels/cpu/adapt.h"
 #include "kernels/cpu/schedule.h"
@@ -36,11 +35,8 @@ Shape take_offsets(Kernel& kernel) {
 }
 
 void append_element(std::vector<std::byte>& bytes, DType dtype, int64_t bits) {
-  if (dtype == DType::Float32) {
-    bits = std::bit_cast<int32_t>(static_cast<float>(std::bit_cast<double>(bits)));
-  }
-  const auto all = std::bit_cast<std::array<std::byte, sizeof bits>>(bits);
-  bytes.insert(bytes.end(), all.begin(), all.begin() + item_size(dtype));
+  bytes.resize(bytes.size() + item_size(dtype));
+  store_element(graph::Scalar{dtype, bits}, &bytes.back() + 1 - item_size(dtype));
 }
 
 std::vector<BufferId> buffers_used(const Step& step) {

@@ -35,7 +35,7 @@ Problem problem_of(const fusion::ProductCall& call, const Function& value) {
   Problem problem{call.op, call.dtype, {}, layout(call.result), call.attention};
   problem.operands.reserve(call.operands.size());
   for (const fusion::Tensor& operand : call.operands) problem.operands.push_back(layout(operand));
-  problem.descending = call.op == graph::Op::ArgSort && call.attrs[0] != 0;
+  if (!call.attrs.empty()) problem.option = call.attrs[0];
   if (call.op == graph::Op::Conv) {
     problem.conv = {numbers(call.conv.stride), numbers(call.conv.padding),
                     numbers(call.conv.dilation), numbers({call.conv.groups})[0]};

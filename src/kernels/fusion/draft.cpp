@@ -15,6 +15,8 @@ constexpr size_t kMostDemands = 600;
 constexpr size_t kMostTargets = 8;
 constexpr size_t kMostWrites = 40;
 
+constexpr int64_t kMostUnrolled = 4;  // Such as the coordinates of a point.
+
 // A row this short stays in cache even if its elements lie far apart.
 constexpr double kShortRow = 64;
 
@@ -159,6 +161,21 @@ void Draft::try_hoisting(NodeId node) {
   }
 }
 
+void Draft::try_unrolling(NodeId node, double most_work) {
+  const double before = work(node);
+  if (before <= most_work || before > kMostUnrolled * most_work) return;
+  AxisSet repeated = 0;
+  for (const int id : demands_on(node)) repeated |= loops_around(demands_[id]) & ~demands_[id].axes;
+  const Size repeats = volume(repeated, space().extents());
+  if (repeated == 0 || (repeated & scanned_) != 0 || !repeats.is_constant() ||
+      repeats.pin() > kMostUnrolled || demands_.size() * repeats.pin() > kFullDemands) {
+    return;
+  }
+  Decisions old = decided_;
+  for (const int axis : members(repeated)) decided_.space.unroll(axis);
+  if (!replay() || is_oversized() || work(node) > most_work) restore(std::move(old));
+}
+
 bool Draft::absorb(NodeId node) {
   if (is_full()) return false;
   const Op op = graph_.op(node);
@@ -180,7 +197,7 @@ bool Draft::absorb(NodeId node) {
 }
 
 void Draft::absorb_root(NodeId node) {
-  if (graph_.op(node) == Op::CumSum) {
+  if (is_scan(graph_.op(node))) {
     scanned_ = decided_.targets[0].index[graph_.attrs(node)[0]].axes();
     decided_.row = common_axes() & ~scanned_;
   }
@@ -324,7 +341,7 @@ bool Draft::claim_axes(NodeId node) {
     longest = std::max(longest, extent);
   }
   const auto is_constant = [&](int axis) { return space().extent(axis).is_constant(); };
-  const bool is_short = length <= 4 || (longest <= 3 && length <= 27);
+  const bool is_short = length <= kMostUnrolled || (longest <= 3 && length <= 27);
   if (!is_short || (taken & scanned_) != 0) return true;
   bool is_shared = false;
   for (const int axis : axes) {
@@ -360,7 +377,7 @@ bool Draft::expand(NodeId node) {
       add_operand(id, source->first, std::move(source->second));
     } else if (op == Op::Gather) {
       expand_gather(id);
-    } else if (op == Op::CumSum) {
+    } else if (is_scan(op)) {
       add_operand(id, inputs[0], index, scanned_);
     } else if (graph::info(op).kind == Kind::Reduce) {
       expand_reduction(id);

@@ -55,6 +55,9 @@ class Draft {
   // Arranges, if it can and should, to compute the node once for each row that uses it.
   void try_hoisting(NodeId node);
 
+  // Unrolls the short axes that the node is broadcast along, if that brings its work down to this.
+  void try_unrolling(NodeId node, double most_work);
+
   // Computes the node from its inputs, and demands those instead. Returns false if it cannot, or if
   // it is full; absorb_root() does it regardless, for the node that the draft was made for.
   bool absorb(NodeId node);

@@ -14,7 +14,7 @@ std::string work_name(const Term& term) {
   switch (term.form) {
     case Form::Apply: return lower_name(term.op);
     case Form::Reduce: return "reduce-" + lower_name(term.op);
-    case Form::Scan: return "cumsum";
+    case Form::Scan: return term.op == Op::Add ? "cumsum" : "scan-" + lower_name(term.op);
     case Form::Load: return term.operands.empty() ? "" : "gather";
     default: return "";
   }
@@ -81,11 +81,16 @@ int cost_of(Op op) {
     case Op::Exp: return 12;
     case Op::Expm1:
     case Op::Log:
+    case Op::Log2:
+    case Op::Log10:
     case Op::Log1p:
     case Op::Tanh:
     case Op::Erf:
     case Op::Sin:
     case Op::Cos: return 20;
+    case Op::Fmod: return 14;
+    case Op::Atan2: return 35;
+    case Op::Erfc: return 45;
     case Op::Pow: return 60;
     default: return 1;
   }

@@ -23,7 +23,7 @@ enum class Form : uint8_t {
              // operand is a Bool scalar, without which nothing is read.
   Apply,     // A Pointwise or Compare op.
   Reduce,    // Combines the operand's values along `over` with Add, Mul, Min or Max.
-  Scan,      // The running sum of the operand along `over`. Only a store may use it.
+  Scan,      // The running Reduce of the operand along `over`. Only a store may use it.
 };
 
 // One scalar at each point of `axes`.

@@ -176,7 +176,7 @@ class Lowering {
     if (kind == graph::Kind::Movement) return value_of(demand.operands[0]);
     if (kind == graph::Kind::Reduce) return reduction(demand);
     Term term{Form::Apply, graph_.dtype(node), op};
-    if (op == Op::CumSum) term = {Form::Scan, term.dtype, Op::Add, 0, demand.over[0]};
+    if (is_scan(op)) term = {Form::Scan, term.dtype, combining_op(op), 0, demand.over[0]};
     for (const int operand : demand.operands) term.operands.push_back(value_of(operand));
     if (op == Op::Cast && term.dtype == DType::Int32 && is_position(term.operands[0])) {
       return narrowed(term.operands[0]);  // Both wrap alike.

@@ -36,7 +36,7 @@ class Partition {
   explicit Partition(const Prepared& prepared)
       : prepared_(prepared),
         graph_(prepared.graph),
-        survey_(graph_),
+        survey_(prepared),
         readers_(graph_.size()),
         homes_(graph_.size(), -1),
         destinations_(graph_.size()),
@@ -111,8 +111,11 @@ class Partition {
     if (survey_.facts(id).from_reduce && !prepared_.partial_results.contains(id)) {
       for (Draft* reader : readers) reader->try_hoisting(id);
     }
-    if (!is_wanted && !must_stand_alone(id) && is_worth_absorbing(id, readers)) {
-      std::erase_if(readers, [&](Draft* reader) { return reader->absorb(id); });
+    if (!is_wanted && !must_stand_alone(id)) {
+      if (readers.size() == 1) readers[0]->try_unrolling(id, most_work(id));
+      if (is_worth_absorbing(id, readers)) {
+        std::erase_if(readers, [&](Draft* reader) { return reader->absorb(id); });
+      }
     }
     if (is_wanted || !readers.empty()) store(id, readers);
   }
@@ -164,11 +167,12 @@ class Partition {
     const Op op = graph_.op(id);
     const Kind kind = graph::info(op).kind;
     if (op == Op::Input || op == Op::Literal) return;
+    if (writes_over_base(op)) write_base_first(id);
     if (kind == Kind::Product) return add_product(id);
     if (op == Op::Update) return add_update(id);
     if (op == Op::Concat && !suits_one_draft(graph_, id)) return add_parts(id);
     const bool is_computed = kind != Kind::Leaf && op != Op::View;
-    const bool may_join = is_computed && op != Op::CumSum && !gathers_before_update(id);
+    const bool may_join = is_computed && !is_scan(op) && !gathers_before_update(id);
     if (may_join && join_kernel(id, readers)) return;
     Draft& draft = add_whole_draft(id, home);
     if (is_computed) draft.absorb_root(id);
@@ -211,22 +215,29 @@ class Partition {
     });
   }
 
+  // A Scatter finds its base where its result goes.
+  std::span<const NodeId> product_operands(NodeId id) const {
+    return graph_.inputs(id).subspan(writes_over_base(graph_.op(id)) ? 1 : 0);
+  }
+
   void add_product(NodeId id) {
-    for (const NodeId input : graph_.inputs(id)) {
+    for (const NodeId input : product_operands(id)) {
       require(survey_.placement(input).base, next_position());
     }
     units_.push_back({.product = id});
   }
 
-  // The base is written to the same memory first, and the part then goes over it.
-  void add_update(NodeId id) {
-    const BufferId home = homes_[index(id)];
+  // The base is written to the same memory, and the changes then go over it.
+  void write_base_first(NodeId id) {
     const NodeId base = survey_.dense_source(graph_.inputs(id)[0]);
-    destinations_[index(base)].push_back(add_version(home));
+    destinations_[index(base)].push_back(add_version(homes_[index(id)]));
     updated_.insert(base);
     require(base, next_position());
+  }
+
+  void add_update(NodeId id) {
     const Placement part = through(survey_.placement(id), graph_.index_map(id));
-    add_draft(graph_.inputs(id)[1], home, part.strides, part.offset);
+    add_draft(graph_.inputs(id)[1], homes_[index(id)], part.strides, part.offset);
   }
 
   void add_parts(NodeId concat) {
@@ -255,7 +266,7 @@ class Partition {
       const NodeId id = *unit.product;
       ProductCall call{graph_.op(id), graph_.dtype(graph_.inputs(id)[0]), {}, tensor_of(id)};
       call.attrs.assign(graph_.attrs(id).begin(), graph_.attrs(id).end());
-      for (const NodeId input : graph_.inputs(id)) call.operands.push_back(tensor_of(input));
+      for (const NodeId input : product_operands(id)) call.operands.push_back(tensor_of(input));
       if (call.op == Op::Attention) call.attention = graph_.attention_options(id);
       if (call.op == Op::Conv) call.conv = graph_.conv_options(id);
       program_.steps.push_back({.product = std::move(call)});

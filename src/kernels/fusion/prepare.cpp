@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/builder.h"
+#include "kernels/fusion/borders.h"
 #include "kernels/fusion/stages.h"
 #include "kernels/fusion/survey.h"
 
@@ -73,8 +74,21 @@ class Rewriter {
       for (const NodeId input : source_.inputs(static_cast<NodeId>(n))) needed[index(input)] = true;
     }
     for (size_t n = 0; n < source_.size(); ++n) {
-      if (needed[n] && !copies_[n]) copies_[n] = rewrite(static_cast<NodeId>(n)).id;
+      if (needed[n] && !copies_[n]) copies_[n] = with_border(rewrite(static_cast<NodeId>(n))).id;
     }
+  }
+
+  Value with_border(Value x) {
+    if (!is_made_afresh(graph(), x.id)) return x;
+    const auto store = [&](NodeId id) {
+      while (graph().op(id) == Op::View || graph().op(id) == Op::Reshape)
+        id = graph().inputs(id)[0];
+      if (!is_generated(graph().op(id))) result_.stored.insert(id);
+    };
+    store(graph().inputs(x.id)[0]);
+    x = within_border(x);
+    store(x.id);
+    return x;
   }
 
   Value rewrite(NodeId id) {
@@ -97,6 +111,9 @@ class Rewriter {
     if (op == Op::MatMul) {
       if (const std::optional<Value> product = multiply_pointwise(inputs[0], inputs[1]))
         return *product;
+    }
+    if (op == Op::Scatter && graph().op(inputs[2].id) == Op::Constant) {
+      inputs[2] = as_repeated_scalar(inputs[2]);
     }
     if (op == Op::Pad) return pad_by_concat(id, inputs[0]);
     if (graph::info(op).kind == Kind::Reduce) {
@@ -124,9 +141,10 @@ class Rewriter {
       case Op::Update: return update(inputs[0], source_.index_map(id), inputs[1]);
       case Op::Concat: return concat(inputs, axis());
       case Op::Gather: return gather(inputs[0], inputs.subspan(1));
-      case Op::CumSum: return cumsum(inputs[0], axis());
-      default: return std::nullopt;
+      default: break;
     }
+    if (!is_scan(source_.op(id))) return std::nullopt;
+    return scan(source_.op(id), inputs[0], axis());
   }
 
   // Dot products and outer products reuse nothing that they load, so they may as well fuse.
@@ -138,6 +156,12 @@ class Rewriter {
     std::iota(order.begin(), order.end(), 0);
     std::swap(order[last - 1], order[last]);
     return stages_.reduce(Op::Sum, a * permute(b, order), {&last, 1});
+  }
+
+  // So that one element is stored. The builder would fold this view.
+  Value as_repeated_scalar(Value repeated) {
+    const NodeId one = constant(graph(), graph().constant(repeated.id)).id;
+    return {&graph(), graph().add(Op::View, repeated.dtype(), repeated.shape(), {&one, 1})};
   }
 
   Value pad_by_concat(NodeId id, Value x) {

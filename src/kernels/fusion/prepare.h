@@ -18,6 +18,9 @@ struct Prepared {
 
   // The first stages of long reductions, which must be stored so that threads can share them.
   std::unordered_set<graph::NodeId> partial_results;
+
+  // The Concats that stand for Updates, and their bases, which are stored as they would have been.
+  std::unordered_set<graph::NodeId> stored;
 };
 
 Prepared prepare(const graph::Graph& source);

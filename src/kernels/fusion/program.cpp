@@ -53,9 +53,9 @@ std::string summarize(const Step& step) {
   if (step.checkpoint) return "check";
   if (!step.product) return summarize(*step.kernel);
   const ProductCall& call = *step.product;
-  const bool is_arithmetic =
-      call.op == Op::MatMul || call.op == Op::Conv || call.op == Op::Attention;
-  const DType dtype = is_arithmetic ? call.dtype : DType::Int64;
+  const bool gives_values = call.op == Op::MatMul || call.op == Op::Conv ||
+                            call.op == Op::Attention || call.op == Op::Scatter;
+  const DType dtype = gives_values ? call.dtype : DType::Int64;
   return lower_name(call.op) + " " + graph::print_type(dtype, call.result.shape) +
          (step.kernel ? " + " + op_names(*step.kernel) : "");
 }

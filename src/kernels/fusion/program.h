@@ -33,8 +33,8 @@ struct Tensor {
 
 struct ProductCall {
   Op op;
-  DType dtype;  // Of the operands.
-  std::vector<Tensor> operands;
+  DType dtype;                   // Of the node's first input.
+  std::vector<Tensor> operands;  // Without the base of a Scatter, which `result` holds already.
   Tensor result;
   graph::AttentionOptions attention;
   graph::ConvOptions conv;

@@ -59,11 +59,18 @@ bool is_elementwise(Op op) {
 
 bool is_generated(Op op) { return op == Op::Constant || op == Op::Iota || op == Op::SizeValue; }
 
+bool is_scan(Op op) { return graph::info(op).kind == Kind::Scan; }
+
+bool writes_over_base(Op op) { return op == Op::Update || op == Op::Scatter; }
+
 Op combining_op(Op reduction) {
   switch (reduction) {
-    case Op::Sum: return Op::Add;
-    case Op::Prod: return Op::Mul;
-    case Op::Amin: return Op::Min;
+    case Op::Sum:
+    case Op::CumSum: return Op::Add;
+    case Op::Prod:
+    case Op::CumProd: return Op::Mul;
+    case Op::Amin:
+    case Op::CumMin: return Op::Min;
     default: return Op::Max;
   }
 }
@@ -77,7 +84,8 @@ Placement through(const Placement& from, const graph::IndexMap& map) {
   return to;
 }
 
-Survey::Survey(const graph::Graph& graph) : graph_(graph) {
+Survey::Survey(const Prepared& prepared) : prepared_(prepared), graph_(prepared.graph) {
+  const graph::Graph& graph = graph_;
   choose_attention_layouts();
   // A window reads each element many times, which repays a copy that makes rows adjacent.
   std::vector<bool> is_convolved(graph.size());
@@ -105,8 +113,8 @@ Placement Survey::placement(NodeId id) const {
 
 bool Survey::is_always_stored(NodeId id) const {
   const Op op = graph_.op(id);
-  return op == Op::Input || op == Op::Literal || op == Op::Update || op == Op::CumSum ||
-         graph::info(op).kind == Kind::Product;
+  return op == Op::Input || op == Op::Literal || op == Op::Update || is_scan(op) ||
+         graph::info(op).kind == Kind::Product || prepared_.stored.contains(id);
 }
 
 NodeId Survey::dense_source(NodeId id) const {
@@ -163,13 +171,13 @@ Facts Survey::derive(NodeId id) const {
   const Op op = graph_.op(id);
   const Kind kind = graph::info(op).kind;
   const auto inputs = graph_.inputs(id);
-  Facts result{.cost = op == Op::Constant || op == Op::SizeValue ? 0 : 1,
-               .from_reduce = kind == Kind::Reduce,
-               .from_product =
-                   kind == Kind::Product &&
-                   takes_epilogue(op, graph_.shape(inputs[0]), graph_.shape(id), graph_.dtype(id)),
-               .update_root = op == Op::Update ? facts(dense_source(inputs[0])).update_root : id,
-               .region = id};
+  Facts result{
+      .cost = op == Op::Constant || op == Op::SizeValue ? 0 : 1,
+      .from_reduce = kind == Kind::Reduce,
+      .from_product = kind == Kind::Product && takes_epilogue(op, graph_.shape(inputs[0]),
+                                                              graph_.shape(id), graph_.dtype(id)),
+      .update_root = writes_over_base(op) ? facts(dense_source(inputs[0])).update_root : id,
+      .region = id};
   if (kind == Kind::Leaf || kind == Kind::Reduce || is_always_stored(id)) return result;
 
   if (op == Op::Concat) {

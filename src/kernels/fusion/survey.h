@@ -7,14 +7,17 @@
 #include "graph/graph.h"
 #include "kernels/fusion/estimates.h"
 #include "kernels/fusion/kernel.h"
+#include "kernels/fusion/prepare.h"
 
 namespace dy2st::kernels::fusion {
 
 using graph::NodeId;
 
 bool is_elementwise(Op op);
+bool is_scan(Op op);
 bool is_generated(Op op);       // A leaf that needs no memory.
-Op combining_op(Op reduction);  // Add for Sum, and so on.
+bool writes_over_base(Op op);   // It is its first operand, with some elements changed.
+Op combining_op(Op reduction);  // Add for Sum and CumSum, and so on.
 
 // Where a node's elements lie among those of `base`, once that is stored.
 struct Placement {
@@ -36,7 +39,7 @@ struct Facts {
 
 class Survey {
  public:
-  explicit Survey(const graph::Graph& graph);
+  explicit Survey(const Prepared& prepared);
 
   const graph::Graph& graph() const { return graph_; }
   const Facts& facts(NodeId id) const { return facts_[index(id)]; }
@@ -56,6 +59,7 @@ class Survey {
   Facts derive(NodeId id) const;
   void find_regions();
 
+  const Prepared& prepared_;
   const graph::Graph& graph_;
   std::vector<Facts> facts_;
   std::vector<double> typical_counts_;

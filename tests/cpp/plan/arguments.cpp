@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 
+#include "graph/elements.h"
 #include "kernels/reference/evaluate.h"
 #include "plan/receiver.h"
 
@@ -18,34 +19,19 @@ using graph::Size;
 
 constexpr size_t kPage = 4096;
 
-template <typename Action>
-void with_type(DType dtype, void* data, Action action) {
-  switch (dtype) {
-    case DType::Bool: return action(static_cast<uint8_t*>(data));
-    case DType::Int32: return action(static_cast<int32_t*>(data));
-    case DType::Int64: return action(static_cast<int64_t*>(data));
-    case DType::Float32: return action(static_cast<float*>(data));
-    case DType::Float64: return action(static_cast<double*>(data));
-  }
-}
-
 double random_element(DType dtype, std::minstd_rand& random, bool specials) {
   if (dtype == DType::Bool) return static_cast<double>(random() / 8 % 2);
   const double number = static_cast<double>(random() % 33) - 16;
-  if (!is_float(dtype)) return number;
+  if (!is_float(dtype)) return is_unsigned(dtype) ? number + 16 : number;
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const double special[] = {std::nan(""), kInfinity, -kInfinity, -0.0};
   return specials && random() % 50 == 0 ? special[random() % 4] : number / 4;
 }
 
-template <typename T>
-bool agree(T actual, T expected, double tolerance) {
-  if constexpr (std::is_floating_point_v<T>) {
-    if (std::isnan(expected)) return std::isnan(actual);
-    if (tolerance == 0) return actual == expected && std::signbit(actual) == std::signbit(expected);
-    if (std::abs(actual - expected) <= tolerance * (1 + std::abs(expected))) return true;
-  }
-  return actual == expected;
+bool agree(double actual, double expected, double tolerance) {
+  if (std::isnan(expected)) return std::isnan(actual);
+  if (tolerance == 0) return actual == expected && std::signbit(actual) == std::signbit(expected);
+  return actual == expected || std::abs(actual - expected) <= tolerance * (1 + std::abs(expected));
 }
 
 }  // namespace
@@ -83,11 +69,11 @@ Arguments::Arguments(const graph::Graph& graph, unsigned seed, bool specials,
   for (const graph::NodeId id : graph.parameters) {
     const int64_t count = count_of(id);
     add(graph.dtype(id), count);
-    with_type(graph.dtype(id), pointers_.back(), [&]<typename T>(T* data) {
-      for (int64_t i = 0; i < count; ++i) {
-        data[i] = static_cast<T>(random_element(graph.dtype(id), random, specials));
-      }
-    });
+    const DType dtype = graph.dtype(id);
+    for (int64_t i = 0; i < count; ++i) {
+      store_element(graph::Scalar::of_float(dtype, random_element(dtype, random, specials)),
+                    static_cast<std::byte*>(pointers_.back()) + i * item_size(dtype));
+    }
   }
   for (const auto& [id, overwrites, is_handed] : graph.outputs) {
     if (overwrites < 0 && !is_handed) add(graph.dtype(id), count_of(id));
@@ -105,18 +91,21 @@ void Arguments::add(DType dtype, int64_t count) {
 }
 
 std::string Arguments::difference(const Arguments& expected, size_t count, double tolerance) const {
-  std::string text;
-  for (size_t b = 0; b < count && text.empty(); ++b) {
-    with_type(buffers_[b].dtype, pointers_[b], [&]<typename T>(T* actual) {
-      const T* const wanted = expected.data<T>(b);
-      for (int64_t i = 0; i < buffers_[b].count && text.empty(); ++i) {
-        if (agree(actual[i], wanted[i], tolerance)) continue;
-        text = "buffer " + std::to_string(b) + "[" + std::to_string(i) + "] is " +
-               std::to_string(actual[i]) + ", not " + std::to_string(wanted[i]);
-      }
-    });
+  for (size_t b = 0; b < count; ++b) {
+    const DType dtype = buffers_[b].dtype;
+    const size_t size = item_size(dtype), bytes = buffers_[b].count * size;
+    const std::byte *const ours = data<std::byte>(b), *const theirs = expected.data<std::byte>(b);
+    if (std::memcmp(ours, theirs, bytes) == 0) continue;
+    for (size_t at = 0; at < bytes; at += size) {
+      if (std::memcmp(ours + at, theirs + at, size) == 0) continue;
+      const double actual = load_element(dtype, ours + at).as_float();
+      const double wanted = load_element(dtype, theirs + at).as_float();
+      if (is_float(dtype) && agree(actual, wanted, tolerance)) continue;
+      return "buffer " + std::to_string(b) + "[" + std::to_string(at / size) + "] is " +
+             std::to_string(actual) + ", not " + std::to_string(wanted);
+    }
   }
-  return text;
+  return "";
 }
 
 std::string disagreement(const graph::Graph& graph, const Trial& trial) {

@@ -92,6 +92,31 @@ TEST_F(Fusion, ArgmaxIsOneKernel) {
   EXPECT_EQ(kernels({reduce_last(Op::Amin, where(is_best, at, constant_like(at, 77)))}).size(), 1);
 }
 
+TEST_F(Fusion, WorkOnPairsOfPointsIsNeverStored) {
+  const Value points = floats({50, 3});
+  const Value offset = reshape(points, {1, 50, 3}) - reshape(points, {50, 1, 3});
+  const Value distance = apply(Op::Sqrt, reduce_last(Op::Sum, offset * offset) + 1.0);
+  const Lines lines = kernels({reduce(Op::Sum, offset * (1.0 / distance), std::array{size_t{1}})});
+  EXPECT_EQ(lines.size(), 1);
+}
+
+TEST_F(Fusion, AStencilCopiesOnlyItsBorder) {
+  Value grid = floats({1000});
+  IndexMap inside(1, 1);
+  inside.offset[0] = inside.step(0, 0) = 1;
+  for (int sweep = 0; sweep < 2; ++sweep) {
+    grid = update(grid, inside, slice(grid, 0, 0, 998) + slice(grid, 0, 2, 998));
+  }
+  EXPECT_EQ(std::ranges::count(kernels({grid}), "f32[1000] copy"), 0);
+}
+
+TEST_F(Fusion, AScatterOverAnInputTouchesOnlyItsRows) {
+  const Value table = floats({1000, 8}), rows = input(graph_, DType::Int64, {5});
+  const Value ones = constant(graph_, Scalar::of_int(DType::Float32, 1), {5, 8});
+  graph_.outputs.push_back({scatter(table, rows, ones, Combine::Add).id, 0});
+  EXPECT_EQ(kernels({}), (Lines{"f32[] copy", "scatter f32[1000,8]"}));
+}
+
 TEST_F(Fusion, AConcatAfterANormStaysInItsKernel) {
   const Value x = layer_norm(floats({20, 128}));
   const Value turned = concat(std::array{-slice(x, 1, 64, 64), slice(x, 1, 0, 64)}, 1);

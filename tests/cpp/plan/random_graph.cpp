@@ -17,6 +17,9 @@ using namespace graph;
 constexpr DType kDTypes[] = {DType::Float32, DType::Float32, DType::Float32, DType::Float64,
                              DType::Int32,   DType::Int64,   DType::Bool};
 
+constexpr DType kNarrowDTypes[] = {DType::Int8,   DType::Int16,  DType::UInt8,   DType::UInt16,
+                                   DType::UInt32, DType::UInt64, DType::Float16, DType::BFloat16};
+
 Size count_of(Value x) { return element_count(x.shape()); }
 
 class Generator {
@@ -24,7 +27,7 @@ class Generator {
   Generator(unsigned seed, int64_t elements) : random_(seed), elements_(elements) {}
 
   RandomGraph run() && {
-    values_.push_back(leaf(pick(kDTypes), random_shape()));
+    values_.push_back(leaf(random_dtype(), random_shape()));
     for (int64_t steps = 1 + below(one_in(30) ? 200 : 14); steps > 0; --steps) {
       const Value x = step(recent());
       if (largest(count_of(x)) <= 3 * elements_ && x.rank() <= 5) values_.push_back(x);
@@ -104,6 +107,7 @@ class Generator {
     return list[below(std::ssize(list))];
   }
 
+  DType random_dtype() { return one_in(6) ? pick(kNarrowDTypes) : pick(kDTypes); }
   Value recent() { return one_in(4) ? pick(values_) : values_.back(); }
   size_t axis_of(Value x) { return below(std::ssize(x.shape())); }
 
@@ -186,7 +190,14 @@ class Generator {
   Value unary(Value x) {
     constexpr Op kExact[] = {Op::Neg, Op::Abs, Op::Floor, Op::Sqrt, Op::Trunc};
     constexpr Op kRounded[] = {Op::Exp, Op::Tanh, Op::Sin, Op::Erf};
-    if (one_in(3)) return cast(x, pick(kDTypes));
+    if (one_in(3)) return cast(x, random_dtype());
+    if (one_in(10) && is_integer(x.dtype())) {
+      return apply(one_in(2) ? Op::ShiftLeft : Op::ShiftRight, x, constant_like(x, below(8)));
+    }
+    if (one_in(10) && x.dtype() == DType::Float32) {
+      // The bits of a NaN are not defined.
+      return bitcast(where(apply(Op::Eq, x, x), x, constant_like(x, 1)), DType::Int32);
+    }
     if (one_in(2)) return apply(pick(kExact), real(x));
     return apply(Op::Round, apply(pick(kRounded), whole(real(x), 3)) * 8.0);
   }
@@ -194,6 +205,7 @@ class Generator {
   Value binary(Value x) {
     constexpr Op kOnBits[] = {Op::And, Op::Or, Op::Xor, Op::Eq};
     constexpr Op kOnNumbers[] = {Op::Add, Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Max, Op::Lt};
+    if (one_in(20) && is_float(x.dtype())) return apply(Op::Fmod, x, operand_like(x));
     if (one_in(6)) return where(operand(DType::Bool, shape_of(x)), x, operand_like(x));
     if (one_in(8)) {
       Shape wider = shape_of(x);
@@ -360,8 +372,48 @@ class Generator {
     return is_strided ? write_strided(x, layout, part) : update(x, map, part);
   }
 
+  Value relaxed(Value x) {
+    x = number(x);
+    Value near = x, far = x;
+    IndexMap map(x.rank(), x.rank());
+    for (size_t axis = 0; axis < x.rank(); ++axis) {
+      map.step(axis, axis) = 1;
+      if (possibly(x.shape()[axis] < 2) || one_in(3)) continue;
+      near = slice(near, axis, 0, x.shape()[axis] - 2);
+      far = slice(far, axis, 2, x.shape()[axis] - 2);
+      map.offset[axis] = below(3);
+    }
+    return update(one_in(5) ? constant_like(x, 1) : x, map, near - far);
+  }
+
+  Value scanned(Value x) {
+    const size_t axis = axis_of(x);
+    if (one_in(2)) return cumsum(whole(x, 4), axis);
+    if (one_in(3)) return scan(Op::CumProd, whole(x, 1), axis);
+    return unsigned_zeros(scan(one_in(2) ? Op::CumMin : Op::CumMax, number(x), axis));
+  }
+
+  Value scattered(Value x) {
+    const Size columns = one_in(2) ? 1 : element_count(x.shape().subspan(1));
+    const Value base = reshape(x, {identical(columns, 1) ? count_of(x) : x.shape()[0], columns});
+    const Size writes = one_in(3) ? base.shape()[0] : small_size(1, 20);
+    if (largest(writes * columns) > 3 * elements_) return x;
+    const Value rows = operand(DType::Int64, {writes}),
+                source = operand(x.dtype(), {writes, columns});
+    return reshape(scatter(base, rows, source, static_cast<Combine>(below(5))), shape_of(x));
+  }
+
+  Value searched(Value x) {
+    x = number(x);
+    const size_t last = x.rank() - 1;
+    if (one_in(3)) return argsort(x, one_in(2), up_to(x.shape()[last]));
+    Shape shape = shape_of(x);
+    if (one_in(2)) shape[last] = small_size(1, 20);
+    return search(scan(Op::CumMax, x, last), operand(x.dtype(), shape), one_in(2));
+  }
+
   Value multiplied(Value x) {
-    x = whole(real(x), 3);
+    x = whole(cast(x, x.dtype() == DType::Float64 ? x.dtype() : DType::Float32), 3);
     const int64_t depth = largest(x.shape().back());
     if (depth > 1000) return x;
     if (x.rank() == 1) x = reshape(x, {1, count_of(x)});
@@ -396,14 +448,15 @@ class Generator {
     if (x.rank() == 0 || surely(count_of(x) == 0)) return one_in(2) ? unary(x) : binary(x);
     using Move = Value (Generator::*)(Value);
     constexpr Move kMoves[] = {
-        &Generator::unary,     &Generator::unary,   &Generator::binary,    &Generator::binary,
-        &Generator::binary,    &Generator::binary,  &Generator::reduction, &Generator::reduction,
-        &Generator::reduction, &Generator::sliced,  &Generator::permuted,  &Generator::reshaped,
-        &Generator::reshaped,  &Generator::padded,  &Generator::pooled,    &Generator::joined,
-        &Generator::gathered,  &Generator::updated, &Generator::updated,   &Generator::multiplied,
-        &Generator::convolved, &Generator::attended};
+        &Generator::unary,     &Generator::unary,    &Generator::binary,    &Generator::binary,
+        &Generator::binary,    &Generator::binary,   &Generator::reduction, &Generator::reduction,
+        &Generator::reduction, &Generator::sliced,   &Generator::permuted,  &Generator::reshaped,
+        &Generator::reshaped,  &Generator::padded,   &Generator::pooled,    &Generator::joined,
+        &Generator::gathered,  &Generator::updated,  &Generator::updated,   &Generator::multiplied,
+        &Generator::convolved, &Generator::attended, &Generator::scanned,   &Generator::scattered,
+        &Generator::relaxed};
     if (one_in(40)) return diagonal(x);
-    return one_in(25) ? cumsum(whole(x, 4), axis_of(x)) : (this->*pick(kMoves))(x);
+    return one_in(40) ? searched(x) : (this->*pick(kMoves))(x);
   }
 
   void overwrite_parameters() {
@@ -412,7 +465,8 @@ class Generator {
       Value x{&graph_, graph_.parameters[position]};
       if (one_in(2) || surely(count_of(x) == 0)) continue;
       if (x.rank() == 0 || one_in(2)) x = operand_like(x);
-      while (x.rank() > 0 && one_in(2)) values_.push_back(x = updated(x));
+      while (x.rank() > 0 && one_in(2))
+        values_.push_back(x = one_in(4) ? scattered(x) : updated(x));
       graph_.outputs.push_back({x.id, position});
       if (one_in(3)) graph_.outputs.push_back({binary(x).id});
     }

@@ -63,7 +63,7 @@ void check_sorting(DType dtype) {
       });
       expected.insert(expected.end(), order.begin(), order.begin() + count);
     }
-    const Problem problem{.op = graph::Op::ArgSort, .dtype = dtype, .descending = descending};
+    const Problem problem{.op = graph::Op::ArgSort, .dtype = dtype, .option = descending};
     ASSERT_EQ(positions(problem, values, random.between(1, 2), count), expected) << "seed " << seed;
   }
 }

@@ -1,6 +1,7 @@
 #include "kernels/cpu/products/any_product.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace dy2st::kernels::cpu {
@@ -9,7 +10,7 @@ namespace {
 using graph::Op;
 
 constexpr double kMultiplyAddsPerCycle = 16, kWeightsPerCycle = 8;
-constexpr double kCyclesToScan = 2, kCyclesToSort = 30;  // For one element.
+constexpr double kCyclesToScan = 2, kCyclesToSort = 30, kCyclesToProbe = 4;  // For one element.
 
 class Nothing final : public Product {
  public:
@@ -45,7 +46,9 @@ bool is_empty(const Layout& layout) { return std::ranges::count(layout.shape, 0)
 // A sum of no terms is a sum of one that is zero. Returns how many operands became zeros.
 size_t fill_empty_sums(Problem& problem) {
   std::vector<Layout>& operands = problem.operands;
-  if (operands.size() == 1 || std::ranges::none_of(operands, is_empty)) return 0;
+  const bool sums =
+      problem.op == Op::MatMul || problem.op == Op::Conv || problem.op == Op::Attention;
+  if (!sums || std::ranges::none_of(operands, is_empty)) return 0;
   if (problem.op == Op::Conv) {
     const Numbers& result = problem.result.shape;
     const int64_t positions = product_of(std::span(result).subspan(2));
@@ -72,7 +75,12 @@ std::unique_ptr<Product> make_filled(Isa isa, const Problem& problem) {
       return make_attention(isa, problem.dtype, operands, problem.result, problem.attention);
     case Op::ArgSort:
       return make_argsort(problem.dtype, operands[0], problem.result.shape.back(),
-                          problem.descending);
+                          problem.option != 0);
+    case Op::Search:
+      return make_search(problem.dtype, operands[0], operands[1], problem.option != 0);
+    case Op::Scatter:
+      return make_scatter(problem.dtype, operands[0], operands[1], problem.result.shape[0],
+                          static_cast<graph::Combine>(problem.option));
     case Op::NonZero: return make_nonzero(operands[0], problem.result.shape.back());
     case Op::LastPositions: return make_last_positions(operands[0], problem.result.shape.back());
     default: throw graph::InternalError("this op is not a product");
@@ -86,6 +94,12 @@ double estimate_cycles(const Problem& problem) {
            results * (problem.op == Op::ArgSort ? kCyclesToSort : 1);
   }
   const Numbers& second = problem.operands[1].shape;
+  if (problem.op == Op::Scatter) {
+    return static_cast<double>(second[0]) * (kCyclesToScan + static_cast<double>(second[1]) / 2);
+  }
+  if (problem.op == Op::Search) {
+    return results * kCyclesToProbe * std::bit_width<uint64_t>(problem.operands[0].shape.back());
+  }
   int64_t depth = problem.operands[0].shape.back();
   if (problem.op == Op::Conv) depth = product_of(second) / second[0];
   if (problem.op == Op::Attention) depth = 4 * second.end()[-2];  // With the softmax.

@@ -13,7 +13,7 @@ struct Problem {
   Layout result;
   graph::AttentionOptions attention;
   ConvSteps conv;
-  bool descending = false;
+  int64_t option = 0;    // The one attribute of an ArgSort, a Search or a Scatter.
   bool is_open = false;  // Whether any of its numbers is.
 };
 

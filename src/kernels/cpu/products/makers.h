@@ -39,4 +39,10 @@ std::unique_ptr<Product> make_argsort(graph::DType dtype, const Layout& operand,
 std::unique_ptr<Product> make_nonzero(const Layout& mask, int64_t count);
 std::unique_ptr<Product> make_last_positions(const Layout& indices, int64_t count);
 
+// The operands of these two may be empty as well. A Scatter changes a result of `rows` rows.
+std::unique_ptr<Product> make_search(graph::DType dtype, const Layout& sorted, const Layout& values,
+                                     bool is_right);
+std::unique_ptr<Product> make_scatter(graph::DType dtype, const Layout& indices,
+                                      const Layout& source, int64_t rows, graph::Combine combine);
+
 }  // namespace dy2st::kernels::cpu

@@ -1,9 +1,10 @@
-// ArgSort. Each element becomes one unsigned integer, its rank above its position. No two of those
-// are equal, so any way of sorting them is stable.
+// ArgSort. Each element becomes one integer, its rank above its position. No two of those are
+// equal, so any way of sorting them is stable.
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <limits>
+#include <numeric>
 #include <type_traits>
 #include <utility>
 
@@ -13,8 +14,8 @@
 namespace dy2st::kernels::cpu {
 namespace {
 
-constexpr int64_t kMostCounted = 36;    // Up to here, an entry's place is found by counting.
-constexpr int64_t kLeastForRadix = 24;  // For each byte of the rank.
+constexpr int64_t kMostCounted = 72;  // Up to here, an entry's place is found by counting.
+constexpr int kWidestDigit = 11;
 constexpr int64_t kMostInserted = 16;
 constexpr int64_t kSpareCandidates = 64;
 
@@ -39,7 +40,48 @@ Rank<Element> rank_of(Element x) {
   }
 }
 
-// `Entry` has a half for the rank and a half for the position.
+[[gnu::target("avx2")]] void sort_by_counting(const int64_t* entries, int64_t* sorted,
+                                              int64_t size) {
+  constexpr int kTogether = 8;
+  for (int64_t first = 0; first < size; first += kTogether) {
+    int64_t own[kTogether], places[kTogether] = {};
+    for (int i = 0; i < kTogether; ++i) own[i] = entries[std::min(first + i, size - 1)];
+    for (int64_t j = 0; j < size; ++j) {
+#pragma GCC unroll 2
+      for (int half = 0; half < kTogether; half += kTogether / 2) {
+#pragma omp simd
+        for (int i = half; i < half + kTogether / 2; ++i) places[i] += entries[j] < own[i];
+      }
+    }
+    for (int i = 0; i < kTogether; ++i) sorted[places[i]] = own[i];
+  }
+}
+
+// Sorts by `bits` bits from `lowest` on. Returns whichever of the arrays ends up with the result.
+int64_t* sort_by_radix(int64_t* entries, int64_t* spare, int64_t size, int lowest, int bits) {
+  const int widest = std::min<int>(std::bit_width<uint64_t>(size), kWidestDigit);
+  const int passes = (bits + widest - 1) / widest, width = (bits + passes - 1) / passes;
+  const int64_t mask = (int64_t{1} << width) - 1;
+  std::array<int64_t, 1 << kWidestDigit> places, counts;
+  std::fill_n(counts.begin(), mask + 1, 0);
+  for (int64_t i = 0; i < size; ++i) ++counts[entries[i] >> lowest & mask];
+  for (int pass = 1; pass <= passes; ++pass, lowest += width) {
+    int64_t total = 0;
+    for (int64_t digit = 0; digit <= mask; ++digit) {
+      places[digit] = total;
+      total += std::exchange(counts[digit], 0);
+    }
+    for (int64_t i = 0; i < size; ++i) {
+      const int64_t entry = entries[i], digits = entry >> lowest;
+      spare[places[digits & mask]++] = entry;
+      if (pass < passes) ++counts[digits >> width & mask];
+    }
+    std::swap(entries, spare);
+  }
+  return entries;
+}
+
+// `Entry` serves to pick the best few. It has a half for the rank and a half for the position.
 template <class Element, class Entry>
 class ArgSort final : public RowByRow<Element> {
  public:
@@ -48,27 +90,43 @@ class ArgSort final : public RowByRow<Element> {
         flip_(descending ? ~Rank<Element>{0} : 0),
         room_(std::min(this->length_, 2 * count + kSpareCandidates)) {}
 
-  size_t own_bytes() const override { return 2 * room_ * sizeof(Entry); }
+  size_t own_bytes() const override {
+    if (this->count_ == this->length_) return room_ * sizeof(int64_t);
+    return 2 * room_ * (sizeof(Entry) + sizeof(int64_t));
+  }
 
  private:
-  static constexpr int kHalf = 4 * sizeof(Entry), kRankBytes = sizeof(Element);
+  static constexpr int kHalf = 4 * sizeof(Entry);
+  static constexpr int kSpareBits = std::is_floating_point_v<Element> ? 13 : 6;
 
   static Entry entry(Rank<Element> rank, int64_t position) {
     return Entry{rank} << kHalf | static_cast<Entry>(position);
   }
 
+  static int64_t position_of(Entry entry) { return static_cast<int64_t>(entry << kHalf >> kHalf); }
+
   void fill(const Element* row, int64_t* positions, std::byte* scratch) const override {
-    auto* const entries = reinterpret_cast<Entry*>(scratch);
-    const bool wants_few = this->count_ <= kMostInserted && 4 * this->count_ <= this->length_;
-    const Entry* const sorted =
-        wants_few ? insert(row, entries) : sort(entries, entries + room_, gather(row, entries));
-    for (int64_t i = 0; i < this->count_; ++i) {
-      positions[i] = static_cast<int64_t>(sorted[i] << kHalf >> kHalf);
+    const int64_t count = this->count_;
+    auto* const spare = reinterpret_cast<int64_t*>(scratch);
+    if (count == this->length_) {
+      std::iota(positions, positions + count, 0);
+      return order(row, positions, spare, count);
     }
+    int64_t* const candidates = spare + room_;
+    auto* const entries = reinterpret_cast<Entry*>(candidates + room_);
+    if (count <= kMostInserted && 4 * count <= this->length_) {
+      insert(row, entries);
+      std::transform(entries, entries + count, positions, position_of);
+      return;
+    }
+    const int64_t kept = gather(row, entries);
+    std::transform(entries, entries + kept, candidates, position_of);
+    order(row, candidates, spare, kept);
+    std::copy_n(candidates, count, positions);
   }
 
   // Keeps the first `count_` sorted as it goes. Most elements fail one comparison with the last.
-  const Entry* insert(const Element* row, Entry* best) const {
+  void insert(const Element* row, Entry* best) const {
     const int64_t length = this->length_, stride = this->stride_, last = this->count_ - 1;
     const Rank<Element> flip = flip_;
     std::fill_n(best, last + 1, ~Entry{0});
@@ -81,7 +139,6 @@ class ArgSort final : public RowByRow<Element> {
         next = std::max(held, next);
       }
     }
-    return best;
   }
 
   // Returns how many entries it kept, in order of position. Whenever they fill their room, those
@@ -109,41 +166,42 @@ class ArgSort final : public RowByRow<Element> {
     return kept;
   }
 
-  // Returns whichever of the two arrays ends up with the result.
-  static const Entry* sort(Entry* entries, Entry* spare, int64_t size) {
-    if (size <= kMostCounted) {
-      for (int64_t i = 0; i < size; ++i) {
-        int64_t place = 0;
-        for (int64_t j = 0; j < size; ++j) place += entries[j] < entries[i];
-        spare[place] = entries[i];
-      }
-      return spare;
-    }
-    if (size < kLeastForRadix * kRankBytes) {
-      std::sort(entries, entries + size);
-      return entries;
-    }
-    return sort_by_radix(entries, spare, size);
-  }
-
-  static const Entry* sort_by_radix(Entry* entries, Entry* spare, int64_t size) {
-    const auto digit = [](Entry e, int byte) {
-      return static_cast<uint8_t>(e >> (kHalf + 8 * byte));
-    };
-    std::array<std::array<int64_t, 256>, kRankBytes> counts{};
+  // Sorts rising positions. The leading bits of the ranks tell most elements apart, so it goes by
+  // those, and then again through each run that they leave tied.
+  void order(const Element* row, int64_t* positions, int64_t* spare, int64_t size) const {
+    const int64_t stride = this->stride_;
+    const Rank<Element> flip = flip_;
+    auto* const ranks = reinterpret_cast<uint64_t*>(spare);
+    uint64_t least = UINT64_MAX, most = 0;
     for (int64_t i = 0; i < size; ++i) {
-#pragma GCC unroll 8
-      for (int byte = 0; byte < kRankBytes; ++byte) ++counts[byte][digit(entries[i], byte)];
+      const uint64_t rank = ranks[i] = rank_of(row[positions[i] * stride]) ^ flip;
+      least = std::min(least, rank);
+      most = std::max(most, rank);
     }
-    for (int byte = 0; byte < kRankBytes; ++byte) {
-      std::array<int64_t, 256>& next = counts[byte];
-      if (next[digit(entries[0], byte)] == size) continue;  // They all agree in it.
-      int64_t total = 0;
-      for (int64_t& place : next) total += std::exchange(place, total);
-      for (int64_t i = 0; i < size; ++i) spare[next[digit(entries[i], byte)]++] = entries[i];
-      std::swap(entries, spare);
+    if (least == most) return;
+
+    const int low_bits = std::bit_width<uint64_t>(this->length_ - 1);
+    const int spread = std::bit_width(most - least);
+    int bits = std::min(spread, 63 - low_bits);
+    if (size > kMostCounted)
+      bits = std::min<int>(bits, std::bit_width<uint64_t>(size) + kSpareBits);
+    for (int64_t i = 0; i < size; ++i) {
+      positions[i] |= static_cast<int64_t>((ranks[i] - least) >> (spread - bits) << low_bits);
     }
-    return entries;
+    const int64_t* sorted = spare;
+    if (size > kMostCounted) {
+      sorted = sort_by_radix(positions, spare, size, low_bits, bits);
+    } else {
+      sort_by_counting(positions, spare, size);
+    }
+
+    const int64_t low_mask = (int64_t{1} << low_bits) - 1;
+    for (int64_t first = 0, end = 0; first < size; first = end) {
+      const int64_t highest = bits < spread ? sorted[first] | low_mask : INT64_MAX;
+      for (; end < size && sorted[end] <= highest; ++end) positions[end] = sorted[end] & low_mask;
+      if (bits < spread && end - first > 1)
+        order(row, positions + first, spare + first, end - first);
+    }
   }
 
   Rank<Element> flip_;
