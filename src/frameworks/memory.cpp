@@ -4,6 +4,8 @@
 #include <iterator>
 
 #include "bytecode/refusal.h"
+#include "frameworks/reinterpret.h"
+#include "graph/complex.h"
 #include "graph/log.h"
 
 namespace dy2st::frameworks {
@@ -97,29 +99,41 @@ StorageId Memory::add_mirror(Value contents, Value version, Mirror mirror) {
 graph::Flow::Variable Memory::variable(StorageId id) {
   Storage& storage = at(id);
   if (!storage.contents) {
-    storage.contents = flow.declare(input(graph(), storage.dtype, storage.shape), true);
+    const Value whole = input(graph(), storage.dtype, storage.shape);
+    storage.contents = flow.declare(storage.has_pairs() ? as_pairs(whole) : whole, true);
     parameters_.push_back(id);
   }
   return *storage.contents;
 }
 
+Value Memory::held(StorageId id) {
+  const Value value = flow.get(variable(id));
+  return at(id).has_pairs() ? from_pairs(value) : value;
+}
+
 Value Memory::contents(StorageId id) {
+  const Value value = used(id);
+  return is_complex(value.dtype()) ? as_pairs(value) : value;
+}
+
+Value Memory::used(StorageId id) {
   if (const std::optional<Value> proviso = at(id).proviso) {
     check(~(has_run(flow, at(id).scope) & ~*proviso));
   }
-  return held(id);
+  return flow.get(variable(id));
 }
 
 Value Memory::root_of(StorageId id) { return at(id).owner.value(graph()); }
 
 Value Memory::read(const Array& array) {
   if (surely(array.element_count() == 0)) return constant(graph(), {array.dtype, 0}, array.shape());
-  return read_strided(contents(array.storage), array.layout);
+  return read_as(array.dtype, used(array.storage), array.layout);
 }
 
 void Memory::set(StorageId id, Value contents, Value version) {
   flow.set(at(id).version, version);
   if (surely(graph::element_count(at(id).shape) == 0)) return;
+  if (at(id).has_pairs() && is_complex(contents.dtype())) contents = as_pairs(contents);
   flow.set(variable(id), contents);
   at(id).is_written = true;
 }
@@ -130,7 +144,7 @@ void Memory::write(const Array& array, Value value, bool advances_version) {
   if (surely(array.element_count() == 0)) {
     flow.set(at(id).version, next);
   } else {
-    set(id, write_strided(contents(id), array.layout, value), next);
+    set(id, write_as(used(id), array.layout, value), next);
   }
   if (!mirrors_.empty()) repeat_write(id);
 }

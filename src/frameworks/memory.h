@@ -20,7 +20,7 @@ enum class StorageId : uint32_t {};
 
 struct Array {
   StorageId storage;
-  DType dtype;
+  DType dtype;    // reinterpret.h says how it may differ from its storage's.
   Layout layout;  // Indexing by a value that only the plan knows gives a symbolic offset.
 
   const Shape& shape() const { return layout.shape; }
@@ -93,7 +93,7 @@ class Memory {
   // The array does not overlap itself, and `value` has its shape and dtype.
   void write(const Array& array, Value value, bool advances_version);
 
-  // All of a storage's elements, in the order in which they lie.
+  // All of a storage's elements, in the order in which they lie. Complex ones come as pairs.
   Value contents(StorageId id);
   // How far the writes of this run have advanced its version.
   Value version(StorageId id) { return flow.get(at(id).version); }
@@ -133,13 +133,17 @@ class Memory {
     std::optional<Mirror> mirror;
     bool is_number = false;
     bool is_written = false;  // Even if it ends up as it began: an alias could see it meanwhile.
+
+    // What the plan makes keeps its two parts apart, so that kernels need not interleave them.
+    bool has_pairs() const { return is_complex(dtype) && slot != guards::Source::None; }
   };
 
   Storage& at(StorageId id) { return storages_[static_cast<size_t>(id)]; }
   StorageId add(Storage storage);
   StorageId add_made(Value contents, Value version, Tag owner);
   graph::Flow::Variable variable(StorageId id);
-  Value held(StorageId id) { return flow.get(variable(id)); }  // Whatever its proviso.
+  Value held(StorageId id);  // In its own dtype and shape, whatever its proviso.
+  Value used(StorageId id);  // As its variable has it, once the proviso is checked.
   void set(StorageId id, Value contents, Value version);
 
   // In mirrors.cpp.

@@ -135,17 +135,18 @@ Value Memory::memory_of(StorageId id) {
 }
 
 void Memory::keep_apart(const Array& a, const Array& b, bool may_coincide) {
-  if (mirrors_.empty() || a.dtype != b.dtype ||
+  if (mirrors_.empty() || at(a.storage).dtype != at(b.storage).dtype ||
       !intersect(all_sites_of(a.storage), all_sites_of(b.storage))) {
     return;
   }
+  const Value is_elsewhere = apply(Op::Ne, memory_of(a.storage), memory_of(b.storage));
+  if (a.dtype != at(a.storage).dtype || b.dtype != a.dtype) return check(is_elsewhere);
   const auto start = [&](const Array& array) {
     const Value offset = as_value(graph(), array.layout.offset);
     return at(array.storage).mirror ? offset + at(array.storage).mirror->offset : offset;
   };
   const Value distance = start(a) - start(b);
-  Value is_fine = apply(Op::Ne, memory_of(a.storage), memory_of(b.storage)) |
-                  (distance >= as_value(graph(), span_of(b.layout))) |
+  Value is_fine = is_elsewhere | (distance >= as_value(graph(), span_of(b.layout))) |
                   (-distance >= as_value(graph(), span_of(a.layout)));
   if (may_coincide && surely_equal(a.shape(), b.shape()) &&
       surely_equal(a.layout.strides, b.layout.strides)) {

@@ -135,7 +135,7 @@ Recipe Ends::recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer) 
   if (has_version) recipe.version = word(memory_.version(tensor.storage));
   const Value contents = memory_.contents(tensor.storage);
   const Size count = graph::element_count(contents.shape().subspan(tensor.length ? 1 : 0));
-  recipe.bytes = handover.word(count * item_size(tensor.dtype));
+  recipe.bytes = handover.word(count * item_size(contents.dtype()));
   if (surely(count == 0)) return recipe;
   if (may_be_buffer && tensor.maker->can_allocate() && tensor.origin == Origin::Allocated &&
       is_known_at_entry(tensor.shape()) && is_known_at_entry(tensor.layout.strides) &&

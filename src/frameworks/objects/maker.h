@@ -34,6 +34,7 @@ enum class ViewKind {
 struct Traits {
   bool requires_grad = false, is_inference = false;  // torch
   bool is_read_only = false;                         // NumPy
+  bool is_conjugate = false;                         // torch: memory holds the conjugates.
 
   auto operator<=>(const Traits&) const = default;
 };
