@@ -14,7 +14,7 @@
 namespace dy2st::kernels::cpu {
 namespace {
 
-constexpr int64_t kMostCounted = 72;  // Up to here, an entry's place is found by counting.
+constexpr int64_t kMostCounted = 128;  // Up to here, an entry's place is found by counting.
 constexpr int kWidestDigit = 11;
 constexpr int64_t kMostInserted = 16;
 constexpr int64_t kSpareCandidates = 64;
