@@ -4,9 +4,11 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 
 #include "kernels/cpu/emit.h"
+#include "kernels/cpu/float_flags.h"
 
 namespace dy2st::kernels::cpu {
 namespace {
@@ -48,6 +50,7 @@ struct Frame {
   std::byte* scratch;
   const std::shared_ptr<const Product>* products;  // By family.
   std::byte* shared;                               // For those products.
+  bool is_watched;
 };
 
 size_t bytes_of(const Routine::Pool& pool, const int64_t* words) {
@@ -109,20 +112,49 @@ bool is_worth_threads(const Phase& phase, const Frame& frame) {
   return false;
 }
 
+// Always the whole team: libgomp ends the threads that a smaller one leaves out.
+template <typename Action>
+void run_on_team(int threads, const Action& action) {
+#pragma omp parallel num_threads(threads)
+  action();
+}
+
+void clear_helpers_flags() {
+  if (omp_get_thread_num() != 0) float_flags::clear();
+}
+
+void run_watched(const Phase& phase, const Frame& frame, int threads) {
+  std::atomic<bool> has_raised = false;
+  const auto gather = [&] {
+    if (float_flags::are_raised()) has_raised.store(true, std::memory_order_relaxed);
+  };
+  if (phase.starts_threads) {
+    run_on_team(threads, clear_helpers_flags);
+    run_stage(phase.stages[0], frame, 0, threads);
+    run_on_team(threads, gather);
+  } else {
+    run_on_team(threads, [&] { clear_helpers_flags(), run_together(phase, frame), gather(); });
+  }
+  if (has_raised) float_flags::raise();
+}
+
 void run_phase(const Phase& phase, const Frame& frame, int threads) {
   if (threads > 1 && !is_worth_threads(phase, frame)) threads = 1;
-  if (threads == 1 || phase.starts_threads) {
-    for (const Stage& stage : phase.stages) run_stage(stage, frame, 0, threads);
-    return;
+  if (threads > 1 && frame.is_watched) return run_watched(phase, frame, threads);
+  if (threads > 1 && !phase.starts_threads) {
+    return run_on_team(threads, [&] { run_together(phase, frame); });
   }
-  // Always the whole team: libgomp ends the threads that a smaller one leaves out.
-#pragma omp parallel num_threads(threads)
-  run_together(phase, frame);
+  for (const Stage& stage : phase.stages) run_stage(stage, frame, 0, threads);
+}
+
+bool passes(const Phase& checkpoint, const Frame& frame) {
+  if (checkpoint.is_for_float_flags) return !float_flags::are_raised();
+  return *static_cast<const int32_t*>(frame.at(*checkpoint.flag)) != 0;
 }
 
 bool run_phases(const std::vector<Phase>& phases, const Frame& frame, int threads, double* cycles) {
   for (const Phase& phase : phases) {
-    if (phase.flag && *static_cast<const int32_t*>(frame.at(*phase.flag)) != 0) continue;
+    if (phase.flag && passes(phase, frame)) continue;
     run_phase(phase, frame, threads);
     if (phase.flag) return false;
     if (cycles == nullptr) continue;
@@ -149,6 +181,7 @@ bool Routine::run(const Call& call) const {
   intptr_t bases[~Location::kFirstPool] = {};
   bases[~Location::kLiterals] = std::bit_cast<intptr_t>(literals.data());
   Frame frame{call.buffers, call.words, bases, scratch_bytes};
+  frame.is_watched = is_watched;
   if (pools.empty() && scratch.empty() && families.empty() && arena_bytes + scratch_bytes == 0) {
     return run_phases(phases, frame, threads, call.cycles);
   }

@@ -62,6 +62,7 @@ struct Phase {
 
   // If set, an Int32 that is zero when a check has failed. The stages are the undo for that case.
   std::optional<Location> flag;
+  bool is_for_float_flags = false;  // It goes by those instead.
 };
 
 // How many threads work of this many cycles and tasks can keep busy.
@@ -97,6 +98,7 @@ struct Routine {
   size_t scratch_bytes = 0;  // Each thread has the largest of this and of `scratch`.
   Pool scratch;
   bool may_use_threads = false;
+  bool is_watched = false;  // The float flags of its threads are added to those of the caller.
 };
 
 }  // namespace dy2st::kernels::cpu

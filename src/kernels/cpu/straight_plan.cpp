@@ -5,7 +5,10 @@
 #include <utility>
 
 #include "kernels/cpu/assemble.h"
+#include "kernels/cpu/float_flags.h"
+#include "kernels/flow/watches.h"
 #include "kernels/fusion/fuse.h"
+#include "kernels/fusion/undo.h"
 
 namespace dy2st::kernels::cpu {
 namespace {
@@ -13,9 +16,17 @@ namespace {
 class StraightPlan final : public Plan {
  public:
   StraightPlan(const graph::Graph& graph, Isa isa) : buffer_count_(graph.parameters.size()) {
+    const bool is_watched = flow::has_watches(graph);
     Assembler assembler(isa);
+    fusion::Program program = fusion::fuse(graph);
+    const bool has_undo = is_watched && add_final_undo(program);
     auto [routine, description] =
-        assembler.assemble(fusion::fuse(graph), [&](graph::Size size) { return sizes_.add(size); });
+        assembler.assemble(std::move(program), [&](graph::Size size) { return sizes_.add(size); });
+    routine.is_watched = is_watched;
+    if (has_undo) {
+      routine.phases.back().is_for_float_flags = true;
+      description.pop_back();
+    }
     assembler.generate(routine);
     routine_ = std::move(routine);
     description_ = std::move(description);
@@ -31,12 +42,12 @@ class StraightPlan final : public Plan {
   }
 
   bool run(const Run& run) const override {
-    if (word_count_ == 0) return routine_.run({run.buffers, nullptr, run.threads});
+    if (word_count_ == 0) return run_routine(run, run.buffers, nullptr);
     const Arena::Loan loan;
     auto* const words = loan.take<int64_t>(word_count_);
     if (!sizes_.run(run.symbols, words)) throw std::bad_alloc();
     if (!handed_.empty()) return run_and_hand_over(run, words, loan);
-    return routine_.run({run.buffers, words, run.threads});
+    return run_routine(run, run.buffers, words);
   }
 
   bool is_short(const int64_t* symbols) const override { return workload_.is_short(symbols); }
@@ -47,6 +58,13 @@ class StraightPlan final : public Plan {
     size_t buffer;  // Among the routine's.
     size_t bytes;   // A word.
   };
+
+  bool run_routine(const Run& run, void* const* buffers, const int64_t* words) const {
+    if (!routine_.is_watched) return routine_.run({buffers, words, run.threads});
+    float_flags::clear();
+    const bool has_passed = routine_.run({buffers, words, run.threads});
+    return !float_flags::report(run) && has_passed;
+  }
 
   bool run_and_hand_over(const Run& run, const int64_t* words, const Arena::Loan& loan) const {
     void** const buffers = loan.take<void*>(buffer_count_ + handed_.size());
@@ -60,7 +78,7 @@ class StraightPlan final : public Plan {
         buffers[b] = run.buffers[b - h];
       }
     }
-    if (!routine_.run({buffers, words, run.threads})) return false;
+    if (!run_routine(run, buffers, words)) return false;
     run.host->receive(Host::kEnd, {values, handed_.size()});
     return true;
   }

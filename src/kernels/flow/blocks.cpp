@@ -4,6 +4,9 @@
 #include <ranges>
 #include <utility>
 
+#include "kernels/flow/coverage.h"
+#include "kernels/flow/rewriter.h"
+#include "kernels/flow/watches.h"
 #include "kernels/fusion/survey.h"
 #include "kernels/plan.h"
 
@@ -94,7 +97,7 @@ class Sequencer {
     std::ranges::move(waiting_, std::back_inserter(drafts_));
     waiting_.clear();
     members_.emplace_back();
-    is_fenced_ = has_check_ = false;
+    is_fenced_ = has_check_ = has_call_ = false;
   }
 
   void add(NodeId id) {
@@ -104,6 +107,18 @@ class Sequencer {
       case Role::Given:
         if (outline_.is_scalar(id)) add_to_driver(statement(Kind::Compute, id), When::Before);
         break;
+      case Role::Call: {
+        const bool waits = source != When::Before || has_check_ || is_fenced_ || has_call_;
+        add_to_driver(statement(Kind::Call, id), waits ? When::After : When::Before);
+        has_call_ = waits;
+        break;
+      }
+      case Role::Result: {
+        Statement taking = statement(Kind::Compute, id);
+        taking.operands.erase(taking.operands.begin());
+        add_to_driver(std::move(taking), source);
+        break;
+      }
       case Role::Scalar: {
         // A Check may be what keeps a symbol within its bounds.
         const bool waits =
@@ -171,12 +186,13 @@ class Sequencer {
 
   // Returns false if nothing needs it.
   bool complete(Statement& statement) {
-    if (statement.kind == Kind::Compute) return is_needed_[index(statement.node)];
+    const auto is_wanted = [&](NodeId id) {
+      return is_needed_[index(id)] || outline_.is_watched(id) || outline_.role(id) == Role::Check;
+    };
+    if (statement.kind == Kind::Compute) return is_wanted(statement.node);
     if (statement.kind != Kind::Launch) return true;
     std::vector<NodeId> roots = std::move(members_[statement.index]);
-    std::erase_if(roots, [&](NodeId id) {
-      return !is_needed_[index(id)] && outline_.role(id) != Role::Check;
-    });
+    std::erase_if(roots, [&](NodeId id) { return !is_wanted(id); });
     if (roots.empty()) return false;
     block_ = statement.index;
     statement.index = static_cast<int>(script_.blocks.size());
@@ -221,11 +237,13 @@ class Sequencer {
     for (const NodeId id : nodes) copy_of(id) = copy(id, graph);
     operands = block.arguments;
     for (const NodeId id : roots) {
-      if (outline_.role(id) == Role::Check) continue;
+      if (outline_.is_watched(id)) add_effect(graph, Op::Watch, copy_of(id));
+      if (!is_needed_[index(id)]) continue;
       graph.outputs.push_back({copy_of(id)});
       block.results.push_back(result_of(id));
       if (block.results.back().kept) operands.push_back(*block.results.back().base);
     }
+    if (has_watches(graph)) cover_watched(graph);
     std::ranges::sort(binds);
     std::ranges::unique_copy(binds, std::back_inserter(operands));
     return block;
@@ -292,6 +310,7 @@ class Sequencer {
   std::vector<std::vector<NodeId>> members_{1};  // By block. The last is open.
   std::vector<Statement> waiting_;               // For the open block.
   bool is_fenced_ = false;                       // A Check is among them, so the block is full.
+  bool has_call_ = false;                        // A Call is among them.
   bool has_check_ = false;                       // The block itself has one.
 
   struct Copy {

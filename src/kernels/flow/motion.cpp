@@ -70,7 +70,7 @@ class Motion {
   }
 
   bool is_only_inlined(NodeId id) const {
-    return outline_.role(id) == Role::Cheap && !outline_.is_stored(id);
+    return outline_.role(id) == Role::Cheap && !outline_.is_stored(id) && !outline_.is_watched(id);
   }
 
   int latest_source(NodeId id) {
@@ -111,14 +111,15 @@ class Motion {
     const Op op = graph_.op(id);
     const bool is_check = outline_.role(id) == Role::Check;
     if (outline_.role(id) == Role::Dead) return;
-    const int source = is_movable(id) && op != Op::Poll ? latest_source(id) : INT_MAX;
+    const bool may_leave = is_movable(id) && op != Op::Poll && op != Op::Call;
+    const int source = may_leave ? latest_source(id) : INT_MAX;
     for (int scope = scope_of(region(id)); runs_each_trip_[scope]; scope = scope_of(region(id))) {
       const int loop = scopes_[scope].loop, target = scopes_[loop].first_region - 1;
       if (source > target || (is_check && (scope != loop || stops_[loop].has_exit))) break;
       if ((scope != loop || stops_[loop].has_any) && !is_harmless(id, target)) break;
       region(id) = target;
     }
-    if (!is_check && op != Op::Exit) return;
+    if (!is_check && op != Op::Exit && op != Op::Call) return;
     for (int scope = scope_of(region(id)); scope > 0; scope = scopes_[scope].parent) {
       stops_[scope].has_any = true;
       stops_[scope].has_exit |= op == Op::Exit;
@@ -162,25 +163,35 @@ class Motion {
     return std::max(target, home);
   }
 
+  // Whether a run that reaches `home` goes on to the later region, unless it fails.
+  bool surely_follows(int later, int home) const {
+    const auto between = std::span(outline_.regions()).subspan(home, later - home);
+    const auto exits = [&](const Region& region) { return graph_.op(*region.ender) == Op::Exit; };
+    return scope_of(later) == scope_of(home) && std::ranges::none_of(between, exits);
+  }
+
   void sink(NodeId id) {
     const Op op = graph_.op(id);
     const bool is_cheap = outline_.role(id) == Role::Cheap;
     const Readers readers = (is_cheap ? storers_ : readers_)[index(id)];
-    const bool stays = op == Op::Check || op == Op::Bind || op == Op::Poll || readers.last < 0;
+    const bool stays = op == Op::Check || op == Op::Bind || op == Op::Poll ||
+                       graph::info(op).kind == graph::Kind::Host || readers.last < 0;
     if (!stays) {
       const int target = latest_region(region(id), readers);
       // Within its own scope, a node moves only in order to fuse with its readers.
       const bool may_fuse = fusion::is_elementwise(op) && !outline_.is_stored(id) &&
                             !outline_.is_scalar(id) && readers.last == target;
       if ((may_fuse || scope_of(target) != scope_of(region(id))) &&
-          outline_.regions()[target].start <= outline_.deadline(id)) {
+          outline_.regions()[target].start <= outline_.deadline(id) &&
+          (!outline_.is_watched(id) || surely_follows(target, region(id)))) {
         region(id) = target;
       }
     }
     const auto operands = outline_.operands(id);
     for (size_t i = 0; i < operands.size(); ++i) {
       if (is_cheap) readers_[index(operands[i])].add(readers_[index(id)]);
-      const bool needs_memory = op == Op::Cond || (outline_.role(id) == Role::Append && i == 0);
+      const bool needs_memory =
+          op == Op::Cond || op == Op::Call || (outline_.role(id) == Role::Append && i == 0);
       if (!is_only_inlined(id)) note(operands[i], region(id), needs_memory);
     }
   }

@@ -120,8 +120,12 @@ void Outline::find_live() {
   std::ranges::for_each(graph_.parameters, mark);
   const std::vector<bool> reachable = graph::live_nodes(graph_);
   for (const NodeId id : all_nodes(graph_)) {
-    const bool is_root = graph_.op(id) == Op::Check || graph_.op(id) == Op::Exit;
-    if (is_root && reachable[index(id)]) mark(id);
+    if (!reachable[index(id)]) continue;
+    const Op op = graph_.op(id);
+    if (op == Op::Check || op == Op::Call || op == Op::Exit) mark(id);
+    if (op != Op::Watch) continue;
+    facts(graph_.inputs(id)[0]).is_watched = true;
+    mark(graph_.inputs(id)[0]);
   }
   while (!pending.empty()) {
     const NodeId id = pending.back();
@@ -195,6 +199,8 @@ void Outline::classify(NodeId id) {
     own.role = Role::Marker;
   } else if (op == Op::Check) {
     own.role = Role::Check;
+  } else if (kind == Kind::Host) {
+    own.role = op == Op::Call ? Role::Call : Role::Result;
   } else if (op == Op::Input) {
     own.role = Role::Given;
   } else if (op == Op::Cond || op == Op::Carry) {
@@ -251,7 +257,7 @@ void Outline::find_deadlines() {
     if (op == Op::Cond) take(read[1], id), take(read[2], id);
     if (op == Op::Update || role(id) == Role::Append) take(read[0], id);
     for (const NodeId operand : read) {
-      if (op == Op::Exit) store(operand, index(id));
+      if (op == Op::Exit || op == Op::Call) store(operand, index(id));
       size_t& last = last_readers[index(operand)];
       last = std::max(last, role(id) == Role::Cheap ? last_readers[index(id)] : index(id));
     }

@@ -17,6 +17,8 @@ enum class Role : uint8_t {
   Dead,
   Marker,  // An If or a Loop, the end of one, or an Exit.
   Check,
+  Call,
+  Result,  // Of a Call.
   Given,   // An Input.
   Scalar,  // The driver computes it from other scalars.
   Merge,   // A Cond or a Carry.
@@ -63,8 +65,11 @@ class Outline {
   NodeId storage(NodeId id) const { return facts(id).storage; }
   bool is_whole(NodeId id) const { return facts(id).is_whole; }  // Whether it has no more.
 
-  // Whether a Merge, an Append or an end of the run needs it in memory.
+  // Whether a Merge, an Append, a Call or an end of the run needs it in memory.
   bool is_stored(NodeId id) const { return facts(id).is_stored; }
+
+  // Whether all of it must be computed, for the float flags that this may raise.
+  bool is_watched(NodeId id) const { return facts(id).is_watched; }
 
   // The index of the first later node that would like to take over the memory which this one
   // reads. Computing it after that would cost a copy of all that memory.
@@ -81,7 +86,7 @@ class Outline {
   struct Facts {
     NodeId same, storage;
     Role role = Role::Dead;
-    bool is_whole = true, is_stored = false;
+    bool is_whole = true, is_stored = false, is_watched = false;
     bool may_grow = false;  // It is a Merge, or an Append or an Update of one.
     int thinness = -1;      // If it is no more than a few ops on broadcast values, how many.
     int region = 0;

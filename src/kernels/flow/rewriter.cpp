@@ -6,6 +6,15 @@ namespace dy2st::kernels::flow {
 
 using graph::Op;
 
+void add_effect(graph::Graph& graph, Op op, NodeId operand) {
+  graph.add(op, graph::DType::Bool, {}, {&operand, 1});
+}
+
+NodeId without_views(const graph::Graph& graph, NodeId id) {
+  while (graph.op(id) == Op::View || graph.op(id) == Op::Reshape) id = graph.inputs(id)[0];
+  return id;
+}
+
 Rewriter::Rewriter(const graph::Graph& source) : source_(source), copies_(source.size()) {
   for (const NodeId id : source.parameters) graph_.parameters.push_back(copy(id));
 }
@@ -23,10 +32,6 @@ NodeId Rewriter::copy(NodeId id) {
   if (op == Op::EndIf || op == Op::While) graph_.forget_since(inputs[0]);
   replace(id, made);
   return made;
-}
-
-void Rewriter::add_check(NodeId condition) {
-  graph_.add(Op::Check, graph::DType::Bool, {}, {&condition, 1});
 }
 
 graph::Graph Rewriter::finish() && {

@@ -11,6 +11,10 @@ namespace dy2st::kernels::flow {
 
 using graph::NodeId;
 
+void add_effect(graph::Graph& graph, graph::Op op, NodeId operand);  // A Check or a settled Watch.
+
+NodeId without_views(const graph::Graph& graph, NodeId id);
+
 class Rewriter {
  public:
   explicit Rewriter(const graph::Graph& source);  // Copies its parameters.
@@ -21,7 +25,6 @@ class Rewriter {
 
   // In the source's order. A While leaves out the Carries that were not copied.
   NodeId copy(NodeId id);
-  void add_check(NodeId condition);  // Of the new graph.
 
   graph::Graph finish() &&;  // Copies the outputs.
 

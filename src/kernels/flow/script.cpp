@@ -17,8 +17,8 @@ std::string name(const Script& script, NodeId id) {
 }
 
 std::string print(const Script& script, const Statement& statement) {
-  constexpr std::string_view kKinds[] = {"",      "check", "choose", "if", "endif",
-                                         "while", "loop",  "block",  "end"};
+  constexpr std::string_view kKinds[] = {"",      "call",  "check", "choose", "if",
+                                         "endif", "while", "loop",  "block",  "end"};
   constexpr std::string_view kHows[] = {" copies ", " borrows ", " swaps with "};
   std::string text(kKinds[static_cast<int>(statement.kind)]);
   if (statement.kind == Kind::Compute) {
@@ -46,7 +46,8 @@ std::string print(const Script& script, const Statement& statement) {
 bool has_control_flow(const graph::Graph& graph) {
   std::vector<bool> live;
   for (size_t n = 0; n < graph.size(); ++n) {
-    if (graph::info(graph.op(static_cast<NodeId>(n))).kind != graph::Kind::Control) continue;
+    const graph::Kind kind = graph::info(graph.op(static_cast<NodeId>(n))).kind;
+    if (kind != graph::Kind::Control && kind != graph::Kind::Host) continue;
     if (live.empty()) live = graph::live_nodes(graph);
     if (live[n]) return true;
   }

@@ -52,7 +52,8 @@ struct Block {
 
 struct Statement {
   enum class Kind : uint8_t {
-    Compute,  // The scalar `node`.
+    Compute,  // The scalar `node`, or any Result.
+    Call,     // The Call `node`.
     Check,    // Of the first operand, which is also what the next four go by.
     Choose,   // Makes the first transfer or else the second.
     If,
@@ -69,6 +70,8 @@ struct Statement {
   std::vector<NodeId> operands;  // All that it reads, with the Binds of its sizes last.
   std::vector<Transfer> transfers;
   int index = 0;  // Of an If or a Loop: the statement that ends it.
+
+  bool copies = false;  // Of a Result: it is needed for longer than the host keeps it.
 
   // Of an If or a Loop: the registers that are set in it and read after it.
   std::vector<NodeId> escaping;
@@ -94,7 +97,7 @@ struct Script {
   std::vector<int> changeable_inputs;
 };
 
-// Whether anything live needs a script.
+// Whether anything live needs a script: a branch, a loop, an inner symbol or a Call.
 bool has_control_flow(const graph::Graph& graph);
 
 // It refers to the graph.

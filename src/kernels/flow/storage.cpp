@@ -51,6 +51,7 @@ class Storage {
         std::ranges::sort(statement.transfers, {}, &Transfer::how);  // Swaps come last.
       }
     }
+    copy_fleeting_results();
     survey_groups();
     place_arguments();
     place_values();
@@ -152,7 +153,10 @@ class Storage {
     for (int a = 0; a < std::ssize(block.arguments); ++a) {
       const NodeId id = block.arguments[a];
       const bool is_older = lifetimes_.birth(id) < s;  // And so not the base of an Update.
-      if (is_older && is_large(id) && lifetimes_.is_last_use(id, s, {})) candidates.insert(a);
+      const bool is_ours = graph_.op(id) != Op::Result;
+      if (is_older && is_ours && is_large(id) && lifetimes_.is_last_use(id, s, {})) {
+        candidates.insert(a);
+      }
     }
     if (candidates.empty()) return;
     std::vector<Block::Result*> results(block.arguments.size());  // By argument of the program.
@@ -212,6 +216,20 @@ class Storage {
     statement.transfers = std::move(ordered);
   }
 
+  // The host keeps a Result only until a call of that number is made again.
+  void copy_fleeting_results() {
+    std::map<int64_t, int> calls;
+    for (const Statement& statement : script_.statements) {
+      if (statement.kind == Kind::Call) ++calls[graph_.attrs(statement.node)[0]];
+    }
+    for (Statement& statement : script_.statements) {
+      const NodeId id = statement.node;
+      if (statement.kind != Kind::Compute || graph_.op(id) != Op::Result) continue;
+      statement.copies = calls[graph_.attrs(graph_.inputs(id)[0])[0]] > 1 ||
+                         (!lifetimes_.is_made_once(id) && facts(id).departures > 0);
+    }
+  }
+
   void survey_groups() {
     for (size_t n = 0; n < graph_.size(); ++n) {
       const auto id = static_cast<NodeId>(n);
@@ -269,7 +287,7 @@ class Storage {
       }
       return false;
     }
-    if (!identical(outline_.bytes(id), bytes)) return false;
+    if (maker.kind != Kind::Launch || !identical(outline_.bytes(id), bytes)) return false;
     Premises premises(outline_);
     premises.enter(maker.scope);
     const bool is_alone =

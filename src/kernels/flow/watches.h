@@ -1,13 +1,15 @@
-// Rids a graph of its Watch nodes.
+// Turns Watch nodes into Checks, or into marks on the results that have to be computed.
 #pragma once
 
 #include "graph/graph.h"
+#include "kernels/plan.h"
 
 namespace dy2st::kernels::flow {
 
 bool has_watches(const graph::Graph& graph);
 
-// Each becomes a Check of its condition.
-graph::Graph check_watches(const graph::Graph& graph);
+// Each becomes a Check of its condition, unless the flags are to be used and can tell of it. It
+// then loses its condition, and only says that all of its one operand must be computed.
+graph::Graph settle_watches(const graph::Graph& graph, Watching watching);
 
 }  // namespace dy2st::kernels::flow

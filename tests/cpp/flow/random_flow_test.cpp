@@ -73,7 +73,44 @@ class Generator {
     return as_size(wanted, 0, 0, extent - 1);
   }
 
+  // Its value is exact, and about one divisor in a hundred is zero.
+  Value watched(Value x) {
+    const Value is_rare = apply(Op::Eq, x & 127.0, constant_like(x, 9));
+    const Value divisor = cast(~is_rare, DType::Float32);
+    const Value quotient = cast(x & 15.0 | 1.0, DType::Float32) / divisor;
+    watch(quotient, ~is_rare);
+    return cast(apply(Op::Min, quotient, constant_like(quotient, 20)), x.dtype());
+  }
+
+  Value called(Value x) {
+    const Value operands[] = {as_value(graph_, element_count(x.shape())), x};
+    const Value made = call(graph_, one_in(3) ? 0 : graph_.size(), operands);
+    if (one_in(3)) any(state_.numbers) = result(made, 1, DType::Int64, {});
+    return result(made, 0, DType::Int32, shape_of(x));
+  }
+
+  Value element() {
+    const Value source = one_in(4) ? matrix() : any(state_.matrices);
+    return view(source, {}, element_map());
+  }
+
+  IndexMap element_map() {
+    IndexMap map(2, 0);
+    map.offset = {index_within(height_), index_within(width_)};
+    return map;
+  }
+
+  // Often a loop's counter, or next to it.
+  Size index_within(Size extent) {
+    if (counters_.empty() || one_in(4)) return one_in(2) ? 0 : position(extent);
+    const Size index =
+        counters_[counters_.size() - 1 - (one_in(3) ? below(std::ssize(counters_)) : 0)] + below(2);
+    return surely(index < extent) ? index : min(index, extent - 1);
+  }
+
   Value number() {
+    if (one_in(20)) return watched(number());
+    if (one_in(6)) return cast(element(), DType::Int64);
     switch (below(7)) {
       case 0: return cast(total(row(), {0}, {}), DType::Int64);
       case 1:
@@ -87,6 +124,8 @@ class Generator {
   }
 
   Value row() {
+    if (one_in(20)) return watched(row());
+    if (one_in(25)) return called(row());
     switch (below(10)) {
       case 7:
         return cast(iota(graph_, {width_}, 0) + as_value(graph_, position(height_)), DType::Int32);
@@ -103,6 +142,7 @@ class Generator {
 
   Value matrix() {
     const Value x = any(state_.matrices);
+    if (one_in(25)) return called(x);
     switch (below(9)) {
       case 0: return x + row();
       case 5: return x * 3.0 - matrix();
@@ -124,6 +164,10 @@ class Generator {
   }
 
   Value updated(Value base, Size rows) {
+    if (one_in(2)) {
+      const Value part = element() + cast(number(), DType::Int32);
+      return update(base, element_map(), part);
+    }
     const bool is_column = one_in(4);
     IndexMap map(2, 1);
     map.offset[is_column ? 1 : 0] = position(is_column ? width_ : rows);
@@ -248,7 +292,9 @@ class Generator {
     const State carries = state_;
     const auto body = [&] {
       if (one_in(2)) any(state_.numbers) = counter;
+      counters_.push_back(as_size(counter, 0, 0, 3));
       add_statements(1 + below(5));
+      counters_.pop_back();
     };
     Value again = counter < limit;
     const int style = below(3);
@@ -329,7 +375,8 @@ class Generator {
   Graph graph_;
   Flow flow_;
   State state_;
-  int overwritten_ = 0;  // How many of the matrices go back to their inputs.
+  std::vector<Size> counters_;  // Of the open loops.
+  int overwritten_ = 0;         // How many of the matrices go back to their inputs.
 };
 
 void try_seeds(unsigned count, int64_t height, int64_t width, bool is_symbolic, int threads = 1) {
@@ -348,7 +395,9 @@ void try_seeds(unsigned count, int64_t height, int64_t width, bool is_symbolic, 
                     : std::vector<Values>{{}};
     for (unsigned data = 0; data < (is_symbolic ? 1 : 3); ++data) {
       std::string text;
-      ASSERT_NO_THROW(text = disagreement(graph, {seed + data, false, 0, {threads}, runs}))
+      const auto watching = data == 1 ? kernels::Watching::Exactly : kernels::Watching::ByFlags;
+      ASSERT_NO_THROW(text =
+                          disagreement(graph, {seed + data, false, 0, {threads}, runs, watching}))
           << print(graph);
       ASSERT_EQ(text, "");
     }

@@ -114,7 +114,9 @@ std::string disagreement(const graph::Graph& graph, const Trial& trial) {
   };
   const size_t assumed = assumptions().size();
   std::vector<std::pair<kernels::Isa, std::unique_ptr<kernels::Plan>>> plans;
-  for (const kernels::Isa isa : plan_isas()) plans.emplace_back(isa, kernels::compile(graph, isa));
+  for (const kernels::Isa isa : plan_isas()) {
+    plans.emplace_back(isa, kernels::compile(graph, isa, trial.watching));
+  }
   if (assumptions().size() != assumed) return "compiling assumed " + print(assumptions().back());
 
   for (const Values& symbols : trial.runs) {
@@ -129,11 +131,19 @@ std::string disagreement(const graph::Graph& graph, const Trial& trial) {
       for (const int threads : trial.threads) {
         const Arguments actual(graph, trial.seed, trial.specials, symbols);
         Receiver got(graph, symbols);
-        const bool has_passed = plan->run({actual.buffers(), threads, symbols.data(), &got});
+        bool has_flags = false;
+        const bool has_passed =
+            plan->run({actual.buffers(), threads, symbols.data(), &got, &has_flags});
         std::string text = actual.difference(expected, defined, trial.tolerance);
         if (got.values != wanted.values) text = "the handed values differ";
+        if (passes && got.calls != wanted.calls) text = "the calls differ";
         if (got.exit != wanted.exit) text = "the run takes the wrong exit";
         if (has_passed != passes) text = "the checks have the wrong outcome";
+        if (has_flags && !has_passed && !got.exit && trial.watching == kernels::Watching::ByFlags) {
+          const Arguments before(graph, trial.seed, trial.specials, symbols);
+          text = actual.difference(before, graph.parameters.size(), 0);
+        }
+        if (has_passed && trial.passed_runs != nullptr) ++*trial.passed_runs;
         if (text.empty()) continue;
         for (const int64_t value : symbols) text += ", at " + std::to_string(value);
         return text + " with " + std::string(name(isa)) + " and " + std::to_string(threads) +

@@ -58,6 +58,10 @@ struct Trial {
   double tolerance = 0;  // Both absolute and relative.
   std::vector<int> threads = {1, 3};
   std::vector<Values> runs = {{}};  // Those that break an assumption of the graph are left out.
+
+  // By flags, a run may fail on them where the reference passes. Those that pass are counted.
+  kernels::Watching watching = kernels::Watching::Exactly;
+  int* passed_runs = nullptr;
 };
 
 // Empty if the graph's plans do what the reference evaluator does, at each width and thread count,

@@ -1,5 +1,7 @@
 #include "plan/receiver.h"
 
+#include <algorithm>
+#include <cfenv>
 #include <cstring>
 
 namespace dy2st::testing {
@@ -18,6 +20,22 @@ void Receiver::receive(int taken, std::span<const void* const> handed) {
     const auto* const bytes = static_cast<const char*>(handed[values.size()]);
     values.emplace_back(bytes, bytes + count * item_size(graph_.dtype(output.node)));
   }
+}
+
+bool Receiver::call(size_t number, std::span<const void* const> operands) {
+  calls.push_back(number);
+  std::deque<Results>& all = results_[number];
+  if (!all.empty()) std::ranges::fill(all.back().items, -77);
+  const int64_t count = *static_cast<const int64_t*>(operands[0]);
+  const std::span items(static_cast<const int32_t*>(operands[1]), count);
+  all.push_back({count, {items.rbegin(), items.rend()}});
+  std::feraiseexcept(FE_INVALID);
+  return count == 0 || items[0] % 64 != 13;
+}
+
+const void* Receiver::result(size_t number, size_t position) {
+  const Results& last = results_.at(number).back();
+  return position == 0 ? static_cast<const void*>(last.items.data()) : &last.count;
 }
 
 void hand(std::vector<graph::Output>& outputs, graph::Value value) {

@@ -1,6 +1,8 @@
 // A host for tests.
 #pragma once
 
+#include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,13 +22,23 @@ class Receiver : public kernels::Host {
 
   bool should_pause() override { return false; }
   void receive(int taken, std::span<const void* const> handed) override;
-  bool call(size_t /*number*/, std::span<const void* const> /*operands*/) override { return false; }
-  const void* result(size_t /*number*/, size_t /*position*/) override { return nullptr; }
 
+  // A call has an Int64 count and that many Int32s. Its results are those in reverse, and the
+  // count. It spoils the earlier results of its number, and raises float flags, as a library may.
+  bool call(size_t number, std::span<const void* const> operands) override;
+  const void* result(size_t number, size_t position) override;
+
+  std::vector<size_t> calls;
   std::optional<int> exit;
   std::vector<std::string> values;  // Their bytes.
 
  private:
+  struct Results {
+    int64_t count;
+    std::vector<int32_t> items;
+  };
+
+  std::map<size_t, std::deque<Results>> results_;
   const graph::Graph& graph_;
   Values symbols_;
 };

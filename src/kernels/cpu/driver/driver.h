@@ -68,6 +68,8 @@ struct Driver {
   std::vector<std::optional<FixedCell>> cells;
   std::vector<Buffer> changeable_inputs;
 
+  bool is_watched = false;  // By the float flags.
+
   Workload workload;
   std::vector<std::string> description;
 };

@@ -49,6 +49,7 @@ Launches::Launches(Writer& writer, Assembler& assembler)
       if (is_new) notes.sizes.push_back(size);
       return entry->second;
     });
+    routine.is_watched = writer.driver().is_watched;
     notes.description = std::move(description);
     notes.can_be_direct = can_be_direct(routine);
     if (notes.can_be_direct) {

@@ -5,6 +5,8 @@
 #include <memory>
 #include <new>
 
+#include "kernels/cpu/float_flags.h"
+
 namespace dy2st::kernels::cpu {
 namespace {
 
@@ -43,6 +45,14 @@ int64_t Session::attempt(const Action& action) noexcept {
   }
 }
 
+template <typename Question>
+bool Session::ask_host(const Question& question, bool otherwise) const {
+  if (driver_.is_watched && float_flags::are_raised()) return otherwise;
+  const bool answer = question(*run_.host);
+  if (driver_.is_watched) float_flags::clear();
+  return answer;
+}
+
 bool Session::run() {
   std::byte* const frame = loan_.take(driver_.frame_bytes);
   auto* cell = reinterpret_cast<Cell*>(frame);
@@ -52,8 +62,9 @@ bool Session::run() {
     std::construct_at(cell++, Cell{own, own, bytes, bytes});
   }
 
+  if (driver_.is_watched) float_flags::clear();
   const int64_t reached = driver_.code.as<Driver::Function>()(frame, this, run_.buffers, sizes_);
-  if (reached != Driver::kFailed) {
+  if (!(driver_.is_watched && float_flags::report(run_)) && reached != Driver::kFailed) {
     const Driver::End& end = driver_.ends[reached];
     auto** const sources = reinterpret_cast<const void**>(frame + end.sources);
     if (attempt([&] { return protect_sources(end, sources), 0; }) != Driver::kFailed) {
@@ -104,6 +115,17 @@ int64_t Session::launch(Session* session, int64_t block, void* const* arguments)
   });
 }
 
+// A call may take any time, so the next Poll looks at the clock.
+int64_t Session::call(Session* session, int64_t number, const void* const* operands,
+                      int64_t count) noexcept {
+  const auto make = [&](Host& host) { return host.call(number, std::span(operands, count)); };
+  return session->ask_host(make, false) ? kPollCycles + 1 : Driver::kFailed;
+}
+
+const void* Session::result(Session* session, int64_t number, int64_t position) noexcept {
+  return session->run_.host->result(number, position);
+}
+
 int64_t Session::claim(Session* session, Cell* cell, int64_t kept, int64_t bytes) noexcept {
   return session->attempt([&] {
     if (bytes > cell->capacity) {
@@ -139,8 +161,8 @@ int64_t Session::poll(Session* session) noexcept {
   if (session->is_pausing_) return -1;
   const auto now = std::chrono::steady_clock::now();
   if (now < session->next_poll_) return kPollCycles;
-  session->is_pausing_ =
-      session->next_poll_ && session->run_.host != nullptr && session->run_.host->should_pause();
+  session->is_pausing_ = session->next_poll_ && session->run_.host != nullptr &&
+                         session->ask_host([](Host& host) { return host.should_pause(); }, true);
   session->next_poll_ = std::chrono::steady_clock::now() + kPollPeriod;
   return session->is_pausing_ ? -1 : kPollCycles;
 }

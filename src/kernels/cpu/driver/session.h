@@ -21,9 +21,12 @@ class Session {
 
   bool run();  // As Plan::run.
 
-  // These three return an estimate of their cycles, or Driver::kFailed.
+  // These four return an estimate of their cycles, or Driver::kFailed.
 
   static int64_t launch(Session* session, int64_t block, void* const* arguments) noexcept;
+
+  static int64_t call(Session* session, int64_t number, const void* const* operands,
+                      int64_t count) noexcept;
 
   // Makes the cell's value lie in its own memory, with room for `bytes`, of which `kept` are kept.
   static int64_t claim(Session* session, Cell* cell, int64_t kept, int64_t bytes) noexcept;
@@ -33,12 +36,18 @@ class Session {
   static int64_t claim_to_change(Session* session, Cell* cell, int64_t bytes,
                                  const int64_t* changes) noexcept;
 
+  static const void* result(Session* session, int64_t number, int64_t position) noexcept;
+
   // Returns the cycles until it is to be called again, or -1 if the host wants a pause.
   static int64_t poll(Session* session) noexcept;
 
  private:
   template <typename Action>
   int64_t attempt(const Action& action) noexcept;
+
+  // Gives `otherwise` instead if the run has raised flags. Those that the host raises do not count.
+  template <typename Question>
+  bool ask_host(const Question& question, bool otherwise) const;
 
   std::span<std::byte> memory_of(const Driver::Buffer& buffer) const;
   void protect_sources(const Driver::End& end, const void** sources) const;

@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "kernels/cpu/driver/launches.h"
+#include "kernels/cpu/driver/session.h"
 #include "kernels/cpu/driver/writer.h"
+#include "kernels/flow/watches.h"
 #include "kernels/plan.h"
 
 namespace dy2st::kernels::cpu {
@@ -50,7 +52,8 @@ class StatementWriter {
       const Statement& statement = script_.statements[s];
       writer_.spend(1);
       switch (statement.kind) {
-        case Kind::Compute: writer_.define(statement.node, compute(statement)); break;
+        case Kind::Compute: write_computation(statement); break;
+        case Kind::Call: write_call(statement); break;
         case Kind::Check: writer_.fail_if(~condition_of(statement)); break;
         case Kind::Choose: write_choice(statement); break;
         case Kind::Launch: write_launch(statement); break;
@@ -66,6 +69,34 @@ class StatementWriter {
 
   Value condition_of(const Statement& statement) { return writer_.scalar(statement.operands[0]); }
 
+  void write_computation(const Statement& statement) {
+    const NodeId id = statement.node;
+    if (!outline_.is_scalar(id)) {
+      const Value bytes = writer_.size(outline_.bytes(id));
+      return writer_.point_to(id, fetch_result(id), bytes, statement.copies);
+    }
+    const Value value = compute(statement);
+    writer_.define(id, value);
+    if (outline_.is_watched(id)) writer_.pointer(id);
+  }
+
+  void write_call(const Statement& call) {
+    const int64_t number = graph_.attrs(call.node)[0];
+    describe("call " + std::to_string(number));
+    std::vector<Value> operands;
+    for (const NodeId operand : outline_.operands(call.node)) {
+      operands.push_back(writer_.pointer(outline_.storage(operand)));
+    }
+    writer_.call(reinterpret_cast<const void*>(&Session::call), b_.int64(number),
+                 writer_.in_frame(writer_.store_words(operands)), b_.int64(std::ssize(operands)));
+  }
+
+  Value fetch_result(NodeId id) {
+    const Value number = b_.int64(graph_.attrs(graph_.inputs(id)[0])[0]);
+    return b_.call(reinterpret_cast<const void*>(&Session::result),
+                   {b_.parameter(1), number, b_.int64(graph_.attrs(id)[0])});
+  }
+
   Value compute(const Statement& statement) {
     const NodeId id = statement.node;
     switch (const Op op = graph_.op(id)) {
@@ -73,6 +104,7 @@ class StatementWriter {
         const Value pointer = b_.load(DType::Int64, {b_.parameter(2), graph_.attrs(id)[0]});
         return b_.load(graph_.dtype(id), {pointer});
       }
+      case Op::Result: return b_.load(graph_.dtype(id), {fetch_result(id)});
       case Op::Constant: return b_.constant(graph_.constant(id));
       case Op::Literal: return b_.constant(graph::Scalar{graph_.dtype(id), graph_.attrs(id)[0]});
       case Op::Iota: return b_.int64(0);
@@ -206,6 +238,7 @@ class StatementWriter {
 }  // namespace
 
 void write_driver(Driver& driver, const flow::Script& script, Isa isa) {
+  driver.is_watched = flow::has_watches(script.outline.graph());
   StatementWriter(driver, script, isa).run();
 }
 

@@ -212,11 +212,13 @@ void Writer::transfer(const flow::Transfer& transfer) {
     return;
   }
   const Value bytes = readable_bytes(from);
-  set(to, kData, pointer(from));
-  if (!is_fixed(to)) set(to, kBytes, bytes);
-  if (how == flow::Transfer::How::Copy) {
-    call(reinterpret_cast<const void*>(&Session::claim), cell(to), bytes, bytes);
-  }
+  point_to(to, pointer(from), bytes, how == flow::Transfer::How::Copy);
+}
+
+void Writer::point_to(NodeId id, Value data, Value bytes, bool copies) {
+  set(id, kData, data);
+  if (!is_fixed(id)) set(id, kBytes, bytes);
+  if (copies) call(reinterpret_cast<const void*>(&Session::claim), cell(id), bytes, bytes);
 }
 
 }  // namespace dy2st::kernels::cpu

@@ -53,6 +53,8 @@ class Writer {
   // Where the value can be read. A scalar is put in the frame for the purpose.
   Value pointer(NodeId id);
 
+  void point_to(NodeId id, Value data, Value bytes, bool copies);  // Sets its cell.
+
   // Gives a value its own memory, and returns where. For an Append, `kept` bytes stay as they are.
   Value make_room(NodeId id, std::optional<Size> kept = {});
   Value make_changeable(NodeId id, std::span<const graph::Layout> changes);
