@@ -25,7 +25,9 @@ class Assembler {
     std::vector<std::string> description;
   };
 
-  explicit Assembler(Isa isa) : isa_(isa), machine_(x86::machine(isa)) {}
+  Assembler(Isa isa, bool is_watched) : isa_(isa), machine_(x86::machine(isa)) {
+    machine_.is_watched = is_watched;
+  }
 
   Assembled assemble(fusion::Program program, const Words& words);
   void generate(Stage& stage);
@@ -50,7 +52,7 @@ class Assembler {
   const Product& find(const fusion::ProductCall& call, bool has_epilogue);
 
   const Isa isa_;
-  const loop::Machine machine_;
+  loop::Machine machine_;
   std::map<fusion::Kernel, Kernel> kernels_;
   std::map<std::vector<int64_t>, Product> products_;
   std::map<const loop::Function*, x86::Code> codes_;

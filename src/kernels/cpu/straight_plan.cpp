@@ -17,7 +17,7 @@ class StraightPlan final : public Plan {
  public:
   StraightPlan(const graph::Graph& graph, Isa isa) : buffer_count_(graph.parameters.size()) {
     const bool is_watched = flow::has_watches(graph);
-    Assembler assembler(isa);
+    Assembler assembler(isa, is_watched);
     fusion::Program program = fusion::fuse(graph);
     const bool has_undo = is_watched && add_final_undo(program);
     auto [routine, description] =

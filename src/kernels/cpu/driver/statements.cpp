@@ -27,7 +27,7 @@ class StatementWriter {
         script_(script),
         outline_(script.outline),
         graph_(outline_.graph()),
-        assembler_(isa),
+        assembler_(isa, driver.is_watched),
         writer_(driver, script, assembler_.machine()),
         b_(writer_.builder()),
         launches_(writer_, assembler_) {}
@@ -77,7 +77,7 @@ class StatementWriter {
     }
     const Value value = compute(statement);
     writer_.define(id, value);
-    if (outline_.is_watched(id)) writer_.pointer(id);
+    if (outline_.is_watched(id)) b_.keep(value);
   }
 
   void write_call(const Statement& call) {
