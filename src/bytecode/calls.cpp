@@ -96,11 +96,13 @@ Sym inline_call(Trace& t, Sym function, const Args& args) {
   if ((code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR | CO_OPTIMIZED)) != CO_OPTIMIZED) {
     refuse("a coroutine, or code that is not a function's");
   }
+  if (function->real.get() == deep_copier() && args.values.size() == 1 && args.count() == 1) {
+    return deep_copy(t, args[0]);
+  }
   if (Code::of(code).is_skipped)
     refuse("a call to " + text_of(code->co_qualname) + ", which is marked to be skipped");
-  const bool is_resumable =
-      args.is_plain_call && (code->co_flags & CO_GENERATOR) == 0 &&
-      (t.frames.empty() || (t.frames.back().is_resumable && t.frames.back().handling == nullptr));
+  const bool is_resumable = args.is_plain_call && (code->co_flags & CO_GENERATOR) == 0 &&
+                            (t.frames.empty() || t.frames.back().can_be_left());
   t.push_frame({.function = function,
                 .code_object = code_object,
                 .code = code,

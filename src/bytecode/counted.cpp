@@ -1,5 +1,5 @@
-// The iterators whose state is a position: of ranges, lists and tuples, and enumerate and zip of
-// those. A loop over one can be rolled, and one can be built at an exit.
+// The iterators whose state is a position: of ranges, lists, tuples and arrays, and enumerate and
+// zip of those. A loop over one can be rolled, and one can be built at an exit.
 #include "bytecode/counted.h"
 
 #include <opcode.h>
@@ -88,6 +88,12 @@ Ref build_forward(Operands operands, size_t) {
   return iterator;
 }
 
+Ref build_over_array(Operands operands, size_t) {
+  Ref iterator = Ref::checked(PySeqIter_New(operands[0]));
+  frame_hook::set_next_index(iterator.get(), integer(operands[1]));
+  return iterator;
+}
+
 Ref build_backward(Operands operands, size_t) {
   Ref iterator = Ref::checked(PyObject_CallOneArg(operands[0], operands[1]));
   frame_hook::set_next_index(
@@ -105,6 +111,42 @@ Ref give_position(Operands operands, size_t) { return Ref::borrow(operands[0]); 
 Ref skip_items(Operands operands, size_t) {
   frame_hook::skip_in_range(operands[0], integer(operands[1]));
   return {};
+}
+
+Ref move_index(Operands operands, size_t) {
+  frame_hook::set_next_index(
+      operands[0],
+      integer(frame_hook::peek_count(operands[0], nullptr).get()) + integer(operands[1]));
+  return {};
+}
+
+Sym iterate_rows(Trace& t, Sym array, Size first) {
+  const Size count = max(position_of(t, length_of(t, array)) - first, 0);
+  return make_counted(
+      t, &PySeqIter_Type, build_over_array, {array}, [count](Sym) { return count; },
+      [&t, array, first](Size position) {
+        return get_item(t, array, number(t, first + position));
+      });
+}
+
+Syms sources_of(Trace& t, Sym real) {
+  if (real->type == &PyEnum_Type)
+    return {t.field(real, frame_hook::kIteratorOfEnumerate, Writer::Nobody)};
+  return t.items(t.field(real, frame_hook::kIteratorsOfZip, Writer::Nobody));
+}
+
+// Whether a real iterator is over a range or an array, or is an enumerate or a zip of those.
+bool can_be_counted(Trace& t, Sym real) {
+  const Nesting nesting(t);
+  PyTypeObject* const type = t.type_of(real);
+  if (type == &PySeqIter_Type) {
+    const Sym sequence = t.field(real, frame_hook::kSequenceOfIterator, Writer::Others);
+    return sequence != nullptr && is_plain_array(t, sequence);
+  }
+  if (type == &PyZip_Type && t.read(frame_hook::if_zip_is_plain, real) == nullptr) return false;
+  if (type != &PyEnum_Type && type != &PyZip_Type) return type == &PyRangeIter_Type;
+  return std::ranges::all_of(sources_of(t, real),
+                             [&](Sym source) { return can_be_counted(t, source); });
 }
 
 // Within those bounds, no arithmetic on a range can overflow.
@@ -154,6 +196,13 @@ Sym iterate_sequence(Trace& t, Sym sequence) {
   iterator->counted->sequences = {sequence};
   return iterator;
 }
+
+bool is_plain_array(Trace& t, Sym object) {
+  return t.family_of(object) == Family::Array &&
+         PyType_HasFeature(object->type, Py_TPFLAGS_IMMUTABLETYPE) != 0;
+}
+
+Sym iterate_array(Trace& t, Sym array) { return iterate_rows(t, array, 0); }
 
 Sym iterate_backwards(Trace& t, Sym sequence, PyObject* maker) {
   const Size count = t.count(sequence);
@@ -223,28 +272,69 @@ void mark_exhausted(Trace& t, const Counted& counted, Value condition) {
   }
 }
 
-// A range's real iterator is counted by a stand-in, from where it stands when the segment starts.
-// That is read on each run, so that one segment serves every trip.
-const Counted* counted_part(Trace& t, Sym iterator) {
-  if (!iterator->real || t.type_of(iterator) != &PyRangeIter_Type) return iterator->counted.get();
-  iterator = t.canonical(iterator);
-  if (iterator->counted || iterator->is_written) return iterator->counted.get();
+namespace {
+
+// An iterator that goes on from where a real one stands when the segment starts. That is read on
+// each run, so that one segment serves every trip. Its effects, which move the real one, are added.
+Sym stand_in_for(Trace& t, Sym real, std::vector<Effect>& effects) {
+  real = t.canonical(real);
+  if (real->is_written) return nullptr;
   const auto varying = [&](guards::Reader reader) {
-    const Sym value = t.read(reader, iterator);
+    const Sym value = t.read(reader, real);
     if (value != nullptr) value->is_varying = true;
-    return value != nullptr ? size_of(t, value) : std::nullopt;
+    const std::optional<Size> size = value != nullptr ? size_of(t, value) : std::nullopt;
+    return size && !size->is_constant() ? size : std::nullopt;
   };
-  const std::optional<Size> start = varying(frame_hook::peek_range);
-  const std::optional<Size> count = start ? varying(frame_hook::items_left_in_range) : std::nullopt;
-  if (!count || count->is_constant() || start->is_constant()) return nullptr;
-  const int64_t step = index_of(t, t.read(frame_hook::step_of_range, iterator));
-  if (step < -kMostBound || step > kMostBound) return nullptr;
-  const Sym stand_in = iterate_range(t, {*start, *count, step});
-  stand_in->action = give_position;
-  stand_in->parts.clear();
-  stand_in->serial = 0;
-  t.effects.push_back({skip_items, {t.for_writing(iterator), stand_in}});
-  iterator->counted = std::make_unique<Counted>(*stand_in->counted);
+  const auto moving = [&](Sym stand_in, Action move) {
+    stand_in->action = give_position;
+    stand_in->parts.clear();
+    stand_in->serial = 0;
+    effects.push_back({move, {real, stand_in}});
+    return stand_in;
+  };
+  if (real->type == &PyRangeIter_Type) {
+    const std::optional<Size> start = varying(frame_hook::peek_range);
+    const std::optional<Size> count =
+        start ? varying(frame_hook::items_left_in_range) : std::nullopt;
+    const int64_t step = count ? index_of(t, t.read(frame_hook::step_of_range, real)) : 0;
+    if (!count || step < -kMostBound || step > kMostBound) return nullptr;
+    return moving(iterate_range(t, {*start, *count, step}), skip_items);
+  }
+  const std::optional<Size> index =
+      real->type != &PyZip_Type ? varying(frame_hook::peek_count) : Size(0);
+  if (!index) return nullptr;
+  if (real->type == &PySeqIter_Type) {
+    if (!(*index >= 0)) return nullptr;
+    return moving(
+        iterate_rows(t, t.field(real, frame_hook::kSequenceOfIterator, Writer::Others), *index),
+        move_index);
+  }
+  Syms sources = sources_of(t, real);
+  for (Sym& source : sources) {
+    if ((source = stand_in_for(t, source, effects)) == nullptr) return nullptr;
+  }
+  if (real->type == &PyEnum_Type)
+    return moving(enumerate(t, sources[0], number(t, *index)), move_index);
+  const Sym zip = t.make(&PyZip_Type);
+  count_together(t, zip, sources);
+  return zip->counted ? zip : nullptr;
+}
+
+}  // namespace
+
+const Counted* counted_part(Trace& t, Sym iterator) {
+  if (!iterator->real || !can_be_counted(t, iterator)) return iterator->counted.get();
+  iterator = t.canonical(iterator);
+  std::vector<Effect> effects;
+  const Sym stand_in = iterator->counted ? nullptr : stand_in_for(t, iterator, effects);
+  if (stand_in == nullptr) return iterator->counted.get();
+  for (const Effect& effect : effects) {
+    // Whoever else holds one of its sources takes items from the same stand-in.
+    t.for_writing(effect.operands[0])->counted =
+        std::make_unique<Counted>(*effect.operands[1]->counted);
+    t.effects.push_back(effect);
+  }
+  t.for_writing(iterator)->counted = std::make_unique<Counted>(*stand_in->counted);
   return iterator->counted.get();
 }
 

@@ -16,6 +16,8 @@ std::optional<Range> range_of(Trace& t, Sym range);  // Nothing if its numbers a
 Sym iterate_range(Trace& t, const Range& range);
 Sym count_from(Trace& t, PyTypeObject* type, Sym start, Sym step);  // itertools.count
 Sym iterate_sequence(Trace& t, Sym list_or_tuple);
+bool is_plain_array(Trace& t, Sym object);  // Of NumPy's.
+Sym iterate_array(Trace& t, Sym array);
 // `maker(sequence)` gives the real iterator.
 Sym iterate_backwards(Trace& t, Sym list_or_tuple, PyObject* maker);
 // Whether enumerate or zip can be built on it again, which calls its __iter__.

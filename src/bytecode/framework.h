@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "bytecode/refusal.h"
@@ -32,14 +33,15 @@ struct Operand {
     Constant,  // `object`, immutable and already guarded. So are a torch.Size and a built-in class.
     Tensor,    // `tensor`.
     Integer,   // `size`: an int that is not a constant.
-    Number,    // `value`, a scalar: a bool or a float that is not a constant, as Bool or Float64.
+    Number,    // `value`, a scalar: a bool, a float or a complex that is not a constant.
     Tuple,     // `items`. In a result, `object` may name a struct sequence type or torch.Size.
     List,      // `items`.
     Series,    // `tensor`: a list or a tuple. In a result, a tuple.
-    Slice,     // `items`: start, stop and step.
-    Other,     // Anything else; `object` is its type. One that was not made in the trace has a
-               // `source`.
-    Forward,   // Only as a result: `object` is a Python function to trace in place of the call.
+    Numbers,  // `value`, a vector: a list or a tuple of bools, ints or floats. In a result, a list.
+    Slice,    // `items`: start, stop and step.
+    Other,    // Anything else; `object` is its type. One that was not made in the trace has a
+              // `source`.
+    Forward,  // Only as a result: `object` is a Python function to trace in place of the call.
   };
 
   Kind kind;
@@ -72,7 +74,7 @@ struct Escaping {
 // A segment's tensor work, compiled. Immutable, and it owns no tensor.
 class Program {
  public:
-  static constexpr int kFailed = -2, kMainEnd = -1;
+  static constexpr int kRaisedFlags = -3, kFailed = -2, kMainEnd = -1;
 
   struct Run {
     void* const* slots;      // As the guards filled them.
@@ -89,7 +91,8 @@ class Program {
   // Applies its effects on tensors and on the library's state, sets the results, and says which end
   // it took: the main one, or the number of a side exit. Gives kFailed, with nothing changed and no
   // error set, when CPython must run the segment instead: a check failed, a written tensor overlaps
-  // another, or memory ran out. May release the GIL.
+  // another, or memory ran out. kRaisedFlags is the same, for an error that NumPy reports. May
+  // release the GIL.
   virtual int run(const Run& run) const = 0;
 
   virtual bool has_kernels() const = 0;
@@ -188,6 +191,19 @@ class Session {
   virtual std::unique_ptr<Program> finish(const Escaping& escaping) = 0;
 };
 
+// While one lives, Python code is running for dy2st's own ends, and is not compiled.
+class OwnWork {
+ public:
+  OwnWork() = default;
+  OwnWork(const OwnWork&) = delete;
+  ~OwnWork() { is_going_on = was_going_on_; }
+
+  static inline thread_local bool is_going_on = false;
+
+ private:
+  bool was_going_on_ = std::exchange(is_going_on, true);
+};
+
 // One for the process. It never imports a library: it binds to one that the program has imported.
 class Framework {
  public:
@@ -209,6 +225,10 @@ class Framework {
 
   // Whether a C callable or descriptor is the library's at all, so that calling it is an eager op.
   virtual bool owns(PyObject* callable) const = 0;
+
+  // A function of `math`, or "//" or "%", on Float64 scalars. Nothing if it has no formula.
+  virtual std::optional<graph::Value> math_formula(
+      std::string_view name, std::span<const graph::Value> operands) const = 0;
 
   virtual std::unique_ptr<Session> begin(GuardSink& guards, graph::Flow& flow) = 0;
 };

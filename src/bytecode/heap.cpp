@@ -161,7 +161,13 @@ bool Heap::same(Sym a, Sym b) {
     if ((a->is_copy || b->is_copy) && type_of(a) == type_of(b)) {
       throw Unconvertible{std::string("the identity of a merged ") + a->type->tp_name + " matters"};
     }
-    if (may_be_one_tensor(a, b)) throw graph::Undecided();
+    // There are just two objects of NumPy's bool.
+    const auto may_be_that_bool = [&](Sym made, Sym other) {
+      return !made->real && std::string_view(type_of(made)->tp_name) == "numpy.bool" &&
+             type_of(other) == made->type;
+    };
+    if (may_be_one_tensor(a, b) || may_be_that_bool(a, b) || may_be_that_bool(b, a))
+      throw graph::Undecided();
     if (!may_be_either(a, b) && !may_be_either(b, a)) return false;
     for (const Sym side : {a, b}) constant_of(side);
   }

@@ -92,7 +92,7 @@ class Heap {
   Sym assumed(bool answer);  // A constant that rests on something that varies.
   Sym make_tuple(Syms items);
   Sym make_tuple(const Series& series);
-  Sym make_tuple_like(Sym plain_or_named, Syms items);
+  Sym make_tuple_of(PyTypeObject* plain_or_named, Syms items);
   Sym make_struct(PyTypeObject* type, Syms items);  // A struct sequence or a shape.
   Sym make_list(Syms items);
   Sym make_dict();

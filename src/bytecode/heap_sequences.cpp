@@ -39,11 +39,10 @@ Sym Heap::make_tuple(const Series& series) {
   return tuple;
 }
 
-Sym Heap::make_tuple_like(Sym sample, Syms items) {
+Sym Heap::make_tuple_of(PyTypeObject* type, Syms items) {
   const Sym contents = make_tuple(items);
-  if (sample->type == &PyTuple_Type) return contents;
-  const Sym tuple =
-      make(sample->type, actions::allocate, {fixed(&PyTuple_Type), fixed(sample->type), contents});
+  if (type == &PyTuple_Type) return contents;
+  const Sym tuple = make(type, actions::allocate, {fixed(&PyTuple_Type), fixed(type), contents});
   tuple->items = std::move(items);
   return tuple;
 }

@@ -75,6 +75,7 @@ Reason reason_to_step(PyTypeObject* type) {
 Sym get_iter(Trace& t, Sym iterable) {
   PyTypeObject* const type = t.type_of(iterable);
   if (type->tp_iter == PyObject_SelfIter) return iterable;
+  if (is_plain_array(t, iterable)) return iterate_array(t, iterable);
   if (const Sym iterator = call_special(t, iterable, "__iter__"_s)) {
     if (t.lookup(t.type_of(iterator), "__next__"_s) == nullptr) raise_error(t, PyExc_TypeError);
     return iterator;

@@ -13,9 +13,14 @@ using graph::DType;
 Value position_value(Trace& t, size_t position) { return as_value(t.graph, Size(position)); }
 
 DType dtype_of(Sym number) {
-  return number->type == &PyBool_Type   ? DType::Bool
-         : number->type == &PyLong_Type ? DType::Int64
-                                        : DType::Float64;
+  return number->type == &PyBool_Type    ? DType::Bool
+         : number->type == &PyLong_Type  ? DType::Int64
+         : number->type == &PyFloat_Type ? DType::Float64
+                                         : DType::Complex128;
+}
+
+bool is_mergeable_number(Trace& t, Sym value) {
+  return t.type_of(value) == &PyComplex_Type || fits_in_graph(t, value);
 }
 
 // Assumes nothing, so two real objects may yet turn out to be one.
@@ -107,7 +112,7 @@ Pattern::Fit Pattern::fit(Trace& t, Form& form, Sym value, bool may_widen) {
   if (value == nullptr || sample == nullptr || (form.kind == Same && !may_widen)) return Fit::No;
   if (t.type_of(value) != t.type_of(sample)) return Fit::No;
   switch (form.kind) {
-    case Number: return fits_in_graph(t, value) ? Fit::Yes : Fit::No;
+    case Number: return is_mergeable_number(t, value) ? Fit::Yes : Fit::No;
     case Tensor: return fit_tensor(t, form.id, t.id_for_sharing(value), may_widen);
     case Tuple:
       if (value->real || !is_plain_tuple(t, value) || t.length(value) != form.items.size())
@@ -115,7 +120,10 @@ Pattern::Fit Pattern::fit(Trace& t, Form& form, Sym value, bool may_widen) {
       return may_widen ? fit_items(t, form, t.items(value)) : Fit::Yes;
     default: break;
   }
-  Form wider{fits_in_graph(t, sample) ? Number : t.is_tensor(sample) ? Tensor : Tuple, sample};
+  Form wider{is_mergeable_number(t, sample) ? Number
+             : t.is_tensor(sample)          ? Tensor
+                                            : Tuple,
+             sample};
   if (wider.kind == Tuple) {
     // Anywhere else a choice serves, which keeps the tuple's identity.
     if (!is_made_in_trip(value) || !is_plain_tuple(t, sample)) return Fit::No;
@@ -131,10 +139,10 @@ Pattern::Fit Pattern::fit(Trace& t, Form& form, Sym value, bool may_widen) {
 Pattern::Form Pattern::form_for(Trace& t, Sym value) {
   using enum Form::Kind;
   if (!is_of_contents_ && !is_made_in_trip(value)) return {Same, value};
-  Form form{is_of_contents_            ? Items
-            : is_number(t, value)      ? Number
-            : is_plain_tuple(t, value) ? Tuple
-                                       : Tensor,
+  Form form{is_of_contents_                 ? Items
+            : is_mergeable_number(t, value) ? Number
+            : is_plain_tuple(t, value)      ? Tuple
+                                            : Tensor,
             value};
   form.items.resize(value->items.size());
   if (fit(t, form, value, true) == Fit::No) {
@@ -249,7 +257,7 @@ Sym Pattern::rebuild(Trace& t, std::span<const Leaf>& leaves) const {
     Sym& made = alternatives.emplace_back(form.sample);
     if (form.kind == Number) made = number(t, take().value.value());
     if (form.kind == Tensor) made = t.tensor(take().tensor.value());
-    if (form.kind == Tuple) made = t.make_tuple_like(form.sample, items);
+    if (form.kind == Tuple) made = t.make_tuple_of(form.sample->type, items);
     if (form.kind == Number || form.kind == Tuple) as_copy(made);
     if (form.kind == Items || form.kind == Series) made = t.make_list(items);
     if (!form.columns.empty()) made->series = bytecode::Series{{}, form.has_tuples};

@@ -37,7 +37,7 @@ std::optional<Paths> roll_or_leave(Trace& t, Walker& walker, const Loop& loop, b
   if (can_unroll) return std::nullopt;
   const Refusal refusal{Reason::ValueExit,
                         "a loop that is not compiled whole: " + t.unrolled[location]};
-  const bool can_leave = frame.is_resumable && frame.handling == nullptr;
+  const bool can_leave = frame.can_be_left();
   if (can_leave && t.flow.depth() > 0) t.take_side_exit({refusal, locate(t)});
   t.count_step(can_leave);
   throw Refusal(refusal);

@@ -59,8 +59,18 @@ Value to_integer(Value whole) {
 }
 
 Value without_overflow(Op op, Value a, Value b) {
-  check(magnitude(apply(op, cast(a, DType::Float64), cast(b, DType::Float64))) < kMostInteger);
-  return apply(op, a, b);
+  const Value result = apply(op, a, b);
+  const auto is_small = [](Value x) {
+    const std::optional<Scalar> known = as_constant(x);
+    return known && known->bits > -kMostInteger / 2 && known->bits < kMostInteger / 2;
+  };
+  // If such a sum wraps around, it ends up far from 0.
+  if (op != Op::Mul && (is_small(a) || is_small(b))) {
+    check((result < kMostInteger) & (result > -kMostInteger));
+  } else {
+    check(magnitude(apply(op, cast(a, DType::Float64), cast(b, DType::Float64))) < kMostInteger);
+  }
+  return result;
 }
 
 Value floor_divide(Value a, Value b) {
@@ -105,7 +115,6 @@ std::optional<Value> on_integers(int operation, Value a, Value b) {
   const auto is_within = [&](int64_t most) {
     return known && known->bits >= 0 && known->bits <= most;
   };
-  const auto power_of_two = [&] { return constant_like(a, std::ldexp(1, known->bits)); };
   switch (operation) {
     case NB_ADD: return without_overflow(Op::Add, a, b);
     case NB_SUBTRACT: return without_overflow(Op::Sub, a, b);
@@ -113,11 +122,12 @@ std::optional<Value> on_integers(int operation, Value a, Value b) {
     case NB_FLOOR_DIVIDE: return floor_divide(a, b);
     case NB_REMAINDER: return a - floor_divide(a, b) * b;
     case NB_LSHIFT:
-      if (!is_within(kMostShift)) return std::nullopt;
-      return without_overflow(Op::Mul, a, power_of_two());
+      if (known && !is_within(kMostShift)) return std::nullopt;
+      check((b >= 0) & (b <= kMostShift));
+      return without_overflow(Op::Mul, a, apply(Op::ShiftLeft, constant_like(a, 1), b));
     case NB_RSHIFT:
-      if (!is_within(kMostShift)) return std::nullopt;
-      return floor_divide(a, power_of_two());
+      check(b >= 0);
+      return apply(Op::ShiftRight, a, apply(Op::Min, b, constant_like(b, kMostShift + 2)));
     case NB_POWER: {
       if (!is_within(kMostExponent)) return std::nullopt;
       Value product = constant_like(a, 1);
@@ -129,13 +139,15 @@ std::optional<Value> on_integers(int operation, Value a, Value b) {
 }
 
 // Python raises, or gives a complex number, wherever a power of finite numbers is not finite.
-std::optional<Value> on_floats(int operation, Value a, Value b) {
+std::optional<Value> on_floats(Trace& t, int operation, Value a, Value b) {
   const std::optional<Scalar> known = as_constant(b);
   switch (operation) {
     case NB_ADD: return a + b;
     case NB_SUBTRACT: return a - b;
     case NB_MULTIPLY: return a * b;
     case NB_TRUE_DIVIDE: check(~equal(b, 0)); return a / b;
+    case NB_FLOOR_DIVIDE: return finite_formula(t, "//", {a, b});
+    case NB_REMAINDER: return finite_formula(t, "%", {a, b});
     case NB_POWER:
       if (known && known->as_float() == 2) return finite(a * a);
       if (known && known->as_float() == 0.5) return finite(apply(Op::Sqrt, a + 0.0));
@@ -152,11 +164,11 @@ std::optional<Value> on_values(Trace& t, int operation, Sym left, Sym right) {
     const auto convert = left->type == right->type ? value_of : integer_of;
     return apply(op, convert(t, left), convert(t, right));
   }
-  if (has_float) return on_floats(operation, float_of(t, left), float_of(t, right));
+  if (has_float) return on_floats(t, operation, float_of(t, left), float_of(t, right));
   if (operation != NB_TRUE_DIVIDE) {
     return on_integers(operation, integer_of(t, left), integer_of(t, right));
   }
-  return on_floats(operation, exact_float_of(t, left), exact_float_of(t, right));
+  return on_floats(t, operation, exact_float_of(t, left), exact_float_of(t, right));
 }
 
 bool may_compute_from_sizes(Trace& t) {
@@ -184,18 +196,12 @@ auto compared(int operation, Operand a, Operand b, auto is_equal, auto is_unequa
 
 struct Function {
   Value (*on_float)(Value x);
-  bool is_exact = true;
   bool keeps_an_int = false;  // Of an int, it is that int.
 };
 
 template <Op op>
 Value whole(Value x) {
   return to_integer(apply(op, x));
-}
-
-template <Op op>
-Value bounded(Value x) {
-  return finite(apply(op, x));
 }
 
 Value root(Value x) {
@@ -207,30 +213,23 @@ std::string name_of(PyObject* callable) {
   return text_of(Ref::borrow(callable).attr("__name__").get());
 }
 
-// Builtins, the functions of `math`, and the methods of int and float, none of which share a name.
+// The exact ones among builtins, the functions of `math`, and the methods of int and float, none of
+// which share a name.
 const Function* function_named(const std::string& name) {
   static const std::map<std::string, Function> functions{
       {"float", {[](Value x) { return x; }}},
       {"__float__", {[](Value x) { return x; }}},
-      {"int", {whole<Op::Trunc>, true, true}},
-      {"__int__", {whole<Op::Trunc>, true, true}},
-      {"trunc", {whole<Op::Trunc>, true, true}},
-      {"floor", {whole<Op::Floor>, true, true}},
-      {"ceil", {whole<Op::Ceil>, true, true}},
-      {"round", {whole<Op::Round>, true, true}},
+      {"int", {whole<Op::Trunc>, true}},
+      {"__int__", {whole<Op::Trunc>, true}},
+      {"trunc", {whole<Op::Trunc>, true}},
+      {"floor", {whole<Op::Floor>, true}},
+      {"ceil", {whole<Op::Ceil>, true}},
+      {"round", {whole<Op::Round>, true}},
       {"fabs", {magnitude}},
       {"sqrt", {root}},
       {"isnan", {[](Value x) { return apply(Op::Ne, x, x); }}},
       {"isinf", {[](Value x) { return equal(magnitude(x), INFINITY); }}},
       {"isfinite", {[](Value x) { return magnitude(x) < INFINITY; }}},
-      {"exp", {bounded<Op::Exp>, false}},
-      {"expm1", {bounded<Op::Expm1>, false}},
-      {"log", {bounded<Op::Log>, false}},
-      {"log1p", {bounded<Op::Log1p>, false}},
-      {"sin", {bounded<Op::Sin>, false}},
-      {"cos", {bounded<Op::Cos>, false}},
-      {"tanh", {bounded<Op::Tanh>, false}},
-      {"erf", {bounded<Op::Erf>, false}},
   };
   const auto found = functions.find(name);
   return found == functions.end() ? nullptr : &found->second;
@@ -251,8 +250,8 @@ bool is_rounded(Sym number) {
     if (!is_late(last) || last->action == nullptr || !seen.insert(last).second) continue;
     if (last->action == apply_operator) {
       if (PyLong_AsLong(last->parts[2]->real.get()) == NB_POWER) return true;
-    } else if (const Function* function = function_named(name_of(last->parts[0]->real.get()))) {
-      if (!function->is_exact) return true;
+    } else if (function_named(name_of(last->parts[0]->real.get())) == nullptr) {
+      return true;
     }
     pending.insert(pending.end(), last->parts.begin(), last->parts.end());
   }
@@ -277,6 +276,7 @@ Sym number(Trace& t, Size size) {
 
 Sym number(Trace& t, Value scalar) {
   const DType dtype = scalar.dtype();
+  if (is_complex(dtype)) return complex_number(t, scalar);
   if (const std::optional<Scalar> known = as_constant(scalar)) {
     if (dtype == DType::Bool) return t.boolean(known->bits != 0);
     if (dtype == DType::Int64) return t.integer(known->bits);
@@ -305,6 +305,7 @@ bool fits_in_graph(Trace& t, Sym object) {
 
 Value value_of(Trace& t, Sym number) {
   if (!number->real && number->value) return *number->value;
+  if (t.type_of(number) == &PyComplex_Type) return complex_value_of(t, number);
   if (t.type_of(number) == &PyLong_Type) return as_value(t.graph, size_of(t, number).value());
   if (t.is_open(number)) return t.import_float(number);
   PyObject* const known = t.constant_of(number);
@@ -383,13 +384,38 @@ Sym call_on_number(Trace& t, PyObject* pure_callable, Sym operand) {
   if (is_float(operand) && (negates || is_absolute)) {
     return number(t, apply(negates ? Op::Neg : Op::Abs, *operand->value));
   }
-  if (function == nullptr || !(is_late(operand) || may_compute_from_sizes(t))) return nullptr;
+  if (function == nullptr) return call_formula(t, pure_callable, {operand});
+  if (!is_late(operand) && !may_compute_from_sizes(t)) return nullptr;
   if (function->keeps_an_int && is_rounded(operand)) return nullptr;
   if (function->keeps_an_int && !is_float(operand)) return number(t, integer_of(t, operand));
   return number(t, function->on_float(float_of(t, operand)));
 }
 
-bool can_be_forced(Sym object) { return !is_late(object) || object->action != nullptr; }
+std::optional<Value> finite_formula(Trace& t, std::string_view name,
+                                    const std::vector<Value>& operands) {
+  const std::optional<Value> result = t.framework.math_formula(name, operands);
+  return result ? std::optional(finite(*result)) : std::nullopt;
+}
+
+Sym call_formula(Trace& t, PyObject* pure_callable, const Syms& operands) {
+  const auto fits = [&](Sym x) { return fits_in_graph(t, x); };
+  const auto is_real = [](Sym x) { return static_cast<bool>(x->real); };
+  if (!PyCFunction_Check(pure_callable) || !t.options.converts() ||
+      std::ranges::all_of(operands, is_real) || !std::ranges::all_of(operands, fits) ||
+      !(std::ranges::any_of(operands, is_late) || t.options.computes_from_sizes)) {
+    return nullptr;
+  }
+  std::vector<Value> values;
+  for (const Sym operand : operands) values.push_back(float_of(t, operand));
+  const std::optional<Value> result = finite_formula(t, name_of(pure_callable), values);
+  if (!result) return nullptr;
+  if (std::ranges::none_of(operands, is_late)) may_compute_from_sizes(t);
+  return number(t, *result);
+}
+
+bool can_be_forced(Sym object) {
+  return !is_late(object) || (object->action != nullptr && object->type != &PyComplex_Type);
+}
 
 Sym forcible_as(Sym number, Action action, Syms operands) {
   const bool is_new = number->value && number->action == nullptr && !number->real;

@@ -28,6 +28,16 @@ Sym negation(Trace& t, Sym boolean);
 Sym apply_to_numbers(Trace& t, int operation, Sym left, Sym right);  // As numbered by BINARY_OP.
 Sym compare_numbers(Trace& t, int operation, Sym left, Sym right);
 Sym call_on_number(Trace& t, PyObject* pure_callable, Sym number);
+Sym call_formula(Trace& t, PyObject* pure_callable, const Syms& operands);  // Of `math`.
+// A formula of Framework's. Python may raise wherever it is not finite, so the plan checks that.
+std::optional<Value> finite_formula(Trace& t, std::string_view name,
+                                    const std::vector<Value>& operands);
+
+// complex_numbers.cpp. The last two give null unless an operand is late, and they can do it.
+Sym complex_number(Trace& t, Value scalar);
+Value complex_value_of(Trace& t, Sym number);
+Sym apply_to_complex(Trace& t, int operation, Sym left, Sym right);
+Sym call_on_complex(Trace& t, const std::string& name, const Syms& operands);
 
 // A late number that follows from what is known at entry can still be forced, by this action.
 Sym forcible_as(Sym number, Action action, Syms operands);

@@ -101,6 +101,8 @@ struct Progress {
 };
 
 struct Frame {
+  bool can_be_left() const { return is_resumable && handling == nullptr; }
+
   Sym function;
   Sym code_object;
   PyCodeObject* code;

@@ -138,6 +138,15 @@ Sym evaluate_on_open(Trace& t, PyObject* pure_callable, const Args& args) {
       return forcible_as(result, actions::call, {t.fixed(pure_callable), args[0]});
     }
   }
+  if (args.count() == 2) {
+    if (const Sym result = call_formula(t, pure_callable, args.values)) {
+      return forcible_as(result, actions::call, {t.fixed(pure_callable), args[0], args[1]});
+    }
+  }
+  if (std::ranges::any_of(args.values, is_late)) {
+    const std::string name = text_of(Ref::borrow(pure_callable).attr("__name__").get());
+    if (const Sym result = call_on_complex(t, name, args.values)) return result;
+  }
   const bool is_method = Py_IS_TYPE(pure_callable, &PyWrapperDescr_Type) ||
                          Py_IS_TYPE(pure_callable, &PyMethodDescr_Type);
   if (is_method && t.is_a(args[0], &PyTuple_Type)) return call_on_shape(t, pure_callable, args);

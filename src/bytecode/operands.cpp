@@ -71,7 +71,9 @@ Sym Trace::identical(Sym a, Sym b) {
   if ((is_late_bool(a) || is_late_bool(b)) && type_of(a) == type_of(b)) {
     return compare(*this, Py_EQ, a, b);
   }
-  if (a == b || !may_be_one_tensor(a, b)) return boolean(same(a, b));
+  const bool may_be_shared =
+      a != b && may_be_one_tensor(a, b) && std::string_view(type_of(a)->tp_name) != "numpy.bool";
+  if (!may_be_shared) return boolean(same(a, b));
   // The session takes the tensors that it has imported to be different objects.
   for (const Sym side : {a, b}) for_writing(side);
   for (const Sym other : imported_) {
@@ -85,6 +87,8 @@ Operand Trace::to_operand(Sym object, int depth, bool spells_out) {
   using enum Operand::Kind;
   const bool is_kept_open = is_open(object) && (!spells_out || !can_be_forced(object)) &&
                             (is_number(*this, object) || is_a(object, &PyTuple_Type));
+  if (is_late(object) && object->type == &PyComplex_Type)
+    return {.kind = Number, .value = *object->value};
   if (is_kept_open && object->type == &PyLong_Type) {
     if (const std::optional<Size> size = size_of(*this, object))
       return {.kind = Integer, .size = *size};
@@ -97,8 +101,11 @@ Operand Trace::to_operand(Sym object, int depth, bool spells_out) {
   }
   if (is_tensor(object)) return {Tensor, {}, id_of(object)};
   if (const auto& series = object->series;
-      series && !object->real && !spells_out && !series->has_tuples && series->columns[0].tensors) {
-    return {Operand::Kind::Series, {}, *series->columns[0].tensors};
+      series && !object->real && !spells_out && !series->has_tuples) {
+    const Column& column = series->columns[0];
+    if (column.tensors) return {Operand::Kind::Series, {}, *column.tensors};
+    if (!is_constant_type(object->type))
+      return {.kind = Numbers, .value = numbers_anywhere(column)};
   }
   // Such as float and np.int32, which name dtypes, and NumPy's stand-in for a missing argument.
   if (object->real && is_token(object->real.get()))
@@ -129,13 +136,22 @@ Sym Trace::from_operand(const Operand& operand) {
   if (operand.kind == Tensor) return tensor(operand.tensor);
   if (operand.kind == Integer) return number(*this, operand.size);
   if (operand.kind == Number) return number(*this, operand.value);
+  if (operand.kind == Numbers) {
+    const Sym list = make_list({});
+    list->series = bytecode::Series{{column_of(operand.value)}};
+    return list;
+  }
   if (operand.kind == Operand::Kind::Series)
     return make_tuple(bytecode::Series{{{operand.tensor}}});
   Syms parts;
   for (const Operand& item : operand.items) parts.push_back(from_operand(item));
   if (operand.kind == List) return make_list(std::move(parts));
   if (!operand.object) return make_tuple(std::move(parts));
-  return make_struct(reinterpret_cast<PyTypeObject*>(operand.object.get()), std::move(parts));
+  auto* const type = reinterpret_cast<PyTypeObject*>(operand.object.get());
+  const bool is_named_tuple =
+      PyType_HasFeature(type, Py_TPFLAGS_BASETYPE) && PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE);
+  return is_named_tuple ? make_tuple_of(type, std::move(parts))
+                        : make_struct(type, std::move(parts));
 }
 
 Sym Trace::call_framework(PyObject* callable, const Args& args) {

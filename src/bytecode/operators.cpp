@@ -29,15 +29,24 @@ bool are_numbers(Trace& t, Sym left, Sym right) {
   return is_number(t, left) && is_number(t, right);
 }
 
+// 0 unless it is int, float or complex, or a subclass of one.
+int rank_as_number(PyTypeObject* type) {
+  const auto is = [&](PyTypeObject& base) { return PyType_IsSubtype(type, &base) != 0; };
+  return is(PyLong_Type) ? 1 : is(PyFloat_Type) ? 2 : is(PyComplex_Type) ? 3 : 0;
+}
+
 // self.name(other), with null for NotImplemented or no such method.
 Sym attempt(Trace& t, Sym self, PyObject* name, Sym other) {
   const Sym method = t.lookup(t.type_of(self), name);
   if (method == nullptr) return nullptr;
-  // A built-in number's slots take only numbers, whatever the value of either side.
+  // A built-in number's slots take only numbers up to its own kind, whatever the value of either
+  // side.
   if (t.type_of(method) == &PyWrapperDescr_Type && t.is_a(self, PyDescr_TYPE(method->real.get()))) {
     PyTypeObject* const owner = PyDescr_TYPE(method->real.get());
-    const bool is_number = owner == &PyLong_Type || owner == &PyFloat_Type || owner == &PyBool_Type;
-    if (is_number && !t.is_a(other, &PyLong_Type) && !t.is_a(other, &PyFloat_Type)) return nullptr;
+    if (const int rank = rank_as_number(owner); rank > 0 && t.is_constant_type(owner)) {
+      const int others = rank_as_number(t.type_of(other));
+      if (others == 0 || others > rank) return nullptr;
+    }
     const bool is_comparison =
         reinterpret_cast<PyWrapperDescrObject*>(method->real.get())->d_wrapped ==
         reinterpret_cast<void*>(owner->tp_richcompare);
@@ -95,6 +104,12 @@ Sym binary(Trace& t, int operation, Sym left, Sym right) {
   if (const Sym result = on_constants(t, op, left, right)) return result;
   if (are_numbers(t, left, right)) {
     if (const Sym result = apply_to_numbers(t, operation, left, right)) return result;
+  } else if (left->type == &PyComplex_Type || t.type_of(right) == &PyComplex_Type) {
+    // complex takes an np.float64 for the float that it is, unless that has the first say.
+    if (left->type == &PyComplex_Type && t.is_tensor(right) && t.is_a(right, &PyFloat_Type)) {
+      return binary(t, operation, left, call_special(t, right, "__float__"_s));
+    }
+    if (const Sym result = apply_to_complex(t, operation, left, right)) return result;
   } else if (operation % NB_INPLACE_ADD == NB_ADD && left->type == &PyUnicode_Type &&
              t.type_of(right) == &PyUnicode_Type) {
     return join_text(t, {left, right});

@@ -133,7 +133,7 @@ std::optional<Paths> Walker::step() {
   if (!interpreter_.has_item) {
     frame.current = frame.next++;
     const Instruction& instruction = frame.decoded->instructions[frame.current];
-    t.count_step(frame.is_resumable && frame.handling == nullptr && can_stop_at(instruction));
+    t.count_step(frame.can_be_left() && can_stop_at(instruction));
     if (t.is_dropping_generators && !only_passes_exceptions(instruction.opcode)) {
       refuse("a generator that cleans up when it is dropped");
     }

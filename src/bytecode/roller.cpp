@@ -148,7 +148,7 @@ void Roller::pause(Path latch, Value again) {
   }
   t.branch(test_switches.pauses_always ? again : again & t.flow.poll(), [&] {
     try {
-      if (frame_.is_resumable && frame_.handling == nullptr) {
+      if (frame_.can_be_left()) {
         t.take_side_exit({{Reason::Pause, "a long loop pauses"}, locate(t)});
       }
     } catch (const Unbuildable&) {  // NOLINT(bugprone-empty-catch): the run fails then too.

@@ -37,10 +37,8 @@ class RecipeBuilder {
   RecipeBuilder(Trace& trace, Escaping& escaping) : t(trace), escaping_(escaping) {}
 
   Recipe build(const Syms& results) && {
-    for (const Effect& effect : t.effects) {
-      const Position result = add_step(effect.action, effect.operands, effect.number);
-      if (effect.result != nullptr) positions_[effect.result] = result;
-    }
+    add_effects(t.effects);
+    add_effects(noted_settings(t));
     for (const Sym list : t.written_lists) {
       if (list->has_all_items) add_step(actions::clear, {list});
       fill_list(list);
@@ -56,6 +54,13 @@ class RecipeBuilder {
   }
 
  private:
+  void add_effects(const std::vector<Effect>& effects) {
+    for (const Effect& effect : effects) {
+      const Position result = add_step(effect.action, effect.operands, effect.number);
+      if (effect.result != nullptr) positions_[effect.result] = result;
+    }
+  }
+
   Position place(Sym object) {
     if (object == nullptr) return Recipe::kNull;
     if (const auto found = positions_.find(object); found != positions_.end()) return found->second;
@@ -80,7 +85,8 @@ class RecipeBuilder {
           .first;
     }
     // A number that follows from sizes gets Python's own bits, unless Python might not compute it.
-    if (is_late(object) && (object->action == nullptr || object->born.is_conditional))
+    if (is_late(object) && object->type != &PyComplex_Type &&
+        (object->action == nullptr || object->born.is_conditional))
       return place(value_of(t, object));
     if (object->action == actions::tuple_of_series) {
       return add_step(object->action, {}, 0, {place(*object->series)});

@@ -69,7 +69,7 @@ class Trace final : public Heap, private GuardSink {
   bool is_converted = false;  // The graph decides something that Python would have.
   bool has_computed_from_sizes = false;
   Step undone_steps = 0;  // In trials of loops.
-  Syms generators;
+  Syms generators, context_variables;
   std::vector<End> side_ends;
   std::vector<Exit> library_calls;
   std::vector<Converted> conversions;

@@ -40,6 +40,35 @@ PyObject* cached_result(PyObject* wrapper, PyObject* arguments) {
                                                  : reinterpret_cast<CacheLink*>(found)->result;
 }
 
+PyObject* cached_function(PyObject* wrapper) {
+  return reinterpret_cast<CacheWrapper*>(wrapper)->function;
+}
+
+Ref call_for_result(PyObject* wrapper, std::span<PyObject* const> arguments, PyObject* keywords,
+                    PyObject* result) {
+  // Hashing a key may let another thread in, for which the stand-in calls the real function.
+  static thread_local PyObject* pending = nullptr;
+  static PyMethodDef giver{"cached",
+                           reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(
+                               +[](PyObject* real, PyObject* args, PyObject* named) {
+                                 return pending != nullptr
+                                            ? Py_NewRef(std::exchange(pending, nullptr))
+                                            : PyObject_Call(real, args, named);
+                               })),
+                           METH_VARARGS | METH_KEYWORDS};
+  PyObject*& function = reinterpret_cast<CacheWrapper*>(wrapper)->function;
+  const bool is_outermost = !PyCFunction_Check(function) ||
+                            reinterpret_cast<PyCFunctionObject*>(function)->m_ml != &giver;
+  const Ref stand_in = is_outermost ? Ref::checked(PyCFunction_New(&giver, function)) : Ref();
+  PyObject* const real = is_outermost ? std::exchange(function, stand_in.get()) : nullptr;
+  pending = result;
+  PyObject* const given = PyObject_Vectorcall(
+      wrapper, arguments.data(), arguments.size() - PyTuple_GET_SIZE(keywords), keywords);
+  pending = nullptr;
+  if (is_outermost) function = real;
+  return Ref::checked(given);
+}
+
 unsigned assign_type_version(PyTypeObject* type) {
 #if PY_MINOR_VERSION >= 12
   PyUnstable_Type_AssignVersionTag(type);

@@ -3,6 +3,10 @@
 
 #include <Python.h>
 
+#include <span>
+
+#include "frame_hook/ref.h"
+
 #include "frame_hook/ref.h"
 
 #if PY_MINOR_VERSION < 12
@@ -56,6 +60,10 @@ inline bool has_weak_references(PyObject* object) {
 
 // What a functools.lru_cache wrapper has stored for a tuple of positional arguments, or null.
 PyObject* cached_result(PyObject* wrapper, PyObject* arguments);
+PyObject* cached_function(PyObject* wrapper);
+// Calls the wrapper as if its function gave `result`.
+Ref call_for_result(PyObject* wrapper, std::span<PyObject* const> arguments, PyObject* keywords,
+                    PyObject* result);
 
 // Whether variable.reset(token) would succeed now.
 bool can_reset(PyObject* variable, PyObject* token);

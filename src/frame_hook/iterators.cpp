@@ -20,6 +20,13 @@ struct RangeIterator {
   long start, step, length;
 };
 
+struct Zip {
+  PyObject base;
+  Py_ssize_t size;
+  PyObject *sources, *result;
+  int is_strict;
+};
+
 struct DictIterator {
   PyObject base;
   PyObject* dict;
@@ -78,6 +85,14 @@ Ref peek_dict(PyObject* iterator, PyObject*) {
 Ref peek_count(PyObject* enumerate, PyObject*) {
   const Py_ssize_t count = reinterpret_cast<SequenceIterator*>(enumerate)->index;
   return count == PY_SSIZE_T_MAX ? Ref() : Ref::checked(PyLong_FromSsize_t(count));
+}
+
+Ref if_zip_is_plain(PyObject* zip, PyObject*) {
+  const auto* state = reinterpret_cast<Zip*>(zip);
+  for (Py_ssize_t i = 0; i < state->size; ++i) {
+    if (Py_REFCNT(PyTuple_GET_ITEM(state->sources, i)) != 1) return {};
+  }
+  return Ref::borrow(state->is_strict == 0 ? zip : nullptr);
 }
 
 Ref if_dict_is_unchanged(PyObject* iterator, PyObject*) {

@@ -24,7 +24,8 @@ Ref items_left_in_range(PyObject* iterator, PyObject*);
 Ref step_of_range(PyObject* iterator, PyObject*);
 
 // Each gives null if the real next() would do anything but the usual.
-Ref peek_count(PyObject* enumerate, PyObject*);
+Ref peek_count(PyObject* enumerate, PyObject*);  // Or the index of an iterator by subscripts.
+Ref if_zip_is_plain(PyObject* zip, PyObject*);   // It is not strict, and alone holds its sources.
 Ref if_dict_is_unchanged(PyObject* iterator, PyObject*);
 
 void skip_in_range(PyObject* iterator, long count);

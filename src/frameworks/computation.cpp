@@ -43,8 +43,24 @@ class GilKeeper final : public kernels::Host {
     }
   }
 
-  bool call(size_t /*number*/, std::span<const void* const> /*operands*/) override { return false; }
-  const void* result(size_t /*number*/, size_t /*position*/) override { return nullptr; }
+  // Taking the GIL back may mean a wait, so a loop of many calls keeps it until its next poll.
+  bool call(size_t number, std::span<const void* const> operands) override {
+    constexpr int kMostReleases = 16;
+    const bool releases = thread_ != nullptr && ++calls_ <= kMostReleases;
+    take_gil();
+    try {
+      if (!frame_hook::may_wait_for_gil([&] { return caller_.call(number, operands); }))
+        return false;
+    } catch (...) {
+      error = std::current_exception();
+      return false;
+    }
+    if (releases) release_gil();
+    return true;
+  }
+  const void* result(size_t number, size_t position) override {
+    return caller_.result(number, position);
+  }
 
   std::exception_ptr error;
 
@@ -56,6 +72,7 @@ class GilKeeper final : public kernels::Host {
 
   Caller& caller_;
   bool keeps_gil_;
+  int calls_ = 0;
   PyThreadState* thread_ = nullptr;  // Set while the GIL is released.
   std::optional<std::chrono::steady_clock::time_point> deadline_;
 };
@@ -64,8 +81,9 @@ class GilKeeper final : public kernels::Host {
 
 Computation::Computation(graph::Graph graph, std::vector<Parameter> parameters, kernels::Isa isa)
     : graph_(std::move(graph)),
+      isa_(isa),
       parameters_(std::move(parameters)),
-      plan_(kernels::compile(graph_, isa)),
+      plan_(kernels::compile(graph_, isa, kernels::Watching::ByFlags)),
       writes_(std::ranges::any_of(parameters_, &Parameter::is_written)) {
   if (!graph_.symbols() || graph_.symbols()->entry_count() == 0) {
     is_short_ = plan_->is_short(nullptr);
@@ -97,17 +115,45 @@ bool Computation::has_overlap(const Words& words, void* const* buffers) const {
   return false;
 }
 
-bool Computation::run(void* const* buffers, const int64_t* symbols, Caller& caller,
-                      bool keeps_gil) const {
-  GilKeeper host(caller, keeps_gil);
-  kernels::Run run{buffers, 1, symbols, &host};
-  if (!(is_short_ ? *is_short_ : plan_->is_short(symbols))) {
-    run.threads = caller.count_threads();
-    host.release_gil();
+Verdict Computation::run(const kernels::Plan& plan, kernels::Run run, Caller& caller,
+                         bool keeps_gil) const {
+  bool has_passed = false, has_raised_flags = false;
+  std::exception_ptr error;
+  {
+    GilKeeper host(caller, keeps_gil);
+    run.host = &host;
+    run.has_raised_flags = &has_raised_flags;
+    if (!(is_short_ ? *is_short_ : plan.is_short(run.symbols))) {
+      run.threads = caller.count_threads();
+      host.release_gil();
+    }
+    try {
+      has_passed = plan.run(run);
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the run has failed.
+    }
+    error = host.error;
   }
-  const bool has_passed = plan_->run(run);
-  if (host.error) std::rethrow_exception(host.error);
-  return has_passed;
+  if (!has_passed) caller.undo_calls();
+  if (error) std::rethrow_exception(error);
+  return has_passed ? Verdict::Passed : has_raised_flags ? Verdict::RaisedFlags : Verdict::Failed;
+}
+
+Verdict Computation::run(void* const* buffers, const int64_t* symbols, Caller& caller,
+                         bool keeps_gil) const {
+  constexpr size_t kMostExactRuns = 1024;
+  const kernels::Run given{buffers, 1, symbols};
+  const bool skips_flags = exact_runs_left_ > 0;
+  if (!skips_flags) {
+    const Verdict verdict = run(*plan_, given, caller, keeps_gil);
+    if (verdict == Verdict::Passed) exact_runs_ /= 2;
+    if (verdict != Verdict::RaisedFlags) return verdict;
+  }
+  if (!exact_plan_) exact_plan_ = kernels::compile(graph_, isa_, kernels::Watching::Exactly);
+  exact_runs_left_ -= skips_flags ? 1 : 0;
+  if (run(*exact_plan_, given, caller, keeps_gil) != Verdict::Passed) return Verdict::RaisedFlags;
+  if (!skips_flags)
+    exact_runs_left_ = std::exchange(exact_runs_, std::min(2 * exact_runs_ + 1, kMostExactRuns));
+  return Verdict::Passed;
 }
 
 void prepare_pages(void* data, size_t bytes) {

@@ -16,12 +16,17 @@ namespace dy2st::frameworks {
 class Caller {
  public:
   virtual int count_threads() = 0;
-  // As kernels::Host has it.
+  virtual void undo_calls() = 0;  // After a run that failed.
+  // As kernels::Host has them.
+  virtual bool call(size_t number, std::span<const void* const> operands) = 0;
+  virtual const void* result(size_t number, size_t position) = 0;
   virtual void receive(int exit, std::span<const void* const> values) = 0;
 
  protected:
   ~Caller() = default;
 };
+
+enum class Verdict { Passed, Failed, RaisedFlags };
 
 class Computation {
  public:
@@ -39,21 +44,25 @@ class Computation {
   // another, since the graph takes them to be separate.
   bool bind(void* const* slots, const Words& words, void** buffers) const;
 
-  // Runs the plan, and releases the GIL meanwhile unless it is short. Returns false when a check
-  // failed.
-  bool run(void* const* buffers, const int64_t* symbols, Caller& caller, bool keeps_gil) const;
+  // Runs the plan, and releases the GIL meanwhile unless it is short.
+  Verdict run(void* const* buffers, const int64_t* symbols, Caller& caller, bool keeps_gil) const;
 
   std::string graph_text() const { return graph::print(graph_); }
   std::vector<std::string> kernels() const { return plan_->describe(); }
 
  private:
   bool has_overlap(const Words& words, void* const* buffers) const;
+  Verdict run(const kernels::Plan& plan, kernels::Run run, Caller& caller, bool keeps_gil) const;
 
   graph::Graph graph_;
+  kernels::Isa isa_;
   std::vector<Parameter> parameters_;
   std::unique_ptr<kernels::Plan> plan_;
   std::optional<bool> is_short_;  // Unless it depends on the symbols.
   bool writes_;
+  // The GIL guards these. After flags that were raised for no reason, some runs do without them.
+  mutable std::unique_ptr<kernels::Plan> exact_plan_;
+  mutable size_t exact_runs_ = 0, exact_runs_left_ = 0;
 };
 
 // Asks for huge pages under a large new result, which then takes far fewer faults to fill.

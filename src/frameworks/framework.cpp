@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "frameworks/math.h"
 #include "frameworks/numpy/table.h"
 #include "frameworks/objects/ends.h"
 #include "frameworks/objects/merger.h"
@@ -198,6 +199,11 @@ class Framework final : public bytecode::Framework {
       return is_function_of(callable, "torch") || is_function_of(callable, "numpy");
     PyTypeObject* const type = PyDescr_TYPE(callable);
     return is_tensor_type(type) || std::string_view(type->tp_name).starts_with("numpy.");
+  }
+
+  std::optional<Value> math_formula(std::string_view name,
+                                    std::span<const Value> operands) const override {
+    return frameworks::math_formula(name, operands);
   }
 
   std::unique_ptr<bytecode::Session> begin(bytecode::GuardSink& guards,

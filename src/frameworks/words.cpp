@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frameworks/layout.h"
+#include "frameworks/python.h"
 
 namespace dy2st::frameworks {
 
@@ -19,6 +20,13 @@ int64_t Words::look_up(Word word, int64_t row) const {
   }
 }
 
+Ref make_number(const Words& words, Word word, int64_t row) {
+  const graph::Scalar number{word.dtype, words(word, row)};
+  if (word.dtype == DType::Bool) return Ref::borrow(number.bits != 0 ? Py_True : Py_False);
+  return is_float(word.dtype) ? Ref::checked(PyFloat_FromDouble(number.as_float()))
+                              : make_int(number.bits);
+}
+
 Word entry_word(graph::Evaluator& evaluator, Size size) {
   if (size.is_constant()) return {size.bits()};
   return {static_cast<int64_t>(evaluator.add(size)), Word::Place::Entry};
@@ -27,6 +35,12 @@ Word entry_word(graph::Evaluator& evaluator, Size size) {
 Word Handover::word(Size size) {
   if (size.is_known_at_entry()) return entry_word(evaluator_, size);
   return word(as_value(flow_.graph(), size), {});
+}
+
+Ints Handover::ints(const Shape& sizes) {
+  Ints ints{std::ranges::all_of(sizes, &Size::is_constant) ? make_int_tuple(sizes) : Ref()};
+  for (const Size size : sizes) ints.words.push_back(word(size));
+  return ints;
 }
 
 Word Handover::word(Value value, Scope scope) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "frame_hook/ref.h"
 #include "frameworks/scopes.h"
 
 namespace dy2st::frameworks {
@@ -33,6 +34,13 @@ struct Words {
   int64_t look_up(Word word, int64_t row) const;
 };
 
+struct Ints {
+  Ref tuple;  // If they are constants.
+  std::vector<Word> words;
+};
+
+Ref make_number(const Words& words, Word word, int64_t row = 0);  // A bool, an int or a float.
+
 Word entry_word(graph::Evaluator& evaluator, graph::Size size);
 
 // Collects the outputs of one end.
@@ -41,6 +49,7 @@ class Handover {
   Handover(graph::Flow& flow, graph::Evaluator& evaluator) : flow_(flow), evaluator_(evaluator) {}
 
   Word word(graph::Size size);
+  Ints ints(const graph::Shape& sizes);
   // `scope` is where the value was needed. If that did not run, its elements are unspecified.
   Word word(graph::Value value, Scope scope);
   // The position of a value that the plan is to hand over.

@@ -25,6 +25,7 @@ struct Segment : bytecode::Segment {
   // main one comes first.
   std::vector<std::array<ResumePoint*, 2>> successors;
   size_t surplus_failures = 0;  // Runs that were rolled back, less those that were not.
+  size_t calls_to_skip = 0;     // They are left to CPython, since the runs before them failed.
 };
 
 struct ResumePoint {

@@ -41,7 +41,7 @@ size_t stack_left() {
 // it, or near the end of the C stack, the calls have to be real.
 bool may_run_compiled() {
   PyThreadState* const thread = PyThreadState_Get();
-  return !is_recording && !frame_hook::is_traced(thread) &&
+  return !bytecode::OwnWork::is_going_on && !frame_hook::is_traced(thread) &&
          frame_hook::calls_left(thread) > bytecode::kMaxRecursion && stack_left() > kStackToCompile;
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/segments.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 
 #include "frame_hook/internals.h"
@@ -16,8 +17,9 @@ namespace {
 using bytecode::Program;
 using bytecode::Recipe;
 
-// A converted segment is given up after this many more failed runs than good ones.
+// A segment is given up after this many more failed runs than good ones,
 constexpr size_t kMaxSurplusFailures = 3;
+constexpr size_t kMaxSkippedCalls = 1024;  // and tried again at intervals that grow to this.
 
 // Whether a function's arguments show a tensor, at the top or in *args or **kwargs.
 bool is_given_a_tensor(std::span<PyObject* const> slots) {
@@ -46,10 +48,7 @@ const char* why_unconverted(const ResumePoint& point) {
 
 std::shared_ptr<Segment> record(const Cache& cache, ResumePoint& point,
                                 std::span<PyObject* const> slots, bool must_be_worth_it) {
-  struct Recording {
-    bool was_recording = std::exchange(is_recording, true);
-    ~Recording() { is_recording = was_recording; }
-  } const recording;
+  const bytecode::OwnWork recording;
   const auto began = std::chrono::steady_clock::now();
   frameworks::framework().refresh();
   const bool is_given_one = is_given_a_tensor(slots),
@@ -107,7 +106,7 @@ bool still_holds(const Segment& segment, size_t root_count, std::span<void*> slo
 // Runs the segment, unless one of its guards fails, which is then returned.
 const guards::Guard* try_segment(bool is_strict, std::span<PyObject* const> roots,
                                  Outcome& outcome) {
-  const Segment& segment = *outcome.segment;
+  Segment& segment = *outcome.segment;
   const guards::SizeChecks& sizes = segment.guards.sizes();
   Scratch<void*, 512> slots(segment.guards.slot_count());
   Scratch<int64_t, 256> words(sizes.word_count());
@@ -125,6 +124,8 @@ const guards::Guard* try_segment(bool is_strict, std::span<PyObject* const> root
   hold(segment, slots.data(), held);
   Scratch<Ref, 16> outputs(segment.most_outputs);
   if (segment.program) {
+    outcome.attempt = Attempt::Skipped;
+    if (segment.calls_to_skip > 0) return --segment.calls_to_skip, nullptr;
     outcome.attempt = Attempt::Failed;
     std::function<bool()> confirm;
     if (segment.is_atomic && frame_hook::has_other_threads(PyThreadState_Get())) {
@@ -134,9 +135,10 @@ const guards::Guard* try_segment(bool is_strict, std::span<PyObject* const> root
     std::ranges::fill(calls_made, 0);
     const int end = segment.program->run(
         {slots.data(), sizes.symbols(words.data()), outputs.data(), confirm, calls_made.data()});
-    if (end == Program::kFailed) return nullptr;
     outcome.end = end;
-    for (size_t i = 0; i < calls_made.size(); ++i) note_exit(segment.library_calls[i], calls_made[i]);
+    if (end < Program::kMainEnd) return nullptr;
+    for (size_t i = 0; i < calls_made.size(); ++i)
+      note_exit(segment.library_calls[i], calls_made[i]);
     if (segment.runs_kernels) note_run(outcome.segment);
   }
   const auto& [recipe, exit] = segment.end(outcome.end);
@@ -158,10 +160,15 @@ const guards::Guard* try_segment(bool is_strict, std::span<PyObject* const> root
 void count_failures(ResumePoint& point, const Outcome& outcome) {
   size_t& failures = outcome.segment->surplus_failures;
   if (outcome.attempt != Attempt::Failed) {
-    failures -= failures != 0;
-  } else if (outcome.segment->is_converted && ++failures > kMaxSurplusFailures) {
+    failures -= failures != 0 && outcome.attempt != Attempt::Skipped;
+  } else if (++failures <= kMaxSurplusFailures) {
+    return;
+  } else if (outcome.segment->is_converted && outcome.end == Program::kFailed) {
     point.keeps_rolling_back = true;
     std::erase(point.segments, outcome.segment);
+  } else {
+    failures = std::min(failures, kMaxSurplusFailures + std::countr_zero(kMaxSkippedCalls));
+    outcome.segment->calls_to_skip = size_t{1} << (failures - kMaxSurplusFailures);
   }
 }
 

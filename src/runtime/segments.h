@@ -5,15 +5,13 @@
 
 namespace dy2st::runtime {
 
-// Set while this thread records, which may run a little Python code that must not be hooked.
-inline thread_local bool is_recording = false;
-
 enum class Attempt {
   Returned,    // With `result`.
   Exited,      // With `slots`, at the segment's exit.
   Declined,    // Nothing ran. If there is a segment, its exit says why.
   Worthless,   // Nothing ran, since in global mode the code showed no tensor work.
   Failed,      // Nothing ran: a kernel met a bad value, or new guards did not hold.
+  Skipped,     // Nothing ran, since that keeps happening.
   OverBudget,  // Nothing ran, and no more segments may be recorded here.
 };
 

@@ -14,6 +14,17 @@ namespace {
 
 Sym pure(Trace& t, Args& args) { return evaluate_call(t, args.callee, args); }
 
+// A function of `math`, which takes a tensor for the number that this method of it gives.
+template <Spelling method>
+Sym pure_on_numbers(Trace& t, Args& args) {
+  for (Sym& value : args.values) {
+    if (!t.is_tensor(value)) continue;
+    value = call_special(t, value, operator""_s < method>());
+    if (value == nullptr) raise_error(t, PyExc_TypeError);
+  }
+  return pure(t, args);
+}
+
 // For a pure function whose argument at `position` may be any iterable.
 template <size_t position>
 Sym pure_on_items(Trace& t, Args& args) {
@@ -34,15 +45,25 @@ Sym format_fields(Trace& t, Args& args) {
 // Such as float(x), which is x.__float__() unless x is a constant.
 template <Spelling method>
 Sym pure_or_special(Trace& t, Args& args) {
-  if (args.values.size() != 1 || args.count() != 1 || t.is_constant_type(t.type_of(args[0]))) {
+  const bool has_digits = args.count() == 2 && !PyType_Check(args.callee);  // Of round().
+  if (!args.keywords.empty() || (args.count() != 1 && !has_digits) ||
+      t.is_constant_type(t.type_of(args[0])) || (has_digits && t.is_none(args[1]))) {
     return pure(t, args);
   }
-  const Sym result = call_special(t, args[0], operator""_s < method>());
+  const Sym result = call_special(t, args[0], operator""_s < method>(), args.without_first());
   if (result == nullptr) refuse(std::string("converting a ") + args[0]->type->tp_name);
   if (PyType_Check(args.callee) && as_object(t.type_of(result)) != args.callee) {
     refuse("a conversion that gives another type");
   }
   return result;
+}
+
+Sym make_complex(Trace& t, Args& args) {
+  for (Sym& value : args.values) {
+    if (t.is_tensor(value) && t.is_a(value, &PyFloat_Type))
+      value = call_special(t, value, "__float__"_s);
+  }
+  return pure(t, args);
 }
 
 template <int operation>
@@ -123,8 +144,12 @@ Sym sum(Trace& t, Args& args) {
 }
 
 Sym divide_with_remainder(Trace& t, Args& args) {
-  if (t.type_of(args[0]) != &PyLong_Type || t.type_of(args[1]) != &PyLong_Type)
-    return pure(t, args);
+  const auto is_numpys = [&](Sym x) { return t.family_of(x) == Family::Scalar; };
+  const auto divides = [&](Sym x) {
+    return t.type_of(x) == &PyLong_Type ||
+           (is_number(t, x) && (is_late(args[0]) || is_late(args[1]))) || is_numpys(x);
+  };
+  if (!divides(args[0]) || !divides(args[1])) return pure(t, args);
   return t.make_tuple(
       {binary(t, NB_FLOOR_DIVIDE, args[0], args[1]), binary(t, NB_REMAINDER, args[0], args[1])});
 }
@@ -205,8 +230,34 @@ Ref read_cached(PyObject* wrapper, PyObject* arguments) {
   return Ref::borrow(frame_hook::cached_result(wrapper, arguments));
 }
 
-// Only a hit is traced. The real call is still made, to keep the cache's counts and order.
+Ref read_wrapped(PyObject* wrapper, PyObject*) {
+  return Ref::borrow(frame_hook::cached_function(wrapper));
+}
+
+// The operands are the result, the names of the keywords, the wrapper and its arguments.
+Ref enter_in_cache(actions::Operands operands, size_t) {
+  return frame_hook::call_for_result(operands[2], operands.subspan(3), operands[1], operands[0]);
+}
+
+// No cache has seen a new tensor, so that is a miss, whose result is entered when the segment ends.
+Sym call_uncached(Trace& t, const Args& args) {
+  const Sym wrapper = t.for_writing(args[0]);
+  for (const Sym value : args.values) t.key_of(value);
+  Args inner = args.without_first();
+  inner.is_plain_call = false;
+  const Sym result = call(t, t.read(read_wrapped, wrapper), std::move(inner));
+  const Ref names = actions::make_tuple(args.keywords, 0);
+  t.add_effect(
+      {enter_in_cache, args.with_first(t.constant(names.get())).with_first(result).values});
+  return result;
+}
+
+// The real call is still made, to keep the cache's counts and order.
 Sym call_cached(Trace& t, Args& args) {
+  if (t.canonical(args[0])->is_written) refuse("a cached function whose cache has just changed");
+  const auto is_new_tensor = [&](Sym x) { return !x->real && t.family_of(x) == Family::Tensor; };
+  if (std::ranges::any_of(args.values, is_new_tensor)) return call_uncached(t, args);
+  if (!args.keywords.empty()) refuse("a cached function that is given keywords");
   Syms parts;
   for (size_t i = 1; i < args.count(); ++i) {
     const Key part = t.key_of(args[i]);
@@ -241,14 +292,17 @@ Ref read_referent(PyObject* reference, PyObject*) {
 
 constexpr Model kModels[] = {
     {"divmod", 2, 2, divide_with_remainder},
-    {"complex bytes ord chr bin hex oct hash", 0, kAny, pure},
+    {"bytes ord chr bin hex oct hash", 0, kAny, pure},
     {"math:acos math:acosh math:asin math:asinh math:atan math:atan2 math:atanh math:ceil "
-     "math:comb math:copysign math:cos math:cosh math:degrees math:erf math:erfc math:exp "
-     "math:exp2 math:expm1 math:fabs math:factorial math:floor math:fmod math:frexp math:gamma "
-     "math:gcd math:hypot math:isclose math:isfinite math:isinf math:isnan math:isqrt math:lcm "
-     "math:ldexp math:lgamma math:log math:log10 math:log1p math:log2 math:modf math:pow "
-     "math:radians math:sin math:sinh math:sqrt math:tan math:tanh math:trunc",
-     0, kAny, pure, kKeywords},
+     "math:copysign math:cos math:cosh math:degrees math:erf math:erfc math:exp math:exp2 "
+     "math:expm1 math:fabs math:floor math:fmod math:frexp math:gamma math:hypot math:isclose "
+     "math:isfinite math:isinf math:isnan math:lgamma math:log math:log10 math:log1p math:log2 "
+     "math:modf math:pow math:radians math:sin math:sinh math:sqrt math:tan math:tanh",
+     0, kAny, pure_on_numbers<"__float__">, kKeywords},
+    {"math:comb math:factorial math:gcd math:isqrt math:lcm", 0, kAny,
+     pure_on_numbers<"__index__">},
+    {"math:ldexp math:trunc", 1, 2, pure},
+    {"complex", 0, 2, make_complex},
     {"math:fsum", 1, 1, pure_on_items<0>},
     {"math:prod", 1, 1, [](Trace& t, Args& a) { return product(t, a[0]); }},
     {"str.join", 2, 2, pure_on_items<1>},
@@ -323,7 +377,7 @@ constexpr Model kModels[] = {
     {"_functools:reduce", 2, 3, reduce},
     {"_functools:partial", 1, kAny, make_partial, kKeywords},
     {"_functools:partial.__call__", 1, kAny, call_partial, kKeywords},
-    {"_functools:_lru_cache_wrapper.__call__", 1, kAny, call_cached},
+    {"_functools:_lru_cache_wrapper.__call__", 1, kAny, call_cached, kKeywords},
     {"_functools:_lru_cache_wrapper.__get__", 3, 3,
      [](Trace& t, Args& a) { return t.is_none(a[1]) ? a[0] : make_method(t, a[0], a[1]); }},
     {"_weakref:ref.__call__", 1, 1, [](Trace& t, Args& a) { return t.read(read_referent, a[0]); }},

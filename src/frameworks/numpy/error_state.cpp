@@ -43,16 +43,6 @@ class ErrorStateProbe final : public guards::Probe {
 
 }  // namespace
 
-Ref with_value(const Ref& variable, const Ref& value, const std::function<Ref()>& body) {
-  struct Entered {
-    Ref context = Ref::checked(PyContext_CopyCurrent());
-    Entered() { PyContext_Enter(context.get()); }
-    ~Entered() { PyContext_Exit(context.get()); }
-  } const entered;
-  Ref::checked(PyContextVar_Set(variable.get(), value.get()));
-  return body();
-}
-
 ErrorState::ErrorState(const Library& library, bytecode::GuardSink& guards)
     : library_(library), guards_(guards), variable_(library.core.attr("_extobj_contextvar")) {}
 
@@ -67,7 +57,27 @@ Ref ErrorState::object() {
 }
 
 Ref ErrorState::within(const std::function<Ref()>& body) {
-  return with_value(variable_, object(), body);
+  const Ref value = object();
+  struct Entered {
+    Ref context = Ref::checked(PyContext_CopyCurrent());
+    Entered() { PyContext_Enter(context.get()); }
+    ~Entered() { PyContext_Exit(context.get()); }
+  } const entered;
+  Ref::checked(PyContextVar_Set(variable_.get(), value.get()));
+  return body();
+}
+
+Ref ErrorState::raising() {
+  const Reported kinds = reported();
+  const auto action = [](bool is_reported) { return is_reported ? "raise" : "ignore"; };
+  const Ref none = Ref::checked(PyTuple_New(0));
+  const Ref actions = Ref::checked(
+      Py_BuildValue("{ssssssss}", "divide", action(kinds.divide), "over", action(kinds.overflow),
+                    "under", action(kinds.underflow), "invalid", action(kinds.invalid)));
+  return within([&] {
+    return Ref::checked(
+        PyObject_Call(library_.core.attr("_make_extobj").get(), none.get(), actions.get()));
+  });
 }
 
 Reported ErrorState::reported() {

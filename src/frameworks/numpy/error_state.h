@@ -18,9 +18,12 @@ class ErrorState {
  public:
   ErrorState(const Library& library, bytecode::GuardSink& guards);
 
-  // All three guard what they read.
+  const Ref& variable() const { return variable_; }
+
+  // All of these guard what they read.
   Reported reported();
-  Ref object();  // The variable's value at this point of the trace.
+  Ref object();   // The variable's value at this point of the trace.
+  Ref raising();  // A value for it that makes an exception of each error that is reported.
   // Calls `body` with the variable set as it is at this point of the trace.
   Ref within(const std::function<Ref()>& body);
 
@@ -31,8 +34,5 @@ class ErrorState {
   Ref latest_;  // The object that `reported_` is for.
   Reported reported_{};
 };
-
-// Calls `body` with a context variable set, and leaves the caller's context as it is.
-Ref with_value(const Ref& variable, const Ref& value, const std::function<Ref()>& body);
 
 }  // namespace dy2st::frameworks::numpy

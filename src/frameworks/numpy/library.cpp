@@ -38,25 +38,19 @@ PyArray_Descr* new_descr(DType dtype) {
 }
 
 // With no data it allocates, and then an empty array gets the strides that NumPy gives one.
-Ref make_array(DType dtype, size_t rank, const auto& size, const auto& stride, void* data,
-               int flags) {
+Ref make_array(const Recipe& recipe, const Words& words, void* data, int flags) {
+  const size_t rank = recipe.shape.words.size();
   std::array<npy_intp, kMostAxes> shape, strides;
   bool keeps_strides = true;
   for (size_t axis = 0; axis < rank; ++axis) {
-    shape[axis] = size(axis);
-    strides[axis] = stride(axis) * static_cast<npy_intp>(item_size(dtype));
+    shape[axis] = words(recipe.shape.words[axis]);
+    strides[axis] =
+        words(recipe.strides.words[axis]) * static_cast<npy_intp>(item_size(recipe.dtype));
     keeps_strides &= data != nullptr || shape[axis] > 0;
   }
-  return Ref::checked(PyArray_NewFromDescr(&PyArray_Type, new_descr(dtype), static_cast<int>(rank),
-                                           shape.data(), keeps_strides ? strides.data() : nullptr,
-                                           data, flags, nullptr));
-}
-
-Ref make_array(const Recipe& recipe, const Words& words, void* data, int flags) {
-  return make_array(
-      recipe.dtype, recipe.shape.words.size(),
-      [&](size_t axis) { return words(recipe.shape.words[axis]); },
-      [&](size_t axis) { return words(recipe.strides.words[axis]); }, data, flags);
+  return Ref::checked(PyArray_NewFromDescr(
+      &PyArray_Type, new_descr(recipe.dtype), static_cast<int>(rank), shape.data(),
+      keeps_strides ? strides.data() : nullptr, data, flags, nullptr));
 }
 
 class ArrayMaker final : public Maker {
@@ -64,6 +58,19 @@ class ArrayMaker final : public Maker {
   void* allocate(const Recipe& recipe, const Words& words, Ref& array) const override {
     array = make_array(recipe, words, nullptr, 0);
     return PyArray_DATA(as_array(array));
+  }
+
+  Ref lend(const Recipe& recipe, const Words& words, const void* elements) const override {
+    return make_array(recipe, words, const_cast<void*>(elements), 0);
+  }
+
+  std::optional<const void*> find_elements(PyObject* array, const Recipe& recipe,
+                                           const Words& words) const override {
+    Description seen;
+    const bool fits = PyArray_CheckExact(array) && Library::describe(array, seen) &&
+                      seen.dtype == recipe.dtype && seen.flipped == 0 && !seen.is_read_only &&
+                      recipe.has_layout(words, seen.shape, seen.strides, false);
+    return fits ? std::optional<const void*>(seen.lowest) : std::nullopt;
   }
 
   Ref derive(const Recipe& recipe, const Words& words, int64_t row,
@@ -84,6 +91,13 @@ class ScalarMaker final : public Maker {
   Ref copy(const Recipe& recipe, const Words& /*words*/, const void* element) const override {
     const Ref descr = Ref::checked(reinterpret_cast<PyObject*>(new_descr(recipe.dtype)));
     return Ref::checked(PyArray_Scalar(const_cast<void*>(element), as_descr(descr), nullptr));
+  }
+
+  std::optional<const void*> find_elements(PyObject* scalar, const Recipe& recipe,
+                                           const Words& /*words*/) const override {
+    const Ref descr = Ref::checked(reinterpret_cast<PyObject*>(new_descr(recipe.dtype)));
+    if (!Py_IS_TYPE(scalar, as_descr(descr)->typeobj)) return std::nullopt;
+    return Library::value_in(scalar);
   }
 } const kScalarMaker;
 
@@ -141,7 +155,7 @@ DType Library::promoted(DType a, DType b) const {
   return dtype_of(as_descr(both)).value();
 }
 
-bool Library::describe(PyObject* object, Description& description) const {
+bool Library::describe(PyObject* object, Description& description) {
   auto* const array = reinterpret_cast<PyArrayObject*>(object);
   const std::optional<DType> dtype = dtype_of(PyArray_DESCR(array));
   const auto rank = static_cast<size_t>(PyArray_NDIM(array));
@@ -170,12 +184,5 @@ bool Library::describe(PyObject* object, Description& description) const {
 
 // Every type of number has it in the same place.
 void* Library::value_in(PyObject* scalar) { return &PyArrayScalar_VAL(scalar, Double); }
-
-Ref Library::wrap(DType dtype, std::span<const int64_t> shape, std::span<const int64_t> strides,
-                  const void* data) const {
-  return make_array(
-      dtype, shape.size(), [&](size_t axis) { return shape[axis]; },
-      [&](size_t axis) { return strides[axis]; }, const_cast<void*>(data), 0);
-}
 
 }  // namespace dy2st::frameworks::numpy

@@ -40,11 +40,8 @@ struct Library {
   DType promoted(DType a, DType b) const;
 
   // Returns false unless its elements are aligned numbers in the machine's byte order.
-  bool describe(PyObject* array, Description& description) const;
+  static bool describe(PyObject* array, Description& description);
   static void* value_in(PyObject* scalar);
-  // A read-only array on memory that it does not own. The strides are in elements.
-  Ref wrap(DType dtype, std::span<const int64_t> shape, std::span<const int64_t> strides,
-           const void* data) const;
 
   Ref module, core;
   PyTypeObject *array_type, *ufunc_type, *dispatcher_type;

@@ -9,18 +9,16 @@ std::span<const int64_t> strides_of(const Description& array) {
 
 }  // namespace
 
-ArrayProbe::ArrayProbe(const Library& library, PyObject* array, guards::Source source,
-                       bytecode::GuardSink& guards)
-    : library_(library) {
+ArrayProbe::ArrayProbe(PyObject* array, guards::Source source, bytecode::GuardSink& guards) {
   Description seen;
-  if (!library.describe(array, seen)) return;
+  if (!Library::describe(array, seen)) return;
   facts_ = {
       seen.dtype, {seen.shape, strides_of(seen), source, &guards}, seen.flipped, seen.is_read_only};
 }
 
 bool ArrayProbe::check(PyObject* array, void*& found, int64_t* readings) const {
   Description seen;
-  if (!library_.describe(array, seen)) return !facts_;
+  if (!Library::describe(array, seen)) return !facts_;
   found = seen.lowest;
   return facts_ && seen.dtype == facts_->dtype && seen.flipped == facts_->flipped &&
          seen.is_read_only == facts_->is_read_only &&

@@ -20,8 +20,7 @@ struct ArrayFacts {
 // which has no facts, it checks only that this is still so.
 class ArrayProbe final : public guards::Probe {
  public:
-  ArrayProbe(const Library& library, PyObject* array, guards::Source source,
-             bytecode::GuardSink& guards);
+  ArrayProbe(PyObject* array, guards::Source source, bytecode::GuardSink& guards);
 
   bool check(PyObject* array, void*& found, int64_t* readings) const override;
   std::string describe() const override;
@@ -29,7 +28,6 @@ class ArrayProbe final : public guards::Probe {
   const std::optional<ArrayFacts>& facts() const { return facts_; }
 
  private:
-  const Library& library_;
   std::optional<ArrayFacts> facts_;
 };
 

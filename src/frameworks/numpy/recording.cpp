@@ -14,7 +14,7 @@ Import Recording::guard(PyObject* object, guards::Source source) {
             guards.probe(source, std::make_unique<ScalarProbe>())};
   }
   cover(type == library.array_type, "an operand is of a subclass of ndarray");
-  auto probe = std::make_unique<ArrayProbe>(library, object, source, guards);
+  auto probe = std::make_unique<ArrayProbe>(object, source, guards);
   const std::optional<ArrayFacts> facts = probe->facts();
   const guards::Source slot = guards.probe(source, std::move(probe));
   cover(facts.has_value(), "an operand is not an aligned array of ordinary numbers");

@@ -135,8 +135,10 @@ std::optional<Operand> Table::record_row(Recording& recording, const bytecode::C
     const Signature::AsScalar reading = [&](const Operand& x) { return as_scalar(recording, x); };
     for (const Signature::AsScalar& scalars : {Signature::AsScalar(), reading}) {
       for (const Overload* overload : spelling.overloads) {
-        auto bound =
-            overload->signature.bind(args, keywords, is_descriptor(call.callable), scalars);
+        const auto& parameters = overload->signature.parameters();
+        const bool is_method =
+            is_descriptor(call.callable) || (!parameters.empty() && parameters[0].name == "self");
+        auto bound = overload->signature.bind(args, keywords, is_method, scalars);
         if (!bound) continue;
         return overload->record(
             Args(recording, call, spelling.name, overload->signature, *std::move(bound)));

@@ -3,19 +3,11 @@
 #include <algorithm>
 #include <map>
 
-#include "frameworks/python.h"
-
 namespace dy2st::frameworks {
 namespace {
 
 bool is_known_at_entry(const Shape& sizes) {
   return std::ranges::all_of(sizes, &Size::is_known_at_entry);
-}
-
-Ints ints_for(Handover& handover, const Shape& sizes) {
-  Ints ints{std::ranges::all_of(sizes, &Size::is_constant) ? make_int_tuple(sizes) : Ref()};
-  for (const Size size : sizes) ints.words.push_back(handover.word(size));
-  return ints;
 }
 
 }  // namespace
@@ -27,7 +19,7 @@ size_t Ends::exit(const bytecode::Escaping& escaping, Mode mode) {
 
 Ends::Draft Ends::draft(const bytecode::Escaping& escaping, Mode mode, bool is_main) {
   graph::Flow& flow = memory_.flow;
-  Draft draft{{flow, evaluator_}, current_scope(flow)};
+  Draft draft{{flow, objects_.evaluator}, current_scope(flow)};
   add_recipes(draft, escaping.tensors, is_main);
   draft.end.mode = mode;
   for (const Value number : escaping.numbers) {
@@ -111,8 +103,8 @@ Recipe Ends::recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer) 
   if (tensor.origin == Origin::Data) recipe.version = word(objects_.version_of(tensor));
   if (tensor.origin == Origin::Data || tensor.origin == Origin::Detached) return recipe;
 
-  recipe.shape = ints_for(handover, tensor.shape());
-  recipe.strides = ints_for(handover, tensor.layout.strides);
+  recipe.shape = handover.ints(tensor.shape());
+  recipe.strides = handover.ints(tensor.layout.strides);
   if (tensor.origin != Origin::Allocated && has_version) {
     recipe.view_kind = word(tensor.view_kind);
     recipe.first_version = word(tensor.first_version);
@@ -193,11 +185,12 @@ std::unique_ptr<bytecode::Program> Ends::finish(const bytecode::Escaping& escapi
     parts.exits[i] = std::move(exits_[i].end);
   }
 
-  parts.computation = memory_.compile(evaluator_);
+  parts.computation = memory_.compile(objects_.evaluator);
   if (!parts.computation && parts.main.recipes.empty() && parts.main.numbers.empty() && mode == 0) {
     return nullptr;
   }
-  parts.evaluator = std::move(evaluator_);
+  parts.evaluator = std::move(objects_.evaluator);
+  parts.calls = std::move(objects_.calls);
   return std::make_unique<Program>(std::move(parts));
 }
 

@@ -36,7 +36,6 @@ class Ends {
 
   Objects& objects_;
   Memory& memory_;
-  graph::Evaluator evaluator_;
   std::vector<Draft> exits_;
 };
 

@@ -39,11 +39,6 @@ struct Traits {
   auto operator<=>(const Traits&) const = default;
 };
 
-struct Ints {
-  Ref tuple;  // If they are constants.
-  std::vector<Word> words;
-};
-
 class Maker;
 
 // How to come by one tensor object at run time, or by each item of a series.
@@ -72,6 +67,19 @@ struct Recipe {
   Word pitch;
   int64_t tag_step = 0;
 
+  // The stride of an axis that is never stepped along counts only if `is_exact`.
+  bool has_layout(const Words& words, std::span<const int64_t> sizes,
+                  std::span<const int64_t> steps, bool is_exact) const {
+    bool is_same = sizes.size() == shape.words.size();
+    const bool is_empty = words(bytes) == 0;
+    for (size_t axis = 0; is_same && axis < sizes.size(); ++axis) {
+      is_same = sizes[axis] == words(shape.words[axis]) &&
+                (steps[axis] == words(strides.words[axis]) ||
+                 (!is_exact && (sizes[axis] == 1 || is_empty)));
+    }
+    return is_same;
+  }
+
   int64_t offset_of(const Words& words, int64_t row) const {
     return words(offset, row) + row * words(pitch);
   }
@@ -92,6 +100,13 @@ class Maker {
     if (const int64_t bytes = words(recipe.bytes); bytes > 0) std::memcpy(data, elements, bytes);
     return object;
   }
+  // As `copy`, for an object that is only read, and only while the elements stay.
+  virtual Ref lend(const Recipe& recipe, const Words& words, const void* elements) const {
+    return copy(recipe, words, elements);
+  }
+  // Nothing unless the object is just as the recipe says.
+  virtual std::optional<const void*> find_elements(PyObject* object, const Recipe& recipe,
+                                                   const Words& words) const = 0;
   // An object that shares the memory of `base`.
   virtual Ref derive(const Recipe& /*recipe*/, const Words& /*words*/, int64_t /*row*/,
                      const Ref& /*base*/) const {

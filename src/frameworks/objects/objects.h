@@ -104,6 +104,9 @@ class Objects {
   std::span<const TensorId> imports() const { return imports_; }  // Those that have been used.
 
   Memory& memory;
+  // Both become parts of the program.
+  graph::Evaluator evaluator;
+  std::vector<LibraryCall> calls;
 
  private:
   struct Entry {

@@ -19,13 +19,6 @@ struct Made {
   int64_t version = 0, last_version = 0;
 };
 
-Ref make_number(const Words& words, Word word, int64_t row) {
-  const graph::Scalar number{word.dtype, words(word, row)};
-  if (word.dtype == DType::Bool) return Ref::borrow(number.bits != 0 ? Py_True : Py_False);
-  return is_float(word.dtype) ? Ref::checked(PyFloat_FromDouble(number.as_float()))
-                              : make_int(number.bits);
-}
-
 // One run of a program.
 class Runner final : public Caller {
  public:
@@ -44,9 +37,12 @@ class Runner final : public Caller {
       return kFailed;
     }
     if (!allocate(buffers.data() + parameters) || (run_.confirm && !run_.confirm())) return kFailed;
-    if (computation != nullptr &&
-        !computation->run(buffers.data(), run_.symbols, *this, static_cast<bool>(run_.confirm))) {
-      return kFailed;
+    if (!program_.calls.empty()) calling_.emplace(program_.calls, run_, words_.entry);
+    if (computation != nullptr) {
+      const Verdict verdict =
+          computation->run(buffers.data(), run_.symbols, *this, static_cast<bool>(run_.confirm));
+      if (verdict != Verdict::Passed)
+        return verdict == Verdict::Failed ? kFailed : Program::kRaisedFlags;
     }
     if (end_ == nullptr && program_.main.is_plain) {
       const std::vector<size_t>& tensors = program_.main.tensors;
@@ -59,6 +55,16 @@ class Runner final : public Caller {
   }
 
   int count_threads() override { return program_.surroundings.count_threads(); }
+
+  bool call(size_t number, std::span<const void* const> operands) override {
+    return calling_->call(number, operands);
+  }
+  const void* result(size_t number, size_t position) override {
+    return calling_->result(number, position);
+  }
+  void undo_calls() override {
+    if (calling_) calling_->undo();
+  }
 
   // Inputs may have been written by now, so a failure here is an error and not a reason to rerun.
   void receive(int exit, std::span<const void* const> values) override {
@@ -181,6 +187,7 @@ class Runner final : public Caller {
   const Program::Run& run_;
   Scratch<Ref, 256> allocated_;
   Words words_;
+  std::optional<Calling> calling_;
   const End* end_ = nullptr;
   int exit_ = kFailed;
   // While results are made, they lie in one of these: by recipe, or by tag.

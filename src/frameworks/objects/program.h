@@ -8,7 +8,7 @@
 
 #include "bytecode/framework.h"
 #include "frameworks/computation.h"
-#include "frameworks/objects/maker.h"
+#include "frameworks/objects/calling.h"
 
 namespace dy2st::frameworks {
 
@@ -42,6 +42,7 @@ class Program final : public bytecode::Program {
     Surroundings surroundings;
     graph::Evaluator evaluator;
     std::unique_ptr<Computation> computation;  // May be null.
+    std::vector<LibraryCall> calls;
     End main;
     std::vector<End> exits;
     std::vector<size_t> buffers;  // The main end's recipes that are allocated before the plan runs.

@@ -21,14 +21,15 @@ std::optional<graph::Scalar> constant_number(const Operand& operand) {
 }  // namespace
 
 bool holds_series(const Operand& operand) {
-  return operand.kind == Kind::Series || std::ranges::any_of(operand.items, holds_series);
+  return operand.kind == Kind::Series || operand.kind == Kind::Numbers ||
+         std::ranges::any_of(operand.items, holds_series);
 }
 
 Operand number_operand(Value scalar) {
   // A count of tokens or of rows, for want of a better guess.
   constexpr int64_t kHint = 64;
   const DType dtype = scalar.dtype();
-  cover(!is_complex(dtype), "the number is complex");
+  if (is_complex(dtype)) return {.kind = Kind::Number, .value = cast(scalar, DType::Complex128)};
   if (const auto known = as_constant(scalar); known && dtype != DType::UInt64) {
     if (is_float(dtype))
       return constant_operand(Ref::checked(PyFloat_FromDouble(known->as_float())));
@@ -47,7 +48,8 @@ Operand number_operand(Value scalar) {
 
 std::optional<DType> number_type(const Operand& operand) {
   if (operand.kind == Kind::Integer) return DType::Int64;
-  if (operand.kind == Kind::Number) return operand.value.dtype();
+  if (operand.kind == Kind::Number && !is_complex(operand.value.dtype()))
+    return operand.value.dtype();
   const std::optional<graph::Scalar> number = constant_number(operand);
   return number ? std::optional(number->dtype) : std::nullopt;
 }

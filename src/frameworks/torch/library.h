@@ -32,6 +32,8 @@ struct Library final : Maker {
   // These are in making.cpp.
   void* allocate(const Recipe& recipe, const Words& words, Ref& tensor) const override;
   Ref derive(const Recipe& recipe, const Words& words, int64_t row, const Ref& base) const override;
+  std::optional<const void*> find_elements(PyObject* tensor, const Recipe& recipe,
+                                           const Words& words) const override;
   bool has_versions() const override { return true; }
   void advance_version(const Ref& tensor, int64_t steps) const override;
 

@@ -39,6 +39,15 @@ void* Library::allocate(const Recipe& recipe, const Words& words, Ref& tensor) c
   return data;
 }
 
+std::optional<const void*> Library::find_elements(PyObject* tensor, const Recipe& recipe,
+                                                  const Words& words) const {
+  Description seen;
+  const bool fits = is_plain_type(Py_TYPE(tensor)) && native.describe(tensor, seen) &&
+                    seen.dtype == recipe.dtype &&
+                    recipe.has_layout(words, seen.shape, seen.strides, true);
+  return fits ? std::optional<const void*>(seen.data) : std::nullopt;
+}
+
 Ref Library::derive(const Recipe& recipe, const Words& words, int64_t row, const Ref& base) const {
   if (recipe.origin == Origin::Data) return base.attr("data");
   if (recipe.origin == Origin::Detached) return invoke(detach, base);

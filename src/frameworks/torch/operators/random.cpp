@@ -1,0 +1,174 @@
+// Random draws, which are library calls on torch's own generators.
+#include <algorithm>
+#include <array>
+
+#include "frame_hook/names.h"
+#include "frameworks/torch/calls.h"
+#include "frameworks/torch/operators/conversions.h"
+#include "frameworks/torch/table.h"
+
+namespace dy2st::frameworks::torch {
+namespace {
+
+CallHooks drawing(const Args& args) {
+  const Library* const library = &args.recording.library;
+  return {[library](PyObject* given) -> Undo {
+    const Ref generator =
+        given != nullptr ? Ref::borrow(given) : library->c_module.attr("default_generator");
+    const Ref state = Ref::checked(PyObject_CallMethodNoArgs(generator.get(), "get_state"_s));
+    return [generator, state] {
+      Ref::checked(PyObject_CallMethodOneArg(generator.get(), "set_state"_s, state.get()));
+    };
+  }};
+}
+
+CallRequest draw(const Args& args, Expected result) {
+  cover(!args.flag("requires_grad") && !args.flag("pin_memory"),
+        "the result requires grad or is pinned");
+  if (args.has("device")) require_cpu(args, args["device"]);
+  if (args.has("generator")) {
+    cover(args["generator"].object.get() == args.recording.library.c_module.attr("Generator").get(),
+          "the generator is not a plain one");
+  }
+  CallRequest request = as_given(args, {std::move(result)});
+  request.hooks = drawing(args);
+  return request;
+}
+
+// The order of the draws follows the strides, and is another where there are gaps.
+const Tensor& dense_input(const Args& args) {
+  cover(is_dense(args.input().layout), "the input has gaps or repeats");
+  return args.input();
+}
+
+Recorder sized(std::optional<DType> usual) {
+  return [=](const Args& args) {
+    if (!args.has("device"))
+      require_cpu(args, constant_operand(args.recording.pin("_get_default_device")));
+    const DType dtype = args.has("dtype") ? *args.dtype()
+                        : usual           ? *usual
+                                          : args.recording.default_dtype();
+    return call_for_tensors(
+        args, draw(args, expected(args, dtype, args.ints(args.has("n") ? "n" : "size"))));
+  };
+}
+
+Operand record_like(const Args& args) {
+  const Tensor& input = args.input();
+  cover(!args.call.args.empty() && args.call.args[0].kind == Kind::Tensor,
+        "the input does not come first");
+  CallRequest request = draw(args, expected(args, args.dtype().value_or(input.dtype), input.shape(),
+                                            strides_like_input(args)));
+  request.blank = 0;
+  return call_for_tensors(args, std::move(request));
+}
+
+Operand record_fill(const Args& args) {
+  const Tensor& input = dense_input(args);
+  CallRequest request =
+      draw(args, expected(args, input.dtype, input.shape(), input.layout.strides));
+  request.blank = request.written = 0;
+  args.recording.write(input, call_torch(args.recording, std::move(request))[0]);
+  return args["input"];
+}
+
+// For draws whose parameters are the elements of the input.
+Operand record_parametrized(const Args& args) {
+  const Tensor& input = args.input();
+  cover(is_surely_plain(input.layout) || is_contiguous(input.layout),
+        "the input is not contiguous");
+  if (args.has("std") && args["std"].kind == Kind::Tensor) {
+    const Tensor& spread = args.tensor("std");
+    cover(match(spread.shape(), input.shape()) && is_contiguous(spread.layout),
+          "the operands' layouts differ");
+  }
+  return call_for_tensors(args, draw(args, expected(args, input.dtype, input.shape())));
+}
+
+Operand record_multinomial(const Args& args) {
+  Shape shape = dense_input(args).shape();
+  require(shape.size() == 1 || shape.size() == 2, "the input is neither a vector nor a matrix");
+  shape.back() = args.size("num_samples");
+  return call_for_tensors(args, draw(args, expected(args, DType::Int64, shape)));
+}
+
+// Only the mask is drawn by torch, so that the rest fuses. `by_channel` has one for each feature
+// map.
+Recorder dropout(bool by_channel) {
+  return [=](const Args& args) {
+    Recording& recording = args.recording;
+    const Tensor& input = args.input();
+    if (!args.flag("train")) {
+      const Value p = args.value_as(args["p"], DType::Float64);
+      cover_at_run_time((p >= 0) & (p <= 1), "p is not a probability");
+      return args["input"];
+    }
+    const double p = args.real("p");
+    require(p >= 0 && p <= 1, "p is not a probability");
+    if (p == 0 || is_empty(input.shape())) return args["input"];
+    cover(p < 1 && is_float(input.dtype) && !is_narrow(input.dtype) &&
+              (!by_channel || input.rank() >= 2),
+          "the dtype, the rank or p is not covered");
+    Layout mask{input.shape(), preserved_strides(input.layout)};
+    if (by_channel) {
+      std::fill(mask.shape.begin() + 2, mask.shape.end(), 1);
+      mask.strides = contiguous_strides(mask.shape);
+    }
+    const Ref fill = recording.library.tensor_base.attr("bernoulli_");
+    const std::array operands{
+        tensor_operand(
+            recording.allocate(constant(args.graph(), {input.dtype, 0}, mask.shape), mask.strides)),
+        constant_operand(Ref::checked(PyFloat_FromDouble(1 - p)))};
+    const Value kept =
+        call_torch(recording, {"bernoulli_",
+                               {fill.get(), operands},
+                               {expected(args, input.dtype, mask.shape, mask.strides)},
+                               0,
+                               0,
+                               drawing(args)})[0];
+    return args.elementwise_result(
+        recording.read(input) * (kept / (1 - p)),
+        elementwise_strides(input.shape(), std::array{input.layout, mask}));
+  };
+}
+
+Operand record_alpha_dropout(const Args& args) {
+  cover(!args.flag("train") || args.real("p") == 0, "it draws random numbers");
+  return dropout(false)(args);
+}
+
+}  // namespace
+
+Rows random_rows() {
+  const std::string from = ", *, Any generator=None";
+  const std::string options =
+      from + ", dtype dtype=None, Any device=None, bool requires_grad=False, bool pin_memory=False";
+  const std::string like = options + ", Any memory_format=None";
+  const std::string dropped = "Tensor input, Scalar p, bool train";
+  return {
+      {"rand randn", "Ints size" + options, sized({})},
+      {"randint", "int high, Ints size" + options, sized(DType::Int64)},
+      {"randint", "int low, int high, Ints size" + options, sized(DType::Int64)},
+      {"randperm", "int n" + options, sized(DType::Int64)},
+      {"normal", "Tensor input, /, Operand std=1.0" + from, record_parametrized},
+      {"normal", "Scalar mean, Scalar std, Ints size" + options, sized({})},
+      {"rand_like randn_like", "Tensor input, /" + like, record_like},
+      {"randint_like", "Tensor input, /, int high" + like, record_like},
+      {"randint_like", "Tensor input, /, int low, int high" + like, record_like},
+      {"bernoulli poisson", "Tensor input" + from, record_parametrized},
+      {"multinomial", "Tensor input, int num_samples, bool replacement=False" + from,
+       record_multinomial},
+      {".uniform_", "Tensor input, Scalar from=0, Scalar to=1" + from, record_fill},
+      {".normal_ .log_normal_", "Tensor input, Scalar mean=0, Scalar std=1" + from, record_fill},
+      {".cauchy_", "Tensor input, Scalar median=0, Scalar sigma=1" + from, record_fill},
+      {".exponential_", "Tensor input, Scalar lambd=1" + from, record_fill},
+      {".bernoulli_ .geometric_", "Tensor input, Scalar p=0.5" + from, record_fill},
+      {".random_", "Tensor input, int from=0, int to=None" + from, record_fill},
+      {"dropout dropout_", dropped, dropout(false)},
+      {"feature_dropout feature_dropout_", dropped, dropout(true)},
+      {"alpha_dropout alpha_dropout_ feature_alpha_dropout feature_alpha_dropout_", dropped,
+       record_alpha_dropout},
+  };
+}
+
+}  // namespace dy2st::frameworks::torch
