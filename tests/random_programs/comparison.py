@@ -90,10 +90,10 @@ class Run:
         self.counts["calls"] += 1
         self.counts["raised"] += isinstance(outcome, Exception)
         self.counts["compiled"] += bool(runs)
-        self.counts["unbroken"] += bool(runs) and all(kind == "exits" for kind, _, _ in exits)
+        self.counts["unbroken"] += bool(runs) and all(kind == "exits" for kind, *_ in exits)
         self.counts["whole"] += bool(runs) and not exits
         self.counts.update({node for graph, _ in runs for node in control_nodes_in(graph)})
-        self.causes.update(cause for _, cause, _ in exits)
+        self.causes.update(cause for _, cause, *_ in exits)
 
         state = {"outcome": outcome, "args": args, "grad mode": torch.is_grad_enabled()}
         state["next random number"] = torch.randint(1000, ())
