@@ -10,6 +10,8 @@
 
 namespace dy2st::frameworks::numpy {
 
+constexpr bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
+
 // Both ends are included. That of UInt64 stops where Int64's does.
 struct IntegerRange {
   int64_t least, most;

@@ -11,11 +11,6 @@ namespace {
 
 using namespace formulas;
 
-double largest(DType dtype) {
-  return dtype == DType::Float32 ? std::numeric_limits<float>::max()
-                                 : std::numeric_limits<double>::max();
-}
-
 // NaN for what is not a constant, so that every comparison of it is false.
 double known_magnitude(Value x) {
   const std::optional<graph::Scalar> known = as_constant(x);
@@ -29,7 +24,7 @@ std::optional<Value> soundness(Reported reported, Value result,
   if (!is_pole) reported.divide = reported.overflow;
   if (!reported.divide && !reported.overflow && !reported.invalid) return std::nullopt;
   // The largest finite number if all the operands are finite, and else an infinity or NaN.
-  Value worst = scalar_like(*operands.begin(), largest(operands.begin()->dtype()));
+  Value worst = scalar_like(*operands.begin(), largest_finite(operands.begin()->dtype()));
   for (const Value x : operands) {
     if (!(known_magnitude(x) < kInfinity)) worst = maximum(worst, abs(x));
   }
@@ -56,8 +51,7 @@ void watch_or_demand(Value result, Value condition) {
 // Whether a constant operand rules every error out but underflow.
 bool is_harmless(Op op, Value x, Value y) {
   const double a = known_magnitude(x), b = known_magnitude(y);
-  // Adding this much to the largest number gives the same number.
-  const double negligible = largest(x.dtype()) * 0x1p-56;
+  const double negligible = negligible_term(x.dtype());
   switch (op) {
     case Op::Add:
     case Op::Sub: return a < negligible || b < negligible;
@@ -99,9 +93,24 @@ bool is_in_range(DType from, DType to) {
 
 }  // namespace
 
+double largest_finite(DType dtype) {
+  return dtype == DType::Float32 ? std::numeric_limits<float>::max()
+                                 : std::numeric_limits<double>::max();
+}
+
+// Under half the spacing of the largest numbers.
+double negligible_term(DType dtype) { return dtype == DType::Float32 ? 0x1p102 : 0x1p969; }
+
 void demand(Value condition, const char* exception) {
   if (possibly(graph::element_count(condition.shape()) > 0))
     cover_at_run_time(condition, exception);
+}
+
+void demand_finite(Value x) {
+  if (is_float(x.dtype())) demand(is_finite(x), "a number is not finite");
+  if (!is_complex(x.dtype())) return;
+  const Value is_real_finite = is_finite(real_part(x));
+  demand(is_real_finite & is_finite(imaginary_part(x)), "a number is not finite");
 }
 
 void cover_underflow(Recording& recording) {

@@ -9,8 +9,13 @@
 
 namespace dy2st::frameworks::numpy {
 
+// Both are for Float32 and Float64. Adding less than the second to any number meets no error.
+double largest_finite(DType dtype);
+double negligible_term(DType dtype);
+
 // Fails the run unless every element is true, and refuses where it surely would.
 void demand(Value condition, const char* exception);
+void demand_finite(Value x);  // Of any dtype.
 // Underflow is not looked for, so an operation that may underflow is NumPy's if that is reported.
 void cover_underflow(Recording& recording);
 

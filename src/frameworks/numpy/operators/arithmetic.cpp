@@ -3,7 +3,7 @@
 #include <bit>
 #include <cmath>
 
-#include "frameworks/formulas/elementary.h"
+#include "frameworks/formulas/complex.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/float_parts.h"
 #include "frameworks/formulas/integers.h"
@@ -140,11 +140,7 @@ Value complex_power(const Elements& e) {
 
 Value among_finite(const Elements& e, Value result) {
   cover_underflow(e.recording);
-  const auto is_finite = [](Value z) {
-    return formulas::is_finite(real_part(z)) & formulas::is_finite(imaginary_part(z));
-  };
-  const Value condition = is_finite(result) & is_finite(e.x);
-  demand(e.x.id == e.y.id ? condition : condition & is_finite(e.y), "a number is not finite");
+  for (const Value z : {e.x, e.y, result}) demand_finite(z);
   return result;
 }
 
@@ -167,7 +163,7 @@ Value absolute(const Elements& e) {
   if (e.dtype == DType::Bool || is_unsigned(e.dtype)) return e.x;
   if (is_complex(e.dtype)) {
     const Value real = real_part(e.x), imaginary = imaginary_part(e.x);
-    return checked_result(e.recording, formulas::hypot(real, imaginary), {real, imaginary});
+    return checked_result(e.recording, formulas::magnitude(e.x), {real, imaginary});
   }
   if (reports_wrapping(e)) demand(not_equal(e.x, least_like(e.x)), "an integer overflows");
   return abs(e.x);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "frameworks/formulas/complex.h"
 #include "frameworks/formulas/einsum.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
@@ -24,12 +25,11 @@ Value watched_matmul(Recording& recording, Value a, Value b) {
     const Value wide = watched_matmul(recording, cast(a, DType::Float32), cast(b, DType::Float32));
     return checked_cast(recording, wide, dtype);
   }
-  if (!is_float(dtype) && !is_complex(dtype)) return matrix_product(a, b);
+  if (!is_inexact(dtype)) return matrix_product(a, b);
   cover_underflow(recording);
   const Value product = matmul(a, b);
   if (is_float(dtype)) return watched_total(recording, product);
-  demand(is_finite(real_part(product)) & is_finite(imaginary_part(product)),
-         "a number is not finite");
+  demand_finite(product);
   return product;
 }
 
@@ -142,9 +142,8 @@ Operand record_dot(const Args& args) {
 }
 
 Operand record_vdot(const Args& args) {
-  auto [a, b] = promoted_pair(args);
-  if (is_complex(a.dtype())) a = make_complex(real_part(a), -imaginary_part(a));
-  return args.result(product_of(args.recording, flattened(a), flattened(b)));
+  const auto [a, b] = promoted_pair(args);
+  return args.result(product_of(args.recording, flattened(conjugate(a)), flattened(b)));
 }
 
 Operand record_outer(const Args& args) {
@@ -211,10 +210,7 @@ Operand record_cross(const Args& args) {
   for (int i = 0; i < 3; ++i) {
     parts.push_back(compute(recording, "subtract", {term(i + 1, i + 2), term(i + 2, i + 1)}).value);
   }
-  // NumPy gives a view that moves no axis.
-  const Value product = concat(parts, parts[0].rank() - 1);
-  const Tensor& base = recording.allocate(product, contiguous_strides(shape_of(product)));
-  return tensor_operand(recording.view(base, base.layout));
+  return deliver_as_view(args, in_c_order(concat(parts, parts[0].rank() - 1)));
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "frame_hook/names.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/float_parts.h"
 #include "frameworks/formulas/indexing.h"
@@ -209,21 +208,6 @@ Operand accumulate(const Args& args, std::string_view ufunc, ArrayLike x) {
     value = cast(scan(op == Op::Amax ? Op::CumMax : Op::CumMin, cast(value, working), axis), dtype);
   }
   return deliver(args, laid_out(value, elementwise_strides(x.shape(), {&x.layout, 1})), out);
-}
-
-const Ufunc& receiver(const Args& args) {
-  const Operand& operand = args["ufunc"];
-  cover(operand.kind == Kind::Other && operand.source != guards::Source::None,
-        "the ufunc is not known");
-  const Ref object = Ref::borrow(args.recording.guards.pin_identity(operand.source));
-  const Library& library = args.recording.library;
-  cover(Py_IS_TYPE(object.get(), library.ufunc_type), "the receiver is no ufunc");
-  const std::string name = text_of(object.attr("__name__").get());
-  const Ufunc* const ufunc = find_ufunc(name);
-  cover(ufunc != nullptr && ufunc->arity == 2 &&
-            find_attribute(library.core, name).get() == object.get(),
-        "dy2st has no kernel for this ufunc");
-  return *ufunc;
 }
 
 Rows reduction_rows() {

@@ -26,7 +26,4 @@ ArrayLike reduce(Recording& recording, std::string_view ufunc, const ArrayLike& 
 Operand position_of_extreme(const Args& args, graph::Op extreme, Value x);
 Operand accumulate(const Args& args, std::string_view ufunc, ArrayLike x);
 
-// The ufunc whose method is called. Refuses one that has no row.
-const Ufunc& receiver(const Args& args);
-
 }  // namespace dy2st::frameworks::numpy

@@ -19,13 +19,38 @@ Value only_number(const Args& args) {
   return a.value;
 }
 
-Operand record_int(const Args& args) {
-  Value x = only_number(args);
+Operand python_int(Value x) {
   if (is_float(x.dtype())) {
     x = cast(x, DType::Float64);
     cover_at_run_time(abs(x) < 0x1p62, "the number is too large");
   }
   return number_operand(is_integer(x.dtype()) ? x : cast(x, DType::Int64));
+}
+
+Operand record_int(const Args& args) { return python_int(only_number(args)); }
+
+Operand nested_list(Value x) {
+  if (x.rank() == 0) return number_operand(x);
+  const Shape row(x.shape().begin() + 1, x.shape().end());
+  Operand list{Kind::List};
+  for (int64_t i = 0; i < x.shape()[0].pin(); ++i) {
+    list.items.push_back(nested_list(reshape(slice(x, 0, i, 1), row)));
+  }
+  return list;
+}
+
+Operand record_tolist(const Args& args) {
+  constexpr int64_t kMostElements = 32;
+  const Value x = args.array("a").value;
+  Size count = 1;
+  for (const Size size : x.shape()) count *= max(size, 1);
+  cover(count.is_known_at_entry() && count <= kMostElements, "the array is not small");
+  return nested_list(x);
+}
+
+Operand record_is_integer(const Args& args) {
+  const Value x = only_number(args);
+  return number_operand(is_finite(x) & equal(x, rounded(Op::Trunc, x)));
 }
 
 Operand record_index(const Args& args) {
@@ -40,6 +65,10 @@ Rows scalar_rows() {
   return {
       {".__bool__", bare, [](const Args& a) { return number_operand(truth(only_element(a))); }},
       {".item", bare, [](const Args& a) { return number_operand(only_element(a)); }},
+      {".tolist", bare, record_tolist},
+      {"scalar.is_integer", bare, record_is_integer},
+      {"scalar.__round__", bare,
+       [](const Args& a) { return python_int(rounded(Op::Round, only_number(a))); }},
       {".__int__", bare, record_int},
       {".__index__", bare, record_index},
       {".__float__", bare,

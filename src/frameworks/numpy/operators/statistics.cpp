@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "frameworks/formulas/elementwise.h"
+#include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
 #include "frameworks/numpy/float_errors.h"
 #include "frameworks/numpy/operators/reductions.h"
@@ -12,13 +13,6 @@ namespace dy2st::frameworks::numpy {
 namespace {
 
 using namespace formulas;
-
-bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
-
-ArrayLike python_float(Value like, double number) {
-  return {.value = constant(*like.graph, graph::Scalar::of_float(DType::Float64, number)),
-          .is_weak = true};
-}
 
 // The operand of a function of the nan* family, in which each NaN gives way to `number`.
 ArrayLike without_nans(const ArrayLike& x, double number) {
@@ -154,6 +148,31 @@ Recorder position_among_numbers(Op extreme) {
   };
 }
 
+Operand record_average(const Args& args) {
+  if (!args.has("weights")) return record_mean(args);
+  Recording& recording = args.recording;
+  const ArrayLike x = strong(args.array("a"));
+  ArrayLike weights = strong(args.array("weights"));
+  Reduction reduction = reduction_of(args, x);
+  if (weights.rank() != x.rank()) {
+    cover(weights.rank() == 1 && args.has("axis") && reduction.axes.size() == 1,
+          "the weights are not a vector for one axis");
+    const size_t axis = reduction.axes[0];
+    require(expect(weights.shape()[0] == x.shape()[axis]), "the weights do not fit");
+    weights = in_c_order(with_unit_axes(weights.value, axis, x.rank() - 1 - axis));
+  } else {
+    cover(match(weights.shape(), x.shape()), "the weights have another shape");
+  }
+  const DType dtype = recording.library.promoted(is_inexact(x.dtype()) ? x.dtype() : DType::Float64,
+                                                 weights.dtype());
+  reduction.wishes.dtype = dtype;
+  const ArrayLike total = reduce(recording, "add", weights, reduction);
+  demand(truth(total.value), "the weights sum to zero");
+  const ArrayLike terms = compute(recording, "multiply", {x, weights}, {{dtype}});
+  return deliver(args,
+                 compute(recording, "divide", {reduce(recording, "add", terms, reduction), total}));
+}
+
 ArrayLike euclidean_norm(Recording& recording, const ArrayLike& x, const Reduction& reduction) {
   const auto squared = [&](Value part) {
     return compute(recording, "square", {laid_out(part, x.layout.strides)});
@@ -161,8 +180,7 @@ ArrayLike euclidean_norm(Recording& recording, const ArrayLike& x, const Reducti
   ArrayLike squares = squared(real_part(x.value));
   if (is_complex(x.dtype())) {
     // NumPy's product with the conjugate also has an imaginary part, which may be invalid.
-    demand(is_finite(real_part(x.value)) & is_finite(imaginary_part(x.value)),
-           "a number is not finite");
+    demand_finite(x.value);
     squares = compute(recording, "add", {squares, squared(imaginary_part(x.value))});
   }
   return compute(recording, "sqrt", {reduce(recording, "add", squares, reduction)});
@@ -175,11 +193,10 @@ Operand record_norm(const Args& args) {
   if (!is_inexact(x.dtype())) x = laid_out(cast(x.value, DType::Float64), like_strides(x.layout));
   const Reduction reduction = reduction_of(args, x);
   const size_t count = reduction.axes.size();
+  cover(!reduction.keeps_axes || (count == 1 && args.has("axis")), "the result is a view");
   const bool is_frobenius = count == 2 && as_text(args["ord"]) == "fro";
   if (is_frobenius || (!args.has("ord") && (count == 1 || count == 2 || !args.has("axis")))) {
-    cover(count != 2 || !reduction.keeps_axes, "a matrix norm keeps its axes");
-    const ArrayLike norm = euclidean_norm(recording, x, reduction);
-    return args.has("axis") ? deliver(args, norm) : args.result(norm.value);
+    return deliver(args, euclidean_norm(recording, x, reduction));
   }
   cover(count == 1 && number_type(args["ord"]), "this norm is not covered");
   const double order = args.number("ord").as_float();
@@ -190,9 +207,10 @@ Operand record_norm(const Args& args) {
     return deliver(args, reduce(recording, ufunc, sizes, reduction));
   }
   cover(order > 0, "this norm is not covered");
-  const ArrayLike powers = compute(recording, "power", {sizes, python_float(x.value, order)});
+  const ArrayLike powers = compute(recording, "power", {sizes, python_float(args.graph(), order)});
   const ArrayLike total = reduce(recording, "add", powers, reduction);
-  const Value root = compute(recording, "power", {total, python_float(x.value, 1 / order)}).value;
+  const Value root =
+      compute(recording, "power", {total, python_float(args.graph(), 1 / order)}).value;
   return args.result(root, total.layout.strides);
 }
 
@@ -205,6 +223,7 @@ Rows statistics_rows() {
   return {
       {"mean np.nanmean", start + typed + masked, record_mean},
       {"var std np.nanvar np.nanstd", start + typed + ", Scalar ddof=0" + masked, record_spread},
+      {"np.average", start + "Any weights=None, *" + keep, record_average},
       {"np.ptp", start + "*" + keep, record_ptp},
       {"np.nansum", start + typed + masked, total_of_numbers("add", 0)},
       {"np.nanprod", start + typed + masked, total_of_numbers("multiply", 1)},

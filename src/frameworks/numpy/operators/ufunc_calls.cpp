@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frame_hook/names.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/numpy/float_errors.h"
 #include "frameworks/numpy/strides.h"
@@ -41,24 +42,23 @@ std::vector<Value> comparable_integers(const Library& library, const ArrayLike& 
 
 }  // namespace
 
-ArrayLike ufunc_input(Recording& recording, const Operand& operand) {
-  if (operand.kind == Kind::Constant && PyLong_CheckExact(operand.object.get()) &&
-      !number_type(operand)) {
-    const uint64_t bits = PyLong_AsUnsignedLongLong(operand.object.get());
-    const bool fits = PyErr_Occurred() == nullptr;
-    PyErr_Clear();
-    cover(fits, "a Python int has more than 64 bits");
-    return {.value = constant(recording.graph(), {DType::UInt64, static_cast<int64_t>(bits)}),
-            .is_weak = true};
-  }
-  return array_like(recording, operand);
-}
-
 ArrayLike in_c_order(Value value) { return laid_out(value, contiguous_strides(shape_of(value))); }
+
+ArrayLike python_float(graph::Graph& graph, double number) {
+  return {.value = constant(graph, graph::Scalar::of_float(DType::Float64, number)),
+          .is_weak = true};
+}
 
 Layout common_layout(std::span<const ArrayLike> operands) {
   const Shape shape = common_shape(operands);
   return {shape, elementwise_strides(shape, layouts_of(operands))};
+}
+
+Layout ufunc_layout(std::span<const ArrayLike> inputs, DType dtype) {
+  const auto is_cast = [&](const ArrayLike& x) { return x.rank() > 0 && x.dtype() != dtype; };
+  if (std::ranges::any_of(inputs, is_cast)) return common_layout(inputs);
+  const Shape shape = common_shape(inputs);
+  return {shape, plain_ufunc_strides(shape, layouts_of(inputs))};
 }
 
 ArrayLike compute(Recording& recording, std::string_view name, std::span<const ArrayLike> inputs,
@@ -83,10 +83,8 @@ ArrayLike compute(Recording& recording, std::string_view name, std::span<const A
   }
 
   const DType dtype = values[0].dtype();
-  bool is_plain = true;
   for (size_t i = 0; i < values.size(); ++i) {
     Value& x = values[i];
-    is_plain &= inputs[i].rank() == 0 || x.dtype() == inputs[i].dtype();
     if (x.dtype() == DType::Float16) x = cast(x, DType::Float32);
     // Masked elements give way to one that meets no error, and so raises no flag.
     if (options.mask && (i == 0 || !as_constant(x) || name != "power")) {
@@ -100,8 +98,7 @@ ArrayLike compute(Recording& recording, std::string_view name, std::span<const A
                    result_dtype);
   if (options.mask) return in_c_order(broadcast_to(result, broadcast(shape, result.shape())));
   if (shape.empty()) return {result};
-  const auto strides = is_plain ? plain_ufunc_strides : elementwise_strides;
-  return laid_out(broadcast_to(result, shape), strides(shape, layouts_of(inputs)));
+  return laid_out(broadcast_to(result, shape), ufunc_layout(inputs, dtype).strides);
 }
 
 const Tensor* out_of(const Args& args) {
@@ -134,6 +131,26 @@ Operand deliver(const Args& args, const ArrayLike& result, const Tensor* out) {
   require(match(result.shape(), out->shape()), "`out` has another shape");
   args.recording.write(*out, checked_cast(args.recording, result.value, out->dtype));
   return tensor_operand(*out);
+}
+
+Operand deliver_as_view(const Args& args, const ArrayLike& result) {
+  const Tensor& base = args.recording.allocate(result.value, result.layout.strides);
+  return args.view(base, base.layout);
+}
+
+const Ufunc& receiver(const Args& args) {
+  const Operand& operand = args["ufunc"];
+  cover(operand.kind == Kind::Other && operand.source != guards::Source::None,
+        "the ufunc is not known");
+  const Ref object = Ref::borrow(args.recording.guards.pin_identity(operand.source));
+  const Library& library = args.recording.library;
+  cover(Py_IS_TYPE(object.get(), library.ufunc_type), "the receiver is no ufunc");
+  const std::string name = text_of(object.attr("__name__").get());
+  const Ufunc* const ufunc = find_ufunc(name);
+  cover(ufunc != nullptr && ufunc->arity == 2 &&
+            find_attribute(library.core, name).get() == object.get(),
+        "dy2st has no kernel for this ufunc");
+  return *ufunc;
 }
 
 Operand call_ufunc(const Args& args, std::string_view ufunc, std::span<const ArrayLike> inputs,

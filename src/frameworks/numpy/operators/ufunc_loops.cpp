@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "frameworks/formulas/complex.h"
 #include "frameworks/formulas/elementary.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/float_parts.h"
@@ -113,10 +114,6 @@ Value neighbour(const Elements& e) {
   return checked_result(e.recording, next_after(e.x, e.y), {e.x});
 }
 
-Value complex_conjugate(const Elements& e) {
-  return make_complex(real_part(e.x), -imaginary_part(e.x));
-}
-
 Value complex_is_finite(const Elements& e) {
   return is_finite(real_part(e.x)) & is_finite(imaginary_part(e.x));
 }
@@ -126,9 +123,9 @@ Value complex_rint(const Elements& e) {
   return make_complex(real, rounded(Op::Round, imaginary_part(e.x)));
 }
 
-Value complex_exp(const Elements& e) {
-  const Value size = exp(real_part(e.x)), angle = imaginary_part(e.x), real = size * cos(angle);
-  return loops::among_finite(e, make_complex(real, size * sin(angle)));
+template <Unary formula>
+Value of_complex(const Elements& e) {
+  return loops::among_finite(e, formula(e.x));
 }
 
 template <Op op>
@@ -155,7 +152,7 @@ constexpr Ufunc kUfuncs[] = {
     {"float_power", 2, loops::power, loops::power},
     {"negative", 1, loops::negative, loops::negative},
     {"positive", 1, itself, itself},
-    {"conjugate", 1, itself, complex_conjugate},
+    {"conjugate", 1, itself, plain<conjugate>},
     {"absolute", 1, loops::absolute, loops::absolute},
     {"fabs", 1, loops::absolute},
     {"square", 1, loops::square, loops::square},
@@ -192,28 +189,28 @@ constexpr Ufunc kUfuncs[] = {
     {"logical_xor", 2, logical<Op::Xor>, logical<Op::Xor>},
     {"logical_not", 1, falsehood, falsehood},
 
-    {"sqrt", 1, primitive<Op::Sqrt>},
+    {"sqrt", 1, primitive<Op::Sqrt>, of_complex<complex_sqrt>},
     {"cbrt", 1, composite<cbrt>},
     {"hypot", 2, hypotenuse},
-    {"exp", 1, primitive<Op::Exp>, complex_exp},
+    {"exp", 1, primitive<Op::Exp>, of_complex<complex_exp>},
     {"exp2", 1, composite<exp2>},
     {"expm1", 1, primitive<Op::Expm1>},
-    {"log", 1, primitive<Op::Log>},
+    {"log", 1, primitive<Op::Log>, of_complex<complex_log>},
     {"log2", 1, primitive<Op::Log2>},
     {"log10", 1, primitive<Op::Log10>},
     {"log1p", 1, primitive<Op::Log1p>},
     {"logaddexp", 2, log_of_sum<log_add_exp>},
     {"logaddexp2", 2, log_of_sum<log_add_exp2>},
-    {"sin", 1, primitive<Op::Sin>},
-    {"cos", 1, primitive<Op::Cos>},
-    {"tan", 1, composite<tan>},
+    {"sin", 1, primitive<Op::Sin>, of_complex<complex_sin>},
+    {"cos", 1, primitive<Op::Cos>, of_complex<complex_cos>},
+    {"tan", 1, composite<tan>, of_complex<complex_tan>},
     {"arcsin", 1, composite<asin>},
     {"arccos", 1, composite<acos>},
     {"arctan", 1, composite<atan>},
     {"arctan2", 2, primitive<Op::Atan2>},
-    {"sinh", 1, composite<sinh>},
-    {"cosh", 1, composite<cosh>},
-    {"tanh", 1, primitive<Op::Tanh>},
+    {"sinh", 1, composite<sinh>, of_complex<complex_sinh>},
+    {"cosh", 1, composite<cosh>, of_complex<complex_cosh>},
+    {"tanh", 1, primitive<Op::Tanh>, of_complex<complex_tanh>},
     {"arcsinh", 1, composite<asinh>},
     {"arccosh", 1, composite<acosh>},
     {"arctanh", 1, inverse_tanh},

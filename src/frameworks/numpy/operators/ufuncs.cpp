@@ -15,8 +15,8 @@ struct Operator {
 };
 
 Operand record_ufunc(const Args& args) {
-  std::vector inputs{ufunc_input(args.recording, args["x1"])};
-  if (find_ufunc(args.name)->arity == 2) inputs.push_back(ufunc_input(args.recording, args["x2"]));
+  std::vector inputs{args.array("x1")};
+  if (find_ufunc(args.name)->arity == 2) inputs.push_back(args.array("x2"));
   return call_ufunc(args, args.name, inputs, out_of(args));
 }
 
@@ -34,12 +34,11 @@ bool is_array(const Recording& recording, const ArrayLike& x) {
 
 // An array's `**` calls another ufunc for a few exponents, which shows in dtypes and at -0.
 std::optional<std::string_view> power_shortcut(const ArrayLike& base, const Operand& exponent) {
-  const bool is_inexact = is_float(base.dtype()) || is_complex(base.dtype());
   if (const std::optional<Size> n = as_int(exponent); n && n->is_known_at_entry()) {
     if (*n == 2) return "square";
-    if (is_inexact && *n == -1) return "reciprocal";
+    if (is_inexact(base.dtype()) && *n == -1) return "reciprocal";
   } else if (exponent.kind == Kind::Constant && PyFloat_CheckExact(exponent.object.get())) {
-    if (is_inexact && PyFloat_AS_DOUBLE(exponent.object.get()) == 0.5) return "sqrt";
+    if (is_inexact(base.dtype()) && PyFloat_AS_DOUBLE(exponent.object.get()) == 0.5) return "sqrt";
   } else {
     cover(exponent.kind != Kind::Integer || base.dtype() != DType::Bool,
           "the dtype depends on the exponent");
@@ -57,13 +56,34 @@ bool defers(const Args& args) {
          (name == "Tensor" || name == "Parameter");
 }
 
+// NumPy writes the result of some operators over a large operand that nothing else refers to, and
+// so gives it that operand's layout. Only CPython's reference counts tell whether it does.
+void forbid_reuse(std::string_view ufunc, std::span<const ArrayLike> inputs,
+                  const ArrayLike& result) {
+  constexpr int64_t kLeastBytes = 256 << 10;
+  if (result.rank() < 2 || ufunc == "power" || ufunc == "remainder" ||
+      is_comparison(*find_ufunc(ufunc)) || inputs[0].rank() != inputs[1].rank()) {
+    return;
+  }
+  const bool commutes = ufunc == "add" || ufunc == "multiply" || ufunc.starts_with("bitwise");
+  for (const ArrayLike& x : inputs.first(commutes ? 2 : 1)) {
+    if (x.tensor != nullptr && x.tensor->origin == Origin::Allocated &&
+        x.dtype() == result.dtype() && !surely_equal(x.layout.strides, result.layout.strides) &&
+        inputs[0].shape() == inputs[1].shape() &&
+        happens(graph::element_count(x.shape()) * item_size(x.dtype()) >= kLeastBytes) &&
+        !has_nested_strides(x.layout, memory_order(result.layout))) {
+      refuse(Reason::HandBack, "the result's layout depends on whether an operand is a temporary");
+    }
+  }
+}
+
 enum class Form : uint8_t { Forward, Reflected, InPlace };
 
 Recorder binary_operator(std::string_view ufunc, Form form) {
   return [=](const Args& args) {
     Recording& recording = args.recording;
     if (form != Form::Reflected && defers(args)) return constant_operand(Py_NotImplemented);
-    std::array inputs{args.array("self"), ufunc_input(recording, args["other"])};
+    std::array inputs{args.array("self"), args.array("other")};
     const bool is_of_array = is_array(recording, inputs[0]);
     cover(
         is_of_array || inputs[1].tensor != nullptr || inputs[1].rank() == 0 || ufunc != "multiply",
@@ -79,7 +99,9 @@ Recorder binary_operator(std::string_view ufunc, Form form) {
     if (form == Form::Reflected) std::swap(inputs[0], inputs[1]);
     if (ufunc == "divmod") return record_divmod(args, inputs, path);
     if (out != nullptr) return call_ufunc(args, ufunc, inputs, out);
-    return deliver(args, compute(recording, ufunc, inputs, {.path = path}));
+    const ArrayLike result = compute(recording, ufunc, inputs, {.path = path});
+    forbid_reuse(ufunc, inputs, result);
+    return deliver(args, result);
   };
 }
 
