@@ -1,11 +1,14 @@
-// Matrix products, attention, convolution and recurrent cells.
+// Matrix products.
 #include <algorithm>
 #include <array>
 #include <cmath>
 
+#include "frameworks/formulas/einsum.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
-#include "frameworks/formulas/layers.h"
+#include "frameworks/formulas/recurrent.h"
+#include "frameworks/formulas/reductions.h"
+#include "frameworks/torch/operators/layers.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
@@ -13,18 +16,8 @@ namespace {
 
 using namespace formulas;
 
-std::span<const Size> batch_of(Value x) {
-  return x.shape().first(std::max<size_t>(x.rank(), 2) - 2);
-}
-
-// Adds a term that may broadcast to x's shape, but not beyond it.
-Value plus(Value x, Value term) {
-  require(fits_into(term.shape(), x.shape()), "the added tensor does not fit");
-  return x + term;
-}
-
 Value product_of(const Args& args, Args::Name left, Args::Name right) {
-  const Value a = args.floats(left), b = args.value_of(right, a.dtype());
+  const Value a = numbers(args, left), b = args.value_of(right, a.dtype());
   require(a.rank() > 0 && b.rank() > 0, "an operand has no dimensions");
   require(expect(a.shape().back() == b.shape()[b.rank() - std::min<size_t>(b.rank(), 2)]),
           "the inner sizes differ");
@@ -48,225 +41,242 @@ Recorder product(Args::Name right, size_t left_rank, size_t right_rank) {
   };
 }
 
-// beta * input + alpha * (left @ right). A factor of zero hides even NaN.
+// beta * input + alpha * x, where the input does not broadcast beyond x. A beta of zero hides even
+// NaN.
+Value added_to_input(const Args& args, Value x) {
+  const Value input = args.value_of("input", x.dtype());
+  require(fits_into(input.shape(), x.shape()), "the added tensor does not fit");
+  const auto times = [&](Value term, Args::Name factor) {
+    cover(is_float(x.dtype()) || is_complex(x.dtype()) || !is_float(args.number(factor).dtype),
+          "integers are scaled by a float");
+    return args.real(factor) == 1 ? term : multiply(term, args.value_as(args[factor], x.dtype()));
+  };
+  cover(std::isfinite(args.real("alpha")), "alpha is not finite");
+  // Some of eager's kernels then skip the product, and others spread its NaNs.
+  if (args.real("alpha") == 0 && is_float(x.dtype())) check(is_finite(x));
+  const Value term = times(input, "beta");
+  return add(times(x, "alpha"), args.real("beta") == 0 ? scalar_like(x, 0) : term);
+}
+
 Recorder added_product(Args::Name left, Args::Name right, size_t left_rank, size_t right_rank) {
   return [=](const Args& args) {
-    const Value x = strict_product(args, left, right, left_rank, right_rank);
-    const Value input = args.value_of("input", x.dtype());
-    const double alpha = args.real("alpha"), beta = args.real("beta");
-    cover(alpha != 0 && std::isfinite(alpha), "alpha is zero or not finite");
-    const Value term = beta == 0   ? broadcast_to(scalar_like(x, 0), shape_of(input))
-                       : beta == 1 ? input
-                                   : input * beta;
-    return args.result(plus(alpha == 1 ? x : x * alpha, term));
+    return args.result(
+        added_to_input(args, strict_product(args, left, right, left_rank, right_rank)));
   };
+}
+
+Operand record_addbmm(const Args& args) {
+  const Value a = numbers(args, "batch1"), b = args.value_of("batch2", a.dtype());
+  require(a.rank() == 3 && b.rank() == 3 && expect(a.shape()[0] == b.shape()[0]) &&
+              expect(a.shape()[2] == b.shape()[1]),
+          "the operands are not batches that match");
+  const Size depth = a.shape()[0] * a.shape()[2];
+  const Value x = matrix_product(reshape(permute(a, Axes{1, 0, 2}), {a.shape()[1], depth}),
+                                 reshape(b, {depth, b.shape()[2]}));
+  return args.result(added_to_input(args, x));
+}
+
+struct Outer {
+  Value value;
+  std::vector<Layout> layouts;  // Of a column and a row.
+};
+
+Outer outer_product(const Args& args, Args::Name left) {
+  const Tensor& a = args.tensor(left);
+  const Tensor& b = args.tensor("vec2");
+  require(a.rank() == 1 && b.rank() == 1, "an operand is not a vector");
+  const Value column = with_unit_axes(args.value(left), 0, 1);
+  return {multiply(column, args.value_of("vec2", column.dtype())),
+          {reshaped(a.layout, {a.shape()[0], 1}).value(), b.layout}};
 }
 
 Operand record_outer(const Args& args) {
-  const Tensor& a = args.input();
-  const Tensor& b = args.tensor("vec2");
-  require(a.rank() == 1 && b.rank() == 1, "an operand is not a vector");
-  const std::array layouts{reshaped(a.layout, {a.shape()[0], 1}).value(), b.layout};
-  const Value value =
-      multiply(with_unit_axes(args.value("input"), 0, 1), args.value_of("vec2", a.dtype));
+  const auto [value, layouts] = outer_product(args, "input");
   return args.result(value, elementwise_strides(shape_of(value), layouts));
 }
 
-Value affine_map(const Args& args, Value x, Args::Name weight_name, Args::Name bias_name) {
-  const Value weight = args.value_of(weight_name, x.dtype());
-  cover(x.rank() > 0 && weight.rank() == 2, "an operand's rank is not covered");
-  require(expect(x.shape().back() == weight.shape()[1]), "the inner sizes differ");
-  if (!args.has(bias_name)) return linear(x, weight, std::nullopt);
-  cover(match(args.tensor(bias_name).shape(), weight.shape().first(1)), "the bias is not one row");
-  return linear(x, weight, args.value_of(bias_name, x.dtype()));
+Operand record_addr(const Args& args) {
+  auto [product, layouts] = outer_product(args, "vec1");
+  for (const char* factor : {"alpha", "beta"}) {
+    require(product.dtype() == DType::Bool || args.number(factor).dtype != DType::Bool,
+            "numbers are scaled by a bool");
+  }
+  const Value x = added_to_input(args, product);
+  const Layout& input = args.input().layout;
+  layouts.insert(layouts.begin(),
+                 input.shape == shape_of(x) ? input : expanded(input, shape_of(x)));
+  return args.result(x, elementwise_strides(shape_of(x), layouts));
+}
+
+Value conjugated(Value x) {
+  return is_complex(x.dtype()) ? make_complex(real_part(x), -imaginary_part(x)) : x;
+}
+
+Operand record_vdot(const Args& args) {
+  strict_product(args, "input", "other", 1, 1);
+  return args.result(matrix_product(conjugated(args.value("input")), args.value("other")));
+}
+
+Operand record_vecdot(const Args& args) {
+  const Value x = args.floats("x"), y = args.value_of("y", x.dtype());
+  Shape shape = broadcast(x.shape(), y.shape());
+  cover(!shape.empty(), "the operands have no axes");
+  cover(x.rank() > 1 || y.rank() > 1 || match(x.shape(), y.shape()), "vectors differ in length");
+  const size_t axis = args.axis("dim", shape.size());
+  shape.erase(shape.begin() + axis);
+  return args.result(reshape(sum(x * y, {axis}), shape));
+}
+
+// Sums over these pairs of axes. The result has the other axes of the input, and then of `other`.
+Operand contracted(const Args& args, const Axes& left, const Axes& right) {
+  const Value a = numbers(args, "input"), b = args.value_of("other", a.dtype());
+  const auto others = [](Value x, const Axes& summed) {
+    Axes axes = axis_range(0, x.rank());
+    std::erase_if(axes, [&](size_t axis) { return std::ranges::count(summed, axis) > 0; });
+    return axes;
+  };
+  const Axes rows = others(a, left), columns = others(b, right);
+  Shape shape;
+  for (size_t axis : rows) shape.push_back(a.shape()[axis]);
+  for (size_t axis : columns) shape.push_back(b.shape()[axis]);
+  check_shape(shape);
+  require(left.size() == right.size(), "the numbers of axes differ");
+  for (size_t i = 0; i < left.size(); ++i) {
+    cover(expect(a.shape()[left[i]] == b.shape()[right[i]]), "the summed sizes differ");
+  }
+  const Size depth = count_along(a, left);
+  const Value product = matrix_product(
+      reshape(permute(a, joined({rows, left})), {count_along(a, rows), depth}),
+      reshape(permute(b, joined({right, columns})), {depth, count_along(b, columns)}));
+  return args.result(reshape(product, shape));
+}
+
+Operand record_tensordot(const Args& args) {
+  const auto axes = [&](Args::Name name, size_t rank) {
+    cover(rank > 0 || args.ints(name).empty(), "an operand has no axes");
+    return wrap_axes(args.ints(name), rank);
+  };
+  return contracted(args, axes("dims_self", args.input().rank()),
+                    axes("dims_other", args.tensor("other").rank()));
+}
+
+Operand record_inner(const Args& args) {
+  const Tensor& a = args.input();
+  const Tensor& b = args.tensor("other");
+  if (a.rank() > 0 && b.rank() > 0) return contracted(args, {a.rank() - 1}, {b.rank() - 1});
+  const Value x = args.value("input"), scaled = multiply(x, args.value_of("other", x.dtype()));
+  return args.result(scaled, elementwise_strides(shape_of(scaled), std::array{a.layout, b.layout}));
+}
+
+// Multiplies in the order that takes the fewest operations, going by hints.
+Value chain_product(const std::vector<Value>& factors) {
+  const size_t count = factors.size();
+  std::vector<double> sides;  // The rows of each factor, and then the columns of the last.
+  for (size_t i = 0; i <= count; ++i) {
+    const Value x = factors[i == 0 ? 0 : i - 1];
+    const bool is_vector_end = x.rank() == 1 && (i == 0 || i == count);
+    sides.push_back(
+        is_vector_end ? 1 : static_cast<double>((i == 0 ? x.shape()[0] : x.shape().back()).hint()));
+  }
+  // For the factors from i up to j: the least cost, and where that cuts them.
+  std::vector best(count + 1, std::vector<std::pair<double, size_t>>(count + 1));
+  for (size_t length = 2; length <= count; ++length) {
+    for (size_t i = 0, j = length; j <= count; ++i, ++j) {
+      best[i][j].first = kInfinity;
+      for (size_t k = i + 1; k < j; ++k) {
+        const double cost = best[i][k].first + best[k][j].first + sides[i] * sides[k] * sides[j];
+        best[i][j] = std::min(best[i][j], {cost, k});
+      }
+    }
+  }
+  const auto product = [&](const auto& self, size_t i, size_t j) -> Value {
+    const size_t k = best[i][j].second;
+    return j == i + 1 ? factors[i] : matrix_product(self(self, i, k), self(self, k, j));
+  };
+  return product(product, 0, count);
+}
+
+Operand record_multi_dot(const Args& args) {
+  const std::vector<const Tensor*> tensors = args.tensors("tensors");
+  require(tensors.size() >= 2, "there are not two operands");
+  std::vector<Value> factors;
+  for (const Tensor* tensor : tensors) {
+    const bool is_at_end = factors.empty() || factors.size() + 1 == tensors.size();
+    require(tensor->rank() == 2 || (tensor->rank() == 1 && is_at_end),
+            "an operand has the wrong rank");
+    require(factors.empty() || expect(factors.back().shape().back() == tensor->shape()[0]),
+            "the inner sizes differ");
+    cover(tensor->dtype == tensors[0]->dtype && tensor->dtype != DType::Bool,
+          "the dtypes differ, or are bool");
+    factors.push_back(args.recording.read(*tensor));
+  }
+  return args.result(chain_product(factors));
 }
 
 Operand record_linear(const Args& args) {
-  return args.result(affine_map(args, args.floats("input"), "weight", "bias"));
+  const Value x = numbers(args, "input");
+  if (args.tensor("weight").rank() != 1 || args.has("bias")) {
+    return args.result(affine_map(args, x, "weight", "bias"));
+  }
+  return args.result(product_of(args, "input", "weight"));
 }
 
-// The linear maps of a cell's input and of its state, each `gates` times as wide as the state.
-std::pair<Value, Value> cell_maps(const Args& args, Value state, Size gates) {
-  const Value from_input = affine_map(args, args.floats("input"), "w_ih", "b_ih");
-  require(state.rank() == 2 && state.dtype() == from_input.dtype(), "the state does not fit");
-  const Value from_state = affine_map(args, state, "w_hh", "b_hh");
-  const Shape shape{state.shape()[0], gates * state.shape()[1]};
-  require(match(from_input.shape(), shape) && match(from_state.shape(), shape),
+Operand record_bilinear(const Args& args) {
+  const Value x = numbers(args, "input1"), weight = args.value_of("weight", x.dtype());
+  require(x.rank() > 0 && weight.rank() == 3 && expect(x.shape().back() == weight.shape()[1]),
+          "the weight does not fit");
+  const Size outputs = weight.shape()[0], left = weight.shape()[1], right = weight.shape()[2];
+  Shape shape = shape_of(x);
+  shape.back() = right;
+  const Value y = parameter(args, "input2", x, shape);
+  const Size rows = count_along(x, axis_range(0, x.rank() - 1));
+  const Value mapped =
+      linear(reshape(y, {rows, right}), reshape(weight, {outputs * left, right}), {});
+  const Value terms = reshape(mapped, {rows, outputs, left}) * reshape(x, {rows, 1, left});
+  shape.back() = outputs;
+  const Value result = reshape(sum(terms, {2}), shape);
+  return args.result(args.has("bias") ? result + parameter(args, "bias", x, {outputs}) : result);
+}
+
+// Whether the rows or else the columns are adjacent, and each starts on a multiple of 16 bytes.
+bool has_aligned_matrices(const Tensor& x) {
+  const auto shape = std::span(x.shape()).last(2), strides = std::span(x.layout.strides).last(2);
+  const size_t inner = strides[0] == 1 && strides[1] >= max(shape[0], 1) ? 0 : 1;
+  return strides[inner] == 1 && strides[1 - inner] >= max(shape[inner], 1) &&
+         strides[1 - inner] * item_size(x.dtype) % 16 == 0;
+}
+
+// Each run of the input's rows times its own matrix, as the experts of a mixture have it.
+Operand record_grouped_mm(const Args& args) {
+  const Value x = args.floats("input"), weights = args.value_of("mat2", x.dtype());
+  cover(x.rank() == 2 && weights.rank() == 3 && args.has("offs") && !args.has("bias") &&
+            !args.has("out_dtype") && args.input().dtype != DType::Float64 &&
+            !is_empty(x.shape()) && !is_empty(weights.shape()),
+        "only rows in groups, times a batch of matrices, are covered");
+  const Size rows = x.shape()[0], depth = x.shape()[1], columns = weights.shape()[2];
+  const Value ends = args.value_of("offs", DType::Int32);
+  require(expect(depth == weights.shape()[1]) && match(ends.shape(), weights.shape().first(1)),
           "the sizes do not match");
-  return {from_input, from_state};
-}
-
-Recorder simple_cell(Value (*activation)(Value)) {
-  return [=](const Args& args) {
-    const auto [from_input, from_state] = cell_maps(args, args.value("hx"), 1);
-    return args.result(activation(from_state + from_input));
-  };
-}
-
-Operand record_gru_cell(const Args& args) {
-  cover(is_contiguous(args.tensor("hx").layout), "the state is not contiguous");
-  const auto [from_input, from_state] = cell_maps(args, args.value("hx"), 3);
-  return args.result(gru_cell(from_input, from_state, args.value("hx")));
-}
-
-Operand record_lstm_cell(const Args& args) {
-  const std::vector<const Tensor*> state = args.tensors("hx");
-  cover(state.size() == 2 && match(state[0]->shape(), state[1]->shape()) &&
-            state[0]->dtype == state[1]->dtype,
-        "the state is not two like tensors");
-  const auto [from_input, from_state] = cell_maps(args, args.recording.read(*state[0]), 4);
-  const auto [hidden, cell] = lstm_cell(from_state + from_input, args.recording.read(*state[1]));
-  return tuple_operand({args.result(hidden), args.result(cell)});
-}
-
-// Eager's fused kernel lays its result out like the query, and its fallback is contiguous.
-Shape attention_strides(const Args& args, const Shape& shape) {
-  const Tensor& query = args.tensor("query");
-  Shape contiguous = contiguous_strides(shape);
-  if (surely_equal(query.layout.strides, contiguous) || query.rank() < 3 || query.rank() > 4) {
-    return contiguous;
-  }
-  // Only some versions of torch fuse operands that lack an axis or are broadcast.
-  bool is_certain = query.rank() == 4;
-  for (const char* name : {"query", "key", "value"}) {
-    const Tensor& x = args.tensor(name);
-    if (x.layout.strides.back() != 1 || x.shape().back() != query.shape().back()) return contiguous;
-    is_certain = is_certain && x.shape()[0] == query.shape()[0] &&
-                 (args.flag("enable_gqa") || x.shape()[1] == query.shape()[1]);
-  }
-  if (args.has("attn_mask") && query.rank() == 4) {
-    const Tensor& mask = args.tensor("attn_mask");
-    if (mask.traits.requires_grad || (mask.rank() != 2 && mask.rank() != 4)) return contiguous;
-  }
-  if (args.recording.pin("_get_flash_sdp_enabled").get() != Py_True) return contiguous;
-  Shape fused = preserved_strides(query.layout);
-  cover(is_certain || fused == contiguous, "the strides depend on the version of torch");
-  return fused;
-}
-
-// Gives a key or a value as many heads as the query has.
-Value with_query_heads(const Args& args, Args::Name name, Value query) {
-  const Value x = args.value_of(name, query.dtype());
-  cover(x.rank() == query.rank() && !is_empty(x.shape()),
-        "the ranks differ, or an operand is empty");
-  if (!args.flag("enable_gqa")) return x;
-  require(x.rank() >= 3, "there are no heads");
-  const size_t heads = x.rank() - 3;
-  require(expect(query.shape()[heads] % x.shape()[heads] == 0), "the heads do not divide");
-  return repeat_each(x, heads, query.shape()[heads] / x.shape()[heads]);
-}
-
-Value with_batch_of(Value x, Value query) {
-  cover(fits_into(batch_of(x), batch_of(query)), "the query is broadcast");
-  Shape shape = shape_of(query);
-  std::ranges::copy(x.shape().last(2), shape.end() - 2);
-  return broadcast_to(x, shape);
-}
-
-Value attention_bias(const Args& args, Value query, Value key) {
-  cover(!args.flag("is_causal"), "there is a mask as well as is_causal");
-  Shape shape = shape_of(query);
-  shape.back() = key.shape()[key.rank() - 2];
-  const Tensor& mask = args.tensor("attn_mask");
-  cover(mask.rank() >= 2 && fits_into(mask.shape(), shape), "the mask does not fit");
-  if (mask.dtype != DType::Bool)
-    return broadcast_to(args.value_of("attn_mask", query.dtype()), shape);
-  return broadcast_to(select(args.value("attn_mask"), 0, scalar_like(query, -kInfinity)), shape);
-}
-
-Operand record_attention(const Args& args) {
-  cover(args.real("dropout_p") == 0, "it draws random numbers");
-  cover(args.recording.pin("_get_math_sdp_enabled").get() == Py_True, "a backend is turned off");
-  const Value query = args.floats("query");
-  cover(query.rank() >= 2 && !is_empty(query.shape()), "the query is empty");
-  const Value key = with_batch_of(with_query_heads(args, "key", query), query);
-  const Value value = with_batch_of(with_query_heads(args, "value", query), query);
-  const size_t rows = query.rank() - 2;
-  cover(expect(key.shape().back() == query.shape().back()) &&
-            expect(key.shape()[rows] == value.shape()[rows]),
-        "the sizes do not match");
-  const double scale = args.has("scale")
-                           ? args.real("scale")
-                           : 1 / std::sqrt(static_cast<double>(query.shape().back().pin()));
-  cover(scale > 0 || !args.flag("is_causal"), "eager may scale the causal mask's infinities");
-  const auto bias =
-      args.has("attn_mask") ? std::optional(attention_bias(args, query, key)) : std::nullopt;
-  const Value result = attention(query, key, value, bias, {scale, args.flag("is_causal")});
-  return args.result(result, attention_strides(args, shape_of(result)));
-}
-
-Shape convolution_padding(const Args& args, const Shape& kernel,
-                          const graph::ConvOptions& options) {
-  const std::optional<std::string_view> mode = as_text(args["padding"]);
-  if (!mode) return args.per_axis("padding", kernel.size(), 0);
-  Shape padding(kernel.size());
-  if (mode == "valid") return padding;
-  require(mode == "same", "the padding is unknown");
-  for (size_t axis = 0; axis < kernel.size(); ++axis) {
-    const Size total = options.dilation[axis] * (kernel[axis] - 1);
-    cover(options.stride[axis] == 1 && total % 2 == 0, "the padding is uneven");
-    padding[axis] = total / 2;
-  }
-  return padding;
-}
-
-template <size_t spatial>
-Operand record_convolution(const Args& args) {
-  const Tensor& input = args.input();
-  const Tensor& weight = args.tensor("weight");
-  const bool is_batched = input.rank() == spatial + 2;
-  require(weight.rank() == spatial + 2 && (is_batched || input.rank() == spatial + 1),
-          "an operand has the wrong rank");
-  cover(!is_empty(input.shape()) && !is_empty(weight.shape()), "an operand is empty");
-  const Layout images = is_batched ? input.layout : unsqueezed(input.layout, 0);
-  // The kernels for a convolution are made for one filter.
-  Shape filter = weight.shape();
-  for (Size& size : filter) size = size.pin();
-  const Shape kernel(filter.begin() + 2, filter.end());
-  graph::ConvOptions options{.stride = args.per_axis("stride", spatial, 1),
-                             .dilation = args.per_axis("dilation", spatial, 1),
-                             .groups = args.per_axis("groups", 1, 1)[0]};
-  options.padding = convolution_padding(args, kernel, options);
-  const Size channels = filter[0];
-  Shape shape = images.shape;
-  shape[1] = filter[1] * options.groups;
-  require(expect(images.shape[1] == shape[1]) && channels % options.groups == 0,
-          "the channels do not match");
-  for (size_t axis = 0; axis < spatial; ++axis) {
-    require(expect(shape[axis + 2] + 2 * options.padding[axis] >
-                   options.dilation[axis] * (kernel[axis] - 1)),
-            "the kernel is larger than the input");
-  }
-
-  Value x = conv(reshape(args.value_of("input", DType::Float32), shape),
-                 reshape(args.value_of("weight", DType::Float32), filter), options);
-  if (args.has("bias")) {
-    require(match(args.tensor("bias").shape(), Shape{channels}), "the bias has the wrong shape");
-    x = x + with_unit_axes(args.value_of("bias", DType::Float32), 0, spatial);
-  }
-  const Format format = std::max(suggested_format(images), suggested_format(weight.layout));
-  // A 1-d input that is not contiguous is made so first.
-  cover(spatial == 2 || (is_plainly_contiguous(weight.layout) && format == Format::Contiguous &&
-                         (is_plainly_contiguous(images) || !is_contiguous(images))),
-        "an operand may be channels-last");
-  Layout layout{shape_of(x), strides_in(format, shape_of(x))};
-  if (!is_batched) layout = selected(layout, 0, 0);
-  return args.result(reshape(x, layout.shape), layout.strides);
+  cover(has_aligned_matrices(args.input()) && has_aligned_matrices(args.tensor("mat2")) &&
+            columns * item_size(args.input().dtype) % 16 == 0,
+        "a stride is not a multiple of 16 bytes");
+  const Value bounds = pad(cast(ends, DType::Int64), {1}, {0}, {DType::Int64, 0});
+  return args.result(
+      fill_pieces(args.recording.memory.flow, bounds, rows, zeros(x, {rows, columns}),
+                  [&](Size group, Size first, Size count, Value result) {
+                    const Value weight = reshape(slice(weights, 0, group, 1), {depth, columns});
+                    return with_rows(result, first, matmul(slice(x, 0, first, count), weight));
+                  }));
 }
 
 }  // namespace
 
 Rows product_rows() {
   const std::string factors = ", *, Scalar beta=1, Scalar alpha=1, out";
-  const std::string weights = ", Tensor w_ih, Tensor w_hh, Tensor b_ih=None, Tensor b_hh=None";
-  const std::string filter = "Tensor input, Tensor weight, Tensor bias=None, Dims stride=1, ";
-  const std::string spacing = ", Dims dilation=1, int groups=1";
-  const std::string padded = filter + "Dims padding=0" + spacing,
-                    named = filter + "str padding='valid'" + spacing;
   return {
       {"matmul __matmul__ _linalg.linalg_matmul", "Tensor input, Tensor other, *, out",
        [](const Args& a) { return a.result(product_of(a, "input", "other")); }},
-      {"dot", "Tensor input, Tensor tensor", product("tensor", 1, 1)},
+      {"dot", "Tensor input, Tensor tensor, *, out", product("tensor", 1, 1)},
       {"mv", "Tensor input, Tensor vec, *, out", product("vec", 2, 1)},
       {"mm", "Tensor input, Tensor mat2, *, out", product("mat2", 2, 2)},
       {"bmm", "Tensor input, Tensor mat2, *, out", product("mat2", 3, 3)},
@@ -276,23 +286,21 @@ Rows product_rows() {
        added_product("mat1", "mat2", 2, 2)},
       {"baddbmm baddbmm_", "Tensor input, Tensor batch1, Tensor batch2" + factors,
        added_product("batch1", "batch2", 3, 3)},
-      {"outer", "Tensor input, Tensor vec2", record_outer},
+      {"addbmm addbmm_", "Tensor input, Tensor batch1, Tensor batch2" + factors, record_addbmm},
+      {"addr addr_", "Tensor input, Tensor vec1, Tensor vec2" + factors, record_addr},
+      {"outer ger", "Tensor input, Tensor vec2", record_outer},
+      {"vdot", "Tensor input, Tensor other", record_vdot},
+      {"inner", "Tensor input, Tensor other", record_inner},
+      {"tensordot", "Tensor input, Tensor other, Ints dims_self, Ints dims_other",
+       record_tensordot},
+      {"_linalg.linalg_vecdot", "Tensor x, Tensor y, *, int dim=-1", record_vecdot},
+      {"_linalg.linalg_multi_dot", "Tensors tensors", record_multi_dot},
       {"_nn.linear", "Tensor input, Tensor weight, Tensor bias=None", record_linear},
-      {"rnn_tanh_cell", "Tensor input, Tensor hx" + weights, simple_cell(formulas::tanh)},
-      {"rnn_relu_cell", "Tensor input, Tensor hx" + weights,
-       simple_cell([](Value x) { return at_least(x, 0); })},
-      {"gru_cell", "Tensor input, Tensor hx" + weights, record_gru_cell},
-      {"lstm_cell", "Tensor input, Tensors hx" + weights, record_lstm_cell},
-      {"_nn.scaled_dot_product_attention",
-       "Tensor query, Tensor key, Tensor value, Tensor attn_mask=None, Scalar dropout_p=0, bool "
-       "is_causal=False, *, Scalar scale=None, bool enable_gqa=False",
-       record_attention},
-      {"conv1d", padded, record_convolution<1>},
-      {"conv1d", named, record_convolution<1>},
-      {"conv2d", padded, record_convolution<2>},
-      {"conv2d", named, record_convolution<2>},
-      {"conv3d", padded, record_convolution<3>},
-      {"conv3d", named, record_convolution<3>},
+      {"bilinear", "Tensor input1, Tensor input2, Tensor weight, Tensor bias=None",
+       record_bilinear},
+      {"_grouped_mm",
+       "Tensor input, Tensor mat2, Tensor offs=None, Tensor bias=None, Any out_dtype=None",
+       record_grouped_mm},
   };
 }
 

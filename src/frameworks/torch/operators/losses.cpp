@@ -1,0 +1,373 @@
+// Losses, and the distances that they use.
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include "frameworks/formulas/elementwise.h"
+#include "frameworks/formulas/indexing.h"
+#include "frameworks/formulas/reductions.h"
+#include "frameworks/torch/operators/layers.h"
+#include "frameworks/torch/table.h"
+
+namespace dy2st::frameworks::torch {
+namespace {
+
+using namespace formulas;
+
+// The values of torch's `reduction` argument.
+enum class Reduction { None, Mean, Sum };
+
+Reduction reduction_of(const Args& args) {
+  require(args.integer("reduction") >= 0 && args.integer("reduction") <= 2,
+          "the reduction is unknown");
+  return static_cast<Reduction>(args.integer("reduction"));
+}
+
+// `count` is what a mean divides by.
+Operand loss_result(const Args& args, Value losses, std::optional<Value> count = {}) {
+  if (reduction_of(args) == Reduction::None) return args.result(losses);
+  if (reduction_of(args) == Reduction::Sum) return args.result(overall(sum, losses));
+  cover(is_float(losses.dtype()), "a mean of integers is asked for");
+  return args.result(count ? overall(sum, losses) / *count : overall(mean, losses));
+}
+
+// Eager takes several steps, with the operands in any order, so their axes have to nest alike.
+Shape agreed_strides(const Args& args, const Shape& shape) {
+  std::vector<Layout> layouts;
+  for (const Operand* operand : args.array_operands()) {
+    layouts.push_back(args.recording.tensor(operand->tensor).layout);
+  }
+  const Shape strides = elementwise_strides(shape, layouts);
+  const Layout result{shape, strides};
+  for (const Layout& layout : layouts) {
+    const Layout copy{layout.shape, elementwise_strides(layout.shape, {&layout, 1})};
+    for (const auto& pair : {std::array{layout, result}, std::array{copy, result}}) {
+      cover(elementwise_strides(shape, pair) == strides, "the operands' axes nest differently");
+    }
+  }
+  return strides;
+}
+
+// A tensor that broadcasts with x, and has its dtype.
+Value beside(const Args& args, Args::Name name, Value x) {
+  broadcast(x.shape(), args.tensor(name).shape());
+  return args.value_of(name, x.dtype());
+}
+
+// The same, which does not make x any larger.
+Value within(const Args& args, Args::Name name, Value x) {
+  require(fits_into(args.tensor(name).shape(), x.shape()), "an operand does not fit");
+  return args.value_of(name, x.dtype());
+}
+
+Operand elementwise_loss(const Args& args, Value losses) {
+  if (reduction_of(args) != Reduction::None) return loss_result(args, losses);
+  return args.result(losses, agreed_strides(args, shape_of(losses)));
+}
+
+// For a formula of the input and a target of its shape.
+Recorder pairwise(Value (*formula)(const Args&, Value, Value)) {
+  return [=](const Args& args) {
+    const Value x = args.floats("input");
+    return elementwise_loss(args, formula(args, x, parameter(args, "target", x, shape_of(x))));
+  };
+}
+
+Value squared_error(const Args& /*args*/, Value x, Value y) { return (x - y) * (x - y); }
+Value absolute_error(const Args& /*args*/, Value x, Value y) { return abs(x - y); }
+
+Value smooth_l1(const Args& args, Value x, Value y) {
+  const double beta = args.real("beta");
+  require(beta >= 0, "beta is negative");
+  const Value error = abs(x - y);
+  return where(error < beta, 0.5 * error * error / beta, error - 0.5 * beta);
+}
+
+Value huber(const Args& args, Value x, Value y) {
+  const double delta = args.real("delta");
+  require(delta > 0, "delta is not positive");
+  const Value error = abs(x - y);
+  return where(error < delta, 0.5 * error * error, delta * (error - 0.5 * delta));
+}
+
+Value weighted(const Args& args, Value losses) {
+  return args.has("weight") ? losses * within(args, "weight", losses) : losses;
+}
+
+Value binary_cross_entropy(const Args& args, Value x, Value y) {
+  check((x >= 0) & (x <= 1) & (y >= 0) & (y <= 1));
+  return weighted(args, (y - 1) * at_least(log1p(-x), -100) - y * at_least(log(x), -100));
+}
+
+Value cross_entropy_of_logits(const Args& args, Value x, Value y) {
+  Value likelihood = log_sigmoid(x);
+  if (args.has("pos_weight"))
+    likelihood = likelihood * ((within(args, "pos_weight", x) - 1) * y + 1);
+  return weighted(args, (1 - y) * x - likelihood);
+}
+
+Operand record_soft_margin_loss(const Args& args) {
+  const Value x = args.floats("input");
+  return elementwise_loss(args, log1p(exp(-x * within(args, "target", x))));
+}
+
+Operand record_kl_div(const Args& args) {
+  const Value x = args.floats("input"), y = beside(args, "target", x);
+  if (args.flag("log_target")) return elementwise_loss(args, exp(y) * (y - x));
+  return elementwise_loss(args, select(equal(y, 0), 0, y * log(y)) - y * x);
+}
+
+Operand record_poisson_nll_loss(const Args& args) {
+  const Value x = args.floats("input"), y = beside(args, "target", x);
+  Value losses = args.flag("log_input") ? exp(x) - y * x : x - y * log(x + args.real("eps"));
+  if (args.flag("full")) {
+    const Value stirling = y * log(y) - y + 0.5 * log(2 * std::numbers::pi * y);
+    losses = losses + select(y <= 1, 0, stirling);
+  }
+  return elementwise_loss(args, losses);
+}
+
+Operand record_hinge_embedding_loss(const Args& args) {
+  const Value x = args.floats("input");
+  broadcast(x.shape(), args.tensor("target").shape());
+  const Value y = args.value_as(args["target"], DType::Float64);
+  return elementwise_loss(args, select(equal(y, 1), 0, at_least(args.real("margin") - x, 0)) +
+                                    select(equal(y, -1), 0, x));
+}
+
+// Labels, which are often integers, in the dtype of x.
+Value labels_beside(const Args& args, Value x) {
+  if (!is_integer(args.tensor("target").dtype)) return beside(args, "target", x);
+  broadcast(x.shape(), args.tensor("target").shape());
+  return args.value_as(args["target"], x.dtype());
+}
+
+Operand record_margin_ranking_loss(const Args& args) {
+  const Value x = args.floats("input1"), gap = x - beside(args, "input2", x);
+  require(args.tensor("input2").rank() == x.rank() && args.tensor("target").rank() == x.rank(),
+          "the ranks differ");
+  return elementwise_loss(args, at_least(-labels_beside(args, gap) * gap + args.real("margin"), 0));
+}
+
+Value without_axis(Value x, size_t axis) {
+  Shape shape = shape_of(x);
+  shape.erase(shape.begin() + axis);
+  return reshape(x, shape);
+}
+
+Operand record_cosine_embedding_loss(const Args& args) {
+  const Value x = args.floats("input1"), y = beside(args, "input2", x);
+  const size_t last = args.tensor("target").rank();
+  require(last <= 1 && x.rank() == last + 1 && y.rank() == x.rank(), "the ranks do not match");
+  const auto total = [&](Value terms) { return without_axis(sum(terms, {last}), last); };
+  const Value cosine = total(x * y) / sqrt((total(x * x) + 1e-12) * (total(y * y) + 1e-12));
+  const Value label = labels_beside(args, cosine);
+  return loss_result(args,
+                     select(~equal(label, 1), 0, 1 - cosine) +
+                         select(~equal(label, -1), 0, at_least(cosine - args.real("margin"), 0)));
+}
+
+double norm_order(const Args& args, Size length) {
+  const double order = args.number("p").as_float();
+  cover(order == 0 || (std::abs(order) > 1e-3 && (std::abs(order) < 1e3 || std::isinf(order))),
+        "the order is out of range");
+  cover((order >= 0 && !std::isinf(order)) || !happens(length == 0), "the vectors are empty");
+  return order;
+}
+
+// Between the vectors along the last axis, which stays.
+Value distance(const Args& args, Args::Name from, Args::Name to) {
+  const Value x = args.floats(from), gap = x - beside(args, to, x) + args.real("eps");
+  cover(gap.rank() > 0, "the operands have no axes");
+  return norm(gap, {gap.rank() - 1}, norm_order(args, gap.shape().back()));
+}
+
+Operand record_pairwise_distance(const Args& args) {
+  const Value lengths = distance(args, "x1", "x2");
+  return args.result(args.flag("keepdim") ? lengths : without_axis(lengths, lengths.rank() - 1));
+}
+
+Operand record_triplet_margin_loss(const Args& args) {
+  const size_t rank = args.tensor("anchor").rank();
+  require(args.tensor("positive").rank() == rank && args.tensor("negative").rank() == rank,
+          "the ranks differ");
+  const Value near = distance(args, "anchor", "positive");
+  Value far = distance(args, "anchor", "negative");
+  broadcast(near.shape(), far.shape());
+  if (args.flag("swap")) far = minimum(far, distance(args, "positive", "negative"));
+  return loss_result(args, without_axis(at_least(args.real("margin") + near - far, 0), rank - 1));
+}
+
+Operand record_pdist(const Args& args) {
+  const Value x = args.floats("input");
+  require(x.rank() == 2, "the input is not a matrix");
+  const Size count = x.shape()[0], pairs = count * (count - 1) / 2;
+  const double order = norm_order(args, x.shape()[1]);
+  require(order >= 0, "the order is negative");
+  if (order == 0 || std::isinf(order)) check(is_finite(x));
+  // The pairs come row by row from the upper triangle, and a quadratic gives the row of each.
+  const Value pair = cast(iota(args.graph(), {pairs}, 0), DType::Float64);
+  const Value rows = size_like(pair, count), half = rows - 0.5;
+  const Value i = apply(Op::Floor, half - sqrt(half * half - 1 - 2 * pair));
+  const Value j = pair - rows * i + i * (i + 1) / 2 + i + 1;
+  const Value gap = take(x, 0, cast(i, DType::Int64)) - take(x, 0, cast(j, DType::Int64));
+  return args.result(without_axis(norm(gap, {1}, order), 1));
+}
+
+Operand record_cosine_similarity(const Args& args) {
+  const Value first = args.floats("x1"), second = beside(args, "x2", first);
+  const Shape shape = broadcast(first.shape(), second.shape());
+  cover(!shape.empty() && args.real("eps") >= 0, "there are no axes, or eps is negative");
+  const size_t axis = args.axis("dim", shape.size());
+  const auto unit = [&](Value x) {
+    // Only along the axis does broadcasting change a length.
+    x = with_unit_axes(x, shape.size() - x.rank(), 0);
+    Shape stretched = shape_of(x);
+    stretched[axis] = shape[axis];
+    return x / at_least(norm(broadcast_to(x, stretched), {axis}, 2), args.real("eps"));
+  };
+  return args.result(without_axis(sum(unit(first) * unit(second), {axis}), axis));
+}
+
+// The scores as [N, classes, ...], where one sample alone is a batch of one.
+Value class_scores(const Args& args) {
+  const Value x = args.floats("input");
+  cover(x.rank() > 0, "the input has no axes");
+  const Value scores = x.rank() == 1 ? with_unit_axes(x, 1, 0) : x;
+  cover(!happens(scores.shape()[1] == 0), "there are no classes");
+  return scores;
+}
+
+Value class_weights(const Args& args, Value scores) {
+  const Shape shape{scores.shape()[1]};
+  if (args.has("weight")) return parameter(args, "weight", scores, shape);
+  return broadcast_to(scalar_like(scores, 1), shape);
+}
+
+// The shape of the input without its classes.
+Shape sample_shape(const Args& args) {
+  Shape shape = args.input().shape();
+  shape.erase(shape.begin() + (shape.size() == 1 ? 0 : 1));
+  return shape;
+}
+
+// A class for each sample, lined up with the scores.
+Value target_classes(const Args& args, Value scores) {
+  Shape shape = shape_of(scores);
+  shape[1] = 1;
+  return reshape(parameter(args, "target", as_value(args.graph(), 0), sample_shape(args)), shape);
+}
+
+template <bool takes_logits>
+Operand record_class_loss(const Args& args) {
+  const Value scores = class_scores(args), weights = class_weights(args, scores);
+  const Value logs = takes_logits ? log_softmax(scores, {1}) : scores;
+  const Value each_weight = with_unit_axes(weights, 0, scores.rank() - 2);
+  const Value classes = size_like(scores, scores.shape()[1]);
+  const double smoothing = takes_logits ? args.real("label_smoothing") : 0;
+  cover(smoothing >= 0 && smoothing <= 1, "the smoothing is out of range");
+  if (takes_logits && is_float(args.tensor("target").dtype)) {
+    require(args.integer("ignore_index") < 0, "probabilities have no index to ignore");
+    Value target =
+        reshape(parameter(args, "target", scores, args.input().shape()), shape_of(scores));
+    if (smoothing > 0) target = target * (1 - smoothing) + smoothing / classes;
+    return loss_result(args, reshape(-sum(logs * target * each_weight, {1}), sample_shape(args)));
+  }
+  const Value target = target_classes(args, scores);
+  const Value is_ignored = equal(target, args.value_as(args["ignore_index"], DType::Int64));
+  const Value index = checked_index(select(is_ignored, 0, target), scores.shape()[1]);
+  const Value weight = select(is_ignored, 0, take(weights, 0, index));
+  Value losses = -take_along(logs, 1, index) * weight;
+  if (smoothing > 0) {
+    losses = (1 - smoothing) * losses - sum(logs * each_weight, {1}) * (smoothing / classes);
+  }
+  const Value count = args.has("weight")
+                          ? overall(sum, weight)
+                          : cast(overall(count_nonzero, ~is_ignored), scores.dtype());
+  return loss_result(args, reshape(select(is_ignored, 0, losses), sample_shape(args)), count);
+}
+
+// These two take a number for a vector, and a vector for a matrix.
+Value margin_scores(const Args& args) {
+  const Value x = args.floats("input");
+  cover(x.rank() <= 2 && !is_empty(x.shape()), "the input is empty or has many axes");
+  return with_unit_axes(x, 2 - x.rank(), 0);
+}
+
+Operand record_multi_margin_loss(const Args& args) {
+  const Value x = margin_scores(args), target = args.value_of("target", DType::Int64);
+  const Size rows = x.shape()[0], classes = x.shape()[1];
+  require(target.rank() <= 1 && expect(graph::element_count(target.shape()) == rows),
+          "the target does not fit");
+  const double order = args.real("p");
+  require(order == 1 || order == 2, "p is neither 1 nor 2");
+  const Value index = checked_index(reshape(target, {rows, 1}), classes);
+  const Value excess = args.real("margin") - take_along(x, 1, index) + x;
+  const Value counts = (excess > 0) & not_equal(iota(args.graph(), {classes}, 0), index);
+  const Value terms =
+      (order == 1 ? excess : excess * excess) * take(class_weights(args, x), 0, index);
+  const Value losses = sum(select(~counts, 0, terms), {1}) / size_like(x, classes);
+  return loss_result(args, reshape(losses, shape_of(target)));
+}
+
+Operand record_multilabel_margin_loss(const Args& args) {
+  // Every class is compared with every other, where eager looks only at the targets.
+  constexpr int64_t kMostClasses = 32;
+  const Value x = margin_scores(args), each = iota(args.graph(), {x.shape()[1]}, 0);
+  const Size classes = x.shape()[1];
+  cover(classes <= kMostClasses, "there are many classes");
+  const Value target = reshape(parameter(args, "target", each, args.input().shape()), shape_of(x));
+  checked_index(target + 1, classes + 1);
+  // A row's targets end at its first -1.
+  const Value is_listed = with_unit_axes(equal(cumsum(cast(target < 0, DType::Int32), 1), 0), 0, 1);
+  const Value is_target = any(is_listed & equal(with_unit_axes(target, 0, 1), each), {1});
+  const Value excess =
+      1 - with_unit_axes(take_along(x, 1, target), 0, 1) + reshape(x, {x.shape()[0], 1, classes});
+  const Value losses = sum(select(~(is_listed & ~is_target & (excess > 0)), 0, excess), {1, 2});
+  const Shape shape = args.input().rank() == 2 ? Shape{x.shape()[0]} : Shape();
+  return loss_result(args, reshape(losses, shape) / size_like(x, classes));
+}
+
+}  // namespace
+
+Rows loss_rows() {
+  const std::string pair = "Tensor input, Tensor target", reduction = ", int reduction=1";
+  const std::string classes = pair + ", Tensor weight=None" + reduction + ", int ignore_index=-100";
+  const std::string ranked = "Tensor input1, Tensor input2, Tensor target, Scalar margin=0";
+  return {
+      {"_nn.mse_loss", pair + reduction, pairwise(squared_error)},
+      {"_nn.l1_loss", pair + reduction, pairwise(absolute_error)},
+      {"_nn.smooth_l1_loss", pair + reduction + ", Scalar beta=1", pairwise(smooth_l1)},
+      {"_nn.huber_loss", pair + reduction + ", Scalar delta=1", pairwise(huber)},
+      {"_nn.binary_cross_entropy", pair + ", Tensor weight=None" + reduction,
+       pairwise(binary_cross_entropy)},
+      {"binary_cross_entropy_with_logits",
+       pair + ", Tensor weight=None, Tensor pos_weight=None" + reduction,
+       pairwise(cross_entropy_of_logits)},
+      {"_nn.soft_margin_loss", pair + reduction, record_soft_margin_loss},
+      {"kl_div", pair + reduction + ", *, bool log_target=False", record_kl_div},
+      {"poisson_nll_loss", pair + ", bool log_input, bool full, Scalar eps, int reduction",
+       record_poisson_nll_loss},
+      {"hinge_embedding_loss", pair + ", Scalar margin=1" + reduction, record_hinge_embedding_loss},
+      {"margin_ranking_loss", ranked + reduction, record_margin_ranking_loss},
+      {"cosine_embedding_loss", ranked + reduction, record_cosine_embedding_loss},
+      {"triplet_margin_loss",
+       "Tensor anchor, Tensor positive, Tensor negative, Scalar margin=1, Scalar p=2, Scalar "
+       "eps=1e-6, bool swap=False" +
+           reduction,
+       record_triplet_margin_loss},
+      {"_nn.nll_loss_nd", classes, record_class_loss<false>},
+      {"_nn.cross_entropy_loss", classes + ", Scalar label_smoothing=0", record_class_loss<true>},
+      {"_nn.multi_margin_loss",
+       pair + ", Scalar p=1, Scalar margin=1, Tensor weight=None" + reduction,
+       record_multi_margin_loss},
+      {"_nn.multilabel_margin_loss", pair + reduction, record_multilabel_margin_loss},
+      {"pairwise_distance", "Tensor x1, Tensor x2, Scalar p=2, Scalar eps=1e-6, bool keepdim=False",
+       record_pairwise_distance},
+      {"pdist", "Tensor input, Scalar p=2", record_pdist},
+      {"cosine_similarity", "Tensor x1, Tensor x2, int dim=1, Scalar eps=1e-8",
+       record_cosine_similarity},
+  };
+}
+
+}  // namespace dy2st::frameworks::torch

@@ -1,0 +1,231 @@
+// Normalisation.
+#include <limits>
+#include <utility>
+
+#include "frameworks/formulas/elementwise.h"
+#include "frameworks/formulas/indexing.h"
+#include "frameworks/formulas/reductions.h"
+#include "frameworks/torch/operators/layers.h"
+#include "frameworks/torch/table.h"
+
+namespace dy2st::frameworks::torch {
+namespace {
+
+using namespace formulas;
+
+// A parameter with an element for each of x's channels, lined up with them.
+Value per_channel(const Args& args, Args::Name name, Value x) {
+  return with_unit_axes(parameter(args, name, x, {x.shape()[1]}), 0, x.rank() - 2);
+}
+
+Value scale_and_shift(const Args& args, Value x) {
+  const auto get = [&](Args::Name name) {
+    return args.has("normalized_shape") ? parameter(args, name, x, args.ints("normalized_shape"))
+                                        : per_channel(args, name, x);
+  };
+  if (args.has("weight")) x = x * get("weight");
+  if (args.has("bias")) x = x + get("bias");
+  return x;
+}
+
+Value spread(Value x, const Axes& axes) {
+  const Value deviation = x - mean(x, axes);
+  return mean(deviation * deviation, axes);
+}
+
+// The mean and the reciprocal of the deviation follow the result, for the native_* forms.
+Operand with_statistics(const Args& args, Operand result, Value x, const Axes& axes,
+                        const Shape& shape) {
+  const Value scale = rsqrt(spread(x, axes) + args.real("eps"));
+  return tuple_operand({std::move(result), args.result(reshape(mean(x, axes), shape)),
+                        args.result(reshape(scale, shape))});
+}
+
+Axes normalized_axes(const Args& args) {
+  const Shape shape = args.ints("normalized_shape");
+  const Tensor& input = args.input();
+  require(!shape.empty() && shape.size() <= input.rank() &&
+              match(shape, std::span(input.shape()).last(shape.size())),
+          "normalized_shape is not the end of the input's shape");
+  return axis_range(input.rank() - shape.size(), input.rank());
+}
+
+Operand record_layer_norm(const Args& args) {
+  const Value x = standardize(args.floats("input"), normalized_axes(args), args.real("eps"));
+  return args.result(scale_and_shift(args, x));
+}
+
+Operand record_native_layer_norm(const Args& args) {
+  const Value x = args.floats("input");
+  const Axes axes = normalized_axes(args);
+  cover(!happens(count_along(x, axes) == 0), "the rows are empty");
+  return with_statistics(args, record_layer_norm(args), x, axes, shape_of(mean(x, axes)));
+}
+
+Operand record_rms_norm(const Args& args) {
+  const Layout& layout = args.input().layout;
+  const Value x = args.floats("input");
+  const double epsilon = args.has("eps")               ? args.real("eps")
+                         : x.dtype() == DType::Float64 ? std::numeric_limits<double>::epsilon()
+                                                       : std::numeric_limits<float>::epsilon();
+  const Value normal = divide_by_rms(x, normalized_axes(args), epsilon);
+  // Versions of torch differ in whether they make any other order contiguous.
+  const Shape strides = elementwise_strides(layout.shape, {&layout, 1});
+  cover(is_contiguous(layout) || strides == contiguous_strides(layout.shape),
+        "the input's axes are out of order");
+  return args.result(scale_and_shift(args, normal));
+}
+
+Value channelled_input(const Args& args) {
+  cover(args.input().rank() >= 2, "the input has no channels");
+  return args.floats("input");
+}
+
+Operand record_group_norm(const Args& args) {
+  const Value x = channelled_input(args);
+  const Size groups = args.integer("num_groups"), channels = x.shape()[1];
+  require(groups > 0 && expect(channels % groups == 0), "the groups do not divide the channels");
+  Shape grouped = shape_of(x);
+  grouped[1] = groups;
+  grouped.insert(grouped.begin() + 2, channels / groups);
+  const Value normal =
+      standardize(reshape(x, grouped), axis_range(2, grouped.size()), args.real("eps"));
+  return result_like(args, scale_and_shift(args, reshape(normal, shape_of(x))),
+                     args.input().layout);
+}
+
+Value by_running_statistics(const Args& args, Value x) {
+  require(args.has("running_mean") && args.has("running_var"), "there are no running statistics");
+  // As in eager, each element takes only one multiply and one add.
+  Value scale = rsqrt(per_channel(args, "running_var", x) + args.real("eps"));
+  if (args.has("weight")) scale = scale * per_channel(args, "weight", x);
+  const Value bias = args.has("bias") ? per_channel(args, "bias", x) : scalar_like(x, 0);
+  return x * scale + (bias - per_channel(args, "running_mean", x) * scale);
+}
+
+// What the running mean and variance become, if there are any, given the statistics along `axes`.
+// Those of separate images are averaged.
+std::vector<std::pair<const Tensor*, Value>> new_statistics(const Args& args, Value x,
+                                                            const Axes& axes) {
+  cover(args.has("running_mean") == args.has("running_var"), "one running statistic is missing");
+  if (!args.has("running_mean")) return {};
+  const Size count = count_along(x, axes);
+  const Value momentum = args.value_as(args["momentum"], x.dtype());
+  const auto moved = [&](Args::Name name, Value towards) {
+    const Tensor& target = args.tensor(name);
+    for (const Operand* other : args.array_operands()) {
+      if (other != &args[name])
+        args.forbid_overlap(target, args.recording.tensor(other->tensor), false);
+    }
+    const Value next = momentum * towards + (1 - momentum) * per_channel(args, name, x);
+    return std::pair(&target, reshape(mean(next, {0}), target.shape()));
+  };
+  return {moved("running_mean", mean(x, axes)),
+          moved("running_var", spread(x, axes) * size_like(x, count) / size_like(x, count - 1))};
+}
+
+Operand record_instance_norm(const Args& args) {
+  const Value x = channelled_input(args);
+  cover(!is_empty(x.shape()), "the input is empty");
+  if (!args.flag("use_input_stats")) {
+    // Eager writes their means back even so.
+    const Operand result = args.result(by_running_statistics(args, x));
+    for (const char* name : {"running_mean", "running_var"}) {
+      args.recording.write(args.tensor(name), args.value(name));
+    }
+    return result;
+  }
+  const Axes axes = axis_range(2, x.rank());
+  Operand result = args.result(scale_and_shift(args, standardize(x, axes, args.real("eps"))));
+  for (const auto& [target, value] : new_statistics(args, x, axes)) {
+    args.recording.write(*target, value);
+  }
+  return result;
+}
+
+Format batch_norm_format(const Layout& layout) {
+  for (Format format : {Format::Contiguous, Format::ChannelsLast3d, Format::ChannelsLast}) {
+    if (is_contiguous(layout, format)) return format;
+  }
+  return suggested_format(layout);
+}
+
+template <bool is_native>
+Operand record_batch_norm(const Args& args) {
+  const Value x = channelled_input(args);
+  if (is_empty(x.shape())) {
+    cover(!is_native, "the input is empty");
+    return args.result(scale_and_shift(args, x), preserved_strides(args.input().layout));
+  }
+  const Shape strides = strides_in(batch_norm_format(args.input().layout), shape_of(x));
+  if (!args.flag("training")) {
+    Operand result = args.result(by_running_statistics(args, x), strides);
+    if (!is_native) return result;
+    return tuple_operand({result, args.result(zeros(x, {0})), args.result(zeros(x, {0}))});
+  }
+  Axes axes = axis_range(1, x.rank());
+  axes[0] = 0;
+  cover(args.real("eps") > 0, "eps is not positive");
+  Operand result =
+      args.result(scale_and_shift(args, standardize(x, axes, args.real("eps"))), strides);
+  for (const auto& [target, value] : new_statistics(args, x, axes)) {
+    // Eager writes them behind the back of their version counters, and of inference mode.
+    cover(!may_overlap_itself(target->layout), "a running statistic overlaps itself");
+    args.recording.memory.write(*target, cast(value, target->dtype), false);
+  }
+  return is_native ? with_statistics(args, result, x, axes, {x.shape()[1]}) : result;
+}
+
+Operand record_weight_norm(const Args& args) {
+  const Value v = args.floats("v");
+  const int64_t kept = args.integer("dim");
+  cover(kept >= 0 && kept < std::ssize(v.shape()) && !is_empty(v.shape()),
+        "the weight is empty, or dim is negative");
+  Axes axes = axis_range(0, v.rank());
+  axes.erase(axes.begin() + kept);
+  const Value length = sqrt(sum(v * v, axes));
+  return args.result(v * (parameter(args, "g", v, shape_of(length)) / length));
+}
+
+Operand record_prelu(const Args& args) {
+  const Value x = args.floats("input");
+  const Tensor& weight = args.tensor("weight");
+  require(weight.rank() <= 1, "the weight is not a vector");
+  Value slope = args.value_of("weight", x.dtype());
+  if (happens(weight.element_count() == 1)) {
+    slope = reshape(slope, {});
+  } else {
+    slope = per_channel(args, "weight", channelled_input(args));
+  }
+  return args.result(where(x > 0, x, slope * x), preserved_strides(args.input().layout));
+}
+
+}  // namespace
+
+Rows norm_rows() {
+  const std::string affine = ", Tensor weight=None, Tensor bias=None, Scalar eps=1e-5";
+  const std::string running =
+      "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "
+      "bool ";
+  const std::string rates = ", Scalar momentum, Scalar eps";
+  return {
+      {"layer_norm", "Tensor input, Ints normalized_shape" + affine + ", bool cudnn_enable=True",
+       record_layer_norm},
+      {"native_layer_norm",
+       "Tensor input, Ints normalized_shape, Tensor? weight, Tensor? bias, Scalar eps",
+       record_native_layer_norm},
+      {"rms_norm", "Tensor input, Ints normalized_shape, Tensor weight=None, Scalar eps=None",
+       record_rms_norm},
+      {"group_norm", "Tensor input, int num_groups" + affine + ", bool cudnn_enabled=True",
+       record_group_norm},
+      {"batch_norm", running + "training" + rates + ", bool cudnn_enabled",
+       record_batch_norm<false>},
+      {"native_batch_norm", running + "training" + rates, record_batch_norm<true>},
+      {"instance_norm", running + "use_input_stats" + rates + ", bool cudnn_enabled",
+       record_instance_norm},
+      {"_weight_norm", "Tensor v, Tensor g, int dim=0", record_weight_norm},
+      {"prelu", "Tensor input, Tensor weight", record_prelu},
+  };
+}
+
+}  // namespace dy2st::frameworks::torch
