@@ -16,13 +16,9 @@ inline Value numbers(const Args& args, Args::Name name) {
 }
 
 // A tensor that has the dtype of `like`, and this shape.
-inline Value parameter(const Args& args, const Tensor& tensor, Value like, const Shape& shape) {
-  cover(match(tensor.shape(), shape), "a parameter has the wrong shape");
-  cover(tensor.dtype == like.dtype(), "the operands' dtypes differ");
-  return args.recording.read(tensor);
-}
 inline Value parameter(const Args& args, Args::Name name, Value like, const Shape& shape) {
-  return parameter(args, args.tensor(name), like, shape);
+  cover(match(args.tensor(name).shape(), shape), "a parameter has the wrong shape");
+  return args.value_of(name, like.dtype());
 }
 
 inline std::span<const Size> batch_of(Value x) {

@@ -11,12 +11,19 @@ namespace {
 
 using namespace formulas;
 
+// A weight or a state, which has the input's dtype and this shape.
+Value listed(const Args& args, const Tensor& tensor, const Shape& shape) {
+  cover(match(tensor.shape(), shape) && tensor.dtype == args.input().dtype,
+        "a weight or a state does not fit");
+  return args.value_as(tensor_operand(tensor), tensor.dtype);
+}
+
 // One tensor, or an LSTM's two, each of this shape.
-State given_state(const Args& args, Cell cell, Value like, const Shape& shape) {
+State given_state(const Args& args, Cell cell, const Shape& shape) {
   const auto tensors = cell == Cell::Lstm ? args.tensors("hx") : std::vector{&args.tensor("hx")};
   require(tensors.size() == (cell == Cell::Lstm ? 2 : 1), "the state is not two tensors");
   State state;
-  for (const Tensor* tensor : tensors) state.push_back(parameter(args, *tensor, like, shape));
+  for (const Tensor* tensor : tensors) state.push_back(listed(args, *tensor, shape));
   return state;
 }
 
@@ -28,7 +35,7 @@ Recorder single_step(Cell cell) {
     require(from_input.rank() == 2 && expect(from_input.shape()[1] % gate_count(cell) == 0),
             "the input does not fit");
     const Shape shape{from_input.shape()[0], from_input.shape()[1] / gate_count(cell)};
-    const State state = given_state(args, cell, from_input, shape);
+    const State state = given_state(args, cell, shape);
     const Value from_state = affine_map(args, state[0], "w_hh", "b_hh");
     require(match(from_state.shape(), from_input.shape()), "the sizes do not match");
     const State next = step(cell, from_input, from_state, state);
@@ -43,12 +50,12 @@ std::vector<Value> run_layer(const Args& args, Cell cell, Value x, const State& 
                              std::span<const Tensor* const> weights, bool is_reversed) {
   const Size width = state[0].shape()[1], gates = gate_count(cell) * width;
   const auto bias = [&](size_t which) {
-    return which < weights.size() ? std::optional(parameter(args, *weights[which], x, {gates}))
+    return which < weights.size() ? std::optional(listed(args, *weights[which], {gates}))
                                   : std::nullopt;
   };
   const Value from_input =
-      linear(x, parameter(args, *weights[0], x, {gates, x.shape()[2]}), bias(2));
-  const Recurrence recurrence{cell, parameter(args, *weights[1], x, {gates, width}), bias(3),
+      linear(x, listed(args, *weights[0], {gates, x.shape()[2]}), bias(2));
+  const Recurrence recurrence{cell, listed(args, *weights[1], {gates, width}), bias(3),
                               is_reversed};
   return recur(args.recording.memory.flow, recurrence, from_input, state);
 }
@@ -67,7 +74,7 @@ Operand record_sequence(const Args& args, Cell cell) {
   const Axes exchanged{1, 0, 2};
   if (args.flag("batch_first")) x = permute(x, exchanged);
   const Shape shape{x.shape()[1], weights[1]->shape()[1]};
-  const State first = given_state(args, cell, x, {layers * sides, shape[0], shape[1]});
+  const State first = given_state(args, cell, {layers * sides, shape[0], shape[1]});
 
   std::vector<std::vector<Value>> lasts(first.size());
   for (int64_t layer = 0; layer < layers; ++layer) {
