@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/arena.h"
 #include "kernels/cpu/cursor.h"
+#include "kernels/cpu/packed.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/tiles.h"
 #include "kernels/loop/builder.h"
@@ -299,25 +300,50 @@ class KernelWriter {
     });
   }
 
+  // Whether the last vector had better start early and do some elements again, than be masked.
+  bool overlaps_last_vector(const Nest& nest) const {
+    if (!nest.only_stores() || kernel_.in_place) return false;
+    bool has_small = false;
+    for (const int s : nest.stores) has_small |= item_size(dtype_of(kernel_.stores[s])) < 4;
+    for (const int t : nest.computed) {
+      const Term& term = kernel_.terms[t];
+      if (term.form != Form::Load) continue;
+      if (kernel_.writes(term.slot)) return false;
+      has_small |= item_size(term.dtype) < 4;
+    }
+    return nest.is_packed || (has_small && !b_.machine().has_masked_bytes);
+  }
+
   // Whole vectors in [begin, end), and the axis's last few elements if the range includes them.
   void write_vector_loop(const Nest& nest, Value begin, Value end, const Accumulators& totals) {
     const int axis = nest.axes.back();
     const Size extent = kernel_.extents[axis];
-    const Value whole = at_.extent(axis) & -nest.lanes;
+    const Size rest = extent % nest.lanes;
+    const bool overlaps =
+        possibly(rest != 0) && possibly(extent > nest.lanes) && overlaps_last_vector(nest);
+    Value whole = at_.extent(axis) & -nest.lanes;
+    if (overlaps) whole = select(whole > 0, at_.extent(axis), whole);
     const auto trip = [&](Value counter, int lanes, Value active, const Accumulators& into) {
       at_.counters[axis] = counter;
       at_.vector = {axis, lanes, active};
-      write_body(nest, into);
+      if (nest.is_packed && lanes == nest.lanes) {
+        const std::vector<Value> outside = values_;
+        write_packed_body(kernel_, nest, at_, [&](int t) { return value_of(t); });
+        values_ = outside;
+      } else {
+        write_body(nest, into);
+      }
       at_.vector = {};
     };
     if (const int64_t trips = most_trips(extent, nest.lanes); trips > 0) {
-      write_loop(
-          nest, begin, min(end, whole), nest.lanes, trips, totals,
-          [&](Value counter, const Accumulators& into) { trip(counter, nest.lanes, {}, into); });
+      write_loop(nest, begin, min(end, whole), nest.lanes, trips, totals,
+                 [&](Value counter, const Accumulators& into) {
+                   trip(overlaps ? min(counter, whole - nest.lanes) : counter, nest.lanes, {},
+                        into);
+                 });
     }
-    const Size rest = extent % nest.lanes;
-    if (surely(rest == 0)) return;
-    if (rest.is_constant()) {
+    if (surely(rest == 0) || (overlaps && surely(extent >= nest.lanes))) return;
+    if (rest.is_constant() && !overlaps && !nest.is_packed) {
       const int lanes =
           std::max(static_cast<int>(std::bit_ceil<uint64_t>(rest.pin())), b_.lanes(DType::Float64));
       const Value active = rest.pin() < lanes ? at_.value_of(rest) : Value();

@@ -16,8 +16,13 @@ struct Nest {
     fusion::Affine address;
   };
 
-  std::vector<int> axes;  // Outermost first.
-  int lanes = 1;          // If more, the last axis is a vector here and in all the passes.
+  bool only_stores() const {
+    return passes.empty() && reductions.empty() && kept.empty() && recalled.empty();
+  }
+
+  std::vector<int> axes;   // Outermost first.
+  int lanes = 1;           // If more, the last axis is a vector here and in all the passes.
+  bool is_packed = false;  // Its whole vectors are as packed.h has them.
 
   std::vector<Nest> passes;
   std::vector<int> reductions;  // Terms, which are known once the loops end.

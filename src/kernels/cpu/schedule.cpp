@@ -7,6 +7,7 @@
 #include <ranges>
 #include <utility>
 
+#include "kernels/cpu/packed.h"
 #include "kernels/fusion/estimates.h"
 
 namespace dy2st::kernels::cpu {
@@ -111,7 +112,9 @@ class Scheduler {
                  std::map<AxisSet, double>& rates) const {
     const AxisSet loops = within(nest, outside);
     if (nest.lanes > 1) axis = nest.axes.back();
-    const double lanes = axis == kScalar ? 1 : std::min<double>(width_, extents_[axis]);
+    const double lanes =
+        axis == kScalar ? 1
+                        : std::min<double>(nest.is_packed ? nest.lanes : width_, extents_[axis]);
     if (loops != 0) rates[loops] += body_cost(nest, loops, axis) / lanes / kInstructionsPerCycle;
     for (const Nest& pass : nest.passes) add_rates(pass, loops, axis, rates);
   }
@@ -222,8 +225,15 @@ class Scheduler {
     if (chosen != nest.axes.end()) {
       std::rotate(chosen, chosen + 1, nest.axes.end());
       vectorize(nest);
+      pack(nest);
     }
-    return best;
+    return nest.is_packed ? best * width_ / nest.lanes : best;
+  }
+
+  void pack(Nest& nest) const {
+    const int size = packed_size(kernel_, nest, nest.axes.back());
+    nest.is_packed = size != 0 && extents_[nest.axes.back()] * size >= machine_.vector_bytes;
+    if (nest.is_packed) nest.lanes = machine_.vector_bytes / size;
   }
 
   double vectorize_columns(Nest& nest) const {
@@ -277,6 +287,7 @@ class Scheduler {
 
   static void clear_lanes(Nest& nest) {
     nest.lanes = 1;
+    nest.is_packed = false;
     for (Nest& pass : nest.passes) clear_lanes(pass);
   }
 

@@ -38,6 +38,7 @@ void print_operand(std::ostream& out, const Function& function, Id id) {
 void print_immediate(std::ostream& out, const Function& function, const Node& node) {
   constexpr std::string_view kRelations[] = {"eq", "ne", "lt", "le", "below"};
   constexpr std::string_view kRoundings[] = {"even", "down", "up", "toward_zero"};
+  constexpr std::string_view kPackedOps[] = {"add", "sub", "min", "max", "equal", "mul_pairs"};
   constexpr std::string_view kSigns[] = {"", " -product", " -addend", " -product -addend"};
   switch (node.op) {
     case Opcode::Literal:
@@ -49,6 +50,7 @@ void print_immediate(std::ostream& out, const Function& function, const Node& no
     case Opcode::Table: out << " of " << function.list(node).size(); break;
     case Opcode::Compare: out << ' ' << kRelations[node.imm]; break;
     case Opcode::Round: out << ' ' << kRoundings[node.imm]; break;
+    case Opcode::Packed: out << ' ' << kPackedOps[node.imm]; break;
     case Opcode::Fma: out << kSigns[node.imm]; break;
     case Opcode::For: out << " step " << node.imm; break;
     case Opcode::If: out << (node.imm != 0 ? " rarely" : ""); break;

@@ -153,6 +153,12 @@ Value shuffle(Value a, Value b, std::span<const int> picks) {
   return pick_lanes(pair, [&](int i) { return picks[i]; });
 }
 
+Value packed(PackedOp op, Value a, Value b) {
+  require(a.dtype() == DType::Int32 && a.lanes() > 1 && a.type() == b.type(),
+          "a packed op needs two Int32 vectors");
+  return emit(Opcode::Packed, a.type(), {a, b}, static_cast<int>(op));
+}
+
 Value any(Value mask) { return mask.lanes() == 1 ? mask : mask_bits(mask, graph::Op::Or); }
 Value all(Value mask) { return mask.lanes() == 1 ? mask : mask_bits(mask, graph::Op::And); }
 

@@ -16,6 +16,9 @@ Value concat(Value low, Value high);
 // Lane i of the result is lane picks[i] of a followed by b; -1 means that any value will do.
 Value shuffle(Value a, Value b, std::span<const int> picks);
 
+// Takes each lane of two Int32 vectors as several small integers.
+Value packed(PackedOp op, Value a, Value b);
+
 // Whether any lane of a Bool is true, or every lane.
 Value any(Value mask);
 Value all(Value mask);

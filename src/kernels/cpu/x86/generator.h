@@ -116,6 +116,7 @@ class Generator {
   void emit_narrow_load(const Node& node, const Xbyak::Address& address);
   void emit_narrow_store(const Node& node, const Xbyak::Address& address);
   void emit_round_to_half(const Node& node);
+  void emit_packed(const Node& node);
   Xbyak::Xmm to_halves(Id floats);
   Xbyak::Xmm to_low_bytes(Id integers, int size);
   void store_packed(const Xbyak::Address& address, const Xbyak::Xmm& packed, int bytes);

@@ -107,7 +107,7 @@ bool Liveness::can_defer(Id id, Id user) const {
   if (!is_plain_load && !(node.op == Opcode::LoadSplat && has_avx512_)) return false;
   return (consumer.op >= Opcode::Add && consumer.op <= Opcode::Xor) ||
          consumer.op == Opcode::Compare || consumer.op == Opcode::Select ||
-         (is_plain_load && consumer.op == Opcode::Convert);
+         (is_plain_load && (consumer.op == Opcode::Convert || consumer.op == Opcode::Packed));
 }
 
 void Liveness::defer() {

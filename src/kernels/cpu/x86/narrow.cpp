@@ -1,4 +1,5 @@
-// Float16, and integers of 1 or 2 bytes, between memory and the 32-bit lanes that hold them.
+// Float16, and integers of 1 or 2 bytes, between memory and the 32-bit lanes that hold them, one or
+// several to a lane.
 #include <array>
 #include <cstdint>
 
@@ -50,6 +51,23 @@ void Generator::emit_narrow_store(const Node& node, const Address& address) {
 void Generator::emit_round_to_half(const Node& node) {
   const Xmm halves = to_halves(node.in[0]);
   a_.vcvtph2ps(vector_result(), halves);
+}
+
+void Generator::emit_packed(const Node& node) {
+  const Xmm x = vector(node.in[0]);
+  const Source y = registers_.source(node.in[1], false);
+  switch (static_cast<loop::PackedOp>(node.imm)) {
+    case loop::PackedOp::Add: return a_.vpaddb(vector_result(), x, y);
+    case loop::PackedOp::Sub: return a_.vpsubb(vector_result(), x, y);
+    case loop::PackedOp::Min: return a_.vpminub(vector_result(), x, y);
+    case loop::PackedOp::Max: return a_.vpmaxub(vector_result(), x, y);
+    case loop::PackedOp::MulPairs: return a_.vpmullw(vector_result(), x, y);
+    case loop::PackedOp::Equal: break;
+  }
+  if (!avx512_) return a_.vpcmpeqb(vector_result(), x, y);
+  const Xbyak::Opmask equal = spare_mask();
+  a_.vpcmpeqb(equal, x, y);
+  a_.vpmovm2b(vector_result(), equal);
 }
 
 Xmm Generator::to_halves(Id floats) {

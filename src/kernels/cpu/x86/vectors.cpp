@@ -100,6 +100,7 @@ void Generator::emit_lanewise(const Node& node) {
     case Opcode::Fma: return emit_fma(node);
     case Opcode::Sqrt:
     case Opcode::Round: return emit_unary(node);
+    case Opcode::Packed: return emit_packed(node);
     case Opcode::RoundToHalf: return emit_round_to_half(node);
     case Opcode::ShiftLeft:
     case Opcode::ShiftRight:
