@@ -135,20 +135,32 @@ Layout aligned(const Layout& layout, const Labels& labels, const Labels& all) {
   return permuted(merged, order);
 }
 
-std::vector<Contraction> contractions(std::span<const Shape> shapes, size_t result_rank) {
+std::vector<Contraction> contractions(std::span<const Shape> shapes, size_t result_rank,
+                                      const Path& path) {
+  require(path.empty() || path.size() + 1 == shapes.size(), "the path has the wrong length");
   Shape whole = shapes[0];
   for (const Shape& shape : shapes) whole = broadcast(whole, shape);
-  std::vector<Contraction> steps(shapes.size() - 1);
-  if (steps.empty()) return steps;
-  for (size_t axis : axis_range(result_rank, whole.size())) {
-    Axes holders;
-    for (size_t i = 0; i < shapes.size(); ++i) {
-      if (!lacks(shapes[i], axis)) holders.push_back(i);
+  std::vector<Shape> terms(shapes.begin(), shapes.end());
+  std::vector<size_t> waiting = axis_range(0, terms.size());
+  std::vector<Contraction> steps;
+  while (waiting.size() > 1) {
+    const auto [i, j] = path.empty() ? Path::value_type(0, 1) : path[steps.size()];
+    require(i != j && std::max(i, j) < waiting.size(), "the path names no two terms");
+    Contraction step{waiting[std::min(i, j)], waiting[std::max(i, j)], {}, {}, {}};
+    std::erase_if(waiting, [&](size_t term) { return term == step.left || term == step.right; });
+    Shape shape = broadcast(terms[step.left], terms[step.right]);
+    for (size_t axis : axis_range(result_rank, shape.size())) {
+      const auto has = [&](size_t term) { return !lacks(terms[term], axis); };
+      if (lacks(shape, axis) || std::ranges::any_of(waiting, has)) continue;
+      (!has(step.right) ? step.left_alone
+       : has(step.left) ? step.both
+                        : step.right_alone)
+          .push_back(axis);
+      shape[axis] = 1;
     }
-    if (holders.empty()) continue;
-    const size_t last = holders.back();
-    Contraction& step = steps[std::max<size_t>(last, 1) - 1];
-    (holders.size() > 1 ? step.both : last == 0 ? step.left : step.right).push_back(axis);
+    waiting.insert(path.empty() ? waiting.begin() : waiting.end(), terms.size());
+    terms.push_back(shape);
+    steps.push_back(step);
   }
   return steps;
 }
@@ -166,14 +178,15 @@ MatrixAxes matrix_axes(std::span<const Size> left, std::span<const Size> right,
   return axes;
 }
 
-Value einsum(std::span<const Value> operands, size_t result_rank) {
+Value einsum(std::span<const Value> operands, size_t result_rank, const Path& path) {
   std::vector<Shape> shapes;
   for (Value operand : operands) shapes.push_back(shape_of(operand));
-  Value product = operands[0];
-  size_t next = 1;
-  for (const Contraction& step : contractions(shapes, result_rank)) {
-    product = contract(total(product, step.left), total(operands[next++], step.right), step.both);
+  std::vector<Value> terms(operands.begin(), operands.end());
+  for (const Contraction& step : contractions(shapes, result_rank, path)) {
+    const Value left = total(terms[step.left], step.left_alone);
+    terms.push_back(contract(left, total(terms[step.right], step.right_alone), step.both));
   }
+  Value product = terms.back();
   if (operands.size() == 1) product = total(product, axis_range(result_rank, product.rank()));
   Shape shape = shape_of(product);
   shape.resize(result_rank);

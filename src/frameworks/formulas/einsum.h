@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "frameworks/layout.h"
@@ -27,13 +28,19 @@ Equation parse_equation(std::string_view text, std::span<const size_t> ranks);
 // takes a diagonal. All else below works on operands that are aligned in this way.
 Layout aligned(const Layout& layout, const Labels& labels, const Labels& all);
 
-// Multiplies one more operand into the product of those before it.
+// The terms to multiply at each step, as positions among those that are left. A product goes to the
+// end of them. An empty path multiplies from left to right.
+using Path = std::vector<std::pair<size_t, size_t>>;
+
+// Multiplies two terms. The operands are the first terms, and each contraction makes the next.
 struct Contraction {
-  Axes left, right;  // Summed in one side alone, beforehand.
+  size_t left, right;
+  Axes left_alone, right_alone;  // Summed in that side beforehand.
   Axes both;
 };
-// One for each operand but the first. Refuses shapes that do not broadcast.
-std::vector<Contraction> contractions(std::span<const Shape> shapes, size_t result_rank);
+// Refuses shapes that do not broadcast.
+std::vector<Contraction> contractions(std::span<const Shape> shapes, size_t result_rank,
+                                      const Path& path = {});
 
 // The part that each axis that is not summed plays in the matrix product. An axis of size 1 on
 // both sides counts as a column.
@@ -43,7 +50,7 @@ struct MatrixAxes {
 MatrixAxes matrix_axes(std::span<const Size> left, std::span<const Size> right, const Axes& summed);
 
 // The operands have one dtype. The result lacks the axes that are summed over.
-Value einsum(std::span<const Value> operands, size_t result_rank);
+Value einsum(std::span<const Value> operands, size_t result_rank, const Path& path = {});
 
 Axes joined(std::initializer_list<Axes> groups);
 Axes inverse(const Axes& order);

@@ -20,7 +20,7 @@ bool factors_out(std::span<const Layout> layouts, size_t result_rank) {
   for (const Layout& layout : layouts) shapes.push_back(layout.shape);
   const std::vector<Contraction> steps = contractions(shapes, result_rank);
   return std::ranges::any_of(steps, [&](const Contraction& step) {
-    return !step.left.empty() || !step.right.empty() ||
+    return !step.left_alone.empty() || !step.right_alone.empty() ||
            (!step.both.empty() && &step != &steps.back());
   });
 }

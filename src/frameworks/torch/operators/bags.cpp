@@ -68,10 +68,9 @@ Operand record_embedding_bag(const Args& args) {
   const Size count = indices.shape()[0];
   Value is_kept = constant(args.graph(), {DType::Bool, 1}, {count});
   if (args.has("padding_idx")) {
-    const Size padding = args.size("padding_idx");
-    cover(expect(padding >= 0) && expect(padding < table.shape()[0]),
-          "padding_idx is out of range");
-    is_kept = not_equal(indices, as_value(args.graph(), padding));
+    const Size padding = args.size("padding_idx"), size = table.shape()[0];
+    require(expect(padding >= -size) && expect(padding < size), "padding_idx is out of range");
+    is_kept = not_equal(indices, as_value(args.graph(), padding < 0 ? padding + size : padding));
   }
   std::optional<Value> factors;
   if (args.has("per_sample_weights")) {

@@ -31,23 +31,32 @@ Layout contracted(const Layout& left, const Layout& right, const Axes& axes) {
   return permuted({split, contiguous_strides(split)}, inverse(order));
 }
 
-Shape result_strides(const std::vector<Layout>& layouts, const Shape& shape) {
+Shape result_strides(std::vector<Layout> layouts, const Shape& shape, const Path& path) {
   if (layouts.size() == 1) return contiguous_strides(shape);
   std::vector<Shape> shapes;
   shapes.reserve(layouts.size());
   for (const Layout& layout : layouts) shapes.push_back(layout.shape);
-  Layout product = layouts[0];
-  size_t next = 1;
-  for (const Contraction& step : contractions(shapes, shape.size())) {
-    product =
-        contracted(summed(product, step.left), summed(layouts[next++], step.right), step.both);
+  for (const Contraction& step : contractions(shapes, shape.size(), path)) {
+    layouts.push_back(contracted(summed(layouts[step.left], step.left_alone),
+                                 summed(layouts[step.right], step.right_alone), step.both));
   }
+  const Layout& product = layouts.back();
   if (product.shape.size() == shape.size()) return product.strides;
   return reshaped(product, shape).value().strides;
 }
 
+// torch.einsum passes the one that opt_einsum finds, if that is installed.
+Path given_path(const Args& args) {
+  if (!args.has("path")) return {};
+  const Shape flat = args.ints("path");
+  cover(!flat.empty() && flat.size() % 2 == 0, "the path is not pairs");
+  Path path;
+  for (size_t i = 0; i < flat.size(); i += 2) path.emplace_back(flat[i].pin(), flat[i + 1].pin());
+  return path;
+}
+
 Operand record_einsum(const Args& args) {
-  cover(!args.has("path"), "the order of the products is given");
+  const Path path = given_path(args);
   const std::vector<const Tensor*> tensors = args.tensors("tensors");
   std::vector<size_t> ranks;
   for (const Tensor* tensor : tensors) {
@@ -63,7 +72,7 @@ Operand record_einsum(const Args& args) {
   for (size_t i = 0; i < tensors.size(); ++i) {
     layouts.push_back(aligned(tensors[i]->layout, equation.operands[i], equation.all));
   }
-  if (tensors.size() == 1 && equation.result_rank == equation.all.size()) {
+  if (tensors.size() == 1 && path.empty() && equation.result_rank == equation.all.size()) {
     return tensor_operand(args.recording.view(*tensors[0], layouts[0]));
   }
   std::vector<Value> values;
@@ -72,8 +81,8 @@ Operand record_einsum(const Args& args) {
     array.layout = layouts[i];
     values.push_back(args.recording.read(array));
   }
-  const Value result = einsum(values, equation.result_rank);
-  return args.result(result, result_strides(layouts, shape_of(result)));
+  const Value result = einsum(values, equation.result_rank, path);
+  return args.result(result, result_strides(layouts, shape_of(result), path));
 }
 
 }  // namespace

@@ -54,7 +54,15 @@ Value beside(const Args& args, Args::Name name, Value x) {
   return args.value_of(name, x.dtype());
 }
 
-// The same, which does not make x any larger.
+// Eager takes sums and products of integers as such, and turns to the default dtype after that.
+Value floats_or_longs(const Args& args, Args::Name name) {
+  return args.tensor(name).dtype == DType::Int64 ? args.value(name) : args.floats(name);
+}
+Value as_float(const Args& args, Value x) {
+  return is_float(x.dtype()) ? x : cast(x, args.recording.default_dtype());
+}
+
+// The same as `beside`, for one which does not make x any larger.
 Value within(const Args& args, Args::Name name, Value x) {
   require(fits_into(args.tensor(name).shape(), x.shape()), "an operand does not fit");
   return args.value_of(name, x.dtype());
@@ -118,8 +126,10 @@ Operand record_kl_div(const Args& args) {
 }
 
 Operand record_poisson_nll_loss(const Args& args) {
-  const Value x = args.floats("input"), y = beside(args, "target", x);
-  Value losses = args.flag("log_input") ? exp(x) - y * x : x - y * log(x + args.real("eps"));
+  const Value input = floats_or_longs(args, "input"), target = beside(args, "target", input);
+  const Value x = as_float(args, input), y = as_float(args, target);
+  Value losses = args.flag("log_input") ? exp(x) - as_float(args, target * input)
+                                        : x - y * log(x + args.real("eps"));
   if (args.flag("full")) {
     const Value stirling = y * log(y) - y + 0.5 * log(2 * std::numbers::pi * y);
     losses = losses + select(y <= 1, 0, stirling);
@@ -137,16 +147,17 @@ Operand record_hinge_embedding_loss(const Args& args) {
 
 // Labels, which are often integers, in the dtype of x.
 Value labels_beside(const Args& args, Value x) {
-  if (!is_integer(args.tensor("target").dtype)) return beside(args, "target", x);
+  if (args.tensor("target").dtype != DType::Int64) return beside(args, "target", x);
   broadcast(x.shape(), args.tensor("target").shape());
   return args.value_as(args["target"], x.dtype());
 }
 
 Operand record_margin_ranking_loss(const Args& args) {
-  const Value x = args.floats("input1"), gap = x - beside(args, "input2", x);
+  const Value x = floats_or_longs(args, "input1"), gap = x - beside(args, "input2", x);
   require(args.tensor("input2").rank() == x.rank() && args.tensor("target").rank() == x.rank(),
           "the ranks differ");
-  return elementwise_loss(args, at_least(-labels_beside(args, gap) * gap + args.real("margin"), 0));
+  const Value lead = as_float(args, -labels_beside(args, gap) * gap);
+  return elementwise_loss(args, at_least(lead + args.real("margin"), 0));
 }
 
 Value without_axis(Value x, size_t axis) {
@@ -156,12 +167,17 @@ Value without_axis(Value x, size_t axis) {
 }
 
 Operand record_cosine_embedding_loss(const Args& args) {
-  const Value x = args.floats("input1"), y = beside(args, "input2", x);
+  const Value x = args.value("input1"), y = beside(args, "input2", x);
   const size_t last = args.tensor("target").rank();
   require(last <= 1 && x.rank() == last + 1 && y.rank() == x.rank(), "the ranks do not match");
-  const auto total = [&](Value terms) { return without_axis(sum(terms, {last}), last); };
-  const Value cosine = total(x * y) / sqrt((total(x * x) + 1e-12) * (total(y * y) + 1e-12));
-  const Value label = labels_beside(args, cosine);
+  const auto total = [&](Value terms) {
+    const Value wide = is_float(terms.dtype()) ? terms : cast(terms, DType::Int64);
+    return as_float(args, without_axis(sum(wide, {last}), last));
+  };
+  const Value cosine = total(multiply(x, y)) /
+                       sqrt((total(multiply(x, x)) + 1e-12) * (total(multiply(y, y)) + 1e-12));
+  broadcast(cosine.shape(), args.tensor("target").shape());
+  const Value label = args.value_as(args["target"], DType::Float64);
   return loss_result(args,
                      select(~equal(label, 1), 0, 1 - cosine) +
                          select(~equal(label, -1), 0, at_least(cosine - args.real("margin"), 0)));
@@ -177,7 +193,8 @@ double norm_order(const Args& args, Size length) {
 
 // Between the vectors along the last axis, which stays.
 Value distance(const Args& args, Args::Name from, Args::Name to) {
-  const Value x = args.floats(from), gap = x - beside(args, to, x) + args.real("eps");
+  const Value x = floats_or_longs(args, from);
+  const Value gap = as_float(args, x - beside(args, to, x)) + args.real("eps");
   cover(gap.rank() > 0, "the operands have no axes");
   return norm(gap, {gap.rank() - 1}, norm_order(args, gap.shape().back()));
 }
@@ -216,8 +233,9 @@ Operand record_pdist(const Args& args) {
 
 Operand record_cosine_similarity(const Args& args) {
   const Value first = args.floats("x1"), second = beside(args, "x2", first);
-  const Shape shape = broadcast(first.shape(), second.shape());
-  cover(!shape.empty() && args.real("eps") >= 0, "there are no axes, or eps is negative");
+  Shape shape = broadcast(first.shape(), second.shape());
+  if (shape.empty()) shape.emplace_back(1);
+  require(args.real("eps") >= 0, "eps is negative");
   const size_t axis = args.axis("dim", shape.size());
   const auto unit = [&](Value x) {
     // Only along the axis does broadcasting change a length.

@@ -1,4 +1,5 @@
 // Normalisation.
+#include <array>
 #include <limits>
 #include <utility>
 
@@ -70,10 +71,16 @@ Operand record_rms_norm(const Args& args) {
                                                        : std::numeric_limits<float>::epsilon();
   const Value normal = divide_by_rms(x, normalized_axes(args), epsilon);
   // Versions of torch differ in whether they make any other order contiguous.
-  const Shape strides = elementwise_strides(layout.shape, {&layout, 1});
-  cover(is_contiguous(layout) || strides == contiguous_strides(layout.shape),
+  cover(is_contiguous(layout) ||
+            elementwise_strides(layout.shape, {&layout, 1}) == contiguous_strides(layout.shape),
         "the input's axes are out of order");
-  return args.result(scale_and_shift(args, normal));
+  Layout result{layout.shape, contiguous_strides(layout.shape)};
+  if (args.has("weight") && is_empty(layout.shape)) {
+    parameter(args, "weight", x, args.ints("normalized_shape"));
+    result.strides =
+        elementwise_strides(layout.shape, std::array{result, args.tensor("weight").layout});
+  }
+  return args.result(scale_and_shift(args, normal), result.strides);
 }
 
 Value channelled_input(const Args& args) {
@@ -81,17 +88,37 @@ Value channelled_input(const Args& args) {
   return args.floats("input");
 }
 
-Operand record_group_norm(const Args& args) {
+// The input as [N, groups, channels of a group, ...].
+Value in_groups(const Args& args, Args::Name count) {
   const Value x = channelled_input(args);
-  const Size groups = args.integer("num_groups"), channels = x.shape()[1];
+  cover(!is_empty(x.shape().subspan(1)), "the images are empty");
+  const Size groups = args.integer(count), channels = x.shape()[1];
   require(groups > 0 && expect(channels % groups == 0), "the groups do not divide the channels");
   Shape grouped = shape_of(x);
   grouped[1] = groups;
   grouped.insert(grouped.begin() + 2, channels / groups);
-  const Value normal =
-      standardize(reshape(x, grouped), axis_range(2, grouped.size()), args.real("eps"));
-  return result_like(args, scale_and_shift(args, reshape(normal, shape_of(x))),
+  return reshape(x, grouped);
+}
+
+Operand group_norm_result(const Args& args, Value grouped) {
+  const Value normal = standardize(grouped, axis_range(2, grouped.rank()), args.real("eps"));
+  return result_like(args, scale_and_shift(args, reshape(normal, args.input().shape())),
                      args.input().layout);
+}
+
+Operand record_group_norm(const Args& args) {
+  return group_norm_result(args, in_groups(args, "num_groups"));
+}
+
+Operand record_native_group_norm(const Args& args) {
+  const Value x = in_groups(args, "group");
+  const Layout& layout = args.input().layout;
+  const Shape sizes{layout.shape[0], layout.shape[1], graph::element_count(x.shape().subspan(3))};
+  cover(match(Shape{args.size("N"), args.size("C"), args.size("HxW")}, sizes) &&
+            is_contiguous(layout, suggested_format(layout)),
+        "the sizes are not the input's, or it has gaps");
+  return with_statistics(args, group_norm_result(args, x), x, axis_range(2, x.rank()),
+                         {x.shape()[0], x.shape()[1]});
 }
 
 Value by_running_statistics(const Args& args, Value x) {
@@ -152,11 +179,13 @@ Format batch_norm_format(const Layout& layout) {
 
 template <bool is_native>
 Operand record_batch_norm(const Args& args) {
-  const Value x = channelled_input(args);
-  if (is_empty(x.shape())) {
+  if (is_empty(args.input().shape())) {
     cover(!is_native, "the input is empty");
+    const Value x =
+        args.has("weight") || args.has("bias") ? channelled_input(args) : args.floats("input");
     return args.result(scale_and_shift(args, x), preserved_strides(args.input().layout));
   }
+  const Value x = channelled_input(args);
   const Shape strides = strides_in(batch_norm_format(args.input().layout), shape_of(x));
   if (!args.flag("training")) {
     Operand result = args.result(by_running_statistics(args, x), strides);
@@ -204,9 +233,8 @@ Operand record_prelu(const Args& args) {
 
 Rows norm_rows() {
   const std::string affine = ", Tensor weight=None, Tensor bias=None, Scalar eps=1e-5";
-  const std::string running =
-      "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "
-      "bool ";
+  const std::string weighted = "Tensor input, Tensor? weight, Tensor? bias, ";
+  const std::string running = weighted + "Tensor? running_mean, Tensor? running_var, bool ";
   const std::string rates = ", Scalar momentum, Scalar eps";
   return {
       {"layer_norm", "Tensor input, Ints normalized_shape" + affine + ", bool cudnn_enable=True",
@@ -220,6 +248,8 @@ Rows norm_rows() {
        record_group_norm},
       {"batch_norm", running + "training" + rates + ", bool cudnn_enabled",
        record_batch_norm<false>},
+      {"native_group_norm", weighted + "int N, int C, int HxW, int group, Scalar eps",
+       record_native_group_norm},
       {"native_batch_norm", running + "training" + rates, record_batch_norm<true>},
       {"instance_norm", running + "use_input_stats" + rates + ", bool cudnn_enabled",
        record_instance_norm},

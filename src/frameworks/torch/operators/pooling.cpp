@@ -168,7 +168,6 @@ Operand record_fractional_max_pool(const Args& args) {
   cover(item_size(args.input().dtype) >= 4, "the samples are narrow");
   const Value samples = parameter(args, "random_samples", x,
                                   {leading.size() == 2 ? leading[0] : 1, leading.back(), spatial});
-  check((samples >= 0) & (samples < 1));
   std::vector<Value> starts;
   for (size_t i = 0; i < spatial; ++i) {
     const Size slack = x.shape().last(spatial)[i] - sizes[i];
@@ -179,8 +178,8 @@ Operand record_fractional_max_pool(const Args& args) {
     const Value step = size_like(x, slack) / size_like(x, max(counts[i] - 1, 1));
     const Value start = cast((cast(index, x.dtype()) + sample) * step, DType::Int64) -
                         cast(sample * step, DType::Int64);
-    starts.push_back(
-        where(index < size_like(index, counts[i] - 1), start, size_like(index, slack)));
+    starts.push_back(checked_index(
+        where(index < size_like(index, counts[i] - 1), start, size_like(index, slack)), slack + 1));
   }
   const Taps taps = taps_from(starts, sizes);
   return tuple_operand(

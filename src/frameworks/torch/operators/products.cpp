@@ -47,21 +47,22 @@ Value added_to_input(const Args& args, Value x) {
   const Value input = args.value_of("input", x.dtype());
   require(fits_into(input.shape(), x.shape()), "the added tensor does not fit");
   const auto times = [&](Value term, Args::Name factor) {
-    cover(is_float(x.dtype()) || is_complex(x.dtype()) || !is_float(args.number(factor).dtype),
-          "integers are scaled by a float");
     return args.real(factor) == 1 ? term : multiply(term, args.value_as(args[factor], x.dtype()));
   };
   cover(std::isfinite(args.real("alpha")), "alpha is not finite");
-  // Some of eager's kernels then skip the product, and others spread its NaNs.
-  if (args.real("alpha") == 0 && is_float(x.dtype())) check(is_finite(x));
   const Value term = times(input, "beta");
   return add(times(x, "alpha"), args.real("beta") == 0 ? scalar_like(x, 0) : term);
 }
 
+// With an alpha of zero, some of eager's kernels skip the product, and others spread its NaNs.
+Operand added_result(const Args& args, Value product) {
+  if (args.real("alpha") == 0 && is_float(product.dtype())) check(is_finite(product));
+  return args.result(added_to_input(args, product));
+}
+
 Recorder added_product(Args::Name left, Args::Name right, size_t left_rank, size_t right_rank) {
   return [=](const Args& args) {
-    return args.result(
-        added_to_input(args, strict_product(args, left, right, left_rank, right_rank)));
+    return added_result(args, strict_product(args, left, right, left_rank, right_rank));
   };
 }
 
@@ -73,7 +74,7 @@ Operand record_addbmm(const Args& args) {
   const Size depth = a.shape()[0] * a.shape()[2];
   const Value x = matrix_product(reshape(permute(a, Axes{1, 0, 2}), {a.shape()[1], depth}),
                                  reshape(b, {depth, b.shape()[2]}));
-  return args.result(added_to_input(args, x));
+  return added_result(args, x);
 }
 
 struct Outer {
@@ -98,8 +99,10 @@ Operand record_outer(const Args& args) {
 Operand record_addr(const Args& args) {
   auto [product, layouts] = outer_product(args, "vec1");
   for (const char* factor : {"alpha", "beta"}) {
-    require(product.dtype() == DType::Bool || args.number(factor).dtype != DType::Bool,
-            "numbers are scaled by a bool");
+    const DType given = args.number(factor).dtype, dtype = product.dtype();
+    require(given == DType::Bool ? dtype == given
+                                 : is_integer(given) || is_float(dtype) || is_complex(dtype),
+            "a factor does not suit the dtype");
   }
   const Value x = added_to_input(args, product);
   const Layout& input = args.input().layout;
@@ -129,7 +132,7 @@ Operand record_vecdot(const Args& args) {
 
 // Sums over these pairs of axes. The result has the other axes of the input, and then of `other`.
 Operand contracted(const Args& args, const Axes& left, const Axes& right) {
-  const Value a = numbers(args, "input"), b = args.value_of("other", a.dtype());
+  Value a = numbers(args, "input"), b = args.value_of("other", a.dtype());
   const auto others = [](Value x, const Axes& summed) {
     Axes axes = axis_range(0, x.rank());
     std::erase_if(axes, [&](size_t axis) { return std::ranges::count(summed, axis) > 0; });
@@ -142,6 +145,9 @@ Operand contracted(const Args& args, const Axes& left, const Axes& right) {
   check_shape(shape);
   require(left.size() == right.size(), "the numbers of axes differ");
   for (size_t i = 0; i < left.size(); ++i) {
+    // tensordot lets an axis of size 1 broadcast.
+    if (args.has("dims_self") && surely(a.shape()[left[i]] == 1)) b = sum(b, {right[i]});
+    if (args.has("dims_self") && surely(b.shape()[right[i]] == 1)) a = sum(a, {left[i]});
     cover(expect(a.shape()[left[i]] == b.shape()[right[i]]), "the summed sizes differ");
   }
   const Size depth = count_along(a, left);

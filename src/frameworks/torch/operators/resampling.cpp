@@ -106,10 +106,11 @@ Recorder filtered(size_t spatial, Filter filter, Value (*method)(Value, const Re
   };
 }
 
+template <size_t least_rank, size_t most_rank>
 Operand record_grid_sampler(const Args& args) {
   const Value x = args.floats("input"), grid = args.value_of("grid", x.dtype());
   const int64_t mode = args.integer("interpolation_mode"), padding = args.integer("padding_mode");
-  require((x.rank() == 4 || x.rank() == 5) && grid.rank() == x.rank() &&
+  require(x.rank() >= least_rank && x.rank() <= most_rank && grid.rank() == x.rank() &&
               expect(grid.shape()[0] == x.shape()[0]) &&
               expect(grid.shape().back() == x.rank() - 2),
           "the grid does not fit the input");
@@ -143,6 +144,8 @@ Rows resampling_rows() {
   const std::string plain = "Tensor input, Ints? output_size, Any scale_factors";
   const std::string aligned =
       "Tensor input, Ints? output_size, bool align_corners, Any scale_factors";
+  const std::string sampled =
+      "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners";
   return {
       {"_nn.upsample_nearest1d", plain, nearest(1, false)},
       {"_nn.upsample_nearest2d", plain, nearest(2, false)},
@@ -156,9 +159,9 @@ Rows resampling_rows() {
       {"_nn.upsample_bicubic2d", aligned, filtered(2, Filter::Cubic, resize)},
       {"_nn._upsample_bilinear2d_aa", aligned, filtered(2, Filter::Linear, resize_smoothly)},
       {"_nn._upsample_bicubic2d_aa", aligned, filtered(2, Filter::Cubic, resize_smoothly)},
-      {"grid_sampler",
-       "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners",
-       record_grid_sampler},
+      {"grid_sampler", sampled, record_grid_sampler<4, 5>},
+      {"grid_sampler_2d", sampled, record_grid_sampler<4, 4>},
+      {"grid_sampler_3d", sampled, record_grid_sampler<5, 5>},
       {"affine_grid_generator", "Tensor theta, Ints size, bool align_corners", record_affine_grid},
   };
 }
