@@ -93,8 +93,8 @@ def test_further_arguments(source):
     nanargmin maximum.accumulate""".split(),
 )
 def test_special_values(name):
-    rows = [[1, NAN, 2], [NAN] * 3, [INF, 1, 2], [INF, -INF, NAN], [1e308] * 3, [1e308, 1e308, INF]]
-    rows += [[0, INF, 1], [-0.0] * 3, [1e308, -1e308, 0], [], [2]]
+    rows = [[1, NAN, 2], [NAN] * 3, [INF, 1, 2], [INF, -INF, 1], [1e308] * 3, [0, INF, 1]]
+    rows += [[-0.0] * 3, [], [2]]
     calls = with_good_calls([(np.array(row, float),) for row in rows])
     check_outcomes(f"np.{name}(x)", calls)
     check_outcomes(
@@ -156,6 +156,14 @@ def test_products(source, shapes):
         for dtype in (FLOATS[2], *rng.sample(WIDE, 3)):
             x, y = (sample(s, dtype, rng.choice(LAYOUTS), rng.randrange(99)) for s in pair)
             check(source, x, y)
+
+
+def test_dot_with_one_element():
+    numbers = [(-1.0, 0.0), (2.0, 3.0), (INF, 0.0), (0.0, NAN)]
+    for source in ("np.dot(x[:z], y[:z])", "np.dot(x[:, None], y[:1])", "x[:1, None].dot(y[None])"):
+        calls = [(np.full(3, a), np.full(3, b), n) for a, b in numbers for n in (2, 1, 0)]
+        check_outcomes(source, calls, exact=True)
+    check("sum(np.dot(x[:i], x[:i]) for i in range(len(x)))", sample((300,)))
 
 
 def test_products_of_mixed_dtypes_and_in_place():

@@ -219,10 +219,17 @@ def test_keyword_arguments():
             rng.choice([(3, 4), (2, 3, 4)]), rng.choice(DTYPES), rng.choice(WRITABLE_LAYOUTS)
         )
         options = rng.sample(["out=z", "dtype='f4'", "casting='unsafe'", "order='F'"], 2)
-        options += ["where=y > 1"] * ("out=z" in options and rng.random() < 0.5)
         name = rng.choice(["add", "multiply", "divide", "maximum"])
         check_if_valid(f"np.{name}(x, y, {', '.join(options)})", x, y, out, runs=False)
+    source = "np.add(x, 1, out=y, where=x > 0)"
+    check(source, sample((4,), "int32"), sample((3, 4), "int32", "F"))
+    check(source, sample((4,)), sample((4,), "complex64"), compiles=False)
     check("np.add(x, 1, y), np.negative(x, out=(x,))", sample((4,)), sample((4,), seed=1))
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.3.0", reason="it is newer")
+def test_an_array_of_rank_0_on_request():
+    check("np.add(x, 1, out=...)", np.float64(2))
 
 
 def test_masked_elements_report_nothing():
@@ -273,7 +280,7 @@ def test_layouts_follow_the_iterator():
             sample(s, rng.choice(["f8", "f8", "f4"]), rng.choice(LAYOUTS), seed + i)
             for i, s in enumerate(shapes)
         )
-        check("x + y, -x, np.where(x > 0, y, 1), np.clip(x, y, 2), divmod(x, y)", x, y)
+        check("x + y, -x, np.where(x > 0, y, 1), np.clip(x, y, 2), np.divmod(x, y)", x, y)
 
 
 def test_a_large_temporary_keeps_its_layout():
@@ -314,7 +321,7 @@ def test_rounding_and_clipping_are_exact():
             "np.clip(x, -x, 2), np.nan_to_num(x.astype('f4'), nan=3)", x, exact=True, mode=quietly
         )
     assert_reports_as_numpy("np.round(x, 3)", [specials(FLOATS[2])])
-    check("np.clip(x, -1, 300), np.clip(x, 3, 300)", sample((9,), "uint8"))
+    check("np.clip(x, -1, 300), np.clip(x, 3, 300), x.round(1), x.tolist()", sample((99,), "uint8"))
 
 
 @pytest.mark.parametrize("name", ["add", "subtract", "maximum", "minimum"])

@@ -67,10 +67,12 @@ Operand record_round(const Args& args) {
   Recording& recording = args.recording;
   const ArrayLike x = args.array("a");
   const int64_t decimals = args.integer("decimals");
-  // Whether an array of integers is copied depends on NumPy's version.
-  if (is_integer(x.dtype()) && decimals >= 0 && x.tensor != nullptr &&
-      recording.is_scalar(*x.tensor)) {
-    return args.result(x.value);
+  if (is_integer(x.dtype()) && decimals >= 0) {
+    const bool is_array = x.tensor != nullptr && !recording.is_scalar(*x.tensor);
+    if (!is_array || is_at_least(recording.library, 4))
+      return args.result(x.value, like_strides(x.layout));
+    cover(x.rank() > 0, "the array has no dimensions");
+    return args["a"];
   }
   cover(is_float(x.dtype()) && std::abs(decimals) <= kMostExactPower,
         "the dtype or the number of decimals is not covered");
@@ -86,6 +88,18 @@ Operand record_conjugate(const Args& args) {
   const ArrayLike x = args.array("a");
   if (is_complex(x.dtype())) return deliver(args, compute(args.recording, "conjugate", {x}));
   return args.recording.is_scalar(*x.tensor) ? args.result(x.value) : args["a"];
+}
+
+Operand record_angle(const Args& args) {
+  const ArrayLike z = strong(args.array("z"));
+  cover(is_inexact(z.dtype()), "the operand is not a float or complex");
+  const ArrayLike imaginary = laid_out(imaginary_part(z.value), z.layout.strides);
+  const ArrayLike real = laid_out(real_part(z.value), z.layout.strides);
+  const Value angle = compute(args.recording, "arctan2", {imaginary, real}).value;
+  // The parts of a complex array are not contiguous, so they go through the iterator.
+  const Layout layout =
+      is_complex(z.dtype()) ? common_layout({&z, 1}) : ufunc_layout({&z, 1}, z.dtype());
+  return args.result(angle, layout.strides);
 }
 
 ArrayLike closeness(const Args& args) {
@@ -172,6 +186,7 @@ Rows elementwise_rows() {
       {"round np.around", "Any a, int decimals=0", record_round},
       {"scalar.__round__", "Tensor a, int decimals, /", record_round},
       {".conj .conjugate", "Tensor a, /", record_conjugate},
+      {"np.angle", "Any z", record_angle},
       {"np.isclose", tolerances, record_isclose},
       {"np.allclose", tolerances,
        [](const Args& a) { return number_operand(overall(all, closeness(a).value)); }},

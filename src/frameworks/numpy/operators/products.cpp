@@ -103,6 +103,23 @@ Axes others(const Axes& axes, size_t rank) {
   return rest;
 }
 
+// `dot` takes an operand of one element for a factor. Then a zero hides infinities and NaNs, and a
+// lone product is not added to +0.
+Value as_dot_has_it(Value a, Value b, Value product) {
+  const Size depth = b.shape()[0], rows = count_along(a, axis_range(0, a.rank() - 1));
+  const Size columns = count_along(b, axis_range(1, b.rank()));
+  if (!is_inexact(a.dtype()) || surely(depth != 1) || surely(min(rows, columns) > 1))
+    return product;
+  const Value is_shallow = as_value(*a.graph, depth == 1);
+  if (possibly(rows * columns != 1)) demand_finite(select(~is_shallow, 0, product));
+  if (surely(rows * columns != 1)) return product;
+  const auto first = [](Value x) {
+    return reshape(slice(pad(flattened(x), {0}, {1}, {x.dtype(), 0}), 0, 0, 1), {});
+  };
+  const Value is_lone = is_shallow & as_value(*a.graph, rows * columns == 1);
+  return where(is_lone, first(a) * first(b), product);
+}
+
 // Sums over pairs of axes. The result has the other axes of a, then those of b.
 Value contracted(Recording& recording, Value a, const Axes& left, Value b, const Axes& right) {
   const Axes rows = others(left, a.rank()), columns = others(right, b.rank());
@@ -119,19 +136,15 @@ Value contracted(Recording& recording, Value a, const Axes& left, Value b, const
   Shape first{count_along(a, left)}, second{count_along(b, right)};
   if (!rows.empty()) first.insert(first.begin(), count_along(a, rows));
   if (!columns.empty()) second.push_back(count_along(b, columns));
-  return reshape(product_of(recording, reshape(permute(a, joined({rows, left})), first),
-                            reshape(permute(b, joined({right, columns})), second)),
-                 shape);
+  a = reshape(permute(a, joined({rows, left})), first);
+  b = reshape(permute(b, joined({right, columns})), second);
+  return reshape(as_dot_has_it(a, b, product_of(recording, a, b)), shape);
 }
 
 // For dot and inner, which differ in the axis of b that they sum over.
 Operand record_dot(const Args& args) {
   const auto [a, b] = promoted_pair(args);
   cover(a.rank() > 0 && b.rank() > 0, "an operand has no dimensions");
-  // BLAS takes an operand of one element for a factor, and has its own way with a zero.
-  cover(!happens(graph::element_count(a.shape()) == 1) &&
-            !happens(graph::element_count(b.shape()) == 1),
-        "an operand has one element");
   const size_t axis = b.rank() - (args.name == "dot" && b.rank() > 1 ? 2 : 1);
   const Value product = contracted(args.recording, a, {a.rank() - 1}, b, {axis});
   const Tensor* const out = out_of(args);
@@ -154,9 +167,6 @@ Operand record_outer(const Args& args) {
 
 Operand record_tensordot(const Args& args) {
   const auto [a, b] = promoted_pair(args);
-  cover(!happens(graph::element_count(a.shape()) == 1) &&
-            !happens(graph::element_count(b.shape()) == 1),
-        "an operand has one element");
   const Operand& axes = args["axes"];
   std::array<Axes, 2> summed;
   if (const std::optional<Size> count = as_int(axes)) {

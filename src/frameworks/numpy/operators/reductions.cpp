@@ -61,11 +61,8 @@ Recorder reduction(std::string_view ufunc) {
 
 Operand record_count_nonzero(const Args& args) {
   ArrayLike x = args.array("a");
-  // Before version 2.3, the count of a whole array is a Python int.
-  const bool is_whole = !args.has("axis") && !args.flag("keepdims");
   const bool gives_int =
-      is_whole && PyLong_CheckExact(
-                      invoke(args.recording.library.core.attr("count_nonzero"), make_int(0)).get());
+      !args.has("axis") && !args.flag("keepdims") && !is_at_least(args.recording.library, 3);
   if (x.dtype() != DType::Bool) x = laid_out(truth(x.value), like_strides(x.layout));
   const ArrayLike count = reduce(args.recording, "add", x, reduction_of(args, x));
   return gives_int ? number_operand(count.value) : deliver(args, count);

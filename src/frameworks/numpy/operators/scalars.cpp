@@ -42,6 +42,13 @@ Operand nested_list(Value x) {
 Operand record_tolist(const Args& args) {
   constexpr int64_t kMostElements = 32;
   const Value x = args.array("a").value;
+  cover(!is_complex(x.dtype()) || x.rank() == 0, "the array is complex");
+  if (x.rank() == 1 && x.dtype() != DType::UInt64 && !surely(x.shape()[0] <= kMostElements)) {
+    const DType dtype = is_float(x.dtype())     ? DType::Float64
+                        : is_integer(x.dtype()) ? DType::Int64
+                                                : DType::Bool;
+    return {.kind = Kind::Numbers, .value = cast(x, dtype)};
+  }
   Size count = 1;
   for (const Size size : x.shape()) count *= max(size, 1);
   cover(count.is_known_at_entry() && count <= kMostElements, "the array is not small");

@@ -42,6 +42,11 @@ std::vector<Value> comparable_integers(const Library& library, const ArrayLike& 
 
 }  // namespace
 
+bool is_at_least(const Library& library, int minor) {
+  const std::string version = text_of(library.module.attr("__version__").get());
+  return !version.starts_with("2.") || std::stoi(version.substr(2)) >= minor;
+}
+
 ArrayLike in_c_order(Value value) { return laid_out(value, contiguous_strides(shape_of(value))); }
 
 ArrayLike python_float(graph::Graph& graph, double number) {
@@ -173,9 +178,13 @@ Operand call_ufunc(const Args& args, std::string_view ufunc, std::span<const Arr
   ArrayLike result = compute(recording, ufunc, inputs, options);
   if (out == nullptr) {
     if (order != "K") result.layout.strides = ordered_strides(result.layout, order[0]);
-    return deliver(args, result);
+    const bool wants_array = args.has("out") && is_object(args["out"], Py_Ellipsis);
+    return wants_array ? args.new_array(result.value, result.layout.strides)
+                       : deliver(args, result);
   }
   require(fits_into(result.shape(), out->shape()), "the result does not fit `out`");
+  // Under a mask, NumPy also casts what `out` holds to the loop's dtype.
+  cover(!options.mask || result.dtype() == out->dtype, "`where` comes with a cast of `out`");
   const Value value = checked_cast(recording, result.value, out->dtype);
   recording.write(*out, options.mask ? where(*options.mask, value, recording.read(*out)) : value);
   return tensor_operand(*out);

@@ -8,6 +8,9 @@
 
 namespace dy2st::frameworks::numpy {
 
+// Whether this is NumPy 2.`minor` or later.
+bool is_at_least(const Library& library, int minor);
+
 // An array that is yet to be made.
 inline ArrayLike laid_out(Value value, Shape strides) {
   return {value, {shape_of(value), std::move(strides)}};

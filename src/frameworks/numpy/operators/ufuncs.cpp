@@ -17,7 +17,11 @@ struct Operator {
 Operand record_ufunc(const Args& args) {
   std::vector inputs{args.array("x1")};
   if (find_ufunc(args.name)->arity == 2) inputs.push_back(args.array("x2"));
-  return call_ufunc(args, args.name, inputs, out_of(args));
+  // `out=...` asks for an array even where the result has no axes.
+  const bool has_no_out = is_object(args["out"], Py_Ellipsis) &&
+                          is_at_least(args.recording.library, 3) &&
+                          args.call.args.size() - args.call.keywords.size() == inputs.size();
+  return call_ufunc(args, args.name, inputs, has_no_out ? nullptr : out_of(args));
 }
 
 Operand record_divmod(const Args& args, std::span<const ArrayLike> inputs, Path path) {
