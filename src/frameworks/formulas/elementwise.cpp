@@ -13,17 +13,6 @@ Value was_rounded_up(Value remainder, Value divisor) {
   return truth(remainder) & not_equal(remainder < 0, divisor < 0);
 }
 
-Value float32_remainder(Value x, Value y) {
-  // Below this the quotient, its product with y and the difference are all exact in float64.
-  constexpr double kLargestQuotient = 1 << 28;
-  const Value wide_x = cast(x, DType::Float64), wide_y = cast(y, DType::Float64);
-  const Value quotient = rounded(Op::Trunc, wide_x / wide_y);
-  check((abs(quotient) < kLargestQuotient) | ~is_finite(quotient));
-  const Value remainder = cast(wide_x - quotient * wide_y, DType::Float32);
-  // An infinite y leaves x, and a zero has the sign of x.
-  return where(equal(quotient, 0), x, where(equal(remainder, 0), x * 0, remainder));
-}
-
 }  // namespace
 
 Value add(Value x, Value y) { return is_bool(x) ? x | y : x + y; }
@@ -48,8 +37,7 @@ Value truncating_divide(Value x, Value y) {
 }
 
 Value truncating_remainder(Value x, Value y) {
-  if (x.dtype() == DType::Float64) return apply(Op::Fmod, x, y);
-  return is_float(x.dtype()) ? float32_remainder(x, y) : x - truncating_divide(x, y) * y;
+  return is_float(x.dtype()) ? apply(Op::Fmod, x, y) : x - truncating_divide(x, y) * y;
 }
 
 Value floor_remainder(Value x, Value y) {
@@ -91,10 +79,6 @@ Value power(Value x, Value exponent) {
   // The roots differ from pow at -0 and at minus infinity.
   const Value root = where(exponent > 0, sqrt(x), rsqrt(x));
   return where(equal(abs(exponent), 0.5), root, apply(Op::Pow, x, exponent));
-}
-
-Value log_in_base(Value x, double base) {
-  return cast(log(cast(x, DType::Float64)) * (1 / std::log(base)), x.dtype());
 }
 
 Value log_add_exp(Value x, Value y) {

@@ -60,8 +60,7 @@ Value heaviside(Value x, Value at_zero);  // 0 for a NaN.
 // Floor, Ceil, Round or Trunc, which leave integers as they are.
 Value rounded(Op op, Value x);
 
-// A zero integer divisor fails a check. Of floats, the last three take only Float32, and a
-// quotient too large for an exact remainder fails a check.
+// A zero integer divisor fails a check.
 Value truncating_divide(Value x, Value y);
 Value floor_divide(Value x, Value y);
 Value truncating_remainder(Value x, Value y);
@@ -70,7 +69,6 @@ Value floor_remainder(Value x, Value y);
 Value power(Value x, double exponent);           // For floats.
 Value power(Value x, Value exponent);            // The same, for a scalar that may not be constant.
 Value integer_power(Value x, int64_t exponent);  // The exponent is not negative.
-Value log_in_base(Value x, double base);         // For Float32. Exact at the powers of the base.
 Value log_add_exp(Value x, Value y);
 Value lerp(Value start, Value end, Value weight);
 Value is_close(Value x, Value y, Value relative, Value absolute);  // Tolerances, for floats.

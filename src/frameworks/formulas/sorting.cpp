@@ -5,11 +5,12 @@
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/formulas/scatters.h"
 
 namespace dy2st::frameworks::formulas {
 namespace {
 
-// x moved one place along an axis, after a zero. Gathering from it is safe even if x is empty.
+// x moved one place along an axis, after a zero.
 Value after_zero(Value x, size_t axis) {
   Shape low(x.rank());
   low[axis] = 1;
@@ -70,28 +71,13 @@ Value repeated_positions(Value counts) {
   check(overall(all, (wide >= 0) & (wide < kMost)) & (total < kMost));
   const Size length =
       as_size(at_most(at_least(total, 0), kMost), 2 * counts.shape()[0].hint() + 2, 0, kMost);
-  const Value is_start = last_positions(cumsum(wide, 0) - wide, length) >= 0;
-  return take(nonzero(wide > 0, wide.shape()[0]), 0, running_count(is_start) - 1);
+  // An element's position is the number of runs that have ended by then.
+  return cumsum(sums_by_bin(cumsum(wide, 0), scalar_like(wide, 1), length), 0);
 }
 
 Value is_among(Value x, Value candidates) {
   const Value matches = equal(with_unit_axes(x, 0, 1), flattened(candidates));
   return reshape(any(matches, {x.rank()}), shape_of(x));
-}
-
-Value scatter_along(Value x, size_t axis, Value index, Value source) {
-  const Value writers =
-      swap_with_last(last_positions(swap_with_last(index, axis), x.shape()[axis]), axis);
-  Shape missing;
-  for (size_t a = 0; a < x.rank(); ++a) missing.push_back(x.shape()[a] - writers.shape()[a]);
-  const Value writer = pad(writers, Shape(x.rank()), missing, {DType::Int64, -1});
-  return where(writer >= 0, take_along(after_zero(source, axis), axis, writer + 1), x);
-}
-
-Value scatter_slices(Value x, size_t axis, Value index, Value source) {
-  const Value writer = last_positions(index, x.shape()[axis]);
-  return where(with_unit_axes(writer >= 0, 0, x.rank() - 1 - axis),
-               take(after_zero(source, axis), axis, writer + 1), x);
 }
 
 }  // namespace dy2st::frameworks::formulas

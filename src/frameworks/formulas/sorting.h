@@ -1,4 +1,4 @@
-// Sorting, searching and scattering. Some of the results have a size that depends on values.
+// Sorting and searching. Some of the results have a size that depends on values.
 #pragma once
 
 #include <vector>
@@ -29,11 +29,5 @@ Value repeated_positions(Value counts);
 
 // Whether each element of x is among the candidates.
 Value is_among(Value x, Value candidates);
-
-// x with x[i, index[i, j]] = source[i, j] for axis 1, where the last write to a place wins. The
-// index has the source's shape, which but for that axis is no larger than x's.
-Value scatter_along(Value x, size_t axis, Value index, Value source);
-// The same with x[i, index[j]] = source[i, j], for a vector of indices.
-Value scatter_slices(Value x, size_t axis, Value index, Value source);
 
 }  // namespace dy2st::frameworks::formulas

@@ -1,8 +1,9 @@
-// Gathers, scatters and fills.
+// Gathers and fills.
 #include "frameworks/torch/operators/indexing.h"
 
+#include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
-#include "frameworks/formulas/sorting.h"
+#include "frameworks/formulas/reductions.h"
 #include "frameworks/torch/promotion.h"
 #include "frameworks/torch/table.h"
 
@@ -19,11 +20,28 @@ Value fill_value(const Args& args, const Tensor& target) {
   return args.value_as(value, target.dtype);
 }
 
-void forbid_sparse_scatter(Size target_elements, Size written_elements) {
-  // Passing over this many elements takes about as long as leaving the segment.
-  constexpr int64_t kFreeElements = 1 << 16;
-  cover(target_elements.hint() <= kFreeElements + 8 * written_elements.hint(),
-        "it writes few elements of a large tensor");
+Value indices_in(const Args& args, Args::Name name, Size size) {
+  const DType dtype = args.tensor(name).dtype;
+  require(dtype == DType::Int32 || dtype == DType::Int64, "the indices are not int32 or int64");
+  return formulas::checked_index(args.value(name), size);
+}
+
+Size count_of_classes(Value x) {
+  constexpr int64_t kMost = int64_t{1} << 31, kUsual = 16;
+  require(!is_empty(x.shape()), "the input is empty");
+  const Value largest = reshape(formulas::reduced(graph::Op::Amax, x, axis_range(0, x.rank())), {});
+  check((x >= 0) & (x < kMost));
+  return as_size(formulas::at_most(formulas::at_least(largest, 0), kMost) + 1, kUsual, 1, kMost + 1);
+}
+
+Value index_along(const Args& args, Value x, size_t axis) {
+  const Value index = with_an_axis(indices_in(args, "index", x.shape()[axis]));
+  cover(index.rank() == x.rank(), "the ranks differ");
+  for (size_t other = 0; other < x.rank(); ++other) {
+    cover(other == axis || expect(index.shape()[other] <= x.shape()[other]),
+          "the index is too large");
+  }
+  return index;
 }
 
 namespace {
@@ -34,7 +52,7 @@ Operand record_fill(const Args& args) {
   const Tensor& target = args.input();
   const Value value = args.has("value") ? fill_value(args, target)
                                         : constant(args.recording.graph(), {target.dtype, 0});
-  return args.result(broadcast_to(value, target.shape()));
+  return args.result(broadcast_to(value, target.shape()), preserved_strides(target.layout));
 }
 
 Operand record_masked_fill(const Args& args) {
@@ -43,10 +61,14 @@ Operand record_masked_fill(const Args& args) {
   return args.result(where(mask, fill_value(args, args.input()), x));
 }
 
-Value indices_in(const Args& args, Args::Name name, Size size) {
-  cover(is_integer(args.tensor(name).dtype), "the indices are not integers");
-  cover(expect(size > 0), "the indexed dimension is empty");
-  return checked_index(args.value(name), size);
+Operand record_masked_scatter(const Args& args) {
+  const Value x = args.value("input"), source = flattened(args.value_of("source", args.input().dtype));
+  const Shape shape = broadcast(x.shape(), args.tensor("mask").shape());
+  const Value mask = broadcast_to(args.value_of("mask", DType::Bool), shape);
+  const Value wanted = overall(count_nonzero, mask);
+  check(wanted <= size_like(wanted, source.shape()[0]));
+  const Value places = reshape(cumsum(cast(flattened(mask), DType::Int64), 0) - 1, shape);
+  return args.result(where(mask, take(source, 0, places), x));
 }
 
 Operand record_embedding(const Args& args) {
@@ -57,68 +79,66 @@ Operand record_embedding(const Args& args) {
 }
 
 Operand record_index_select(const Args& args) {
-  const Tensor& input = args.input();
-  const Tensor& index = args.tensor("index");
-  cover(input.rank() > 0 && index.rank() <= 1, "an operand's rank is not covered");
-  const size_t axis = args.axis("dim", input.rank());
-  const Value positions = indices_in(args, "index", input.shape()[axis]);
-  return args.result(take(args.value("input"), axis, flattened(positions)));
-}
-
-// The axis of a gather or a scatter.
-size_t indexed_axis(const Args& args) {
-  const Tensor& input = args.input();
-  const Tensor& index = args.tensor("index");
-  cover(input.rank() > 0 && index.rank() == input.rank(), "the ranks are zero or differ");
-  const size_t axis = args.axis("dim", input.rank());
-  for (size_t other = 0; other < input.rank(); ++other) {
-    cover(other == axis || expect(index.shape()[other] <= input.shape()[other]),
-          "the index is too large");
-  }
-  return axis;
+  const Value x = with_an_axis(args.value("input"));
+  const size_t axis = args.axis("dim", x.rank());
+  const Value index = indices_in(args, "index", x.shape()[axis]);
+  require(index.rank() <= 1, "the index is not a vector");
+  cover(expect(x.shape()[axis] > 0), "the indexed dimension is empty");
+  const Value chosen = take(x, axis, flattened(index));
+  if (args.input().rank() > 0) return args.result(chosen);
+  require(expect(chosen.shape()[0] == 1), "a scalar has several indices");
+  return args.result(reshape(chosen, {}));
 }
 
 Operand record_gather(const Args& args) {
-  const size_t axis = indexed_axis(args);
-  const Value x = args.value("input");
-  return args.result(take_along(x, axis, indices_in(args, "index", x.shape()[axis])));
+  const Tensor& given = args.tensor("index");
+  const size_t axis = args.axis("dim", args.input().rank());
+  // Eager asks nothing of an empty index.
+  if (surely(given.element_count() == 0)) {
+    return args.result(broadcast_to(scalar_like(args.value("input"), 0), given.shape()));
+  }
+  const Value x = with_an_axis(args.value("input"));
+  return args.result(reshape(take_along(x, axis, index_along(args, x, axis)), given.shape()));
 }
 
-Value scattered_values(const Args& args, const Shape& shape) {
-  if (args.has("value")) return broadcast_to(fill_value(args, args.input()), shape);
-  Value source = args.value_of("src", args.input().dtype);
-  cover(source.rank() == shape.size(), "the ranks differ");
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    cover(expect(shape[axis] <= source.shape()[axis]), "the index is too large");
-    source = slice(source, axis, 0, shape[axis]);
-  }
-  return source;
+Operand record_take(const Args& args) {
+  const Value x = flattened(args.value("input"));
+  return args.result(take(x, 0, wrapped_index(args.value_of("index", DType::Int64), x.shape()[0])));
 }
 
-Operand record_scatter(const Args& args) {
-  const size_t axis = indexed_axis(args);
-  const Value x = args.value("input"), index = indices_in(args, "index", x.shape()[axis]);
-  if (args.is_in_place()) {
-    forbid_sparse_scatter(graph::element_count(x.shape()), graph::element_count(index.shape()));
+Operand record_take_along_dim(const Args& args) {
+  const Value x = args.value("input"), given = args.value_of("indices", DType::Int64);
+  if (!args.has("dim")) {
+    cover(is_contiguous(args.input().layout) && is_contiguous(args.tensor("indices").layout),
+          "an operand is not contiguous");
+    const Value index = indices_in(args, "indices", args.input().element_count());
+    return args.result(take(flattened(x), 0, flattened(index)));
   }
-  return args.result(scatter_along(x, axis, index, scattered_values(args, shape_of(index))));
+  cover(x.rank() > 0 && given.rank() == x.rank(), "the ranks are zero or differ");
+  const size_t axis = args.axis("dim", x.rank());
+  Shape shape = shape_of(x);
+  shape[axis] = 1;
+  shape = broadcast(shape, given.shape());
+  const Value index = broadcast_to(indices_in(args, "indices", x.shape()[axis]), shape);
+  shape[axis] = x.shape()[axis];
+  return args.result(take_along(broadcast_to(x, shape), axis, index));
 }
 
 Operand record_one_hot(const Args& args) {
-  const Size classes = args.size("num_classes");
-  cover(expect(classes > 0), "the number of classes is not given");
-  args.value_of("input", DType::Int64);
+  const Value x = args.value_of("input", DType::Int64);
+  const Size given = args.size("num_classes");
+  const Size classes = happens(given == -1) ? count_of_classes(x) : given;
+  require(expect(classes > 0), "there are no classes");
   check_shape({classes, args.input().element_count()});
-  const Value index = with_unit_axes(indices_in(args, "input", classes), 0, 1);
-  const Value is_hot = apply(graph::Op::Eq, index, iota(args.recording.graph(), {classes}, 0));
-  return args.result(cast(is_hot, DType::Int64));
+  const Value index = with_unit_axes(checked_index(x, classes), 0, 1);
+  return args.result(cast(equal(index, iota(args.graph(), {classes}, 0)), DType::Int64));
 }
 
 }  // namespace
 
 Rows indexing_rows() {
   return {
-      {"fill_", "Tensor input, Operand value", record_fill},
+      {"fill_ torch.fill", "Tensor input, Operand value", record_fill},
       {"zero_", "Tensor input", record_fill},
       {"masked_fill masked_fill_", "Tensor input, Tensor mask, Operand value", record_masked_fill},
       {"embedding",
@@ -128,8 +148,10 @@ Rows indexing_rows() {
       {"index_select", "Tensor input, int dim, Tensor index, *, out", record_index_select},
       {"gather", "Tensor input, int dim, Tensor index, *, bool sparse_grad=False, out",
        record_gather},
-      {"scatter scatter_", "Tensor input, int dim, Tensor index, Tensor src", record_scatter},
-      {"scatter scatter_", "Tensor input, int dim, Tensor index, Scalar value", record_scatter},
+      {"take", "Tensor input, Tensor index", record_take},
+      {"take_along_dim", "Tensor input, Tensor indices, int dim=None", record_take_along_dim},
+      {"masked_scatter masked_scatter_", "Tensor input, Tensor mask, Tensor source",
+       record_masked_scatter},
       {"_nn.one_hot", "Tensor input, int num_classes=-1", record_one_hot},
   };
 }

@@ -1,4 +1,4 @@
-// What subscripts share with the other operators that write by index or by mask.
+// What the operators that read and write by index or by mask share.
 #pragma once
 
 #include "frameworks/torch/args.h"
@@ -8,7 +8,16 @@ namespace dy2st::frameworks::torch {
 // The argument `value`, a number or a tensor of rank 0, to fill `target` with.
 Value fill_value(const Args& args, const Tensor& target);
 
-// A scatter passes over all of its target. This refuses one that changes little of a large tensor.
-void forbid_sparse_scatter(Size target_elements, Size written_elements);
+// The integer tensor `name` as Int64, checked to lie in [0, size).
+Value indices_in(const Args& args, Args::Name name, Size size);
+
+// One more than the largest of some Int64 values. None may be negative, and there has to be one.
+Size count_of_classes(Value x);
+
+// A value of rank 0 as a vector, which is how eager indexes it. Any other as it is.
+inline Value with_an_axis(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
+
+// The `index` of a gather or a scatter along an axis of x, which has one.
+Value index_along(const Args& args, Value x, size_t axis);
 
 }  // namespace dy2st::frameworks::torch

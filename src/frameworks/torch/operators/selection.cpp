@@ -1,7 +1,10 @@
-// Operators that choose or order elements by their values.
+// Operators that choose elements by their values.
+#include <algorithm>
+
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/formulas/scatters.h"
 #include "frameworks/formulas/sorting.h"
 #include "frameworks/torch/promotion.h"
 #include "frameworks/torch/table.h"
@@ -31,8 +34,9 @@ Operand nonzero_columns(const Args& args, Value x) {
 
 Operand record_nonzero(const Args& args) {
   if (args.flag("as_tuple")) return nonzero_columns(args, args.value("input"));
-  cover(args.input().rank() > 0, "the input has no dimensions");
-  return tensor_operand(nonzero_matrix(args, args.value("input")));
+  const Value x = args.value("input");
+  if (x.rank() > 0) return tensor_operand(nonzero_matrix(args, x));
+  return args.result(constant(args.graph(), {DType::Int64, 0}, {nonzero_positions(x).shape()[0], 0}));
 }
 
 Operand record_masked_select(const Args& args) {
@@ -58,66 +62,13 @@ Operand record_unique(const Args& args) {
   check(has_settled_zeros(x, x));
   if (args.flag("return_inverse") && is_float(x.dtype())) check(~is_nan(x));
   const Runs runs = runs_of(take(x, 0, order));
-  return unique_results(args, runs, take(runs.numbers, 0, last_positions(order, x.shape()[0])));
+  return unique_results(args, runs, scatter_slices(order, 0, order, runs.numbers));
 }
 
 Operand record_unique_consecutive(const Args& args) {
   cover(!args.has("dim") && args.input().rank() > 0, "there is a dim, or no dimension");
   const Runs runs = runs_of(flattened(args.value("input")));
   return unique_results(args, runs, runs.numbers);
-}
-
-// The first `count` elements along `dim` in sorted order, and their positions. Unless `stable` is
-// set, eager may order ties in any way, so results that depend on that fail a check.
-std::vector<Operand> sorted_prefix(const Args& args, std::optional<Size> count, bool descending) {
-  const Tensor& input = args.input();
-  cover(input.rank() > 0, "the input has no dimensions");
-  const size_t axis = args.axis("dim", input.rank()), last = input.rank() - 1;
-  const Value x = swap_with_last(args.value("input"), axis);
-  const Size size = x.shape()[last], length = count.value_or(size);
-  require(expect(length >= 0) && expect(length <= size), "k is out of range");
-  // One more shows whether the last that is chosen ties with one that is not.
-  const Value order = argsort(x, descending, min(length + 1, size));
-  const Value sorted = take_along(x, last, order);
-
-  const auto result = [&](Value all, Value is_settled) {
-    const Value value = swap_with_last(slice(all, last, 0, length), axis);
-    const Shape strides =
-        count ? contiguous_strides(shape_of(value)) : preserved_strides(input.layout);
-    const auto proviso = args.flag("stable") ? std::nullopt : std::optional(is_settled);
-    return tensor_operand(args.recording.allocate(value, strides, proviso));
-  };
-  return {result(sorted, has_settled_zeros(x, sorted)), result(order, has_no_ties(sorted))};
-}
-
-Operand named_pair(const Args& args, std::vector<Operand> items, const char* type) {
-  args.recording.forbid_autograd(args.input());
-  return tuple_operand(std::move(items),
-                       args.recording.library.module.attr("return_types").attr(type));
-}
-
-// Elements that a mask replaced nearly always tie, and an eager op costs less than a rollback.
-void forbid_masked_input(const Args& args) {
-  cover(args.flag("stable") || args.graph().op(args.value("input").id) != Op::Where,
-        "masked elements tie, and the sort is not stable");
-}
-
-Operand record_sort(const Args& args) {
-  forbid_masked_input(args);
-  return named_pair(args, sorted_prefix(args, {}, args.flag("descending")), "sort");
-}
-
-Operand record_argsort(const Args& args) {
-  forbid_masked_input(args);
-  cover(args.flag("stable") || is_float(args.input().dtype),
-        "integers often tie, and the sort is not stable");
-  return sorted_prefix(args, {}, args.flag("descending"))[1];
-}
-
-Operand record_topk(const Args& args) {
-  require(args.input().dtype != DType::Bool, "the input is bool");
-  cover(args.flag("sorted"), "the order is left open");
-  return named_pair(args, sorted_prefix(args, args.size("k"), args.flag("largest")), "topk");
 }
 
 Operand record_isin(const Args& args) {
@@ -150,15 +101,18 @@ Operand record_repeat_by_counts(const Args& args) {
   const size_t axis = args.has("dim") ? args.axis("dim", x.rank()) : 0;
   const Shape shape{x.shape()[axis]};
   require(fits_into(counts.shape(), shape), "the counts do not fit");
-  return args.result(take(x, axis, repeated_positions(broadcast_to(args.value("repeats"), shape))));
+  Value positions = repeated_positions(broadcast_to(args.value("repeats"), shape));
+  if (args.has("output_size")) {
+    require(expect(positions.shape()[0] == args.size("output_size")), "output_size is wrong");
+    positions = slice(positions, 0, 0, args.size("output_size"));
+  }
+  return args.result(take(x, axis, positions));
 }
 
 }  // namespace
 
 Rows selection_rows() {
   const std::string returned = ", bool return_inverse=False, bool return_counts=False";
-  const std::string ordered = "Tensor input, int dim=-1, bool descending=False";
-  const std::string stable = "Tensor input, *, bool stable, int dim=-1, bool descending=False";
   return {
       {"nonzero", "Tensor input, *, bool as_tuple=False", record_nonzero},
       {"argwhere", "Tensor input", record_nonzero},
@@ -168,15 +122,10 @@ Rows selection_rows() {
       {"_unique2", "Tensor input, bool sorted=True" + returned, record_unique},
       {"unique_consecutive", "Tensor input" + returned + ", int dim=None",
        record_unique_consecutive},
-      {"sort", ordered, record_sort},
-      {"sort", stable, record_sort},
-      {"argsort", ordered, record_argsort},
-      {"argsort", stable, record_argsort},
-      {"topk", "Tensor input, int k, int dim=-1, bool largest=True, bool sorted=True", record_topk},
       {"isin",
        "Tensor elements, Operand test_elements, *, bool assume_unique=False, bool invert=False",
        record_isin},
-      {"repeat_interleave", "Tensor input, Tensor repeats, int dim=None", record_repeat_by_counts},
+      {"repeat_interleave", "Tensor input, Tensor repeats, int dim=None, *, int output_size=None", record_repeat_by_counts},
       {"torch.repeat_interleave", "Tensor repeats", record_repeat_by_counts},
   };
 }

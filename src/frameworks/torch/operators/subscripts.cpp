@@ -3,6 +3,7 @@
 
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
+#include "frameworks/formulas/scatters.h"
 #include "frameworks/formulas/sorting.h"
 #include "frameworks/table/slicing.h"
 #include "frameworks/torch/operators/indexing.h"
@@ -58,14 +59,20 @@ size_t count_axes_taken(const Args& args, const Operand& item) {
   return tensor.dtype == DType::Bool ? tensor.rank() : 1;
 }
 
-Subscript parse_subscript(const Args& args) {
+std::span<const Operand> key_items(const Args& args) {
+  if (args.has("indices")) return args["indices"].items;
   const Operand& key = args["key"];
-  const std::span items = key.kind == Kind::Tuple ? std::span(key.items) : std::span(&key, 1);
+  return key.kind == Kind::Tuple ? std::span(key.items) : std::span(&key, 1);
+}
+
+// The target has the input's shape.
+Subscript parse_subscript(const Args& args, const Array& target) {
+  const std::span items = key_items(args);
   size_t taken = 0;
   for (const Operand& item : items) taken += count_axes_taken(args, item);
   require(taken <= args.input().rank(), "there are too many indices");
 
-  Subscript subscript{args.input()};
+  Subscript subscript{target};
   Layout& layout = subscript.view.layout;
   size_t axis = 0;
   bool has_ellipsis = false;
@@ -164,7 +171,7 @@ Shape indexed_strides(const Selection& selection) {
 }
 
 Operand record_getitem(const Args& args) {
-  Subscript subscript = parse_subscript(args);
+  Subscript subscript = parse_subscript(args, args.input());
   if (subscript.indices.empty()) return args.view(std::move(subscript.view.layout));
   const Selection selection = select_by(subscript);
   return args.result(
@@ -177,18 +184,22 @@ Value assigned_value(const Args& args, const Shape& whole) {
   if (args["value"].kind != Kind::Tensor)
     return broadcast_to(fill_value(args, args.input()), whole);
   Shape shape = args.tensor("value").shape();
-  while (shape.size() > whole.size() && expect(shape[0] == 1)) shape.erase(shape.begin());
+  while (!args.has("indices") && shape.size() > whole.size() && expect(shape[0] == 1)) {
+    shape.erase(shape.begin());
+  }
   require(fits_into(shape, whole), "the value does not fit");
   return broadcast_to(reshape(args.value("value"), shape), whole);
 }
 
-void write_to(const Args& args, const Layout& layout, Value value) {
-  args.recording.write(args.recording.view(args.input(), layout), value);
+// The place lies in the input, or in a copy that nothing has seen yet.
+void write_to(const Args& args, const Array& place, Value value) {
+  if (place.storage != args.input().storage) return args.recording.memory.write(place, value, false);
+  args.recording.write(args.recording.view(args.input(), place.layout), value);
 }
 
 void fill_under_mask(const Args& args, const Array& view, const Index& mask) {
   const size_t trailing = view.rank() - mask.axis - mask.values.rank();
-  write_to(args, view.layout,
+  write_to(args, view,
            where(with_unit_axes(mask.values, 0, trailing), fill_value(args, args.input()),
                  args.recording.read(view)));
 }
@@ -201,17 +212,14 @@ void write_one_place(const Args& args, const Selection& selection, Value value) 
     const Size index = as_size(reshape(position, {}), 0, 0, size - 1);
     place = selected(place, selection.first, wrap_position(args.graph(), index, size));
   }
-  write_to(args, place, reshape(value, place.shape));
+  write_to(args, {selection.view.storage, selection.view.dtype, place}, reshape(value, place.shape));
 }
 
 void write_selection(const Args& args, const Selection& selection) {
   const Value value = assigned_value(args, stationary_source(selection).shape);
   const Size count = graph::element_count(selection.chosen);
-  if (surely(count == 1)) return write_one_place(args, selection, value);
-  // A mask has been read whole already.
-  if (count.is_known_at_entry()) {
-    forbid_sparse_scatter(selection.view.element_count(), graph::element_count(value.shape()));
-  }
+  const Combine combine = args.flag("accumulate") ? Combine::Add : Combine::Replace;
+  if (combine == Combine::Replace && surely(count == 1)) return write_one_place(args, selection, value);
 
   // The indexed axes merge into one, and so do the chosen ones.
   Shape shape = selection.view.shape();
@@ -225,8 +233,8 @@ void write_selection(const Args& args, const Selection& selection) {
   const Value old = reshape(args.recording.read(selection.view), shape);
   shape[selection.first] = count;
   const Value merged =
-      scatter_slices(old, selection.first, flattened(position), reshape(value, shape));
-  write_to(args, selection.view.layout, reshape(merged, selection.view.shape()));
+      scatter_slices(old, selection.first, flattened(position), reshape(value, shape), combine);
+  write_to(args, selection.view, reshape(merged, selection.view.shape()));
 }
 
 void write_by_indices(const Args& args, const Subscript& subscript) {
@@ -236,13 +244,14 @@ void write_by_indices(const Args& args, const Subscript& subscript) {
     cover(source.storage != subscript.view.storage, "an operand shares the target's memory");
     args.recording.memory.keep_apart(args.input(), source, false);
   };
-  forbid_sharing(args["key"]);
-  forbid_sharing(args["value"]);
-  std::ranges::for_each(args["key"].items, forbid_sharing);
+  if (subscript.view.storage == args.input().storage) {
+    forbid_sharing(args["value"]);
+    std::ranges::for_each(key_items(args), forbid_sharing);
+  }
   cover(!may_overlap_itself(subscript.view.layout), "eager warns of a target that is expanded");
   const bool is_tensor = args["value"].kind == Kind::Tensor;
   if (is_tensor) args.value_of("value", subscript.view.dtype);
-  if (subscript.indices.size() == 1 && subscript.indices[0].is_mask() &&
+  if (!args.flag("accumulate") && subscript.indices.size() == 1 && subscript.indices[0].is_mask() &&
       (!is_tensor || args.tensor("value").rank() == 0)) {
     return fill_under_mask(args, subscript.view, subscript.indices[0]);
   }
@@ -250,16 +259,29 @@ void write_by_indices(const Args& args, const Subscript& subscript) {
 }
 
 Operand record_setitem(const Args& args) {
-  const Subscript subscript = parse_subscript(args);
+  const Subscript subscript = parse_subscript(args, args.input());
   const bool is_tensor = args["value"].kind == Kind::Tensor;
   if (is_tensor) args.recording.forbid_autograd(args.tensor("value"));
   if (subscript.indices.empty()) {
     if (is_tensor) args.forbid_overlap(subscript.view, args.tensor("value"), true);
-    write_to(args, subscript.view.layout, assigned_value(args, subscript.view.shape()));
+    write_to(args, subscript.view, assigned_value(args, subscript.view.shape()));
   } else {
     write_by_indices(args, subscript);
   }
   return constant_operand(Py_None);
+}
+
+Operand record_index_put(const Args& args) {
+  const Tensor& input = args.input();
+  for (const Tensor* index : args.tensors("indices")) cover(index->rank() > 0, "an index has no dimensions");
+  args.recording.forbid_autograd(args.tensor("value"));
+  const Operand target = args.is_in_place()
+                             ? args["input"]
+                             : args.result(args.value("input"), preserved_strides(input.layout));
+  const Subscript subscript = parse_subscript(args, args.recording.tensor(target.tensor));
+  cover(!subscript.indices.empty(), "there are no indices");
+  write_by_indices(args, subscript);
+  return target;
 }
 
 }  // namespace
@@ -268,6 +290,8 @@ Rows subscript_rows() {
   return {
       {"__getitem__", "Tensor input, Any key", record_getitem},
       {"__setitem__", "Tensor input, Any key, Operand value", record_setitem},
+      {"index_put index_put_", "Tensor input, Tensors indices, Tensor value, /, bool accumulate=False",
+       record_index_put},
   };
 }
 

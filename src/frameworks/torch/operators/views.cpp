@@ -1,22 +1,56 @@
-// Operators whose results share their input's memory.
+// Operators whose results share their input's memory, and the copies of those.
+#include "frameworks/torch/operators/views.h"
+
 #include <algorithm>
+#include <optional>
 
 #include "frameworks/table/slicing.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
+
+size_t existing_axis(const Args& args, Args::Name name) {
+  require(args.input().rank() > 0, "the input has no dimensions");
+  return args.axis(name, args.input().rank());
+}
+
+Layout with_least_rank(Layout layout, size_t rank) {
+  while (layout.shape.size() < rank) layout = unsqueezed(layout, layout.shape.size() == 2 ? 2 : 0);
+  return layout;
+}
+
 namespace {
 
 using ViewFormula = Layout (*)(const Layout&, const Args&);
+
+// One that has a copying form too.
+struct View {
+  std::string_view names, name_of_copy;
+  std::string signature;
+  ViewFormula formula;
+};
 
 Recorder view_by(ViewFormula formula) {
   return [=](const Args& args) { return args.view(formula(args.input().layout, args)); };
 }
 
-// An axis that really exists, which a tensor of rank 0 lacks.
-size_t existing_axis(const Args& args, Args::Name name) {
-  require(args.input().rank() > 0, "the input has no dimensions");
-  return args.axis(name, args.input().rank());
+Recorder copy_by(ViewFormula formula) {
+  return [=](const Args& args) {
+    const Tensor& input = args.input();
+    return args.result(args.recording.read({input.storage, input.dtype, formula(input.layout, args)}));
+  };
+}
+
+// A copy of the input with `src` in the place of such a view.
+Recorder scatter_by(ViewFormula formula) {
+  return [=](const Args& args) {
+    const Layout& layout = args.input().layout;
+    cover(is_dense(layout) && surely(layout.offset == 0), "eager copies the input's whole storage");
+    const Layout part = formula({layout.shape, contiguous_strides(layout.shape)}, args);
+    const Value source = args.value_of("src", args.input().dtype);
+    require(match(source.shape(), part.shape), "src has another shape");
+    return args.result(write_strided(args.value("input"), part, source), layout.strides);
+  };
 }
 
 // From the parameter `name`, or from the tensor `other` in the "_as" spellings.
@@ -43,6 +77,30 @@ Operand view_or_copy(const Args& args, const Shape& shape) {
 Operand record_reshape(const Args& args) {
   return view_or_copy(args,
                       inferred_shape(requested_shape(args, "shape"), args.input().element_count()));
+}
+
+Operand record_ravel(const Args& args) {
+  const Shape shape{args.input().element_count()};
+  if (is_contiguous(args.input().layout)) return view_or_copy(args, shape);
+  return args.result(reshape(args.value("input"), shape));
+}
+
+// Unlike view, it takes any strides.
+Operand record_view_copy(const Args& args) {
+  const Shape shape = inferred_shape(args.ints("size"), args.input().element_count());
+  return args.result(reshape(args.value("input"), shape));
+}
+
+template <size_t rank>
+Operand record_at_least(const Args& args) {
+  const auto raised = [&](const Tensor* x) {
+    return tensor_operand(
+        x->rank() >= rank ? *x : args.recording.view(*x, with_least_rank(x->layout, rank)));
+  };
+  if (args.has("input")) return raised(&args.input());
+  std::vector<Operand> results(args["tensors"].items.size());
+  std::ranges::transform(args.tensors("tensors"), results.begin(), raised);
+  return tuple_operand(std::move(results));
 }
 
 Operand record_flatten(const Args& args) {
@@ -116,8 +174,8 @@ Layout transpose_up_to_matrix(const Layout& layout, const Args& /*args*/) {
 }
 
 Layout reverse_axes(const Layout& layout, const Args& /*args*/) {
-  cover(layout.shape.size() == 2, "the input is not a matrix, and eager may warn");
-  return swapped(layout, 0, 1);
+  cover(layout.shape.size() == 1 || layout.shape.size() == 2, "eager may warn of this rank");
+  return swapped(layout, 0, -1);
 }
 
 Layout transpose_matrices(const Layout& layout, const Args& /*args*/) {
@@ -155,6 +213,14 @@ Layout narrow(const Layout& layout, const Args& args) {
   return sliced(layout, axis, start, length);
 }
 
+Layout slice_along(const Layout& layout, const Args& args) {
+  const auto bound = [&](Args::Name name) {
+    return args.has(name) ? std::optional(args.size(name)) : std::nullopt;
+  };
+  return slice_range(args.graph(), layout, existing_axis(args, "dim"),
+                     {bound("start"), bound("end"), args.size("step")});
+}
+
 Layout diagonal(const Layout& layout, const Args& args) {
   const size_t rows = existing_axis(args, "dim1"), columns = existing_axis(args, "dim2");
   require(rows != columns, "the dimensions are the same");
@@ -162,69 +228,18 @@ Layout diagonal(const Layout& layout, const Args& args) {
 }
 
 Layout unfold(const Layout& layout, const Args& args) {
-  const size_t axis = existing_axis(args, "dimension");
+  const size_t axis = args.axis("dimension", layout.shape.size());
   const Size size = args.size("size");
+  if (layout.shape.empty()) {
+    require(expect(size >= 0) && expect(size <= 1) && expect(args.size("step") > 0),
+            "the window does not fit");
+    return with_axis(layout, 0, size, 1);
+  }
   require(expect(size >= 0) && expect(size <= layout.shape[axis]), "the window does not fit");
   Layout starts = layout;
   starts.shape[axis] -= size - 1;
   starts = slice_range(args.graph(), starts, axis, {.step = args.size("step")});
   return with_axis(starts, layout.shape.size(), size, layout.strides[axis]);
-}
-
-// More pieces than this cost more to record than to make eagerly.
-constexpr int64_t kMostPieces = 10000;
-
-Operand pieces(const Args& args, const Shape& lengths) {
-  const size_t axis = existing_axis(args, "dim");
-  const Layout& layout = args.input().layout;
-  std::vector<Operand> views;
-  Size start = 0;
-  for (Size length : lengths) {
-    require(expect(length >= 0) && expect(length <= layout.shape[axis] - start),
-            "the sizes do not add up");
-    views.push_back(args.view(sliced(layout, axis, start, length), ViewKind::Piece));
-    start += length;
-  }
-  require(expect(start == layout.shape[axis]), "the sizes do not add up");
-  return tuple_operand(std::move(views));
-}
-
-Size size_along_dim(const Args& args) { return args.input().shape()[existing_axis(args, "dim")]; }
-
-// All but the last are of the given length.
-Operand equal_pieces(const Args& args, Size length, std::optional<Size> usual_count = {}) {
-  const Size size = size_along_dim(args);
-  cover(expect(length > 0) && expect(size > 0), "there are no pieces");
-  const bool is_usual = usual_count && expect((*usual_count - 1) * length < size);
-  const int64_t count = (is_usual ? *usual_count : (size - 1) / length + 1).pin();
-  cover(count <= kMostPieces, "there are too many pieces");
-  Shape lengths(count, length);
-  lengths.back() = size - (count - 1) * length;
-  return pieces(args, lengths);
-}
-
-Operand record_chunk(const Args& args) {
-  const int64_t chunks = args.integer("chunks");
-  require(chunks > 0, "chunks is not positive");
-  cover(chunks <= kMostPieces, "there are too many pieces");
-  return equal_pieces(args, (size_along_dim(args) - 1) / chunks + 1, chunks);
-}
-
-Operand record_unbind(const Args& args) {
-  // A longer one is likely to be looped over, which a series allows without an id for each row.
-  constexpr int64_t kMostSeparateRows = 16;
-  const Size length = size_along_dim(args);
-  if (!length.is_constant() || length > kMostSeparateRows) {
-    return {Kind::Series, {}, args.recording.rows_of(args.input(), existing_axis(args, "dim")).id};
-  }
-  const int64_t size = length.pin();
-  std::vector<Operand> views;
-  views.reserve(size);
-  for (int64_t i = 0; i < size; ++i) {
-    views.push_back(
-        args.view(selected(args.input().layout, existing_axis(args, "dim"), i), ViewKind::Piece));
-  }
-  return tuple_operand(std::move(views));
 }
 
 Operand record_broadcast_tensors(const Args& args) {
@@ -242,12 +257,12 @@ Operand record_broadcast_tensors(const Args& args) {
 Operand record_meshgrid(const Args& args) {
   cover(args.text("indexing") == "ij" || args.text("indexing") == "xy", "the indexing is unknown");
   std::vector<const Tensor*> vectors = args.tensors("tensors");
-  cover(vectors.size() >= 2, "there are fewer than two tensors");
-  const bool is_swapped = args.text("indexing") == "xy";
+  require(!vectors.empty(), "there are no tensors");
+  const bool is_swapped = args.text("indexing") == "xy" && vectors.size() > 1;
   if (is_swapped) std::swap(vectors[0], vectors[1]);
   Shape shape;
   for (const Tensor* vector : vectors) {
-    cover(vector->rank() == 1 && vector->dtype == vectors[0]->dtype, "they are not like vectors");
+    cover(vector->rank() <= 1 && vector->dtype == vectors[0]->dtype, "they are not like vectors");
     shape.push_back(vector->element_count());
   }
   std::vector<Operand> grids;
@@ -270,40 +285,58 @@ Operand record_detach(const Args& args) {
 
 Rows view_rows() {
   const std::string bare = "Tensor input", like = "Tensor input, Tensor other";
-  return {
+  const std::string sliced = "int dim=0, int start=None, int end=None, int step=1";
+  const std::string source = "Tensor input, Tensor src, ";
+  const std::vector<View> views = {
+      {"expand broadcast_to", "expand_copy", "Tensor input, Ints size", expand},
+      {"squeeze", "squeeze_copy", bare, squeeze},
+      {"squeeze", "squeeze_copy", "Tensor input, Dims dim", squeeze},
+      {"unsqueeze", "unsqueeze_copy", "Tensor input, int dim", unsqueeze},
+      {"transpose swapdims", "transpose_copy", "Tensor input, int dim0, int dim1", transpose},
+      {"t", "t_copy", bare, transpose_up_to_matrix},
+      {"permute", "permute_copy", "Tensor input, Ints dims", permute_axes},
+      {"select", "select_copy", "Tensor input, int dim, int index", select},
+      {"narrow", "narrow_copy", "Tensor input, int dim, int start, int length", narrow},
+      {"diagonal", "diagonal_copy", "Tensor input, int offset=0, int dim1=0, int dim2=1", diagonal},
+      {"unfold", "unfold_copy", "Tensor input, int dimension, int size, int step", unfold},
+  };
+  Rows rows = {
       {"view", "Tensor input, Ints size", view_by(view_with_size)},
       {"view_as", like, view_by(view_with_size)},
+      {"view_copy", "Tensor input, Ints size", record_view_copy},
       {"reshape", "Tensor input, Ints shape", record_reshape},
       {"reshape_as", like, record_reshape},
       {"flatten", "Tensor input, int start_dim=0, int end_dim=-1", record_flatten},
       {"unflatten", "Tensor input, int dim, Ints sizes", view_by(unflatten)},
-      {"expand broadcast_to", "Tensor input, Ints size", view_by(expand)},
+      {"ravel", bare, record_ravel},
       {"expand_as", like, view_by(expand)},
       {"broadcast_tensors", "Tensors tensors", record_broadcast_tensors},
       {"meshgrid", "Tensors tensors, *, str indexing", record_meshgrid},
-      {"squeeze", bare, view_by(squeeze)},
-      {"squeeze", "Tensor input, Dims dim", view_by(squeeze)},
-      {"unsqueeze", "Tensor input, int dim", view_by(unsqueeze)},
-      {"transpose swapdims", "Tensor input, int dim0, int dim1", view_by(transpose)},
+      {"atleast_1d", bare, record_at_least<1>},
+      {"atleast_1d", "Tensors tensors", record_at_least<1>},
+      {"atleast_2d", bare, record_at_least<2>},
+      {"atleast_2d", "Tensors tensors", record_at_least<2>},
+      {"atleast_3d", bare, record_at_least<3>},
+      {"atleast_3d", "Tensors tensors", record_at_least<3>},
       {"swapaxes", "Tensor input, int axis0, int axis1", view_by(swap_axes)},
-      {"t", bare, view_by(transpose_up_to_matrix)},
       {".T", bare, view_by(reverse_axes)},
       {".mT", bare, view_by(transpose_matrices)},
-      {"permute", "Tensor input, Ints dims", view_by(permute_axes)},
       {"movedim moveaxis", "Tensor input, Dims source, Dims destination", view_by(move_axes)},
-      {"select", "Tensor input, int dim, int index", view_by(select)},
-      {"narrow", "Tensor input, int dim, int start, int length", view_by(narrow)},
-      {"diagonal", "Tensor input, int offset=0, int dim1=0, int dim2=1", view_by(diagonal)},
-      {"unfold", "Tensor input, int dimension, int size, int step", view_by(unfold)},
-      {"split", "Tensor input, int split_size, int dim=0",
-       [](const Args& a) { return equal_pieces(a, a.size("split_size")); }},
-      {"split_with_sizes", "Tensor input, Ints split_sizes, int dim=0",
-       [](const Args& a) { return pieces(a, a.ints("split_sizes")); }},
-      {"chunk", "Tensor input, int chunks, int dim=0", record_chunk},
-      {"unbind", "Tensor input, int dim=0", record_unbind},
+      {"_linalg.linalg_diagonal", "Tensor input, /, *, int offset=0, int dim1=-2, int dim2=-1",
+       view_by(diagonal)},
+      {"alias_copy", bare, copy_by([](const Layout& layout, const Args&) { return layout; })},
+      {"slice_copy", bare + ", " + sliced, copy_by(slice_along)},
+      {"slice_scatter", source + sliced, scatter_by(slice_along)},
+      {"select_scatter", source + "int dim, int index", scatter_by(select)},
+      {"diagonal_scatter", source + "int offset=0, int dim1=0, int dim2=1", scatter_by(diagonal)},
       {"detach", bare, record_detach<Origin::Detached>},
       {".data", bare, record_detach<Origin::Data>},
   };
+  for (const View& view : views) {
+    rows.push_back({view.names, view.signature, view_by(view.formula)});
+    rows.push_back({view.name_of_copy, view.signature, copy_by(view.formula)});
+  }
+  return rows;
 }
 
 }  // namespace dy2st::frameworks::torch

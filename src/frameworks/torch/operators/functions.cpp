@@ -1,0 +1,108 @@
+// Elementary and special functions.
+#include <cmath>
+#include <numbers>
+
+#include "frameworks/formulas/elementary.h"
+#include "frameworks/formulas/elementwise.h"
+#include "frameworks/formulas/special.h"
+#include "frameworks/torch/operators/elementwise.h"
+
+namespace dy2st::frameworks::torch {
+namespace {
+
+using namespace formulas;
+
+// A weight of zero hides an infinite logarithm, but not a NaN.
+template <Value (*logarithm)(Value)>
+Value weighted(Value weight, Value x) {
+  return select(equal(weight, 0) & ~is_nan(x), 0, weight * logarithm(x));
+}
+
+Value logit(Value x, const Args& args) {
+  if (args.has("eps") && args.real("eps") >= 0) {
+    cover(args.real("eps") <= 0.5, "eps is over a half");
+    const Value least = parameter(x, args, "eps");
+    x = minimum(1 - least, maximum(least, x));
+  }
+  return log(x / (1 - x));
+}
+
+Value entropy(Value x) {
+  return select(x < 0, -kInfinity, select(equal(x, 0), 0, -x * log(x)));
+}
+
+// As eager has it, though the lower tail cancels.
+Value normal_cdf(Value x) { return (1 + erf(x * (1 / std::numbers::sqrt2))) * 0.5; }
+
+template <Value (*scaled_form)(Value)>
+Value unscaled(Value x) {
+  return exp(abs(x)) * scaled_form(x);
+}
+
+Operand record_multivariate_log_gamma(const Args& args) {
+  constexpr int64_t kMostTerms = 8;  // Each is a long formula.
+  const int64_t p = args.integer("p");
+  cover(p >= 1 && p <= kMostTerms && args.input().dtype != DType::Bool, "p or the dtype is not covered");
+  const Elementwise x(args, Domain::Reals);
+  Value total = scalar_like(x[0], static_cast<double>(p * (p - 1)) * std::log(std::numbers::pi) / 4);
+  for (int64_t i = 0; i < p; ++i) total = total + log_gamma(x[0] - static_cast<double>(i) / 2);
+  return args.elementwise_result(total, contiguous_strides(shape_of(total)));
+}
+
+}  // namespace
+
+Rows function_rows() {
+  using enum Domain;
+  return {
+      {"sqrt sqrt_", kUnary, unary(Reals, formulas::sqrt)},
+      {"rsqrt rsqrt_", kUnary, unary(Reals, formulas::rsqrt)},
+      {"exp exp_", kUnary, unary(Reals, formulas::exp)},
+      {"log log_", kUnary, unary(Reals, formulas::log)},
+      {"log2 log2_", kUnary, unary(Reals, formulas::log2)},
+      {"log10 log10_", kUnary, unary(Reals, formulas::log10)},
+      {"sin sin_", kUnary, unary(Reals, formulas::sin)},
+      {"cos cos_", kUnary, unary(Reals, formulas::cos)},
+      {"tan tan_", kUnary, unary(Reals, formulas::tan)},
+      {"sinh sinh_", kUnary, unary(Reals, formulas::sinh)},
+      {"cosh cosh_", kUnary, unary(Reals, formulas::cosh)},
+      {"tanh tanh_", kUnary, unary(Reals, formulas::tanh)},
+      {"asin asin_ arcsin arcsin_", kUnary, unary(Reals, formulas::asin)},
+      {"acos acos_ arccos arccos_", kUnary, unary(Reals, formulas::acos)},
+      {"atan atan_ arctan arctan_", kUnary, unary(Reals, formulas::atan)},
+      {"asinh asinh_ arcsinh arcsinh_", kUnary, unary(Reals, formulas::asinh)},
+      {"acosh acosh_ arccosh arccosh_", kUnary, unary(Reals, formulas::acosh)},
+      {"atanh atanh_ arctanh arctanh_", kUnary, unary(Reals, formulas::atanh)},
+      {"exp2 exp2_ _special.special_exp2", kUnary, unary(Reals, formulas::exp2)},
+      {"expm1 expm1_ _special.special_expm1", kUnary, unary(Reals, formulas::expm1)},
+      {"log1p log1p_ _special.special_log1p", kUnary, unary(Reals, formulas::log1p)},
+      {"atan2 atan2_ arctan2 arctan2_", kTwoTensors, binary(Reals, formulas::atan2)},
+      {"hypot hypot_", kTwoTensors, binary(Floats, formulas::hypot)},
+      {"logaddexp", kTwoTensors, binary(Floats, log_add_exp)},
+      {"logaddexp2", kTwoTensors, binary(Floats, log_add_exp2)},
+      {"xlogy xlogy_ _special.special_xlogy", kTwoOperands, binary(Reals, weighted<formulas::log>)},
+      {"_special.special_xlog1py", kTwoOperands, binary(Reals, weighted<formulas::log1p>)},
+      {"logit logit_ _special.special_logit", "Tensor input, Scalar eps=None, *, out",
+       unary(Reals, logit)},
+
+      {"sigmoid sigmoid_ _special.special_expit", kUnary, unary(Reals, sigmoid)},
+      {"sinc sinc_ _special.special_sinc", kUnary, unary(Reals, sinc)},
+      {"erf erf_ _special.special_erf", kUnary, unary(Reals, formulas::erf)},
+      {"erfc erfc_ _special.special_erfc", kUnary, unary(Reals, formulas::erfc)},
+      {"erfinv erfinv_ _special.special_erfinv", kUnary, unary(Reals, inverse_erf)},
+      {"_special.special_erfcx", kUnary, unary(Reals, scaled_erfc)},
+      {"_special.special_ndtr", kUnary, unary(Reals, normal_cdf)},
+      {"_special.special_log_ndtr", kUnary, unary(Reals, log_normal_cdf)},
+      {"_special.special_ndtri", kUnary, unary(Reals, inverse_normal_cdf)},
+      {"_special.special_entr", kUnary, unary(Reals, entropy)},
+      {"lgamma lgamma_ _special.special_gammaln", kUnary, unary(Reals, log_gamma)},
+      {"digamma digamma_ _special.special_digamma _special.special_psi", kUnary, unary(Reals, digamma)},
+      {"mvlgamma mvlgamma_ _special.special_multigammaln", "Tensor input, int p",
+       record_multivariate_log_gamma},
+      {"i0 i0_ _special.special_i0 _special.special_modified_bessel_i0", kUnary, unary(Reals, unscaled<scaled_bessel_i0>)},
+      {"_special.special_i1 _special.special_modified_bessel_i1", kUnary, unary(Reals, unscaled<scaled_bessel_i1>)},
+      {"_special.special_i0e", kUnary, unary(Reals, scaled_bessel_i0)},
+      {"_special.special_i1e", kUnary, unary(Reals, scaled_bessel_i1)},
+  };
+}
+
+}  // namespace dy2st::frameworks::torch

@@ -1,0 +1,135 @@
+// Writing, adding and reducing by index.
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "frameworks/formulas/elementwise.h"
+#include "frameworks/formulas/indexing.h"
+#include "frameworks/formulas/scatters.h"
+#include "frameworks/torch/operators/elementwise.h"
+#include "frameworks/torch/operators/indexing.h"
+
+namespace dy2st::frameworks::torch {
+namespace {
+
+using namespace formulas;
+
+// Combines a source into a tensor of the input's shape, at the places that the call names.
+using Scatter = std::function<Value(Value, Value, Combine)>;
+
+// What leaves any number as it is.
+Value identity_of(Combine combine, Value like) {
+  if (combine == Combine::Add || combine == Combine::Mul) {
+    return scalar_like(like, combine == Combine::Mul ? 1 : 0);
+  }
+  const DType dtype = like.dtype();
+  if (is_float(dtype)) return scalar_like(like, combine == Combine::Min ? kInfinity : -kInfinity);
+  const bool is_signed = is_integer(dtype) && !is_unsigned(dtype);
+  const int64_t least = is_signed ? INT64_MIN >> (64 - 8 * item_size(dtype)) : 0;
+  const Value lowest = constant(*like.graph, graph::Scalar::of_int(dtype, least));
+  return combine == Combine::Min ? ~lowest : lowest;
+}
+
+Value reduced_into(const Args& args, Value x, Value source, const Scatter& scatter) {
+  constexpr std::pair<std::string_view, Combine> kReductions[] = {
+      {"sum", Combine::Add},  {"mean", Combine::Add}, {"prod", Combine::Mul},
+      {"amin", Combine::Min}, {"amax", Combine::Max}};
+  const std::string_view name = args.text("reduce");
+  const auto* known = std::ranges::find(kReductions, name, &std::pair<std::string_view, Combine>::first);
+  cover(known != std::end(kReductions), "the reduction is not covered");
+  const auto spread = [&](Value number) { return broadcast_to(number, shape_of(source)); };
+  const bool includes_self = args.flag("include_self");
+  if (!includes_self) x = scatter(x, spread(identity_of(known->second, x)), Combine::Replace);
+  const Value total = scatter(x, source, known->second);
+  if (name != "mean") return total;
+  require(x.dtype() != DType::Bool, "the input is bool");
+  const Value first = broadcast_to(scalar_like(x, includes_self ? 1 : 0), shape_of(x));
+  const Value count = at_least(scatter(first, spread(scalar_like(x, 1)), Combine::Add), 1);
+  return is_float(x.dtype()) ? total / count : floor_divide(total, count);
+}
+
+Operand scattered(const Args& args, Value source, const Scatter& scatter, Combine combine,
+                  const Shape& strides) {
+  const Value x = with_an_axis(args.value("input"));
+  const Value written =
+      args.has("reduce") ? reduced_into(args, x, source, scatter) : scatter(x, source, combine);
+  return args.result(reshape(written, args.input().shape()), strides);
+}
+
+Value source_along(const Args& args, const Shape& shape) {
+  if (args.has("value")) return broadcast_to(fill_value(args, args.input()), shape);
+  Value source = with_an_axis(args.value_of("src", args.input().dtype));
+  cover(source.rank() == shape.size(), "the ranks differ");
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    cover(expect(shape[axis] <= source.shape()[axis]), "the index is too large");
+    source = slice(source, axis, 0, shape[axis]);
+  }
+  return source;
+}
+
+template <Combine combine>
+Operand record_scatter(const Args& args) {
+  const size_t axis = args.axis("dim", args.input().rank());
+  const Value index = index_along(args, with_an_axis(args.value("input")), axis);
+  const auto scatter = [&](Value x, Value source, Combine how) {
+    return scatter_along(x, axis, index, source, how);
+  };
+  return scattered(args, source_along(args, shape_of(index)), scatter, combine,
+                   contiguous_strides(args.input().shape()));
+}
+
+template <Combine combine>
+Operand record_index_write(const Args& args) {
+  const Tensor& input = args.input();
+  Shape shape = shape_of(with_an_axis(args.value("input")));
+  const size_t axis = args.axis("dim", input.rank());
+  const bool is_fill = args.has("value");
+  cover(args.tensor("index").rank() <= 1 && !is_empty(shape),
+        "the index is not a vector, or the input is empty");
+  if (combine == Combine::Replace) args.value_of("index", DType::Int64);
+  const Value index = flattened(is_fill ? wrapped_index(args.value("index"), shape[axis])
+                                        : indices_in(args, "index", shape[axis]));
+  shape[axis] = index.shape()[0];
+  const auto scatter = [&](Value x, Value source, Combine how) {
+    return scatter_slices(x, axis, index, source, how);
+  };
+  if (is_fill) {
+    return scattered(args, broadcast_to(fill_value(args, input), shape), scatter, combine,
+                     preserved_strides(input.layout));
+  }
+  const Value source = with_an_axis(args.value_of("source", input.dtype));
+  cover(args.tensor("source").rank() == input.rank() && match(source.shape(), shape),
+        "the source has another shape");
+  return scattered(args, scaled(source, args, "alpha"), scatter, combine,
+                   contiguous_strides(input.shape()));
+}
+
+Operand record_put(const Args& args) {
+  const Tensor& input = args.input();
+  const Value x = flattened(args.value("input")), source = flattened(args.value_of("source", input.dtype));
+  const Value index = flattened(wrapped_index(args.value_of("index", DType::Int64), x.shape()[0]));
+  require(match(index.shape(), source.shape()), "the index and the source differ in size");
+  const Combine combine = args.flag("accumulate") ? Combine::Add : Combine::Replace;
+  return args.result(reshape(scatter_slices(x, 0, index, source, combine), input.shape()),
+                     preserved_strides(input.layout));
+}
+
+}  // namespace
+
+Rows scattering_rows() {
+  using enum Combine;
+  const std::string indexed = "Tensor input, int dim, Tensor index, ";
+  const std::string reducing = ", str reduce, *, bool include_self=True";
+  return {
+      {"scatter scatter_", indexed + "Tensor src", record_scatter<Replace>},
+      {"scatter scatter_", indexed + "Scalar value", record_scatter<Replace>},
+      {"scatter_add scatter_add_", indexed + "Tensor src", record_scatter<Add>},
+      {"scatter_reduce scatter_reduce_", indexed + "Tensor src" + reducing, record_scatter<Add>},
+      {"index_fill index_fill_", indexed + "Operand value", record_index_write<Replace>},
+      {"index_copy index_copy_", indexed + "Tensor source", record_index_write<Replace>},
+      {"index_add index_add_", indexed + "Tensor source, *, Scalar alpha=1", record_index_write<Add>},
+      {"put put_", "Tensor input, Tensor index, Tensor source, bool accumulate=False", record_put},
+  };
+}
+
+}  // namespace dy2st::frameworks::torch
