@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import math
+import os
 import textwrap
 import warnings
 
@@ -22,6 +23,11 @@ LAYOUTS = (*WRITABLE_LAYOUTS, "broadcast")
 NAMES = "xyzuvw"
 INF, NAN = float("inf"), float("nan")
 TOLERANCES = {2: 4e-3, 4: 2e-5, 8: 1e-12}  # By the bytes of a real number.
+
+
+def seeds(count):
+    """Seeds for a property test. DY2ST_SWEEP=20 makes them twenty times as many."""
+    return range(count * int(os.environ.get("DY2ST_SWEEP", "1")))
 
 
 def program(source, arity):

@@ -151,7 +151,9 @@ bool is_dense(const Layout& layout) { return is_dense_in(layout, memory_order(la
 bool may_overlap_itself(const Layout& given) {
   const Layout layout = unflipped(given);
   const Axes order = memory_order(layout);
-  if (is_surely_dense_in(layout, order)) return false;
+  if (is_surely_dense_in(layout, order) || surely(graph::element_count(layout.shape) == 0)) {
+    return false;
+  }
   Size last = 0;
   for (size_t axis : std::views::reverse(order)) {
     const Size size = layout.shape[axis];

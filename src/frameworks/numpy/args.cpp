@@ -19,6 +19,12 @@ ArrayLike empty_vector(graph::Graph& graph) {
   return fresh(constant(graph, {DType::Float64, 0}, {0}));
 }
 
+// For the items of a list, along the first axis. A list without any has no dtype or shape to go by.
+ArrayLike from_list(Value items) {
+  const bool matters = items.rank() > 1 || items.dtype() != DType::Float64;
+  return matters && happens(items.shape()[0] == 0) ? empty_vector(*items.graph) : fresh(items);
+}
+
 bool is_scalar(Recording& recording, const Operand& operand) {
   return operand.kind == Kind::Tensor && recording.is_scalar(recording.tensor(operand.tensor));
 }
@@ -137,9 +143,12 @@ ArrayLike array_like(Recording& recording, const Operand& operand) {
   }
   if (operand.kind == Kind::Series) {
     const Tensor& series = recording.tensor(operand.tensor);
-    if (series.is_empty_series() || happens(*series.length == 0))
-      return empty_vector(recording.graph());
-    return fresh(recording.read(stacked(series)));
+    if (series.is_empty_series()) return empty_vector(recording.graph());
+    return from_list(recording.read(stacked(series)));
+  }
+  if (operand.kind == Kind::Numbers) return from_list(operand.value);
+  if (operand.kind == Kind::Number && is_complex(operand.value.dtype())) {
+    return {.value = operand.value, .is_weak = true};
   }
   if (const std::optional<DType> dtype = number_type(operand)) {
     return {.value = number_value(recording.graph(), operand), .is_weak = dtype != DType::Bool};
@@ -178,6 +187,13 @@ const Tensor& as_array(Recording& recording, const Operand& operand) {
   }
   const ArrayLike array = array_like(recording, operand);
   return recording.allocate(array.value, array.layout.strides);
+}
+
+DType common_dtype(const Library& library, std::vector<ArrayLike> arrays) {
+  // Integers give way to floats one by one: an int8 and a uint8 both fit a float16.
+  std::ranges::partition(
+      arrays, [](const ArrayLike& x) { return is_float(x.dtype()) || is_complex(x.dtype()); });
+  return result_type(library, arrays);
 }
 
 Operand as_scalar(Recording& recording, const Operand& operand) {
@@ -220,6 +236,12 @@ Axes Args::distinct_axes(Name parameter, size_t rank) const {
     axes.push_back(axis);
   }
   return axes;
+}
+
+std::pair<Value, size_t> Args::along_axis(Name parameter) const {
+  const Value x = array(parameter).value;
+  if (!has("axis")) return {formulas::flattened(x), 0};
+  return {x, axis("axis", x.rank())};
 }
 
 char Args::order(std::string_view allowed, char otherwise) const {

@@ -27,6 +27,9 @@ Value stored_as(Recording& recording, const Operand& operand, DType dtype);
 // np.asarray(operand). An array is not read, so this is the way to take a view of one.
 const Tensor& as_array(Recording& recording, const Operand& operand);
 
+// As result_type, for any number of arrays.
+DType common_dtype(const Library& library, std::vector<ArrayLike> arrays);
+
 // The Python number that a scalar or an array of rank 0 holds, or else the operand as it is.
 Operand as_scalar(Recording& recording, const Operand& operand);
 
@@ -43,7 +46,9 @@ class Args : public Arguments {
   const Tensor& as_array(Name name) const { return numpy::as_array(recording, (*this)[name]); }
   Shape sizes(Name name) const;  // From an int, or from a sequence or a short vector of ints.
   size_t axis(Name name, size_t rank) const { return wrap_axis(integer(name), rank); }
-  Axes distinct_axes(Name name, size_t rank) const;            // In the order given.
+  Axes distinct_axes(Name name, size_t rank) const;  // In the order given.
+  // The argument `a` and its axis `axis`, or if that is None, all its elements as a vector.
+  std::pair<Value, size_t> along_axis(Name name = "a") const;
   char order(std::string_view allowed, char otherwise) const;  // The argument `order`.
   std::optional<DType> dtype(Name name = "dtype") const;       // Nothing for None.
 

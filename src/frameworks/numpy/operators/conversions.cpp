@@ -5,6 +5,7 @@
 #include "frameworks/numpy/operators/views.h"
 #include "frameworks/numpy/strides.h"
 #include "frameworks/numpy/table.h"
+#include "frameworks/reinterpret.h"
 
 namespace dy2st::frameworks::numpy {
 namespace {
@@ -102,15 +103,27 @@ Operand record_part(const Args& args) {
                                     : real_part(args.array("a").value));
   }
   if (!is_complex(a.dtype)) {
-    Tensor zeros = args.recording.objects.allocated({a.type, a.maker, {.is_read_only = true}},
-                                                    constant(args.graph(), {a.dtype, 0}, a.shape()),
-                                                    ordered_strides(a.layout, 'A'));
-    return tensor_operand(args.recording.objects.add(std::move(zeros)));
+    const Tensor& zeros = args.recording.allocate(constant(args.graph(), {a.dtype, 0}, a.shape()),
+                                                  ordered_strides(a.layout, 'A'));
+    return args.view(zeros, zeros.layout, true);
   }
-  Layout part = a.layout;
-  for (Size& stride : part.strides) stride *= 2;
-  part.offset = 2 * part.offset + (is_imaginary ? 1 : 0);
-  return tensor_operand(args.recording.view(a, Array{a.storage, widened(a.dtype), part}));
+  const Array part{a.storage, widened(a.dtype), part_layout(a.layout, is_imaginary)};
+  return tensor_operand(args.recording.view(a, part));
+}
+
+Operand record_view_as(const Args& args) {
+  const Tensor& a = args.tensor("a");
+  const DType dtype = args.dtype().value_or(DType::Float64);
+  const auto is_plain = [](DType t) { return t != DType::Bool && !is_complex(t); };
+  // A class of arrays is taken for the result's type, and names no dtype of numbers.
+  cover(args.has("dtype") && (dtype == a.dtype || (is_plain(dtype) && is_plain(a.dtype) &&
+                                                   item_size(dtype) == item_size(a.dtype))),
+        "the dtypes differ in size or kind");
+  if (!is_array(args, "a")) {
+    const Value value = args.recording.read(a);
+    return args.result(dtype == a.dtype ? value : bitcast(value, dtype));
+  }
+  return tensor_operand(args.recording.view(a, Array{a.storage, dtype, a.layout}));
 }
 
 Operand record_fill(const Args& args) {
@@ -177,6 +190,7 @@ Rows conversion_rows() {
        "Any value=0, /", record_scalar_type},
       {"real", "Tensor a, /", record_part<false>},
       {"imag", "Tensor a, /", record_part<true>},
+      {".view", "Tensor a, Any dtype", record_view_as},
       {"array.fill", "Tensor a, Operand value, /", record_fill},
       {"np.copyto", "Tensor dst, Any src, str casting='same_kind', Any where=True", record_copyto},
   };

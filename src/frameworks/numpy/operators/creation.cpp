@@ -1,4 +1,6 @@
 // Functions that make arrays from numbers.
+#include "frameworks/numpy/operators/creation.h"
+
 #include <algorithm>
 #include <array>
 
@@ -125,23 +127,9 @@ Operand record_arange(const Args& args) {
 }
 
 Operand record_linspace(const Args& args) {
-  // Any smaller step might be reported to underflow.
-  constexpr double kLeastStep = 1e-290;
-  const auto end = [&](Args::Name name) {
-    return cast(number_value(args.graph(), wide_number(args, args[name], true)), DType::Float64);
-  };
-  const Value start = end("start"), stop = end("stop"), span = stop - start;
-  const Shape shape{args.size("num")};
-  check_given_shape(args.graph(), shape);
-  const bool has_end = args.flag("endpoint");
-  const Size steps = shape[0] - (has_end ? 1 : 0);
-  cover(expect(steps > 0), "there is no step");
-  const Value step = span / size_like(span, steps), i = iota(args.graph(), shape, 0);
-  cover_at_run_time((maximum(abs(start), abs(stop)) < 1 / kLeastStep) &
-                        (equal(span, 0) | (abs(step) > kLeastStep)),
-                    "the range is too large or too small");
-  Value all = cast(i, DType::Float64) * step + start;
-  if (has_end) all = where(i < size_like(i, steps), all, stop);
+  const Value start = real_number(args, args["start"]), stop = real_number(args, args["stop"]);
+  const Size count = args.size("num");
+  auto [all, step] = evenly_spaced(start, stop, count, args.flag("endpoint"));
   const DType dtype = args.dtype().value_or(DType::Float64);
   if (is_integer(dtype)) all = rounded(Op::Floor, all);
   Operand samples = args.new_array(checked_cast(args.recording, all, dtype));
@@ -221,6 +209,24 @@ Operand record_indices(const Args& args) {
 }
 
 }  // namespace
+
+Value real_number(const Args& args, const Operand& given) {
+  return cast(number_value(args.graph(), wide_number(args, given, true)), DType::Float64);
+}
+
+Spaced evenly_spaced(Value start, Value stop, Size count, bool has_end) {
+  // Any smaller step might be reported to underflow.
+  constexpr double kLeastStep = 1e-290;
+  check_given_shape(*start.graph, {count});
+  const Size steps = count - (has_end ? 1 : 0);
+  cover(expect(steps > 0), "there is no step");
+  const Value span = stop - start, step = span / size_like(span, steps);
+  cover_at_run_time((maximum(abs(start), abs(stop)) < 1 / kLeastStep) &
+                        (equal(span, 0) | (abs(step) > kLeastStep)),
+                    "the range is too large or too small");
+  const Value i = iota(*start.graph, {count}, 0), all = cast(i, DType::Float64) * step + start;
+  return {has_end ? where(i < size_like(i, steps), all, stop) : all, step};
+}
 
 Rows creation_rows() {
   const std::string typed = ", Any dtype=None", ordered = typed + ", str order=None";

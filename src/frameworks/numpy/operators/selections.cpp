@@ -37,7 +37,7 @@ void add_index(Selection& selection, Layout& indexed, const Index& index, const 
   if (!index.is_mask()) {
     cover(expect(max(own.shape[0], 1 - graph::element_count(index.layout.shape)) > 0),
           "an indexed dimension is empty");
-    positions = {wrapped_index(index.values, own.shape[0])};
+    positions = {index.is_in_range ? index.values : wrapped_index(index.values, own.shape[0])};
   } else {
     if (own.shape.size() > 1) merged = reshaped(own, {graph::element_count(own.shape)});
     positions =

@@ -12,6 +12,7 @@ struct Index {
   size_t axis;
   Value values;
   Layout layout;
+  bool is_in_range = false;  // Integers that are sure to be, and are Int64 and not negative.
 
   bool is_mask() const { return values.dtype() == DType::Bool; }
   size_t axis_count() const { return is_mask() ? values.rank() : 1; }

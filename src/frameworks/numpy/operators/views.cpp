@@ -34,10 +34,6 @@ Axes reversed_axes(size_t rank) {
 
 Value in_reverse(Value x) { return permute(x, reversed_axes(x.rank())); }
 
-bool is_only_fortran(const Layout& layout) {
-  return !is_c_contiguous(layout) && is_f_contiguous(layout);
-}
-
 char settled(char order, const Layout& layout) {
   return order != 'A' ? order : is_only_fortran(layout) ? 'F' : 'C';
 }
@@ -225,6 +221,10 @@ Operand record_split(const Args& args) {
 }
 
 }  // namespace
+
+bool is_only_fortran(const Layout& layout) {
+  return !is_c_contiguous(layout) && is_f_contiguous(layout);
+}
 
 Layout transposed(const Layout& layout) {
   return permuted(layout, reversed_axes(layout.shape.size()));

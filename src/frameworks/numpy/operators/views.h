@@ -5,6 +5,7 @@
 
 namespace dy2st::frameworks::numpy {
 
+bool is_only_fortran(const Layout& layout);
 Layout transposed(const Layout& layout);  // With all its axes in the opposite order.
 
 // As a.reshape(shape, order=order) for 'C' or 'F', if that makes no copy. No size is left open.
