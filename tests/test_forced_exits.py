@@ -126,7 +126,7 @@ def test_an_exit_at_every_step(program, hands_back):
             _core.set_test_switches(exit_step=step, hands_back=hands_back)
             journal = _core.observe(lambda: observe(dy2st.compile(program)))
             assert_same(journal[0], want)
-            if not any("forced" in cause for _, cause, _ in journal[2]) and step > 400:
+            if not any("forced" in cause for _, cause, *_ in journal[2]) and step > 400:
                 break
     finally:
         _core.set_test_switches()

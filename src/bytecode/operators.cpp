@@ -66,6 +66,14 @@ Sym dispatch(Trace& t, const Operator& op, Sym left, Sym right, bool right_first
   return result;
 }
 
+// Joining or repeating a built-in sequence comes after any arithmetic that the other side has.
+bool comes_last(Trace& t, int operation, Sym left, Sym right) {
+  PyTypeObject *const a = t.type_of(left), *const b = t.type_of(right);
+  const PyNumberMethods* const slots = b->tp_as_number;
+  return (a == &PyList_Type || a == &PyTuple_Type || a == &PyUnicode_Type) && slots != nullptr && !t.is_a(right, a) &&
+         ((operation == NB_ADD && slots->nb_add != nullptr) || (operation == NB_MULTIPLY && slots->nb_multiply != nullptr));
+}
+
 Sym checked_text(Trace& t, Sym result) {
   if (t.type_of(result) != &PyUnicode_Type) refuse("a conversion that gives no plain str");
   return result;
@@ -114,13 +122,15 @@ Sym binary(Trace& t, int operation, Sym left, Sym right) {
              t.type_of(right) == &PyUnicode_Type) {
     return join_text(t, {left, right});
   }
+  const bool yields = comes_last(t, operation % NB_INPLACE_ADD, left, right);
+  if (const Sym result = yields ? attempt(t, right, op.reflected, left) : nullptr) return result;
   if (op.in_place != nullptr) {
     if (const Sym result = attempt(t, left, op.in_place, right)) return result;
   }
   PyTypeObject *const a = t.type_of(left), *const b = t.type_of(right);
   const bool overrides = a != b && PyType_IsSubtype(b, a) != 0 &&
                          t.lookup(b, op.reflected) != t.lookup(a, op.reflected);
-  const Sym result = dispatch(t, op, left, right, overrides, a != b);
+  const Sym result = dispatch(t, op, left, right, overrides, a != b && !yields);
   if (result == nullptr) refuse("an operator that neither operand takes");
   return result;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "frameworks/bridge.h"
 #include "frameworks/math.h"
 #include "frameworks/numpy/table.h"
 #include "frameworks/objects/ends.h"
@@ -23,6 +24,7 @@ struct Torch {
 
   torch::Library library;
   torch::Table table;
+  Bridge bridge{library};
   std::vector<Ref> constant_types;
 };
 
@@ -83,12 +85,15 @@ class Session final : public bytecode::Session {
     if (numpy_ != nullptr && numpy_->table.knows(call.callable)) {
       return numpy_->table.record(*numpy_recording_, call);
     }
+    if (numpy_ != nullptr && torch_ != nullptr && torch_->bridge.knows(call.callable)) {
+      return torch_->bridge.record(torch_recording(), *numpy_recording_, call);
+    }
+    torch::Recording& recording = torch_recording();
     std::vector args(call.args.begin(), call.args.end());
     // Where there is no tensor to go by, as in torch.tensor, a scalar has a say in the dtype.
     if (std::ranges::any_of(args, [&](const Operand& arg) { return is_torchs(arg); })) {
       for (Operand& arg : args) convert_scalar(arg);
     }
-    torch::Recording& recording = torch_recording();
     return torch_->table.record(recording, {call.callable, args, call.keywords});
   }
 
@@ -190,7 +195,7 @@ class Framework final : public bytecode::Framework {
   }
 
   bool knows(PyObject* callable) const override {
-    return (torch_ && torch_->table.knows(callable)) || (numpy_ && numpy_->table.knows(callable));
+    return (torch_ && torch_->table.knows(callable)) || (numpy_ && numpy_->table.knows(callable)) || (torch_ && numpy_ && torch_->bridge.knows(callable));
   }
 
   bool owns(PyObject* callable) const override {

@@ -60,6 +60,9 @@ def judge(source, mode, ways=tuple(WAYS), seconds=10):
     verdicts = []
     for way in ways:
         result = in_child(lambda way=way: compare(source, mode, [way]), seconds)
+        # A key function that grows the list that it sorts is one way for eager to take for ever.
+        if result == "hangs" and in_child(lambda: compare(source, mode, []), seconds) == "hangs":
+            return Verdict(None, counts=collections.Counter(endless=1))
         verdicts.append(Verdict(result, way) if isinstance(result, str) else result)
         if verdicts[-1].difference:
             return verdicts[-1]
@@ -113,6 +116,8 @@ def summarize(verdicts, most_causes):
     calls = counts["calls"] or 1
     shares = (f"{counts[name] / calls:.0%} {text}" for name, text in SHARES.items())
     print("Of their calls,", ", ".join(shares))
+    if counts["endless"]:
+        print(counts["endless"], "did not finish eagerly either, and were not compared")
     slowest = sorted(((v.counts["seconds"], seed) for seed, v in verdicts.items()), reverse=True)
     print("Slowest:", ", ".join(f"seed {seed}, {seconds:.1f} s" for seconds, seed in slowest[:3]))
     causes, failures = collections.defaultdict(list), collections.defaultdict(list)

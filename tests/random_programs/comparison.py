@@ -85,7 +85,7 @@ class Run:
 
     def check(self):
         code = self.namespace["main"].__code__
-        args = [self.namespace[name] for name in code.co_varnames[: code.co_argcount]]
+        args = [self.namespace.get(name) for name in code.co_varnames[: code.co_argcount]]
         outcome, runs, exits = _core.observe(functools.partial(self.call_main, args))
         self.counts["calls"] += 1
         self.counts["raised"] += isinstance(outcome, Exception)
@@ -153,4 +153,5 @@ def compare(source, mode, ways=tuple(WAYS)):
             first = first or ours
             if difference := first_difference(eager, ours):
                 return Verdict(difference, way)
+    first = first or eager
     return Verdict(None, counts=first.counts, causes=frozenset(first.causes))

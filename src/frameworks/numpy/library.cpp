@@ -60,6 +60,13 @@ class ArrayMaker final : public Maker {
     return PyArray_DATA(as_array(array));
   }
 
+  bool has_lazy_zeros() const override { return true; }
+  Ref zeros(const Recipe& recipe, const Words& words) const override {
+    std::array<npy_intp, kMostAxes> shape;
+    std::ranges::transform(recipe.shape.words, shape.begin(), words);
+    return Ref::checked(PyArray_Zeros(std::ssize(recipe.shape.words), shape.data(), new_descr(recipe.dtype), 0));
+  }
+
   Ref lend(const Recipe& recipe, const Words& words, const void* elements) const override {
     return make_array(recipe, words, const_cast<void*>(elements), 0);
   }

@@ -10,6 +10,12 @@ bool is_known_at_entry(const Shape& sizes) {
   return std::ranges::all_of(sizes, &Size::is_known_at_entry);
 }
 
+bool is_better_left_untouched(const Tensor& tensor, Value contents) {
+  constexpr int64_t kLeastCount = 1 << 14;
+  const std::optional<graph::Scalar> known = as_constant(contents);
+  return known && known->bits == 0 && tensor.maker->has_lazy_zeros() && is_surely_plain(tensor.layout) && tensor.element_count().hint() >= kLeastCount;
+}
+
 }  // namespace
 
 size_t Ends::exit(const bytecode::Escaping& escaping, Mode mode) {
@@ -99,6 +105,7 @@ Recipe Ends::recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer) 
     return recipe;
   }
   if (tensor.origin != Origin::Allocated) recipe.way = {1};
+  recipe.converter = tensor.converter;
   const bool has_version = tensor.maker->has_versions();
   if (tensor.origin == Origin::Data) recipe.version = word(objects_.version_of(tensor));
   if (tensor.origin == Origin::Data || tensor.origin == Origin::Detached) return recipe;
@@ -128,7 +135,7 @@ Recipe Ends::recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer) 
   const Value contents = memory_.contents(tensor.storage);
   const Size count = graph::element_count(contents.shape().subspan(tensor.length ? 1 : 0));
   recipe.bytes = handover.word(count * item_size(contents.dtype()));
-  if (surely(count == 0)) return recipe;
+  if (surely(count == 0) || is_better_left_untouched(tensor, contents)) return recipe;
   if (may_be_buffer && tensor.maker->can_allocate() && tensor.origin == Origin::Allocated &&
       is_known_at_entry(tensor.shape()) && is_known_at_entry(tensor.layout.strides) &&
       is_known_at_entry(shape_of(contents)) && has_surely_run(memory_.flow, tensor.scope)) {

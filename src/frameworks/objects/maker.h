@@ -55,12 +55,14 @@ struct Recipe {
 
   guards::Source slot = guards::Source::None;  // Imported.
   // Allocated, or merged and no view: it is among the plan's buffers, or copied from an output.
+  // With neither, it is all zeros.
   std::optional<size_t> buffer, handed;
   Word bytes;
 
   // The positions of earlier recipes. Of those, it is derived from bases[way - 1].
   std::vector<size_t> bases;
   Word way;
+  PyObject* converter = nullptr;  // What makes it from a base that is the other library's.
   Word offset, view_kind;  // The offset is from the base's first element.
   Word first_version;      // A view remembers the version at which it was taken.
   // What each row adds to the offset and to the tag.
@@ -100,6 +102,14 @@ class Maker {
     if (const int64_t bytes = words(recipe.bytes); bytes > 0) std::memcpy(data, elements, bytes);
     return object;
   }
+  virtual Ref zeros(const Recipe& recipe, const Words& words) const {
+    Ref object;
+    void* const data = allocate(recipe, words, object);
+    if (const int64_t bytes = words(recipe.bytes); bytes > 0) std::memset(data, 0, bytes);
+    return object;
+  }
+  // Whether zeros cost nothing until they are touched, in row-major order.
+  virtual bool has_lazy_zeros() const { return false; }
   // As `copy`, for an object that is only read, and only while the elements stay.
   virtual Ref lend(const Recipe& recipe, const Words& words, const void* elements) const {
     return copy(recipe, words, elements);

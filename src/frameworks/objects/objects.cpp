@@ -90,6 +90,7 @@ Tensor Objects::derived(Species species, const Tensor& from, Origin how) {
   made.parent = from.id;
   made.tag = next_tag();
   made.is_merged = false;
+  made.converter = nullptr;
   return made;
 }
 

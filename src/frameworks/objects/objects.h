@@ -29,6 +29,7 @@ struct Tensor : Array {
   Value view_kind, first_version;
   // Where that is not its storage's, as with `.data`.
   std::optional<graph::Flow::Variable> version;
+  PyObject* converter = nullptr;  // As a Recipe has it.
   bool is_merged = false;        // It may be the same object as another.
   bool may_be_detached = false;  // Its view kind may be Detached.
 

@@ -165,16 +165,16 @@ class Runner final : public Caller {
     }
 
     if (base != nullptr) {
-      made.tensor = maker.derive(recipe, words_, row, base->tensor);
+      made.tensor = recipe.converter != nullptr ? invoke(Ref::borrow(recipe.converter), base->tensor) : maker.derive(recipe, words_, row, base->tensor);
     } else if (recipe.origin == Origin::Imported) {
       made.tensor = Ref::borrow(static_cast<PyObject*>(run_.slots[index(recipe.slot)]));
     } else if (recipe.buffer) {
       made.tensor = std::move(allocated_[*recipe.buffer]);
+    } else if (recipe.handed) {
+      const auto* const rows = static_cast<const char*>(words_.handed[*recipe.handed]);
+      made.tensor = maker.copy(recipe, words_, rows + row * words_(recipe.bytes));
     } else {
-      const int64_t bytes = words_(recipe.bytes);
-      const auto* const rows =
-          static_cast<const char*>(bytes > 0 ? words_.handed[recipe.handed.value()] : nullptr);
-      made.tensor = maker.copy(recipe, words_, rows + row * bytes);
+      made.tensor = maker.zeros(recipe, words_);
     }
   }
 
