@@ -154,7 +154,8 @@ Sym bind(Trace& t, Sym attribute, Sym instance, PyTypeObject* owner) {
       t.type_of(t.field(attribute, t.options.target_offset, Writer::Nobody)) != &PyFunction_Type) {
     return attribute;
   }
-  const bool is_method = type == &PyFunction_Type || is_wrapper;
+  const bool is_method = type == &PyFunction_Type || is_wrapper ||
+                         std::string_view(type->tp_name).ends_with("cython_function_or_method");
   const bool is_c_method = type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type;
   const bool is_field = type == &PyMemberDescr_Type || type == &PyGetSetDescr_Type;
   const bool is_property = inherits_get(type, PyProperty_Type);

@@ -12,6 +12,11 @@ bool is_token(PyObject* object) {
   return PyType_HasFeature(reinterpret_cast<PyTypeObject*>(object), Py_TPFLAGS_IMMUTABLETYPE) != 0;
 }
 
+// Or one that a compiled loop has grown. To guard its items would cost more than the call does.
+bool is_long_real_list(Trace& t, Sym list) {
+  return list->real && (PyList_GET_SIZE(list->real.get()) > kMaxGuardedWhole || t.has_series(list));
+}
+
 }  // namespace
 
 Session& Trace::session() {
@@ -116,7 +121,7 @@ Operand Trace::to_operand(Sym object, int depth, bool spells_out) {
     operand.kind = Tuple;
     if (is_constant_type(object->type)) operand.object = Ref::borrow(as_object(object->type));
     parts = items(object);
-  } else if (depth < kMaxNesting && object->type == &PyList_Type) {
+  } else if (depth < kMaxNesting && object->type == &PyList_Type && !is_long_real_list(*this, object)) {
     operand.kind = List;
     parts = items(object);
   } else if (depth < kMaxNesting && object->type == &PySlice_Type) {

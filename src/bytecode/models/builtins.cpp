@@ -145,9 +145,10 @@ Sym sum(Trace& t, Args& args) {
 
 Sym divide_with_remainder(Trace& t, Args& args) {
   const auto is_numpys = [&](Sym x) { return t.family_of(x) == Family::Scalar; };
+  const auto is_in_graph = [&](Sym x) { return is_late(x) || is_numpys(x); };
   const auto divides = [&](Sym x) {
     return t.type_of(x) == &PyLong_Type ||
-           (is_number(t, x) && (is_late(args[0]) || is_late(args[1]))) || is_numpys(x);
+           (is_number(t, x) && std::ranges::any_of(args.values, is_in_graph)) || is_numpys(x);
   };
   if (!divides(args[0]) || !divides(args[1])) return pure(t, args);
   return t.make_tuple(
