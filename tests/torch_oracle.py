@@ -16,6 +16,12 @@ NUMBERS = FLOATS + INTEGERS
 DTYPES = (*NUMBERS, torch.bool)
 LAYOUTS = ("contiguous", "permuted", "gapped", "expanded", "channels_last")
 NAMES = "xyzuvw"
+TOLERANCES = {
+    torch.float16: 2**-10,
+    torch.bfloat16: 2**-7,
+    **dict.fromkeys((torch.float32, torch.complex64), 2e-5),
+    **dict.fromkeys((torch.float64, torch.complex128), 1e-12),
+}
 INF, NAN = float("inf"), float("nan")
 
 
@@ -43,9 +49,10 @@ def sample(shape, dtype=torch.float32, layout="contiguous", seed=0):
     elif layout == "expanded" and rank:
         stored[rng.randrange(rank)] = 1
 
-    values = torch.randn(stored, dtype=torch.float64, generator=generator) * 2
-    if dtype in INTEGERS:
-        values = values * 2 + values.sign()
+    wide = torch.complex128 if dtype.is_complex else torch.float64
+    values = torch.randn(stored, dtype=wide, generator=generator) * 2
+    if not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool):
+        values = (values * 2 + values.sign()).long()
     x = values > 0 if dtype == torch.bool else values.to(dtype)
     if layout == "gapped":
         x = x[(slice(1, None, 2),) * rank]
@@ -85,13 +92,14 @@ def relations(tensors, inputs):
 
 
 def metadata(x):
-    return x.dtype, x.shape, x.stride(), x.storage_offset(), x.requires_grad, x.is_inference()
+    flags = x.requires_grad, x.is_inference(), x.is_conj()
+    return x.dtype, x.shape, x.stride(), x.storage_offset(), *flags
 
 
 def assert_same_tensor(got, want, signed_zeros):
     assert metadata(got) == metadata(want), f"{metadata(got)}, but eager gives {metadata(want)}"
     got, want = got.detach(), want.detach()
-    tolerance = {torch.float32: 2e-5, torch.float64: 1e-12}.get(want.dtype, 0)
+    tolerance = TOLERANCES.get(want.dtype, 0)
     torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance, equal_nan=True)
     if signed_zeros and want.is_floating_point():
         assert torch.equal(got.signbit()[want == 0], want.signbit()[want == 0]), (got, want)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frameworks/torch/admission.h"
 #include "frameworks/torch/promotion.h"
 
 namespace dy2st::frameworks::torch {
@@ -38,10 +39,37 @@ bool may_override(const Recording& recording, const Operand& operand) {
 }
 
 Args::Args(Recording& recording, const bytecode::Call& call, const Signature& signature,
-           std::vector<Operand> operands, bool is_in_place)
+           std::vector<Operand> operands, bool is_in_place, uint16_t coverage)
     : Arguments(call, signature, std::move(operands)),
       recording(recording),
-      is_in_place_(is_in_place) {}
+      is_in_place_(is_in_place),
+      coverage_(coverage) {
+  if ((coverage & kHalf) != 0) half_ = find_half();
+}
+
+std::optional<DType> Args::find_half() const {
+  if (const std::optional<DType> given = dtype()) return is_half(*given) ? given : std::nullopt;
+  std::vector<const Operand*> floats;
+  std::vector<DType> dtypes;
+  for (const Operand& operand : operands_) {
+    if (has("out") && &operand == &(*this)["out"]) continue;
+    for_each_tensor(operand, [&](const Operand& one) {
+      const DType dtype = recording.tensor(one.tensor).dtype;
+      if (can_cast(dtype, DType::Int64)) return;
+      floats.push_back(&one);
+      dtypes.push_back(dtype);
+    });
+  }
+  if (std::ranges::none_of(dtypes, is_half)) return std::nullopt;
+  if ((coverage_ & kMixed) != 0 && is_half(input().dtype)) {
+    cover(std::all_of(dtypes.begin() + 1, dtypes.end(),
+                      [&](DType one) { return one == dtypes.back(); }),
+          "the operands' dtypes differ");
+    return input().dtype;
+  }
+  const DType common = result_type(recording, floats);
+  return is_half(common) ? std::optional(common) : std::nullopt;
+}
 
 std::vector<const Operand*> Args::array_operands() const {
   std::vector<const Operand*> found;
@@ -62,12 +90,32 @@ std::vector<const Tensor*> Args::tensors(Name name) const {
 }
 
 Value Args::value_as(const Operand& operand, DType dtype) const {
-  if (operand.kind != Kind::Tensor) return converted(number_value(graph(), operand), dtype);
-  return cast(recording.read(recording.tensor(operand.tensor)), dtype);
+  if (is_complex_number(operand)) {
+    cover(is_complex(dtype), "a number is complex");
+    const auto part = [&](bool is_imaginary) {
+      if (operand.kind == Kind::Number) return is_imaginary ? imaginary_part(operand.value) : real_part(operand.value);
+      const Py_complex z = PyComplex_AsCComplex(operand.object.get());
+      return constant(graph(), graph::Scalar::of_float(DType::Float64, is_imaginary ? z.imag : z.real));
+    };
+    const Value real = converted(part(false), widened(dtype));
+    return make_complex(real, converted(part(true), widened(dtype)));
+  }
+  const bool is_number = operand.kind != Kind::Tensor;
+  const Value x =
+      is_number ? number_value(graph(), operand) : recording.read(recording.tensor(operand.tensor));
+  if (dtype == half_ && (coverage_ & kFineScalar) != 0 && &operand == &(*this)["other"] &&
+      x.dtype() != dtype && graph::element_count(x.shape()) == 1) {
+    dtype = DType::Float32;
+  }
+  return working(is_number ? converted(x, dtype) : cast_as_eager(x, dtype));
 }
 
 Value Args::value_of(Name name, DType dtype) const {
-  cover(tensor(name).dtype == dtype, "the operands' dtypes differ");
+  const DType actual = tensor(name).dtype;
+  const bool is_stood_for = half_ && dtype == DType::Float32;
+  cover(is_stood_for ? actual == half_ || (actual == dtype && (coverage_ & kMixed) != 0)
+                     : actual == dtype,
+        "the operands' dtypes differ");
   return value(name);
 }
 
@@ -96,7 +144,7 @@ std::optional<DType> Args::dtype() const {
   if (!has("dtype")) return std::nullopt;
   const std::optional<DType> dtype =
       recording.library.dtype_named_by((*this)["dtype"].object.get());
-  cover(dtype.has_value(), "the dtype is not bool, int32, int64, float32 or float64");
+  cover(dtype.has_value(), "the dtype is not covered");
   return dtype;
 }
 
@@ -126,11 +174,12 @@ void Args::forbid_overlap(const Array& target, const Array& source, bool is_elem
   if (source.storage != target.storage) {
     return recording.memory.keep_apart(target, source, is_elementwise);
   }
-  cover(!may_overlap(target.layout, source.layout, is_elementwise),
+  cover(target.dtype == source.dtype && !may_overlap(target.layout, source.layout, is_elementwise),
         "an operand overlaps the target");
 }
 
 Operand Args::deliver(Value value, const Shape& strides, bool is_elementwise) const {
+  if (half_ && value.dtype() == DType::Float32) value = cast(value, *half_);
   const Operand* destination = is_in_place_ ? &operands_[0]
                                : has("out") ? &(*this)["out"]
                                             : nullptr;
@@ -140,7 +189,7 @@ Operand Args::deliver(Value value, const Shape& strides, bool is_elementwise) co
   const auto check_source = [&](const Operand& operand) {
     if (operand.kind != Kind::Tensor || &operand == destination) return;
     const Tensor& source = recording.tensor(operand.tensor);
-    if (target || is_float(value.dtype())) recording.forbid_autograd(source);
+    if (target || !can_cast(value.dtype(), DType::Int64)) recording.forbid_autograd(source);
     if (target) forbid_overlap(*target, source, is_elementwise);
   };
   for (const Operand& operand : operands_) {

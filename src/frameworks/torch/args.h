@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "frameworks/table/arguments.h"
+#include "frameworks/torch/coverage.h"
 #include "frameworks/torch/recording.h"
 #include "frameworks/torch/strides.h"
 
@@ -21,10 +22,12 @@ Operand as_scalar(Recording& recording, const Operand& operand);
 // Whether torch would pass a call with this argument to its __torch_function__.
 bool may_override(const Recording& recording, const Operand& operand);
 
+// Where an operator computes on float16 or bfloat16, what it reads here is float32, and what it
+// delivers in float32 is rounded. A Tensor keeps its true dtype.
 class Args : public Arguments {
  public:
   Args(Recording& recording, const bytecode::Call& call, const Signature& signature,
-       std::vector<Operand> operands, bool is_in_place);
+       std::vector<Operand> operands, bool is_in_place, uint16_t coverage);
 
   // The given parameters of type Tensor or Operand, in order, but for `out`.
   std::vector<const Operand*> array_operands() const;
@@ -32,7 +35,7 @@ class Args : public Arguments {
   const Tensor& tensor(Name name) const { return recording.tensor((*this)[name].tensor); }
   const Tensor& input() const { return tensor("input"); }
   std::vector<const Tensor*> tensors(Name name) const;
-  Value value(Name name) const { return recording.read(tensor(name)); }
+  Value value(Name name) const { return working(recording.read(tensor(name))); }
   // A tensor or a number, cast to `dtype`.
   Value value_as(const Operand& operand, DType dtype) const;
   // A tensor that must already have `dtype`.
@@ -69,7 +72,12 @@ class Args : public Arguments {
  private:
   Operand deliver(Value value, const Shape& strides, bool is_elementwise) const;
 
+  std::optional<DType> find_half() const;
+  Value working(Value x) const { return x.dtype() == half_ ? cast(x, DType::Float32) : x; }
+
   bool is_in_place_;
+  uint16_t coverage_;
+  std::optional<DType> half_;  // The dtype for which float32 stands.
 };
 
 }  // namespace dy2st::frameworks::torch

@@ -7,13 +7,19 @@ namespace {
 
 void check_operand(Recording& recording, const Operand& operand) {
   cover(!may_override(recording, operand), "an operand overrides torch's functions");
-  if (operand.kind == Kind::Tensor) recording.forbid_autograd(recording.tensor(operand.tensor));
+  if (operand.kind == Kind::Tensor) {
+    const Tensor& tensor = recording.tensor(operand.tensor);
+    recording.forbid_autograd(tensor);
+    cover(!tensor.traits.is_conjugate, "an operand is a lazy conjugate");
+  }
   for (const Operand& item : operand.items) check_operand(recording, item);
 }
 
 }  // namespace
 
 std::vector<Value> call_torch(Recording& recording, CallRequest request) {
+  // The call is made in the thread's settings, not in the trace's.
+  cover(!recording.has_changed_autocast(), "autocast has been switched");
   for (size_t i = 0; i < request.call.args.size(); ++i) {
     if (i != request.blank) check_operand(recording, request.call.args[i]);
   }

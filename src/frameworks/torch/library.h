@@ -56,6 +56,8 @@ struct Library final : Maker {
   Native native;
 
  private:
+  Ref in_dtype_of(const Recipe& recipe, Ref base) const;
+
   const PyGetSetDef* requires_grad_;
   Ref forward_ad_globals_, level_name_, no_level_;
   bool is_calibrated_ = false;

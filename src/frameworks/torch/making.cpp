@@ -48,14 +48,31 @@ std::optional<const void*> Library::find_elements(PyObject* tensor, const Recipe
   return fits ? std::optional<const void*>(seen.data) : std::nullopt;
 }
 
+// The base, or a view of it that starts at the same place and is no lazy conjugate.
+Ref Library::in_dtype_of(const Recipe& recipe, Ref base) const {
+  const auto call = [&](const char* name, const Ref& x) {
+    return invoke(c_module.attr("_VariableFunctions").attr(name), x);
+  };
+  if (native.is_complex(base.get())) {
+    if (call("is_conj", base).get() == Py_True) base = call("conj", base);
+    return is_complex(recipe.dtype) ? base : call("view_as_real", base);
+  }
+  if (!is_complex(recipe.dtype)) return base;
+  const Ref no_pairs = invoke(as_strided, base, make_int_tuple(graph::Shape{0, 2}),
+                              make_int_tuple(graph::Shape{2, 1}));
+  return call("view_as_complex", no_pairs);
+}
+
 Ref Library::derive(const Recipe& recipe, const Words& words, int64_t row, const Ref& base) const {
   if (recipe.origin == Origin::Data) return base.attr("data");
   if (recipe.origin == Origin::Detached) return invoke(detach, base);
   const auto kind = static_cast<ViewKind>(words(recipe.view_kind, row));
   const GradMode mode(native, kind != ViewKind::WithoutGrad);
-  const int64_t start = native.storage_offset(base.get()) + recipe.offset_of(words, row);
-  Ref view = invoke(as_strided, base, tuple_of(recipe.shape, words),
+  const Ref like = in_dtype_of(recipe, base);
+  const int64_t start = native.storage_offset(like.get()) + recipe.offset_of(words, row);
+  Ref view = invoke(as_strided, like, tuple_of(recipe.shape, words),
                     tuple_of(recipe.strides, words), make_int(start));
+  if (recipe.traits.is_conjugate) view = invoke(tensor_base.attr("conj"), view);
   if (kind == ViewKind::Detached) return invoke(detach, view);
   if (kind != ViewKind::Piece) return view;
   // Only a call that gives several views marks them so.

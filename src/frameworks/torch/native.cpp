@@ -104,6 +104,12 @@ bool Native::describe(PyObject* tensor, Description& description) const {
   return description.data != nullptr || std::ranges::count(description.shape, 0) > 0;
 }
 
+bool Native::is_complex(PyObject* tensor) const {
+  const auto* code = std::ranges::find(dtype_codes_, get(get_dtype_, impl_of(tensor)));
+  return code != dtype_codes_.end() &&
+         graph::is_complex(static_cast<graph::DType>(code - dtype_codes_.begin()));
+}
+
 std::array<uint64_t, 2> Native::thread_keys() const {
   thread_local const auto* const keys =
       static_cast<const uint64_t*>(find_symbol("_ZN3c104impl26raw_local_dispatch_key_setE"));

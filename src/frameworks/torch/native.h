@@ -13,7 +13,9 @@
 namespace dy2st::frameworks::torch {
 
 // In the order of graph::DType.
-constexpr std::array kDTypeNames{"bool", "int32", "int64", "float32", "float64"};
+constexpr std::array<const char*, graph::kDTypeCount> kDTypeNames{
+    "bool",   "int32",  "int64",  "float32", "float64",  "int8",      "int16",     "uint8",
+    "uint16", "uint32", "uint64", "float16", "bfloat16", "complex64", "complex128"};
 
 // What kernels need to know of a tensor. The spans last until the tensor changes.
 struct Description {
@@ -36,6 +38,7 @@ class Native {
 
   // Returns false unless it is an ordinary dense CPU tensor of a dtype that compiles.
   bool describe(PyObject* tensor, Description& description) const;
+  bool is_complex(PyObject* tensor) const;
   void* data(PyObject* tensor) const { return get(get_data_, impl_of(tensor)); }
   int64_t storage_offset(PyObject* tensor) const { return get(get_offset_, impl_of(tensor)); }
 

@@ -16,9 +16,6 @@ std::optional<std::string> StateProbe::find_obstacle() const {
   if (library_.native.has_extra_thread_keys()) {
     return "a torch dispatch mode, function transform or tracer is active";
   }
-  const Ref is_autocast =
-      invoke(library_.c_module.attr("is_autocast_enabled"), library_.cpu.attr("type"));
-  if (is_autocast.get() == Py_True) return "autocast is active";
   return std::nullopt;
 }
 

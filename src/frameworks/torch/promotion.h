@@ -8,18 +8,26 @@
 
 namespace dy2st::frameworks::torch {
 
-// Among the dtypes that are compiled, each later one absorbs the earlier ones.
-inline DType promoted(DType a, DType b) { return std::max(a, b); }
+// Refuses where eager raises, as for uint16 with another integer.
+DType promoted(DType a, DType b);
 
 // Whether a result may be written to a tensor of another dtype.
 bool can_cast(DType from, DType to);
 
-// Operands are tensors or numbers. Tensors with axes outrank those without, which outrank
-// numbers, and a lower rank counts only if it is of a higher kind: bool, integer, then float.
+inline bool is_complex_number(const Operand& operand) {
+  if (operand.kind == Kind::Number) return is_complex(operand.value.dtype());
+  return operand.kind == Kind::Constant && PyComplex_CheckExact(operand.object.get());
+}
+
+// Operands are tensors or numbers. Tensors with axes outrank those without, which outrank numbers,
+// and a lower rank counts only if it is of a higher kind: bool, integer, float, then complex.
 DType result_type(Recording& recording, std::span<const Operand* const> operands);
 
 // The dtype of a tensor made from a number of this type.
 DType dtype_for(Recording& recording, DType number);
+
+// Eager goes by way of float32 to float16, and warns if it drops an imaginary part.
+Value cast_as_eager(Value x, DType dtype);
 
 // Refuses a number out of the dtype's range, at which some operators raise and others wrap.
 graph::Scalar converted(graph::Scalar number, DType dtype);

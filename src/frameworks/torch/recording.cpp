@@ -1,6 +1,8 @@
 #include "frameworks/torch/recording.h"
 
 #include "frameworks/torch/probes.h"
+#include "frameworks/torch/promotion.h"
+#include "frameworks/torch/strides.h"
 
 namespace dy2st::frameworks::torch {
 
@@ -13,8 +15,11 @@ void Recording::enter() {
   if (obstacle) refuse(Reason::HandBack, *obstacle);
   required_isa();
   has_entered_ = true;
-  // The thread's dispatch keys, which the probe holds, change with it.
+  // The thread's dispatch keys, which the probe holds, change with these.
   is_inference_mode_ = invoke(library.c_module.attr("is_inference_mode_enabled")).get() == Py_True;
+  was_autocasting_ =
+      invoke(library.c_module.attr("is_autocast_enabled"), library.cpu.attr("type")).get() ==
+      Py_True;
   library.calibrate();
 }
 
@@ -24,8 +29,7 @@ Import Recording::guard(PyObject* tensor, guards::Source source) {
   auto probe = std::make_unique<TensorProbe>(library, tensor, source, guards);
   const std::optional<TensorFacts> facts = probe->facts();
   const guards::Source slot = guards.probe(source, std::move(probe));
-  cover(facts.has_value(),
-        "an operand is not a dense CPU tensor of bool, int32, int64, float32 or float64");
+  cover(facts.has_value(), "an operand is not a dense CPU tensor of a dtype that compiles");
   return {
       {Py_TYPE(tensor), &library, facts->traits}, facts->dtype, facts->measures.layout(), {}, slot};
 }
@@ -60,10 +64,23 @@ const Tensor& Recording::view(const Tensor& of, Layout layout, ViewKind kind) {
   return view(of, Array{of.storage, of.dtype, std::move(layout)}, kind);
 }
 
+const Tensor& Recording::retyped(const Tensor& of, Array array, bool is_conjugate) {
+  Traits traits = of.traits;
+  traits.is_conjugate = is_conjugate;
+  const ViewKind kind = kind_of_view(of, ViewKind::Plain);
+  return objects.add(objects.view_of(species(traits), of, std::move(array), kind));
+}
+
+const Tensor& Recording::stand_in(const Tensor& of, Value value) {
+  const Traits traits{of.traits.requires_grad, of.traits.is_inference, true};
+  return objects.add(objects.allocated(species(traits), value, preserved_strides(of.layout)));
+}
+
 const Tensor& Recording::detach(const Tensor& tensor, Origin how) {
   cover(how == Origin::Detached || tensor.traits.is_inference == is_inference_mode_,
         "the operand was made in another inference mode");
-  Tensor made = objects.derived(species({.is_inference = tensor.traits.is_inference}), tensor, how);
+  Tensor made = objects.derived(
+      species({false, tensor.traits.is_inference, tensor.traits.is_read_only}), tensor, how);
   if (how == Origin::Data) made.version = memory.flow.declare(int64_constant(graph(), 0));
   return objects.add(std::move(made));
 }
@@ -76,8 +93,13 @@ const Tensor& Recording::rows_of(const Tensor& tensor, size_t axis) {
 void Recording::write(const Tensor& target, Value value) {
   forbid_autograd(target);
   require(is_inference_mode_ || !target.traits.is_inference, "an inference tensor is written");
+  cover(!target.traits.is_read_only && !target.traits.is_conjugate,
+        "the target is a lazy conjugate");
+  if (target.traits.requires_grad && is_autocasting()) {
+    refuse(Reason::HandBack, "a weight is written, of which autocast may have kept a copy");
+  }
   cover(!may_overlap_itself(target.layout), "the target's elements may share memory");
-  memory.write(target, broadcast_to(cast(value, target.dtype), target.shape()),
+  memory.write(target, broadcast_to(cast_as_eager(value, target.dtype), target.shape()),
                !target.traits.is_inference && !target.version);
   if (target.version && !target.traits.is_inference)
     memory.flow.set(*target.version, objects.version_of(target) + 1);
@@ -91,8 +113,30 @@ void Recording::forbid_autograd(const Tensor& tensor) const {
 
 DType Recording::default_dtype() {
   const std::optional<DType> dtype = library.dtype_named_by(pin("get_default_dtype").get());
-  cover(dtype.has_value(), "the default dtype is neither float32 nor float64");
+  cover(dtype == DType::Float32 || dtype == DType::Float64,
+        "the default dtype is neither float32 nor float64");
   return *dtype;
+}
+
+Autocast Recording::autocast() {
+  if (!first_autocast_) first_autocast_ = guard_autocast(library, guards, library.cpu.attr("type"));
+  return changed(*first_autocast_, mode >> 1);
+}
+
+bool Recording::has_changed_autocast() {
+  if (mode >> 1 == 0) return false;
+  const Autocast now = autocast();
+  return now.is_enabled != was_autocasting_ || (now.is_enabled && now.dtype != first_autocast_->dtype);
+}
+
+void Recording::set_autocast(const Autocast& settings) {
+  mode = (mode & (1 | kClearsCache << 1)) | changes_between(first_autocast_.value(), settings) << 1;
+}
+
+// A plan adds nothing to the cache, which outside all blocks is empty.
+void Recording::clear_autocast_cache() {
+  autocast();
+  if (first_autocast_->depth > 0 || was_autocasting_) mode |= kClearsCache << 1;
 }
 
 Surroundings Recording::surroundings() const {
@@ -101,8 +145,9 @@ Surroundings Recording::surroundings() const {
             const Ref count = torch->get_num_threads();
             return count ? static_cast<int>(PyLong_AsLong(count.get())) : 1;
           },
-          [torch, is_enabled = !was_grad_enabled_](Mode) {
-            torch->native.set_grad_enabled(is_enabled);
+          [torch, is_enabled = !was_grad_enabled_, first = first_autocast_](Mode last) {
+            if ((last & 1) != 0) torch->native.set_grad_enabled(is_enabled);
+            if (last >> 1 != 0) change_autocast(*torch, *first, last >> 1);
           }};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "frameworks/objects/objects.h"
+#include "frameworks/torch/autocast.h"
 #include "frameworks/torch/library.h"
 
 namespace dy2st::frameworks::torch {
@@ -27,6 +28,9 @@ class Recording final : public Importer {
   const Tensor& allocate(Value value, const Shape& strides, std::optional<Value> proviso = {});
   const Tensor& view(const Tensor& of, Array array, ViewKind kind = ViewKind::Plain);
   const Tensor& view(const Tensor& of, Layout layout, ViewKind kind = ViewKind::Plain);
+  const Tensor& retyped(const Tensor& of, Array array, bool is_conjugate);
+  // A copy with the values of a lazy conjugate. It is marked read-only, and so are its views.
+  const Tensor& stand_in(const Tensor& of, Value value);
   const Tensor& detach(const Tensor& tensor, Origin how);
 
   // The series that unbind gives.
@@ -34,8 +38,18 @@ class Recording final : public Importer {
 
   // Hands back if autograd would have to record the use of this tensor.
   void forbid_autograd(const Tensor& tensor) const;
-  bool is_grad_enabled() const { return was_grad_enabled_ != (mode != 0); }
-  void set_grad_enabled(bool enabled) { mode = enabled != was_grad_enabled_ ? 1 : 0; }
+  bool is_grad_enabled() const { return was_grad_enabled_ != ((mode & 1) != 0); }
+  void set_grad_enabled(bool enabled) {
+    mode = (mode & ~1U) | (enabled != was_grad_enabled_ ? 1 : 0);
+  }
+
+  // These are about the CPU.
+  bool has_changed_autocast();  // So that operators would do otherwise than at the start.
+  bool is_autocasting() { return mode >> 1 == 0 ? was_autocasting_ : autocast().is_enabled; }
+  Autocast autocast();
+  void set_autocast(const Autocast& settings);
+  void clear_autocast_cache();
+
   DType default_dtype();
   // Guards the answer of a function in torch._C.
   Ref pin(const char* query) { return guards.pin_call(library.c_module.attr(query).get()); }
@@ -46,13 +60,15 @@ class Recording final : public Importer {
   bytecode::GuardSink& guards;
   Objects& objects;
   Memory& memory;
-  Mode mode = 0;  // 1 while grad mode is switched.
+  Mode mode = 0;  // 1 while grad mode is switched, plus twice the AutocastChanges.
 
  private:
   Species species(Traits traits) const;
   ViewKind kind_of_view(const Tensor& of, ViewKind kind) const;
 
   bool has_entered_ = false, was_grad_enabled_ = false, is_inference_mode_ = false;
+  bool was_autocasting_ = false;
+  std::optional<Autocast> first_autocast_;
 };
 
 }  // namespace dy2st::frameworks::torch

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <ranges>
 
+#include "frameworks/torch/admission.h"
+
 namespace dy2st::frameworks::torch {
 
 #define DY_ROWS(name) Rows name();
 #include "frameworks/torch/operators/rows.def"
 #undef DY_ROWS
+Rows complex_rows();
 
 namespace {
 
@@ -59,11 +62,16 @@ Table::Table(const Library& library) {
 #include "frameworks/torch/operators/rows.def"
 #undef DY_ROWS
        }) {
-    for (Row& row : rows_of_file()) {
-      overloads_.push_back({Signature(row.signature), std::move(row.record)});
-      for (const auto name : std::views::split(row.names, ' ')) {
-        add(library, {name.begin(), name.end()}, overloads_.back());
-      }
+    add(library, rows_of_file(), false);
+  }
+  add(library, complex_rows(), true);
+}
+
+void Table::add(const Library& library, Rows rows, bool is_for_complex) {
+  for (Row& row : rows) {
+    overloads_.push_back({Signature(row.signature), std::move(row.record), is_for_complex});
+    for (const auto name : std::views::split(row.names, ' ')) {
+      add(library, {name.begin(), name.end()}, overloads_.back());
     }
   }
 }
@@ -85,8 +93,25 @@ void Table::add(const Library& library, std::string_view name, const Overload& o
 void Table::add_from(const Ref& owner, std::string_view name, const Overload& overload) {
   const Ref callable = find_attribute(owner, name);
   if (!callable || !is_original(callable.get(), name)) return;
-  const Spelling spelling{callable, std::string(name), is_descriptor(callable.get())};
+  const Spelling spelling{callable, std::string(name), is_descriptor(callable.get()),
+                          coverage_of(name)};
   spellings_.try_emplace(callable.get(), spelling).first->second.overloads.push_back(&overload);
+}
+
+std::optional<Operand> Table::try_overload(Recording& recording, const bytecode::Call& call,
+                                           const Spelling& spelling, const Overload& overload,
+                                           std::vector<Operand> operands) {
+  uint16_t coverage = spelling.coverage;
+  if (spelling.overloads.back()->is_for_complex) {
+    if (overload.is_for_complex != has_complex(recording, operands)) return std::nullopt;
+    if (overload.is_for_complex) coverage |= kComplex;
+  }
+  const bool writes = is_in_place(spelling.name);
+  admit(recording, coverage, overload.signature, writes, operands);
+  Operand result = overload.record(
+      Args(recording, call, overload.signature, std::move(operands), writes, coverage));
+  forbid_stand_ins(recording, result);
+  return result;
 }
 
 Operand Table::record(Recording& recording, const bytecode::Call& call) const {
@@ -105,8 +130,8 @@ Operand Table::record(Recording& recording, const bytecode::Call& call) const {
         if (has_series && !overload->signature.takes_series()) continue;
         auto bound = overload->signature.bind(args, keywords, spelling.is_method, scalars);
         if (!bound) continue;
-        return overload->record(Args(recording, call, overload->signature, *std::move(bound),
-                                     is_in_place(spelling.name)));
+        auto result = try_overload(recording, call, spelling, *overload, *std::move(bound));
+        if (result) return *std::move(result);
       }
     }
     if (has_series) throw graph::Undecided{};

@@ -35,16 +35,23 @@ class Table {
   struct Overload {
     Signature signature;
     Recorder record;
+    bool is_for_complex;
   };
   struct Spelling {
     Ref callable;  // Keeps the key alive.
     std::string name;
     bool is_method;
+    uint16_t coverage;
     std::vector<const Overload*> overloads;
   };
 
+  void add(const Library& library, Rows rows, bool is_for_complex);
   void add(const Library& library, std::string_view name, const Overload& overload);
   void add_from(const Ref& owner, std::string_view name, const Overload& overload);
+  // Gives nothing if the overload is not for these operands.
+  static std::optional<Operand> try_overload(Recording& recording, const bytecode::Call& call,
+                                             const Spelling& spelling, const Overload& overload,
+                                             std::vector<Operand> operands);
 
   std::deque<Overload> overloads_;
   // Keyed by the objects that torch defined, so a name that is rebound later finds no row.

@@ -59,14 +59,6 @@ Operand record_copy(const Args& args) {
       broadcast_to(args.value_as(args["other"], target.dtype), target.shape()), {});
 }
 
-Operand record_dropout(const Args& args) {
-  const Value p = args.value_as(args["p"], DType::Float64);
-  cover_at_run_time((p >= 0) & (p <= 1), "p is not a probability");
-  cover(!args.flag("train") || args.real("p") == 0, "it draws random numbers");
-  args.input();
-  return args["input"];
-}
-
 Operand record_positive(const Args& args) {
   require(args.input().dtype != DType::Bool, "the input is bool");
   return args["input"];
@@ -85,16 +77,21 @@ Rows conversion_rows() {
       {"type_as", "Tensor input, Tensor other", record_to},
       {"cpu", formatted, record_to},
       {".bool", formatted, cast_to(DType::Bool)},
+      {".byte", formatted, cast_to(DType::UInt8)},
+      {".char", formatted, cast_to(DType::Int8)},
+      {".short", formatted, cast_to(DType::Int16)},
       {".int", formatted, cast_to(DType::Int32)},
       {".long", formatted, cast_to(DType::Int64)},
+      {".half", formatted, cast_to(DType::Float16)},
+      {".bfloat16", formatted, cast_to(DType::BFloat16)},
       {".float", formatted, cast_to(DType::Float32)},
       {".double", formatted, cast_to(DType::Float64)},
+      {".cfloat", formatted, cast_to(DType::Complex64)},
+      {".cdouble", formatted, cast_to(DType::Complex128)},
       {"clone", formatted, record_clone},
       {"contiguous", formatted, record_contiguous},
       {"copy_", "Tensor input, Tensor other, bool non_blocking=False", record_copy},
       {"positive", "Tensor input", record_positive},
-      {"dropout dropout_ feature_dropout feature_dropout_ alpha_dropout alpha_dropout_",
-       "Tensor input, Scalar p, bool train", record_dropout},
   };
 }
 

@@ -174,9 +174,13 @@ Rows query_rows() {
       {".requires_grad", bare, record_requires_grad},
       {"is_inference", bare, property([](const Tensor& x) { return x.traits.is_inference; })},
       {"is_floating_point", bare, property([](const Tensor& x) { return is_float(x.dtype); })},
+      {"is_complex", bare, property([](const Tensor& x) { return is_complex(x.dtype); })},
+      {"is_conj", bare, property([](const Tensor& x) { return x.traits.is_conjugate; })},
+      {"is_signed", bare,
+       property([](const Tensor& x) { return !is_unsigned(x.dtype) && x.dtype != DType::Bool; })},
       {".is_contiguous", "Tensor input, *, Any memory_format=None", record_is_contiguous},
       {".is_cpu", bare, always(true)},
-      {"is_complex is_conj is_neg .is_cuda .is_xpu .is_mps .is_xla .is_meta .is_nested .is_sparse "
+      {"is_neg .is_cuda .is_xpu .is_mps .is_xla .is_meta .is_nested .is_sparse "
        ".is_sparse_csr .is_mkldnn .is_quantized",
        bare, always(false)},
 
@@ -187,8 +191,9 @@ Rows query_rows() {
        [](const Args& a) { return bool_operand(a.recording.is_grad_enabled()); }},
       {"_C._set_grad_enabled", "bool enabled", record_set_grad_enabled},
       // The state probe holds the answers to these.
-      {"_C._get_tracing_state _C._is_tracing _C.is_inference_mode_enabled _C.is_autocast_enabled "
-       "_C._is_any_autocast_enabled _C._are_functorch_transforms_active "
+      {"_C._get_tracing_state _C._is_tracing _C.is_inference_mode_enabled "
+       "_C._is_autocast_available "
+       "_C._are_functorch_transforms_active "
        "_C._is_torch_function_mode_enabled _C._len_torch_dispatch_stack",
        any, evaluate},
       {"_C.get_default_dtype _C._get_cudnn_enabled _C._get_mkldnn_enabled "

@@ -24,6 +24,7 @@ Value only_number(const Args& args) {
 
 Operand record_int(const Args& args) {
   const Value x = only_number(args);
+  cover(!is_complex(x.dtype()), "the number is complex");
   return number_operand(is_integer(x.dtype()) ? x : converted(x, DType::Int64));
 }
 
@@ -83,7 +84,7 @@ Rows scalar_rows() {
       {"__int__", bare, record_int},
       {"__index__", bare, record_index},
       {"__float__", bare,
-       [](const Args& a) { return number_operand(cast(only_number(a), DType::Float64)); }},
+       [](const Args& a) { return number_operand(cast_as_eager(only_number(a), DType::Float64)); }},
       {".tolist", bare, record_tolist},
       {"equal", "Tensor input, Tensor other", record_equal},
       {"allclose",
