@@ -77,7 +77,8 @@ void admit(Recording& recording, uint16_t coverage, const Signature& signature, 
     const std::optional<DType> named = recording.library.dtype_named_by(operands[i].object.get());
     if (named) check_dtype(coverage, *named);
   }
-  cover(!has_tensor || (coverage & kListed) != 0 || !recording.is_autocasting(), "autocast is active");
+  cover(!has_tensor || (coverage & kListed) != 0 || !recording.is_autocasting(),
+        "autocast is active");
 }
 
 void forbid_stand_ins(Recording& recording, const Operand& result) {

@@ -93,9 +93,11 @@ Value Args::value_as(const Operand& operand, DType dtype) const {
   if (is_complex_number(operand)) {
     cover(is_complex(dtype), "a number is complex");
     const auto part = [&](bool is_imaginary) {
-      if (operand.kind == Kind::Number) return is_imaginary ? imaginary_part(operand.value) : real_part(operand.value);
+      if (operand.kind == Kind::Number)
+        return is_imaginary ? imaginary_part(operand.value) : real_part(operand.value);
       const Py_complex z = PyComplex_AsCComplex(operand.object.get());
-      return constant(graph(), graph::Scalar::of_float(DType::Float64, is_imaginary ? z.imag : z.real));
+      return constant(graph(),
+                      graph::Scalar::of_float(DType::Float64, is_imaginary ? z.imag : z.real));
     };
     const Value real = converted(part(false), widened(dtype));
     return make_complex(real, converted(part(true), widened(dtype)));

@@ -126,7 +126,8 @@ Autocast Recording::autocast() {
 bool Recording::has_changed_autocast() {
   if (mode >> 1 == 0) return false;
   const Autocast now = autocast();
-  return now.is_enabled != was_autocasting_ || (now.is_enabled && now.dtype != first_autocast_->dtype);
+  return now.is_enabled != was_autocasting_ ||
+         (now.is_enabled && now.dtype != first_autocast_->dtype);
 }
 
 void Recording::set_autocast(const Autocast& settings) {
