@@ -22,6 +22,11 @@ def each(name, values):
     return pytest.mark.parametrize(name, values, ids=str)
 
 
+@pytest.fixture(autouse=True)
+def fresh():
+    dy2st.reset()
+
+
 def assert_identical(source, *args):
     f = program(source, len(args))
     got = dy2st.compile(f, fullgraph=True)(*args)
@@ -33,8 +38,8 @@ def assert_identical(source, *args):
 def test_conversions(dtype):
     x = sample((40,), dtype)
     if dtype.is_floating_point:
-        # The last is rounded twice on its way to float16.
-        x = torch.cat([x.abs(), torch.tensor([0, 1 + 2**-11 + 2**-40], dtype=dtype)])
+        just_past_halves = [1 + 2**-11 + 2**-40, 1 + 2**-8 + 2**-40]
+        x = torch.cat([x.abs(), torch.tensor([0, *just_past_halves], dtype=dtype)])
     targets = (*COMPLEX, torch.bool) if dtype.is_complex else EVERY
     assert_identical(f"[x.to(t) for t in {targets}], x.clone()", x)
 
@@ -162,7 +167,11 @@ def test_branches_and_loops(dtype):
             z[0] += 1
         z
     """
-    check(source, sample((5,), dtype) // 2 if dtype in SMALL else sample((5,), dtype) / 4, torch.zeros(8))
+    check(
+        source,
+        sample((5,), dtype) // 2 if dtype in SMALL else sample((5,), dtype) / 4,
+        torch.zeros(8),
+    )
 
 
 class Block(nn.Module):

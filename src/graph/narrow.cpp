@@ -132,7 +132,7 @@ Value cast(Value x, DType dtype) {
     x = unsigned_to_float(x, wide);
   } else if (is_float(from) && dtype == DType::UInt64) {
     x = float_to_unsigned(x);
-  } else if (from == DType::Float64 && dtype == DType::Float16) {
+  } else if (from == DType::Float64 && is_float(dtype) && is_narrow(dtype)) {
     x = rounded_to_odd(x);
   }
   return direct_cast(direct_cast(x, wide), dtype);

@@ -154,7 +154,7 @@ Scalar Scalar::of_float(DType dtype, double value) {
     case DType::Bool: return {dtype, value != 0};
     case DType::UInt64: return {dtype, truncate_unsigned(value)};
     case DType::Float16: return held(dtype, shorten(value, 11, 15));
-    case DType::BFloat16: return held(dtype, shorten(static_cast<float>(value), 8, 127));
+    case DType::BFloat16: return held(dtype, shorten(value, 8, 127));
     default: break;
   }
   switch (widened(dtype)) {

@@ -122,7 +122,7 @@ Value Args::value_of(Name name, DType dtype) const {
 }
 
 Value Args::floats(Name name) const {
-  cover(is_float(tensor(name).dtype), "an operand is not floating point");
+  cover(!can_cast(tensor(name).dtype, DType::Int64), "an operand is not floating point");
   return value(name);
 }
 

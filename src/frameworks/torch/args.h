@@ -40,7 +40,7 @@ class Args : public Arguments {
   Value value_as(const Operand& operand, DType dtype) const;
   // A tensor that must already have `dtype`.
   Value value_of(Name name, DType dtype) const;
-  // A tensor that must be floating point.
+  // A tensor that must be floating point, or complex if the operator is covered for that.
   Value floats(Name name) const;
 
   // A constant. Refuses a number beyond float32, at which many operators raise.

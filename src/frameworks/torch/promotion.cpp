@@ -84,7 +84,6 @@ DType result_type(Recording& recording, std::span<const Operand* const> operands
 Value cast_as_eager(Value x, DType dtype) {
   cover(!is_complex(x.dtype()) || is_complex(dtype) || dtype == DType::Bool,
         "an imaginary part is dropped");
-  if (x.dtype() == DType::Float64 && dtype == DType::Float16) x = cast(x, DType::Float32);
   if (x.dtype() == DType::Float64 && dtype == DType::UInt8) x = cast(x, DType::Int64);
   return cast(x, dtype);
 }
@@ -95,7 +94,7 @@ graph::Scalar converted(graph::Scalar number, DType dtype) {
   cover(!range || (value >= range->least && value <= range->most) ||
             (!is_integer(dtype) && !std::isfinite(value)),
         "a number is out of the dtype's range");
-  return convert(dtype == DType::Float16 ? convert(number, DType::Float32) : number, dtype);
+  return convert(number, dtype);
 }
 
 Value converted(Value number, DType dtype) {

@@ -26,7 +26,7 @@ DType result_type(Recording& recording, std::span<const Operand* const> operands
 // The dtype of a tensor made from a number of this type.
 DType dtype_for(Recording& recording, DType number);
 
-// Eager goes by way of float32 to float16, and warns if it drops an imaginary part.
+// Refuses to drop an imaginary part, of which eager warns.
 Value cast_as_eager(Value x, DType dtype);
 
 // Refuses a number out of the dtype's range, at which some operators raise and others wrap.
