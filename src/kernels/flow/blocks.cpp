@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <ranges>
+#include <unordered_set>
 #include <utility>
 
 #include "kernels/flow/coverage.h"
+#include "kernels/flow/elements.h"
 #include "kernels/flow/rewriter.h"
 #include "kernels/flow/watches.h"
 #include "kernels/fusion/survey.h"
@@ -82,11 +84,15 @@ class Sequencer {
 
   void add_to_driver(Statement statement, When when) {
     states_[index(statement.node)] = {open_block(), when};
+    if (when != When::Before) awaited_.insert(statement.operands.begin(), statement.operands.end());
     (when == When::Before ? drafts_ : waiting_).push_back(std::move(statement));
   }
 
   void add_to_block(NodeId id, When result) {
-    if (is_fenced_ || latest_source(id) == When::After) close_block();
+    // A block that took over the memory of a value that is still awaited would need a copy of it.
+    const bool takes = fusion::writes_over_base(graph_.op(id)) &&
+                       awaited_.contains(outline_.storage(outline_.operands(id)[0]));
+    if (is_fenced_ || takes || latest_source(id) == When::After) close_block();
     members_.back().push_back(id);
     states_[index(id)] = {open_block(), result};
   }
@@ -96,6 +102,7 @@ class Sequencer {
     drafts_.push_back({.kind = Kind::Launch, .scope = scope_, .index = open_block()});
     std::ranges::move(waiting_, std::back_inserter(drafts_));
     waiting_.clear();
+    awaited_.clear();
     members_.emplace_back();
     is_fenced_ = has_check_ = has_call_ = false;
   }
@@ -149,8 +156,31 @@ class Sequencer {
         if (when(operands[0]) != When::Before || !outline_.is_whole(operands[0])) close_block();
         add_to_block(id, When::After);
         break;
-      default: add_to_block(id, When::Inside);
+      default: add_work(id, source);
     }
+  }
+
+  // Whether the tensor is in memory once the open block has run, even if nothing asks for that.
+  bool is_in_memory(NodeId tensor) const {
+    const NodeId storage = outline_.storage(tensor);
+    return outline_.role(storage) != Role::Cheap && !outline_.is_scalar(storage) &&
+           (when(storage) != When::Inside || fusion::writes_over_base(graph_.op(storage)));
+  }
+
+  // The driver reads and writes single elements itself.
+  void add_work(NodeId id, When source) {
+    const auto operands = outline_.operands(id);
+    if (graph_.op(id) == Op::View && outline_.is_scalar(id) && is_in_memory(operands[0])) {
+      const bool waits = source != When::Before || has_check_ || is_fenced_;
+      return add_to_driver(statement(Kind::Load, id), waits ? When::After : When::Before);
+    }
+    if (graph_.op(id) == Op::Update && !outline_.is_scalar(id) && outline_.is_scalar(operands[1]) &&
+        outline_.is_whole(operands[0]) && is_in_memory(operands[0])) {
+      Statement store = statement(Kind::Store, id);
+      store.transfers = {{id, store.operands[0]}};
+      return add_to_driver(std::move(store), members_.back().empty() ? When::Before : When::After);
+    }
+    add_to_block(id, When::Inside);
   }
 
   void add_carries(Statement& statement, int loop, size_t operand) const {
@@ -189,7 +219,7 @@ class Sequencer {
     const auto is_wanted = [&](NodeId id) {
       return is_needed_[index(id)] || outline_.is_watched(id) || outline_.role(id) == Role::Check;
     };
-    if (statement.kind == Kind::Compute) return is_wanted(statement.node);
+    if (statement.makes_node() && statement.kind != Kind::Choose) return is_wanted(statement.node);
     if (statement.kind != Kind::Launch) return true;
     std::vector<NodeId> roots = std::move(members_[statement.index]);
     std::erase_if(roots, [&](NodeId id) { return !is_wanted(id); });
@@ -274,14 +304,12 @@ class Sequencer {
       return result;
     }
     NodeId base = id;
-    while (graph_.op(base) == Op::Update && is_inlined(base)) {
+    while (fusion::writes_over_base(graph_.op(base)) && is_inlined(base)) {
       const NodeId before = outline_.operands(base)[0];
       if (!outline_.is_whole(before)) return {id};
-      const auto part = graph_.shape(outline_.operands(base)[1]);
-      fusion::Placement where = fusion::through(
-          {base, 0, graph::row_major_strides(graph_.shape(base))}, graph_.index_map(base));
-      result.changes.push_back(
-          {{part.begin(), part.end()}, std::move(where.strides), where.offset});
+      result.changes.push_back(graph_.op(base) == Op::Update
+                                   ? layout_of(graph_, base)
+                                   : graph::Layout{{outline_.count(base)}, {1}});
       base = outline_.storage(before);
     }
     if (is_inlined(base) || outline_.is_scalar(id)) return {id};
@@ -309,6 +337,7 @@ class Sequencer {
 
   std::vector<std::vector<NodeId>> members_{1};  // By block. The last is open.
   std::vector<Statement> waiting_;               // For the open block.
+  std::unordered_set<NodeId> awaited_;           // What they read.
   bool is_fenced_ = false;                       // A Check is among them, so the block is full.
   bool has_call_ = false;                        // A Call is among them.
   bool has_check_ = false;                       // The block itself has one.

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/flow/elements.h"
 #include "kernels/flow/rewriter.h"
 #include "kernels/fusion/survey.h"
 
@@ -148,7 +149,7 @@ class Coverage {
       }
       cover(inputs[0], rows);
     } else if (std::ranges::all_of(box, has_some) ||
-               (is_whole(id) && (op == Op::Update || kind == Kind::Scan))) {
+               (is_whole(id) && (fusion::writes_over_base(op) || kind == Kind::Scan))) {
       cover_inputs(id);  // Updates, scans and products are computed whole or not at all.
     }
   }
@@ -193,10 +194,7 @@ class Coverage {
   bool reads_all(NodeId view) const {
     const NodeId source = graph_.inputs(view)[0];
     const auto shape = graph_.shape(view);
-    const Shape strides =
-        fusion::through({source, 0, graph::row_major_strides(graph_.shape(source))},
-                        graph_.index_map(view))
-            .strides;
+    const Shape strides = layout_of(graph_, view).strides;
     std::vector<bool> is_used(shape.size());
     Size counted = 1;
     for (bool has_grown = true; std::exchange(has_grown, false);) {
@@ -260,11 +258,26 @@ class Coverage {
     return std::isnan(value) || value == 0 || std::abs(value) == 1;
   }
 
+  // As the two arms of an argmin are.
+  bool is_past_iota(NodeId number, NodeId iota) const {
+    const auto uncast = [&](NodeId id) {
+      const bool is_cast = graph_.op(id) == Op::Cast && graph_.dtype(id) == graph::DType::Int32;
+      return is_cast ? without_views(graph_, graph_.inputs(id)[0]) : id;
+    };
+    number = uncast(number), iota = uncast(iota);
+    if (graph_.op(iota) != Op::Iota) return false;
+    const Size extent = graph_.shape(iota)[graph_.attrs(iota)[0]];
+    if (graph_.op(number) == Op::SizeValue) return surely(graph_.size_value(number) >= extent);
+    return graph_.op(number) == Op::Constant && graph_.constant(number).bits >= 0 &&
+           surely(graph_.constant(number).bits >= extent);
+  }
+
   // Whether an element of each may turn out to be one and the same value of a kernel.
   bool may_coincide(NodeId a, NodeId b, int depth = 3) const {
     a = without_views(graph_, a), b = without_views(graph_, b);
     const auto is_constant = [&](NodeId id) { return graph_.op(id) == Op::Constant; };
     if (is_constant(a) && is_constant(b)) return graph_.attrs(a)[0] == graph_.attrs(b)[0];
+    if (is_past_iota(a, b) || is_past_iota(b, a)) return false;
     if (is_constant(a) || is_constant(b)) return may_be_known(a) && may_be_known(b);
     // Such a node may pass an operand on as it is.
     const auto is_open = [&](NodeId id) {

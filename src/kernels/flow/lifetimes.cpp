@@ -33,7 +33,7 @@ Lifetimes::Lifetimes(const Script& script)
       const Guard guard = i == 0 ? std::nullopt : guard_of(statement, i - 1);
       values_[index(statement.operands[i])].uses.push_back({s, guard});
     }
-    if (statement.kind == Kind::Compute || statement.kind == Kind::Choose) {
+    if (statement.makes_node()) {
       make(statement.node, statement.scope);
     } else if (statement.kind == Kind::Launch) {
       for (const Block::Result& result : script.blocks[statement.index].results) {

@@ -22,6 +22,7 @@ class Lifetimes {
   int death(NodeId value) const;  // The last statement that needs it to be kept.
 
   int scope_of(NodeId value) const { return values_[index(value)].scope; }
+  int closer(int scope) const { return spans_[scope].closer; }  // A statement.
   bool is_made_once(NodeId value) const { return loop_of(value) < 0; }
   bool is_made_in(NodeId value, int scope) const;
 

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "kernels/flow/elements.h"
 #include "kernels/fusion/survey.h"
 
 namespace dy2st::kernels::flow {
@@ -26,9 +27,7 @@ bool is_marker(Op op) {
 
 // Whether a View has the first elements of its source, in their order.
 bool is_dense_start(const graph::Graph& graph, NodeId view) {
-  const NodeId source = graph.inputs(view)[0];
-  const fusion::Placement where = fusion::through(
-      {source, 0, graph::row_major_strides(graph.shape(source))}, graph.index_map(view));
+  const graph::Layout where = layout_of(graph, view);
   const auto shape = graph.shape(view);
   const graph::Shape dense = graph::row_major_strides(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -215,7 +214,7 @@ void Outline::classify(NodeId id) {
     own.thinness = op == Op::Literal ? -1 : 0;
   } else if (is_view) {
     classify_view(id);
-  } else if (op == Op::Update) {
+  } else if (fusion::writes_over_base(op)) {
     own.may_grow = facts(own.operands[0]).may_grow;
   } else if (op == Op::Concat) {
     const auto outer = graph_.shape(id).first(graph_.attrs(id)[0]);
@@ -245,7 +244,7 @@ void Outline::find_deadlines() {
     const Op op = graph_.op(id);
     const auto read = operands(id);
     const auto take = [&](NodeId operand, NodeId taker) {
-      if (op != Op::Update) store(operand, index(taker));
+      if (!fusion::writes_over_base(op)) store(operand, index(taker));
       takers[index(storage(operand))].push_back(index(taker));
     };
     if (read.empty()) continue;
@@ -255,7 +254,7 @@ void Outline::find_deadlines() {
       continue;
     }
     if (op == Op::Cond) take(read[1], id), take(read[2], id);
-    if (op == Op::Update || role(id) == Role::Append) take(read[0], id);
+    if (fusion::writes_over_base(op) || role(id) == Role::Append) take(read[0], id);
     for (const NodeId operand : read) {
       if (op == Op::Exit || op == Op::Call) store(operand, index(id));
       size_t& last = last_readers[index(operand)];

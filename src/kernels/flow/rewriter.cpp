@@ -7,7 +7,8 @@ namespace dy2st::kernels::flow {
 using graph::Op;
 
 void add_effect(graph::Graph& graph, Op op, NodeId operand) {
-  graph.add(op, graph::DType::Bool, {}, {&operand, 1});
+  const std::vector<NodeId> inputs(graph::info(op).arity, operand);
+  graph.add(op, graph::DType::Bool, {}, inputs);
 }
 
 NodeId without_views(const graph::Graph& graph, NodeId id) {

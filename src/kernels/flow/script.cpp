@@ -17,11 +17,11 @@ std::string name(const Script& script, NodeId id) {
 }
 
 std::string print(const Script& script, const Statement& statement) {
-  constexpr std::string_view kKinds[] = {"",      "call",  "check", "choose", "if",
-                                         "endif", "while", "loop",  "block",  "end"};
+  constexpr std::string_view kKinds[] = {"",   "call",  "",      "",     "check", "choose",
+                                         "if", "endif", "while", "loop", "block", "end"};
   constexpr std::string_view kHows[] = {" copies ", " borrows ", " swaps with "};
   std::string text(kKinds[static_cast<int>(statement.kind)]);
-  if (statement.kind == Kind::Compute) {
+  if (text.empty()) {
     text = name(script, statement.node) + " = ";
     text += graph::info(script.outline.graph().op(statement.node)).name;
   }

@@ -2,11 +2,14 @@
 // the driver's registers, and the work on tensors is in straight-line blocks.
 #pragma once
 
+#include <cmath>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "graph/builder.h"
+#include "kernels/flow/counts.h"
 #include "kernels/flow/outline.h"
 #include "kernels/fusion/program.h"
 
@@ -54,6 +57,8 @@ struct Statement {
   enum class Kind : uint8_t {
     Compute,  // The scalar `node`, or any Result.
     Call,     // The Call `node`.
+    Load,     // The scalar View `node`.
+    Store,    // Makes the transfer, and writes the one element of the Update `node`.
     Check,    // Of the first operand, which is also what the next four go by.
     Choose,   // Makes the first transfer or else the second.
     If,
@@ -63,6 +68,12 @@ struct Statement {
     Launch,  // Makes the transfers, and runs block `index`.
     End,     // Of the run, by Exit `index` or Host::kEnd. The operands are the outputs.
   };
+
+  // Whether it gives `node` its value.
+  bool makes_node() const {
+    return kind == Kind::Compute || kind == Kind::Load || kind == Kind::Store ||
+           kind == Kind::Choose;
+  }
 
   Kind kind;
   int scope;  // An If or a Loop is outside its body, and the end of one is inside.
@@ -77,6 +88,39 @@ struct Statement {
   std::vector<NodeId> escaping;
 };
 
+// A Load whose element the last trip has written or left alone, so that a register can hold it.
+struct Relay {
+  NodeId load, carry;
+  std::optional<NodeId> next;  // What this trip writes there.
+};
+
+struct LoopFacts {
+  // Its cell points to the same memory throughout the loop.
+  struct Steady {
+    NodeId value;
+    bool is_changed;
+  };
+
+  std::optional<Count> count;
+  double most_statements = HUGE_VAL;  // That it runs, if they are all about as quick as an add.
+  bool is_brief = false;              // Too brief to need its Poll.
+  std::vector<Steady> steady;
+  std::vector<Relay> relays;
+  std::set<NodeId> fresh_nexts;  // Those of its Carries that every trip makes.
+};
+
+struct CellFacts {
+  struct Output {
+    int buffer;
+    graph::Size bytes;
+  };
+
+  std::optional<int64_t> bytes;  // If all the values that pass through it have one constant size.
+  std::optional<Output> output;  // Its memory at first, in the hope that the output ends up there.
+  bool is_still = true;          // It never points to any other memory.
+  bool may_hold_input = false;   // A changeable one.
+};
+
 struct Script {
   explicit Script(const graph::Graph& graph) : outline(graph) {}
 
@@ -88,9 +132,8 @@ struct Script {
   std::vector<Statement> statements;
   std::vector<Block> blocks;
   std::vector<Place> places;  // By node.
-
-  // By cell: its bytes, if all the values that pass through it have one constant size.
-  std::vector<std::optional<int64_t>> cells;
+  std::vector<CellFacts> cells;
+  std::vector<LoopFacts> loops;  // By scope.
 
   // The inputs that an Update may change where they lie, having saved what it replaces: only one
   // cell at a time points to such an input, and every end that follows overwrites it.

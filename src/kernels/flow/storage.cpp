@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "kernels/flow/lifetimes.h"
+#include "kernels/flow/loops.h"
 #include "kernels/flow/premises.h"
+#include "kernels/fusion/borders.h"
 #include "kernels/fusion/fuse.h"
 #include "kernels/fusion/overwrites.h"
 
@@ -45,6 +47,7 @@ class Storage {
         if (outline_.scopes()[statement.scope].loop >= 0) reuse_arguments(s);
       }
       for (Transfer& transfer : statement.transfers) settle(transfer);
+      if (statement.kind == Kind::Store) share_cell(statement, statement.transfers[0]);
       if (statement.kind == Kind::While) {
         order_nexts(statement);
       } else if (statement.kind != Kind::Choose) {
@@ -52,9 +55,15 @@ class Storage {
       }
     }
     copy_fleeting_results();
+    for (int s = 0; s < count; ++s) {
+      if (script_.statements[s].kind != Kind::Loop) continue;
+      for (const auto& [id, carry] : find_lodgers(script_, s)) facts(id).host = facts(carry).host;
+    }
     survey_groups();
     place_arguments();
     place_values();
+    survey_cells();
+    survey_loops(script_, lifetimes_);
   }
 
  private:
@@ -69,6 +78,7 @@ class Storage {
     NodeId group{};
     bool has_one_size = true;
     bool lends_merges = false;
+    bool has_changeable_input = false;
   };
 
   struct Destination {
@@ -116,7 +126,9 @@ class Storage {
       Block::Result& result = block.results[r];
       if (!result.base) continue;
       const NodeId base = *result.base;
-      const bool takes = !facts(base).is_lent && !result.reads_past_kept &&
+      const bool gains =
+          result.kept || !fusion::starts_afresh(block.graph, block.graph.outputs[r].node);
+      const bool takes = gains && !facts(base).is_lent && !result.reads_past_kept &&
                          lifetimes_.is_last_use(base, s, {}) && taken.insert(base).second;
       if (!takes && !result.kept) {
         result.base.reset();
@@ -137,10 +149,14 @@ class Storage {
   }
 
   void take(Statement& launch, const Block::Result& result) {
-    const NodeId base = *result.base;
-    launch.transfers.push_back({result.node, base, How::Swap});
-    if (!is_input(base) && lifetimes_.scope_of(base) == launch.scope) {
-      facts(result.node).host = facts(base).host;
+    launch.transfers.push_back({result.node, *result.base, How::Swap});
+    share_cell(launch, launch.transfers.back());
+  }
+
+  void share_cell(const Statement& statement, const Transfer& transfer) {
+    const auto [to, from, how] = transfer;
+    if (how == How::Swap && !is_input(from) && lifetimes_.scope_of(from) == statement.scope) {
+      facts(to).host = facts(from).host;
     }
   }
 
@@ -251,6 +267,7 @@ class Storage {
       if (is_overwritten[input] && facts(id).is_transferred && !facts(id).is_lent &&
           !outline_.is_scalar(id) && !facts(group_of(id)).lends_merges) {
         script_.changeable_inputs.push_back(input);
+        facts(group_of(id)).has_changeable_input = true;
       }
     }
   }
@@ -269,6 +286,10 @@ class Storage {
       const NodeId id = end.operands[i];
       Destination destination{buffer++, outline_.bytes(graph_.outputs[i].node)};
       if (facts(id).departures == 0) write_to(destination, id);
+      if (destination.scopes.empty() && !outline_.is_scalar(id)) {
+        spare_outputs_.emplace(group_of(id),
+                               CellFacts::Output{destination.buffer, destination.bytes});
+      }
     }
   }
 
@@ -312,11 +333,15 @@ class Storage {
           }
         } else if (places[index(id)].kind != Place::Kind::Buffer) {
           const NodeId host = facts(id).host;
+          // A pointer to what the host has dropped must not become another's unspecified value.
+          const bool is_alone = graph_.op(id) == Op::Result;
+          if (is_alone) free_cells[kind_of_cell(id)].push_back(add_cell(id));
           const int cell =
               host != id ? places[index(host)].index : take_cell(id, free_cells[kind_of_cell(id)]);
           places[index(id)] = {Place::Kind::Cell, cell};
+          note_tenant(script_.cells[cell], id);
           ++tenants[cell];
-          if (!facts(id).is_lent) deaths[lifetimes_.death(id)].push_back(id);
+          if (!facts(id).is_lent && !is_alone) deaths[lifetimes_.death(id)].push_back(id);
         }
       }
       for (const NodeId id : deaths[s]) {
@@ -328,7 +353,7 @@ class Storage {
 
   std::vector<NodeId> made_by(const Statement& statement) const {
     std::vector<NodeId> made;
-    if (statement.kind == Kind::Compute || statement.kind == Kind::Choose) made = {statement.node};
+    if (statement.makes_node()) made = {statement.node};
     if (statement.kind == Kind::Loop) {
       for (const Transfer& transfer : statement.transfers) made.push_back(transfer.to);
     }
@@ -345,12 +370,38 @@ class Storage {
     return facts(group_of(id)).has_one_size ? outline_.bytes(id).bits() : -1;
   }
 
-  int take_cell(NodeId id, std::vector<int>& free) {
-    if (free.empty()) {
-      free.push_back(static_cast<int>(script_.cells.size()));
-      const int64_t kind = kind_of_cell(id);
-      script_.cells.push_back(kind < 0 ? std::nullopt : std::optional(kind));
+  int add_cell(NodeId id) {
+    const int64_t kind = kind_of_cell(id);
+    script_.cells.push_back({kind < 0 ? std::nullopt : std::optional(kind)});
+    return static_cast<int>(script_.cells.size()) - 1;
+  }
+
+  void note_tenant(CellFacts& cell, NodeId id) {
+    cell.may_hold_input |= facts(group_of(id)).has_changeable_input;
+    const auto spare = spare_outputs_.find(group_of(id));
+    if (graph_.op(id) == Op::Result) {
+      cell.is_still = false;
+    } else if (spare != spare_outputs_.end() && !cell.output &&
+               identical(spare->second.bytes, outline_.bytes(id))) {
+      cell.output = spare_outputs_.extract(spare).mapped();
     }
+  }
+
+  void survey_cells() {
+    for (const Statement& statement : script_.statements) {
+      for (const auto& [to, from, how] : statement.transfers) {
+        const Place &first = script_.places[index(to)], &second = script_.places[index(from)];
+        if (first.kind != Place::Kind::Cell || (how == How::Swap && first.index == second.index)) {
+          continue;
+        }
+        script_.cells[first.index].is_still = false;
+        if (how == How::Swap) script_.cells[second.index].is_still = false;
+      }
+    }
+  }
+
+  int take_cell(NodeId id, std::vector<int>& free) {
+    if (free.empty()) return add_cell(id);
     const int cell = free.back();
     free.pop_back();
     return cell;
@@ -360,7 +411,8 @@ class Storage {
   const Outline& outline_;
   const graph::Graph& graph_;
   const Lifetimes lifetimes_;
-  std::vector<Facts> facts_;  // By node.
+  std::vector<Facts> facts_;                                     // By node.
+  std::unordered_map<NodeId, CellFacts::Output> spare_outputs_;  // No block writes them. By group.
 };
 
 }  // namespace

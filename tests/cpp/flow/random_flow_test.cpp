@@ -286,17 +286,19 @@ class Generator {
     const Value limit = number() & 3.0;
     flow_.open_loop();
     const Value counter = flow_.carry(integer(0), {});
-    flow_.set_next(counter, counter + 1.0);
+    const Size count = as_size(counter, 0, 0, 3);
+    const Value next = as_value(graph_, count + 1);
+    flow_.set_next(counter, next);
     combine(state_, state_,
             [&](Value x, Value, const Shape& shape) { return flow_.carry(x, shape); });
     const State carries = state_;
     const auto body = [&] {
       if (one_in(2)) any(state_.numbers) = counter;
-      counters_.push_back(as_size(counter, 0, 0, 3));
+      counters_.push_back(count);
       add_statements(1 + below(5));
       counters_.pop_back();
     };
-    Value again = counter < limit;
+    Value again = one_in(3) ? counter < limit : next < limit;
     const int style = below(3);
     if (style == 0) {
       body();

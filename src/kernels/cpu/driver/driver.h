@@ -23,6 +23,8 @@ struct Cell {
   // A cell of one constant size leaves these as they start. No memory is reused until the run
   // ends, so `bytes` may be read at `data` even where the value is unspecified.
   int64_t capacity, bytes;
+
+  const std::byte* saved = nullptr;  // An input of which the undo log has all. Swaps leave it.
 };
 
 struct Driver {
@@ -39,8 +41,8 @@ struct Driver {
   struct End {
     struct Output {
       std::optional<Buffer> buffer;  // Unless it is handed over.
-      bool overwrites;
-      bool may_be_input;  // Its value may lie in an input that another output overwrites.
+      bool may_hold_others;          // Its buffer is an input, or has been the memory of a cell.
+      bool may_be_held;              // Its value may lie in such a buffer.
     };
 
     int exit;
@@ -54,9 +56,11 @@ struct Driver {
     size_t buffer_count;
   };
 
-  struct FixedCell {
-    size_t offset;  // Of its memory, in the frame.
-    int64_t bytes;
+  // A cell's first memory is the buffer, or else in the frame.
+  struct CellStart {
+    size_t offset = 0;
+    int64_t bytes = 0;
+    std::optional<Buffer> buffer;
   };
 
   x86::Code code;
@@ -65,7 +69,7 @@ struct Driver {
 
   graph::Evaluator sizes;  // Those that are known at entry.
   size_t frame_bytes = 0;
-  std::vector<std::optional<FixedCell>> cells;
+  std::vector<CellStart> cells;
   std::vector<Buffer> changeable_inputs;
 
   bool is_watched = false;  // By the float flags.

@@ -38,8 +38,8 @@ bool depends_on_sizes(const Routine& routine) {
 
 }  // namespace
 
-Launches::Launches(Writer& writer, Assembler& assembler)
-    : writer_(writer), b_(writer.builder()), assembler_(assembler) {
+Launches::Launches(Writer& writer, Cells& cells, Assembler& assembler)
+    : writer_(writer), cells_(cells), b_(writer.builder()), assembler_(assembler) {
   size_t arena_bytes = 0, scratch_bytes = 0, pool_bytes = 0;
   for (const flow::Block& block : writer.script().blocks) {
     Notes& notes = notes_.emplace_back();
@@ -95,13 +95,13 @@ std::vector<Value> Launches::buffers_of(const flow::Block& block) {
   for (size_t r = 0; r < block.results.size(); ++r) {
     const flow::Block::Result& result = block.results[r];
     const Value start = result.base && !result.kept
-                            ? writer_.make_changeable(result.node, result.changes)
-                            : writer_.make_room(result.node, result.kept);
+                            ? cells_.make_changeable(result.node, result.changes)
+                            : cells_.make_room(result.node, result.kept);
     if (block.graph.outputs[r].overwrites >= 0) continue;
     buffers.push_back(start + writer_.size(result.kept.value_or(0)));
   }
   std::ranges::transform(block.arguments, buffers.begin(),
-                         [&](graph::NodeId id) { return writer_.pointer(id); });
+                         [&](graph::NodeId id) { return cells_.pointer(id); });
   return buffers;
 }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/cpu/assemble.h"
-#include "kernels/cpu/driver/writer.h"
+#include "kernels/cpu/driver/cells.h"
 
 namespace dy2st::kernels::cpu {
 
@@ -14,7 +14,7 @@ namespace dy2st::kernels::cpu {
 // code. Any other block is a Routine. A symbolic one in a loop goes either way, by its sizes.
 class Launches {
  public:
-  Launches(Writer& writer, Assembler& assembler);
+  Launches(Writer& writer, Cells& cells, Assembler& assembler);
 
   void write(int block, bool is_repeated);
   const std::vector<std::string>& description(int block) const { return notes_[block].description; }
@@ -44,6 +44,7 @@ class Launches {
   Routine& routine() const { return writer_.driver().blocks[block_].routine; }
 
   Writer& writer_;
+  Cells& cells_;
   loop::Builder& b_;
   Assembler& assembler_;
   std::vector<Notes> notes_;                    // By block.

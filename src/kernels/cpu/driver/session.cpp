@@ -14,9 +14,6 @@ constexpr int64_t kLeastCapacity = 1024;
 constexpr int64_t kCopiedBytesPerCycle = 16;
 constexpr auto kPollPeriod = std::chrono::milliseconds(1);
 
-// What a cell points to until it has had a value.
-alignas(kAlignment) std::byte no_memory[kAlignment];
-
 }  // namespace
 
 Session::Session(const Driver& driver, const Run& run)
@@ -56,10 +53,9 @@ bool Session::ask_host(const Question& question, bool otherwise) const {
 bool Session::run() {
   std::byte* const frame = loan_.take(driver_.frame_bytes);
   auto* cell = reinterpret_cast<Cell*>(frame);
-  for (const std::optional<Driver::FixedCell>& fixed : driver_.cells) {
-    std::byte* const own = fixed ? frame + fixed->offset : no_memory;
-    const int64_t bytes = fixed ? fixed->bytes : 0;
-    std::construct_at(cell++, Cell{own, own, bytes, bytes});
+  for (const auto& [offset, bytes, buffer] : driver_.cells) {
+    const std::span own = buffer ? memory_of(*buffer) : std::span(frame + offset, bytes);
+    std::construct_at(cell++, Cell{own.data(), own.data(), std::ssize(own), std::ssize(own)});
   }
 
   if (driver_.is_watched) float_flags::clear();
@@ -77,11 +73,11 @@ bool Session::run() {
   return false;
 }
 
-// Copies each value that lies in an input which is about to get another.
+// Copies each value that lies in a buffer which is about to get another.
 void Session::protect_sources(const Driver::End& end, const void** sources) const {
   for (size_t i = 0; i < end.outputs.size(); ++i) {
-    for (size_t j = 0; end.outputs[i].may_be_input && j < end.outputs.size(); ++j) {
-      if (!end.outputs[j].overwrites) continue;
+    for (size_t j = 0; end.outputs[i].may_be_held && j < end.outputs.size(); ++j) {
+      if (!end.outputs[j].may_hold_others) continue;
       const std::span<std::byte> input = memory_of(*end.outputs[j].buffer);
       if (sources[i] != input.data() || sources[j] == input.data() || input.empty()) continue;
       sources[i] = std::memcpy(loan_.take(input.size()), input.data(), input.size());
@@ -152,6 +148,7 @@ int64_t Session::claim_to_change(Session* session, Cell* cell, int64_t bytes,
       const std::span axes(reinterpret_cast<const UndoLog::Axis*>(next + 2), next[1]);
       log->save(next[0], axes, changes[0], session->loan_);
     }
+    if (log->has_all()) cell->saved = cell->data;
     return 0;
   });
 }

@@ -1,5 +1,6 @@
 #include "kernels/cpu/driver/undo_log.h"
 
+#include <algorithm>
 #include <cstring>
 #include <new>
 
@@ -12,7 +13,8 @@ void UndoLog::save(int64_t offset, std::span<const Axis> axes, int64_t bytes,
        axes = axes.first(axes.size() - 1)) {
     bytes *= axes.back().extent;
   }
-  size_t cost = bytes == 0 ? 0 : aligned(sizeof(Entry) + bytes);
+  constexpr size_t kLeastCost = 256;  // An entry takes as long as copying twice this.
+  size_t cost = bytes == 0 ? 0 : std::max(aligned(sizeof(Entry) + bytes), kLeastCost);
   for (const Axis& axis : axes) cost *= axis.extent;
   logged_bytes_ += cost;
   if (logged_bytes_ >= input_.size() / 2) {

@@ -20,6 +20,8 @@ class UndoLog {
 
   std::span<std::byte> input() const { return input_; }
 
+  bool has_all() const { return has_all_; }
+
   // Saves `bytes` bytes at each point of the axes. Throws std::bad_alloc.
   void save(int64_t offset, std::span<const Axis> axes, int64_t bytes, const Arena::Loan& loan);
   void restore() const;

@@ -1,7 +1,9 @@
-// The state of a driver's code while it is written: its frame, registers, sizes and cells.
+// The state of a driver's code while it is written: its frame, registers and sizes.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -29,6 +31,7 @@ class Writer {
   size_t reserve(size_t bytes, size_t alignment = sizeof(int64_t));
   Value in_frame(size_t offset) { return b_.parameter(0) + offset; }
   size_t store_words(std::span<const Value> words);
+  Value buffer(int64_t position);  // Among Run::buffers.
 
   // Calls one of Session's functions. If it fails, so does the run.
   void call(const void* function, Value first, Value second, Value third = {});
@@ -37,52 +40,46 @@ class Writer {
   // Estimated cycles are counted, so that a Poll knows when to look at the clock.
   void spend(int64_t cycles) { unpaid_cycles_ += cycles; }
   void spend(Value cycles);
-  void pay();  // Before each edge of a scope.
-  Value poll();
+  int64_t take_unpaid() { return std::exchange(unpaid_cycles_, 0); }
+  void pay();
+
+  // Gives `then` the host's answer, if it is time to ask. A yes is given every time after that.
+  void poll(const std::function<void(Value)>& then);
 
   // Scalars. One that is read after its scope is declared before that.
+  bool has(NodeId id) const;
+  bool is_defined(NodeId id) const { return bool(registers_[index(id)].value); }  // In this scope.
   Value scalar(NodeId id);
+  Value apply(NodeId id);  // Of an elementwise op.
   void define(NodeId id, Value value);
-  void declare(NodeId id);
+  std::optional<loop::Variable>& declared(NodeId id) { return registers_[index(id)].kept; }
   void open_scope() { defined_.emplace_back(); }
   void close_scope();
 
+  // Leaves a condition to be written where it is used, since a comparison that comes just before
+  // its branch needs no register. Returns false if the node does not suit that.
+  bool put_off(NodeId id);
+  bool is_put_off(NodeId id) const { return registers_[index(id)].depth > 0; }
+
   Value size(Size size) { return evaluate(size, graph::DType::Int64); }
   Value allocation(Size bytes);  // As size(), but kTooManyBytes if it overflows.
-
-  // Where the value can be read. A scalar is put in the frame for the purpose.
-  Value pointer(NodeId id);
-
-  void point_to(NodeId id, Value data, Value bytes, bool copies);  // Sets its cell.
-
-  // Gives a value its own memory, and returns where. For an Append, `kept` bytes stay as they are.
-  Value make_room(NodeId id, std::optional<Size> kept = {});
-  Value make_changeable(NodeId id, std::span<const graph::Layout> changes);
-  Value first_element(NodeId id);
-  void transfer(const flow::Transfer& transfer);  // To a cell.
 
  private:
   struct Register {
     Value value;
     std::optional<loop::Variable> kept;
+    int depth = 0;  // Of the logic that has been put off.
   };
   using Known = std::map<int64_t, Value>;  // By the bits of a size.
 
   Value evaluate(Size size, graph::DType dtype);
   Value evaluate(Size size, graph::DType dtype, Known& known);
 
-  const flow::Place& place(NodeId id) const { return script_.places[index(id)]; }
-  bool is_fixed(NodeId id) const { return script_.cells[place(id).index].has_value(); }
-  Value cell(NodeId id) { return in_frame(place(id).index * sizeof(Cell)); }
-  Value get(NodeId id, size_t field) { return b_.load(graph::DType::Int64, {cell(id) + field}); }
-  void set(NodeId id, size_t field, Value value) { b_.store({cell(id) + field}, value); }
-  Value readable_bytes(NodeId id);
-
   Driver& driver_;
   const flow::Script& script_;
   loop::Builder b_;
-  std::vector<Register> registers_;              // By node.
-  std::vector<std::vector<NodeId>> defined_{1};  // By open scope.
+  std::vector<Register> registers_;                                // By node.
+  std::vector<std::vector<std::pair<NodeId, Value>>> defined_{1};  // By open scope, as they were.
   loop::Variable cycles_left_;
   int64_t unpaid_cycles_ = 0;
 };
