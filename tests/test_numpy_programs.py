@@ -18,6 +18,10 @@ LOOPS = [
     "kept = []\nfor v in x:\n  if v > 0:\n    kept.append(v)\nnp.array(kept), kept",
     "kept = []\nfor i in range(len(x)):\n  kept.append(i * float(x[i]))\nnp.array(kept)",
     "best, at = INF, -1\nfor i in range(len(x)):\n  if x[i] < best:\n    best, at = x[i], i\nbest, at",
+    "sum(x[i] * y[i] for i in range(len(x))), sum(1 for v in x if v > 0)",
+    "for j in range(len(x)):\n  y[j] = x[j] - sum(x[k] * y[k] for k in range(j)) / 99\ny",
+    "max(abs(a - b) for a, b in zip(x, y)), min((v for v in x if v > 9), default=None)",
+    "max(range(9), key=lambda i: x[i]), np.array(list(v * 2 for v in x))",
     """
     for i in range(len(x)):
         with np.errstate(divide="ignore"):

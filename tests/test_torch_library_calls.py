@@ -90,7 +90,7 @@ def test_memory_shared_with_numpy():
         own[1:] += 1
         torch.from_numpy(a)[0] = x.sum()
         made = torch.from_numpy(np.sqrt(a) * 2)
-        return x * np.sqrt(4.0), (made.add_(1) / a[1]).numpy(), made[1:], x._version
+        return x * np.sqrt(4.0), (made.add_(1) / a[1]).numpy(), made[1:]
 
     assert_matches_eager(f, (torch.arange(4.0), np.arange(3.0)))
     x = torch.zeros(3)

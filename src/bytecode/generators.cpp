@@ -1,4 +1,5 @@
 // Generators that the trace has made.
+#include "bytecode/joins.h"
 #include "bytecode/protocol.h"
 
 namespace dy2st::bytecode {
@@ -39,6 +40,25 @@ Sym resume_generator(Trace& t, Sym generator, Sym sent, Sym thrown) {
   if (generator->frame) return result;
   generator->items = {result};
   return nullptr;
+}
+
+void consume(Trace& t, Sym iterator, const std::function<void(Sym)>& take) {
+  // No handler of a generator expression's own can see what `take` raises.
+  Frame* const frame = iterator->frame.get();
+  if (frame != nullptr && text_of(frame->code->co_name) == "<genexpr>" && frame->decoded->instructions[frame->current].opcode == Opcode::ReturnGenerator) {
+    const std::function<void(Sym)> take_each = [&](Sym item) {
+      try {
+        for_each_alternative(t, item, take);
+      } catch (const Raised&) {
+        refuse("an error while a generator's items are consumed", Reason::Raises);
+      }
+    };
+    t.before_advancing(iterator);
+    frame->consumer = &take_each;
+    resume_generator(t, iterator, t.none(), nullptr);
+    return;
+  }
+  while (const Sym item = next_item(t, iterator)) take(item);
 }
 
 Sym returned_by(Trace& t, Sym generator) {

@@ -404,7 +404,11 @@ Sym Interpreter::execute(const Instruction& instruction) {
     case SetFunctionParts: set_function_parts(arg); break;
     case Return: return pop();
     case ReturnGenerator: return make_generator();
-    case Yield: has_yielded = true; return pop();
+    case Yield:
+      if (frame.consumer == nullptr) return has_yielded = true, pop();
+      (*frame.consumer)(pop());
+      push(t.none());
+      break;
     case Send: send(arg); break;
 
     case BeforeWith: before_with(); break;

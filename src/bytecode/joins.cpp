@@ -306,6 +306,13 @@ Value is_alternative(Sym choice, size_t position) {
   return apply(graph::Op::Eq, *choice->value, constant_like(*choice->value, position));
 }
 
+void for_each_alternative(Trace& t, Sym value, const std::function<void(Sym)>& body) {
+  if (!is_choice(value)) return body(value);
+  for (size_t i = 0; i < value->alternatives.size(); ++i) {
+    t.branch(is_alternative(value, i), [&] { body(value->alternatives[i]); });
+  }
+}
+
 Sym without_unbound(Trace& t, Sym choice) {
   const Syms& all = choice->alternatives;
   const size_t unbound = std::ranges::find(all, nullptr) - all.begin();

@@ -76,6 +76,8 @@ Sym select(Trace& t, Value condition, Pattern& pattern, const Leaves& a, Sym b);
 Sym select(Trace& t, Value condition, Sym a, Sym b);
 
 Value is_alternative(Sym choice, size_t position);
+// Records a branch for each alternative of a choice. Any other value is its own only one.
+void for_each_alternative(Trace& t, Sym value, const std::function<void(Sym)>& body);
 Sym without_unbound(Trace& t, Sym choice);  // The run fails if it is unbound.
 
 }  // namespace dy2st::bytecode

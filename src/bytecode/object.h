@@ -117,6 +117,8 @@ struct Frame {
   size_t location = 0;     // A hash of its code and of its callers' places.
   size_t scope_depth = 0;  // When it was called or resumed.
   std::vector<Progress> loops;
+  // Of a generator that runs to its end at once. It gets each item in place of a yield.
+  const std::function<void(Sym)>* consumer = nullptr;
 };
 
 // A real object is one that existed before the segment. Any other was made in the trace. Only

@@ -135,8 +135,11 @@ bool Roller::widen(const Path& latch) {
   return is_widened;
 }
 
-// Lets signals and other threads be served. Where no frames can be left behind, the run fails.
+// Lets signals and other threads be served. Where no frames can be left behind, a loop of known
+// length goes on to its end, and any other fails the run.
 void Roller::pause(Path latch, Value again) {
+  constexpr int64_t kMostTripsWithoutPause = 1 << 28;
+  if (!frame_.can_be_left() && trips_ && expect(*trips_ <= kMostTripsWithoutPause)) return;
   for (const Loop::Variable& local : loop_.variables) {
     if (local.is_dead) latch.locals[local.slot] = nullptr;
   }

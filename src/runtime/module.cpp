@@ -6,6 +6,7 @@
 
 #include "bytecode/models/model.h"
 #include "kernels/target.h"
+#include "frameworks/coverage.h"
 #include "runtime/compiled.h"
 #include "runtime/global_mode.h"
 #include "runtime/journal.h"
@@ -53,6 +54,12 @@ py::dict current_totals() {
   return py::dict("compiles"_a = totals.compiles, "runs"_a = totals.runs,
                   "breaks"_a = totals.breaks, "exits"_a = totals.exits,
                   "eager_ops"_a = totals.eager_ops, "library_calls"_a = totals.library_calls, "compile_seconds"_a = totals.compile_seconds);
+}
+
+py::list covered_calls() {
+  py::list rows;
+  for (const auto& [library, group, names] : frameworks::coverage()) rows.append(py::make_tuple(library, group, names));
+  return rows;
 }
 
 PyCodeObject* checked_code(const py::object& code) {
@@ -112,6 +119,7 @@ PYBIND11_MODULE(_core, module) {
       "pauses_always"_a = false);
   module.def("observe", observe);
   module.def("totals", current_totals);
+  module.def("coverage", covered_calls);
   module.def("reset", reset);
 }
 

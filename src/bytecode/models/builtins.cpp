@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "bytecode/actions.h"
-#include "bytecode/joins.h"
 #include "bytecode/models/model.h"
 #include "bytecode/numbers.h"
 
@@ -76,73 +75,6 @@ Sym apply_comparison(Trace& t, Args& args) {
   return compare(t, operation, args[0], args[1]);
 }
 
-template <int operation>
-Sym extreme(Trace& t, Args& args) {
-  accept_keywords(args, {"key"_s, "default"_s});
-  const Sym key = args.keyword("key"_s), fallback = args.keyword("default"_s);
-  if (fallback != nullptr && args.count() > 1) raise_error(t, PyExc_TypeError);
-  const Sym iterator =
-      get_iter(t, args.count() == 1
-                      ? args[0]
-                      : t.make_tuple({args.values.begin(), args.values.begin() + args.count()}));
-  Sym best = fallback, best_rank = nullptr;
-  while (const Sym item = next_item(t, iterator)) {
-    const Sym rank = key == nullptr || t.is_none(key) ? item : call(t, key, {{item}});
-    const Sym is_better = best_rank == nullptr
-                              ? t.boolean(true)
-                              : truth_of(t, compare(t, operation, rank, best_rank));
-    if (is_late(is_better)) {
-      const bool is_own_rank = rank == item && best_rank == best;
-      best = select(t, *is_better->value, item, best);
-      best_rank = is_own_rank ? best : select(t, *is_better->value, rank, best_rank);
-    } else if (truth(t, is_better)) {
-      best = item;
-      best_rank = rank;
-    }
-  }
-  if (best == nullptr) raise_error(t, PyExc_ValueError);
-  return best;
-}
-
-Sym any(Trace& t, Args& args) {
-  return any_item(t, get_iter(t, args[0]), [&](Sym item) { return truth_of(t, item); });
-}
-
-Sym all(Trace& t, Args& args) {
-  const auto is_false = [&](Sym item) { return negation(t, truth_of(t, item)); };
-  return negation(t, any_item(t, get_iter(t, args[0]), is_false));
-}
-
-Sym sum(Trace& t, Args& args) {
-  accept_keywords(args, {"start"_s});
-  if (args.values.size() > 2) raise_error(t, PyExc_TypeError);
-  const Sym iterator = get_iter(t, args[0]);
-  Sym total = args.values.size() == 2 ? args[1] : t.integer(0);
-  if (t.is_a(total, &PyUnicode_Type) || t.is_a(total, &PyBytes_Type))
-    raise_error(t, PyExc_TypeError);
-  // From 3.12, sum() compensates for rounding along a run of floats, so it adds those itself.
-  Syms numbers;
-  const auto add_numbers = [&] {
-    if (!numbers.empty())
-      total = evaluate_call(t, args.callee, {{t.make_list(std::exchange(numbers, {})), total}});
-  };
-  while (const Sym item = next_item(t, iterator)) {
-    const auto is_number = [&](Sym x) {
-      return t.type_of(x) == &PyFloat_Type || x->type == &PyLong_Type || x->type == &PyBool_Type ||
-             x->type == &PyComplex_Type;
-    };
-    const bool are_ints = t.type_of(total) == &PyLong_Type && t.type_of(item) == &PyLong_Type;
-    if (is_number(total) && is_number(item) && !(are_ints && numbers.empty())) {
-      numbers.push_back(item);
-    } else {
-      add_numbers();
-      total = binary(t, NB_ADD, total, item);
-    }
-  }
-  add_numbers();
-  return total;
-}
-
 Sym divide_with_remainder(Trace& t, Args& args) {
   const auto is_numpys = [&](Sym x) { return t.family_of(x) == Family::Scalar; };
   const auto is_in_graph = [&](Sym x) { return is_late(x) || is_numpys(x); };
@@ -153,14 +85,6 @@ Sym divide_with_remainder(Trace& t, Args& args) {
   if (!divides(args[0]) || !divides(args[1])) return pure(t, args);
   return t.make_tuple(
       {binary(t, NB_FLOOR_DIVIDE, args[0], args[1]), binary(t, NB_REMAINDER, args[0], args[1])});
-}
-
-Sym reduce(Trace& t, Args& args) {
-  const Sym iterator = get_iter(t, args[1]);
-  Sym total = args.count() == 3 ? args[2] : next_item(t, iterator);
-  if (total == nullptr) raise_error(t, PyExc_TypeError);
-  while (const Sym item = next_item(t, iterator)) total = call(t, args[0], {{total, item}});
-  return total;
 }
 
 void refuse_placeholders(Trace& t, const Syms& values) {
@@ -305,7 +229,6 @@ constexpr Model kModels[] = {
     {"math:ldexp math:trunc", 1, 2, pure},
     {"complex", 0, 2, make_complex},
     {"math:fsum", 1, 1, pure_on_items<0>},
-    {"math:prod", 1, 1, [](Trace& t, Args& a) { return product(t, a[0]); }},
     {"str.join", 2, 2, pure_on_items<1>},
     {"str.format str.format_map", 1, kAny, format_fields, kKeywords},
     {"abs _operator:abs", 1, 1, pure_or_special<"__abs__">},
@@ -344,11 +267,6 @@ constexpr Model kModels[] = {
        if (dict == nullptr) raise_error(t, PyExc_TypeError);
        return dict;
      }},
-    {"any", 1, 1, any},
-    {"all", 1, 1, all},
-    {"min", 1, kAny, extreme<Py_LT>, kKeywords},
-    {"max", 1, kAny, extreme<Py_GT>, kKeywords},
-    {"sum", 1, 2, sum, kKeywords},
 
     {"_operator:add", 2, 2, apply_binary<NB_ADD>},
     {"_operator:sub", 2, 2, apply_binary<NB_SUBTRACT>},
@@ -375,7 +293,6 @@ constexpr Model kModels[] = {
     {"_operator:itemgetter.__call__", 2, 2, call_getter<get_item>},
     {"_operator:attrgetter.__call__", 2, 2, call_getter<get_dotted>},
 
-    {"_functools:reduce", 2, 3, reduce},
     {"_functools:partial", 1, kAny, make_partial, kKeywords},
     {"_functools:partial.__call__", 1, kAny, call_partial, kKeywords},
     {"_functools:_lru_cache_wrapper.__call__", 1, kAny, call_cached, kKeywords},
@@ -386,13 +303,6 @@ constexpr Model kModels[] = {
 };
 
 }  // namespace
-
-Sym product(Trace& t, Sym iterable) {
-  const Sym iterator = get_iter(t, iterable);
-  Sym total = t.integer(1);
-  while (const Sym item = next_item(t, iterator)) total = binary(t, NB_MULTIPLY, total, item);
-  return total;
-}
 
 std::span<const Model> builtin_models() { return kModels; }
 

@@ -62,7 +62,7 @@ Ref resolve(std::string name) {
 std::map<Identity, const Model*> index_models() {
   std::map<Identity, const Model*> index;
   for (const auto table : {builtin_models(), class_models(), context_models(), iterator_models(),
-                           mapping_models(), sequence_models(), set_models()}) {
+                           mapping_models(), sequence_models(), set_models(), total_models()}) {
     for (const Model& model : table) {
       std::istringstream names(model.names);
       for (std::string name; names >> name;) {

@@ -33,5 +33,6 @@ std::span<const Model> iterator_models();
 std::span<const Model> mapping_models();
 std::span<const Model> sequence_models();
 std::span<const Model> set_models();
+std::span<const Model> total_models();
 
 }  // namespace dy2st::bytecode

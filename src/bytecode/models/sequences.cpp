@@ -355,7 +355,7 @@ void extend_list(Trace& t, Sym list, Sym iterable) {
   }
   const Sym iterator = get_iter(t, iterable);
   ask_length_hint(t, iterable);
-  while (const Sym item = next_item(t, iterator)) t.append(list, item);
+  consume(t, iterator, [&](Sym item) { t.append(list, item); });
 }
 
 std::span<const Model> sequence_models() { return kModels; }

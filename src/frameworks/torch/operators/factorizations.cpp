@@ -23,12 +23,12 @@ struct Factored : Matrices {
       : Matrices(args.tensor("A").shape()), args(args), dtype(inexact_dtype(args.tensor("A"))) {}
 
   // LAPACK leaves each matrix column by column.
-  Expected matrix(Size height, Size width) const {
-    const Shape shape = each({height, width});
+  Expected by_columns(const Shape& shape) const {
     Axes order = axis_range(0, shape.size());
-    std::swap(order.end()[-1], order.end()[-2]);
+    if (order.size() > 1) std::swap(order.end()[-1], order.end()[-2]);
     return expected(args, dtype, shape, nested_strides(shape, order, 1));
   }
+  Expected matrix(Size height, Size width) const { return by_columns(each({height, width})); }
   Expected like(const Shape& sizes) const { return expected(args, dtype, each(sizes)); }
   Expected real(const Shape& sizes) const { return expected(args, widened(dtype), each(sizes)); }
 
@@ -69,7 +69,7 @@ Results solution_or_vector(const Factored& a) {
   const Shape& shape = a.args.tensor("B").shape();
   const bool is_vector =
       shape.size() == 1 || (shape.size() == a.batch.size() + 1 && shape == a.each({a.rows}));
-  return is_vector ? Results{a.like({a.rows})} : solution(a);
+  return is_vector ? Results{a.by_columns(a.each({a.rows}))} : solution(a);
 }
 
 // Along other axes, or from other layouts, the result's strides depend on the FFT library.
