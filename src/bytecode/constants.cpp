@@ -75,7 +75,8 @@ Ref freeze(Trace& t, Sym object) { return freeze_at(t, object, 0); }
 Sym lift(Trace& t, PyObject* computed) {
   if (t.is_deeply_constant(computed)) return t.constant(computed);
   if (const Sym owner = t.owner_of(computed)) return owner;
-  if (PyType_Check(computed) && t.framework.is_tensor_type(reinterpret_cast<PyTypeObject*>(computed))) {
+  if (PyType_Check(computed) &&
+      t.framework.is_tensor_type(reinterpret_cast<PyTypeObject*>(computed))) {
     return t.fixed(computed);  // A dtype's own.
   }
   if (PyTuple_CheckExact(computed)) return t.make_tuple(lift_items(t, computed));

@@ -45,7 +45,8 @@ Sym resume_generator(Trace& t, Sym generator, Sym sent, Sym thrown) {
 void consume(Trace& t, Sym iterator, const std::function<void(Sym)>& take) {
   // No handler of a generator expression's own can see what `take` raises.
   Frame* const frame = iterator->frame.get();
-  if (frame != nullptr && text_of(frame->code->co_name) == "<genexpr>" && frame->decoded->instructions[frame->current].opcode == Opcode::ReturnGenerator) {
+  if (frame != nullptr && text_of(frame->code->co_name) == "<genexpr>" &&
+      frame->decoded->instructions[frame->current].opcode == Opcode::ReturnGenerator) {
     const std::function<void(Sym)> take_each = [&](Sym item) {
       try {
         for_each_alternative(t, item, take);

@@ -73,7 +73,8 @@ std::optional<Paths> Walker::go_round(const Loop& loop) {
   }
   ++progress.trips;
   // A `for` is rolled once it is known to have another item, so that each trip ends in the test.
-  if ((loop.yields && frame.consumer == nullptr) || frame.decoded->instructions[loop.head].opcode == Opcode::ForIter) {
+  if ((loop.yields && frame.consumer == nullptr) ||
+      frame.decoded->instructions[loop.head].opcode == Opcode::ForIter) {
     return std::nullopt;
   }
   const bool ends_late = t.flow.depth() > progress.depth;
@@ -91,7 +92,8 @@ std::optional<Paths> Walker::take_item() {
   const bool ends_late = t.flow.depth() > progress.depth;
   const int64_t calls = t.tensor_calls() - progress.tensor_calls;
   const Loop* const loop = progress.trips > 0 ? structure().closed_by(head, head) : nullptr;
-  if (loop != nullptr && (!loop->yields || frame.consumer != nullptr) && (ends_late || calls > 0 || iterator->real)) {
+  if (loop != nullptr && (!loop->yields || frame.consumer != nullptr) &&
+      (ends_late || calls > 0 || iterator->real)) {
     const std::optional<Size> left = counted.left();
     bool is_long = true;
     bool can_unroll = !ends_late && left && left->is_known_at_entry() && !iterator->real;

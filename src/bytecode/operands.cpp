@@ -121,7 +121,8 @@ Operand Trace::to_operand(Sym object, int depth, bool spells_out) {
     operand.kind = Tuple;
     if (is_constant_type(object->type)) operand.object = Ref::borrow(as_object(object->type));
     parts = items(object);
-  } else if (depth < kMaxNesting && object->type == &PyList_Type && !is_long_real_list(*this, object)) {
+  } else if (depth < kMaxNesting && object->type == &PyList_Type &&
+             !is_long_real_list(*this, object)) {
     operand.kind = List;
     parts = items(object);
   } else if (depth < kMaxNesting && object->type == &PySlice_Type) {

@@ -70,8 +70,10 @@ Sym dispatch(Trace& t, const Operator& op, Sym left, Sym right, bool right_first
 bool comes_last(Trace& t, int operation, Sym left, Sym right) {
   PyTypeObject *const a = t.type_of(left), *const b = t.type_of(right);
   const PyNumberMethods* const slots = b->tp_as_number;
-  return (a == &PyList_Type || a == &PyTuple_Type || a == &PyUnicode_Type) && slots != nullptr && !t.is_a(right, a) &&
-         ((operation == NB_ADD && slots->nb_add != nullptr) || (operation == NB_MULTIPLY && slots->nb_multiply != nullptr));
+  return (a == &PyList_Type || a == &PyTuple_Type || a == &PyUnicode_Type) && slots != nullptr &&
+         !t.is_a(right, a) &&
+         ((operation == NB_ADD && slots->nb_add != nullptr) ||
+          (operation == NB_MULTIPLY && slots->nb_multiply != nullptr));
 }
 
 Sym checked_text(Trace& t, Sym result) {

@@ -40,8 +40,8 @@ Sym run_top_frame(Trace& t, const std::function<Sym()>& pending_result = {},
 
 // generators.cpp
 Sym resume_generator(Trace& t, Sym generator, Sym sent, Sym thrown);  // Null once it has returned.
-// Gives each item to `take`. The loops of a generator expression may be rolled with it inside them, so
-// it must keep its state in the heap.
+// Gives each item to `take`. The loops of a generator expression may be rolled with it inside them,
+// so it must keep its state in the heap.
 void consume(Trace& t, Sym iterator, const std::function<void(Sym)>& take);
 Sym returned_by(Trace& t, Sym generator);
 

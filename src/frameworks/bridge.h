@@ -10,8 +10,11 @@ class Bridge {
  public:
   explicit Bridge(const torch::Library& library);
 
-  bool knows(PyObject* callable) const { return callable == to_torch_.get() || callable == to_numpy_.get(); }
-  Operand record(torch::Recording& torch, numpy::Recording& numpy, const bytecode::Call& call) const;
+  bool knows(PyObject* callable) const {
+    return callable == to_torch_.get() || callable == to_numpy_.get();
+  }
+  Operand record(torch::Recording& torch, numpy::Recording& numpy,
+                 const bytecode::Call& call) const;
 
  private:
   Ref to_torch_, to_numpy_;

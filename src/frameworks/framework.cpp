@@ -195,7 +195,8 @@ class Framework final : public bytecode::Framework {
   }
 
   bool knows(PyObject* callable) const override {
-    return (torch_ && torch_->table.knows(callable)) || (numpy_ && numpy_->table.knows(callable)) || (torch_ && numpy_ && torch_->bridge.knows(callable));
+    return (torch_ && torch_->table.knows(callable)) || (numpy_ && numpy_->table.knows(callable)) ||
+           (torch_ && numpy_ && torch_->bridge.knows(callable));
   }
 
   bool owns(PyObject* callable) const override {

@@ -5,8 +5,8 @@
 #include <unordered_map>
 
 #include "bytecode/models/model.h"
-#include "kernels/target.h"
 #include "frameworks/coverage.h"
+#include "kernels/target.h"
 #include "runtime/compiled.h"
 #include "runtime/global_mode.h"
 #include "runtime/journal.h"
@@ -22,10 +22,10 @@ py::object to_pybind(Ref reference) {
 }
 
 const char* kind_of(bytecode::Reason reason) {
-  return reason == bytecode::Reason::ValueExit ? "exits"
+  return reason == bytecode::Reason::ValueExit     ? "exits"
          : reason == bytecode::Reason::LibraryCall ? "library_calls"
-         : reason == bytecode::Reason::EagerOp ? "eager_ops"
-                                               : "breaks";
+         : reason == bytecode::Reason::EagerOp     ? "eager_ops"
+                                                   : "breaks";
 }
 
 // Runs the call, and gives (result, [(graph, kernels)], [(kind, cause, stack, times)]).
@@ -53,12 +53,14 @@ py::tuple observe(const py::function& call) {
 py::dict current_totals() {
   return py::dict("compiles"_a = totals.compiles, "runs"_a = totals.runs,
                   "breaks"_a = totals.breaks, "exits"_a = totals.exits,
-                  "eager_ops"_a = totals.eager_ops, "library_calls"_a = totals.library_calls, "compile_seconds"_a = totals.compile_seconds);
+                  "eager_ops"_a = totals.eager_ops, "library_calls"_a = totals.library_calls,
+                  "compile_seconds"_a = totals.compile_seconds);
 }
 
 py::list covered_calls() {
   py::list rows;
-  for (const auto& [library, group, names] : frameworks::coverage()) rows.append(py::make_tuple(library, group, names));
+  for (const auto& [library, group, names] : frameworks::coverage())
+    rows.append(py::make_tuple(library, group, names));
   return rows;
 }
 

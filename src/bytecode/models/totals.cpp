@@ -35,13 +35,16 @@ Sym extreme(Trace& t, Args& args) {
   const Sym key = args.keyword("key"_s), fallback = args.keyword("default"_s);
   if (fallback != nullptr && args.count() > 1) raise_error(t, PyExc_TypeError);
   const bool has_key = key != nullptr && !t.is_none(key);
-  const Sym iterable = args.count() == 1 ? args[0] : t.make_tuple({args.values.begin(), args.values.begin() + args.count()});
+  const Sym iterable =
+      args.count() == 1 ? args[0]
+                        : t.make_tuple({args.values.begin(), args.values.begin() + args.count()});
   const Sym iterator = get_iter(t, iterable);
   const Running best_rank(t, nullptr), best(t, fallback);
   consume(t, iterator, [&](Sym item) {
     const Sym rank = has_key ? call(t, key, {{item}}) : item, holder = best.get();
     for_each_alternative(t, best_rank.get(), [&](Sym old) {
-      const Sym is_better = old == nullptr ? t.boolean(true) : truth_of(t, compare(t, operation, rank, old));
+      const Sym is_better =
+          old == nullptr ? t.boolean(true) : truth_of(t, compare(t, operation, rank, old));
       best_rank.set(better_of(t, is_better, rank, old));
       if (has_key) best.set(better_of(t, is_better, item, holder));
     });
@@ -73,16 +76,20 @@ Sym sum(Trace& t, Args& args) {
   if (args.values.size() > 2) raise_error(t, PyExc_TypeError);
   const Sym iterator = get_iter(t, args[0]);
   const Running total(t, args.values.size() == 2 ? args[1] : t.integer(0));
-  if (t.is_a(total.get(), &PyUnicode_Type) || t.is_a(total.get(), &PyBytes_Type)) raise_error(t, PyExc_TypeError);
+  if (t.is_a(total.get(), &PyUnicode_Type) || t.is_a(total.get(), &PyBytes_Type))
+    raise_error(t, PyExc_TypeError);
   const size_t depth = t.scope_depth();
   Syms run;
   const auto end_run = [&] {
-    if (!run.empty()) total.set(evaluate_call(t, args.callee, {{t.make_list(std::exchange(run, {})), total.get()}}));
+    if (!run.empty())
+      total.set(
+          evaluate_call(t, args.callee, {{t.make_list(std::exchange(run, {})), total.get()}}));
   };
   consume(t, iterator, [&](Sym item) {
     for_each_alternative(t, total.get(), [&](Sym so_far) {
       const bool joins_run = is_compensated(t, so_far, item, !run.empty());
-      if (t.scope_depth() > depth && (joins_run || !run.empty())) t.refuse_in_scope("a sum of Python's floats");
+      if (t.scope_depth() > depth && (joins_run || !run.empty()))
+        t.refuse_in_scope("a sum of Python's floats");
       if (joins_run) return run.push_back(item);
       const bool had_run = !run.empty();
       end_run();

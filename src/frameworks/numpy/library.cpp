@@ -64,7 +64,8 @@ class ArrayMaker final : public Maker {
   Ref zeros(const Recipe& recipe, const Words& words) const override {
     std::array<npy_intp, kMostAxes> shape;
     std::ranges::transform(recipe.shape.words, shape.begin(), words);
-    return Ref::checked(PyArray_Zeros(std::ssize(recipe.shape.words), shape.data(), new_descr(recipe.dtype), 0));
+    return Ref::checked(
+        PyArray_Zeros(std::ssize(recipe.shape.words), shape.data(), new_descr(recipe.dtype), 0));
   }
 
   Ref lend(const Recipe& recipe, const Words& words, const void* elements) const override {

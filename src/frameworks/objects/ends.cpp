@@ -13,7 +13,8 @@ bool is_known_at_entry(const Shape& sizes) {
 bool is_better_left_untouched(const Tensor& tensor, Value contents) {
   constexpr int64_t kLeastCount = 1 << 14;
   const std::optional<graph::Scalar> known = as_constant(contents);
-  return known && known->bits == 0 && tensor.maker->has_lazy_zeros() && is_surely_plain(tensor.layout) && tensor.element_count().hint() >= kLeastCount;
+  return known && known->bits == 0 && tensor.maker->has_lazy_zeros() &&
+         is_surely_plain(tensor.layout) && tensor.element_count().hint() >= kLeastCount;
 }
 
 }  // namespace

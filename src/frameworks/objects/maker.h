@@ -63,8 +63,8 @@ struct Recipe {
   std::vector<size_t> bases;
   Word way;
   PyObject* converter = nullptr;  // What makes it from a base that is the other library's.
-  Word offset, view_kind;  // The offset is from the base's first element.
-  Word first_version;      // A view remembers the version at which it was taken.
+  Word offset, view_kind;         // The offset is from the base's first element.
+  Word first_version;             // A view remembers the version at which it was taken.
   // What each row adds to the offset and to the tag.
   Word pitch;
   int64_t tag_step = 0;

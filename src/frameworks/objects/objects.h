@@ -30,8 +30,8 @@ struct Tensor : Array {
   // Where that is not its storage's, as with `.data`.
   std::optional<graph::Flow::Variable> version;
   PyObject* converter = nullptr;  // As a Recipe has it.
-  bool is_merged = false;        // It may be the same object as another.
-  bool may_be_detached = false;  // Its view kind may be Detached.
+  bool is_merged = false;         // It may be the same object as another.
+  bool may_be_detached = false;   // Its view kind may be Detached.
 
   std::optional<Size> length;  // Of a series.
   Size pitch;                  // From one item to the next, in its storage.

@@ -165,7 +165,9 @@ class Runner final : public Caller {
     }
 
     if (base != nullptr) {
-      made.tensor = recipe.converter != nullptr ? invoke(Ref::borrow(recipe.converter), base->tensor) : maker.derive(recipe, words_, row, base->tensor);
+      made.tensor = recipe.converter != nullptr
+                        ? invoke(Ref::borrow(recipe.converter), base->tensor)
+                        : maker.derive(recipe, words_, row, base->tensor);
     } else if (recipe.origin == Origin::Imported) {
       made.tensor = Ref::borrow(static_cast<PyObject*>(run_.slots[index(recipe.slot)]));
     } else if (recipe.buffer) {
