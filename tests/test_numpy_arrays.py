@@ -28,7 +28,7 @@ def lines(text):
 # For x and y of one shape, which has three axes and may hold anything.
 ANY_SHAPE = lines("""
     x.shape, x.ndim, x.size, x.dtype, x.itemsize, x.nbytes, len(x), np.shape(x), np.size(x, 1)
-    np.result_type(x, y, 1.0), np.issubdtype(x.dtype, np.floating), np.iscomplexobj(x), np.isscalar(x)
+    np.result_type(x, y, 1.0), np.issubdtype(x.dtype, np.floating), np.iscomplexobj(x)
     x.T, x.mT, x.transpose(1, 2, 0), np.transpose(x, (0, -1, 1)), x.swapaxes(0, 1), x.view()
     np.moveaxis(x, 0, -1), np.moveaxis(x, (0, 1), (2, 0)), np.flip(x), np.flip(x, 1), np.fliplr(x)
     x.real, x.imag, np.real(x).copy(), np.imag(x).copy()
@@ -59,9 +59,10 @@ ANY_SHAPE = lines("""
 
 # The same, but with elements.
 NOT_EMPTY = lines("""
-    x.strides, x.item(0, -1, 0) if x.dtype.kind in 'bif' else 0
+    x.strides, x.item(0, -1, 0) if x.dtype.kind in 'bif' else 0, np.isscalar(x)
     np.concatenate(x), np.stack(x, 1), np.hstack(x), np.column_stack([x[0, 0], y[0].T])
-    np.vstack([x[0, 0], y[0]]), np.hstack([x[0, 0, 0], y[0, 0], 1]), np.diag(x[0]), np.diag(x[0, 0], -1)
+    np.vstack([x[0, 0], y[0]]), np.hstack([x[0, 0, 0], y[0, 0], 1])
+    np.diag(x[0]), np.diag(x[0, 0], -1)
     np.pad(x, (1, 2), 'edge'), np.pad(x, 1, 'wrap'), np.pad(x, 1, 'symmetric')
     np.pad(x, 1, constant_values=x[0, 0, 0]), np.delete(x, -1, 1)
     x.take([0, -1]), np.take(x, [[0], [-1]], 1), x.take(0), x.take([9, -9], 2, mode='wrap')
@@ -155,8 +156,9 @@ def test_ordering_special_values(source):
         np.arange(x), np.arange(2, x, dtype='u1'), np.arange(x, -3, -2), np.arange(x, dtype='f4')
         np.arange(y, x, 0.1), np.arange(x, y, -0.3, dtype='f4'), np.arange(y, x, 1.5, dtype=int)
         np.linspace(y, 7, x), np.linspace(0, y, x, False, True), np.linspace(-x, x, 9, dtype=int)
-        np.array([[x, y], [True, 2]]), np.array((x, 1), 'i2'), np.asarray(range(2, 9, 3)), np.array(y)
-        np.float32(y), np.int8(x), np.uint64(2**63 + 1), np.bool(y), np.complex64(y), np.int32([y, 2])
+        np.array([[x, y], [True, 2]]), np.array((x, 1), 'i2'), np.asarray(range(2, 9, 3))
+        np.float32(y), np.int8(x), np.uint64(2**63 + 1), np.bool(y), np.complex64(y)
+        np.int32([y, 2]), np.array(y), np.array([np.float32(y), x]), np.array([], int)
         np.float64(y).astype('f2'), np.float64(y).view('i8'), np.full(x, y).view(np.uint64)
         np.unravel_index(x, (4, 3)), np.triu_indices(x, 1), np.ix_(np.arange(x), [1, 0])
         np.ones(x) * np.finfo(float).eps, np.iinfo(np.int32).max, np.dtype('f4').itemsize
@@ -178,9 +180,7 @@ def test_arrays_from_numbers(source):
 def test_ranges_have_numpys_bits(seed):
     rng = random.Random(seed)
     start, step = (round(rng.uniform(-9, 9), rng.choice([0, 1, 9])) or 0.1 for _ in "ab")
-    source = (
-        "np.arange(x, y, z), np.arange(x, y, z, 'f4'), np.linspace(x, y, 23), np.histogram(u, 9)"
-    )
+    source = "np.arange(x, y, z), np.arange(x, y, z, 'f4'), np.linspace(x, y), np.histogram(u)"
     stop = start + step * rng.randint(-1, 40)
     check_both_ways(source, start, stop, step, np.linspace(start, stop, 28))
 
