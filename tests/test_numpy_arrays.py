@@ -31,6 +31,7 @@ ANY_SHAPE = lines("""
     np.result_type(x, y, 1.0), np.issubdtype(x.dtype, np.floating), np.iscomplexobj(x)
     x.T, x.mT, x.transpose(1, 2, 0), np.transpose(x, (0, -1, 1)), x.swapaxes(0, 1), x.view()
     np.moveaxis(x, 0, -1), np.moveaxis(x, (0, 1), (2, 0)), np.flip(x), np.flip(x, 1), np.fliplr(x)
+    np.rot90(x), np.rot90(x, 2), np.rot90(x, -1, (2, 0)), np.broadcast_shapes(x.shape, 1)
     x.real, x.imag, np.real(x).copy(), np.imag(x).copy()
     x.reshape(-1), x.reshape(x.shape), np.reshape(x, (1, x.size, 1)), x.reshape(x.shape[::-1])
     x.reshape(-1, order='F'), x.reshape(x.shape[0] * x.shape[1], 1, x.shape[2], 1, order='F')
@@ -64,7 +65,8 @@ NOT_EMPTY = lines("""
     np.vstack([x[0, 0], y[0]]), np.hstack([x[0, 0, 0], y[0, 0], 1])
     np.diag(x[0]), np.diag(x[0, 0], -1)
     np.pad(x, (1, 2), 'edge'), np.pad(x, 1, 'wrap'), np.pad(x, 1, 'symmetric')
-    np.pad(x, 1, constant_values=x[0, 0, 0]), np.delete(x, -1, 1)
+    np.pad(x, 1, constant_values=x[0, 0, 0]), np.delete(x, -1, 1), np.insert(x, 1, True, 0)
+    a = x[0, 0, 0]; a[()], a[..., None], a.reshape(1, 1), a.T, a.copy(), a.real, a.imag, a.shape
     x.take([0, -1]), np.take(x, [[0], [-1]], 1), x.take(0), x.take([9, -9], 2, mode='wrap')
     np.take_along_axis(x, (y != 0) * (x.shape[1] - 1), 1), x.take([99, -9], mode='clip')
     np.compress(y[0, 0], x, 2), np.choose(y != 0, [x, y]), np.argwhere(x).copy()
@@ -76,7 +78,7 @@ NOT_EMPTY = lines("""
 ORDERING = lines("""
     np.sort(x), np.sort(x, 0), np.sort(x, None, kind='stable'), np.sort(np.tile(x, 201))
     np.argsort(x), x.argsort(0, kind='stable'), np.argsort(x, None, stable=True)
-    np.partition(x, 0), np.argpartition(x, -1, 1)
+    np.partition(x, 0), np.argpartition(x, -1, 1), np.lexsort((x[0, 0], y[0, 0]))
     np.unique(x), np.unique(x, True, True, True), np.unique(np.tile(x, 201), return_counts=True)
     a = np.sort(x, None); a.searchsorted(y), np.searchsorted(a, x[0, 0, 0], side='right')
     a = np.sort(x, None); np.digitize(y, a), np.digitize(y, a[::-1], right=True)
@@ -153,6 +155,7 @@ def test_ordering_special_values(source):
         np.zeros(x), np.ones((x, 2), 'i1'), np.full([2, x], y, order='F'), np.full(x, 7, np.float32)
         np.empty((x, 3)).shape, np.empty_like(np.ones(x), shape=2).shape, np.full((x, 2), [1, y])
         np.eye(x), np.eye(x, 3, -1, int), np.identity(x, bool), np.tri(x, 4, 1), np.indices((x, 2))
+        np.indices([2, x], None), np.logspace(0, y, x).shape, np.can_cast('i4', float, 'safe')
         np.arange(x), np.arange(2, x, dtype='u1'), np.arange(x, -3, -2), np.arange(x, dtype='f4')
         np.arange(y, x, 0.1), np.arange(x, y, -0.3, dtype='f4'), np.arange(y, x, 1.5, dtype=int)
         np.linspace(y, 7, x), np.linspace(0, y, x, False, True), np.linspace(-x, x, 9, dtype=int)
@@ -198,7 +201,8 @@ def test_lists_grown_in_a_loop():
         for i in range(len(x)):
             rows.append(x[i] * 2)
             numbers.append(i * 0.5)
-        np.array(rows), np.stack(rows, 1), np.concatenate(rows), np.vstack(rows), np.array(numbers)"""
+        numbers = np.array(numbers)
+        np.array(rows), np.stack(rows, 1), np.concatenate(rows), np.vstack(rows), numbers"""
     check_calls(source, [(sample((n, 3)),) for n in (40, 9, 17)])
 
 
@@ -236,6 +240,9 @@ def test_lists_grown_in_a_loop():
         x.repeat(-1)
         np.searchsorted(x.ravel(), x)
         np.digitize(x, x[0])
+        np.searchsorted(np.float32([0.1, 0.2]), 0.1, 'right')
+        np.insert(x, 13, 0)
+        x[0, 0][0]
         np.bincount([-1])
         np.histogram(x, 3, (1, 0))
         np.nonzero(x[0, 0])

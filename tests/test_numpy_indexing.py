@@ -21,6 +21,8 @@ from numpy_oracle import (
 
 import dy2st
 
+SHAPES = [(9, 7), (6, 8), (12, 5)]
+
 
 class Key:
     """A random subscript of an array of this shape. What varies in it is an item of the list y."""
@@ -142,6 +144,30 @@ def test_writes(statement, layout):
     check(
         f"{statement}; x", sample((5, 5), layout=layout), np.array([1, 0, -1, 2, 2, 3]), exact=True
     )
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int8", "complex64"])
+@pytest.mark.parametrize(
+    "statement",
+    ["x[y] = 0", "x[y] += 1", "x[y] = -z[y]", "m = y[:, 0]; x[m] = z[m]", "x[y] = x[y] == z[y]"],
+)
+def test_masked_writes_select_nothing(statement, dtype):
+    source = f"{statement}; x"
+    calls = [(sample(s, dtype), sample(s, bool, seed=1), sample(s, dtype, seed=2)) for s in SHAPES]
+    check_calls(source, calls, exact=True)
+    assert "NonZero" not in dy2st.explain(program(source, 3), *calls[0]).graphs[0]
+
+
+@pytest.mark.parametrize(
+    "statement", ["x[y] = z[y][::-1]", "x[y] = z[y[::-1]]", "x[y] += np.arange(y.sum())"]
+)
+def test_masked_writes_that_move_elements(statement):
+    check_calls(f"{statement}; x", [(sample(s), sample(s, bool), sample(s)) for s in SHAPES])
+
+
+def test_what_a_mask_leaves_out_raises_no_error():
+    x = np.array([1.0, 1e300, np.inf, 2.0] * 9)
+    check("y[x < 3] = x[x < 3] * 0.5; x * x[0], y", x, np.zeros(36, np.int64).astype(float))
 
 
 @pytest.mark.parametrize("seed", seeds(40))

@@ -29,19 +29,19 @@ bool is_scalar(Recording& recording, const Operand& operand) {
   return operand.kind == Kind::Tensor && recording.is_scalar(recording.tensor(operand.tensor));
 }
 
-// A number that NumPy takes as Python's own: it raises if it does not fit an integer dtype.
+// Numbers that NumPy takes as Python's own: it raises if one does not fit an integer dtype.
 Value fitted(Recording& recording, Value number, DType dtype) {
   if (is_float(number.dtype()) && is_integer(dtype)) {
     const double count = std::ldexp(1.0, static_cast<int>(8 * item_size(dtype)));
     const double least = is_unsigned(dtype) ? 0 : -count / 2;
     const Value whole = formulas::rounded(graph::Op::Trunc, cast(number, DType::Float64));
-    cover_at_run_time((whole >= least) & (whole < least + count), "a number does not fit");
+    demand((whole >= least) & (whole < least + count), "a number does not fit");
     return cast(whole, dtype);
   }
   if (is_integer(number.dtype()) && is_integer(dtype)) {
     if (can_cast(recording.library, number.dtype(), dtype, "safe")) return cast(number, dtype);
     const Value wide = cast(number, DType::Int64);
-    if (number.dtype() == DType::UInt64) cover_at_run_time(wide >= 0, "a number does not fit");
+    if (number.dtype() == DType::UInt64) demand(wide >= 0, "a number does not fit");
     return weak_cast(recording, {.value = wide, .is_weak = true}, dtype);
   }
   const bool goes_by_float = is_integer(number.dtype()) && dtype != DType::Bool;
@@ -166,12 +166,9 @@ Value values_as(Recording& recording, const Operand& operand, DType dtype) {
   if (is_sequence(operand)) return from_sequence(recording, operand, dtype);
   const Value value = array_like(recording, operand).value;
   if (value.dtype() == dtype) return value;
-  if (operand.kind == Kind::Tensor) return checked_cast(recording, value, dtype);
-  cover(value.rank() == 0 || !is_integer(dtype) ||
-            can_cast(recording.library, value.dtype(), dtype, "safe"),
-        "the items of a sequence may not fit");
-  return operand.kind == Kind::Series ? checked_cast(recording, value, dtype)
-                                      : fitted(recording, value, dtype);
+  const bool has_own_dtype =
+      operand.kind == Kind::Tensor || (operand.kind == Kind::Series && !is_integer(dtype));
+  return has_own_dtype ? checked_cast(recording, value, dtype) : fitted(recording, value, dtype);
 }
 
 Value stored_as(Recording& recording, const Operand& operand, DType dtype) {
@@ -208,11 +205,10 @@ size_t wrap_axis(int64_t axis, size_t rank) {
   return axis < 0 ? axis + count : axis;
 }
 
-Shape Args::sizes(Name parameter) const {
-  const Operand& given = (*this)[parameter];
+Shape sizes_in(Recording& recording, const Operand& given) {
   std::vector<Operand> items = is_sequence(given) ? given.items : std::vector{given};
-  if (given.kind == Kind::Tensor && tensor(parameter).rank() == 1) {
-    const Value vector = array(parameter).value;
+  if (given.kind == Kind::Tensor && recording.tensor(given.tensor).rank() == 1) {
+    const Value vector = array_like(recording, given).value;
     cover(expect(vector.shape()[0] <= kMostAxes), "there are too many ints");
     items.clear();
     for (int64_t i = 0; i < vector.shape()[0].pin(); ++i) {

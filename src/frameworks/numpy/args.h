@@ -33,6 +33,9 @@ DType common_dtype(const Library& library, std::vector<ArrayLike> arrays);
 // The Python number that a scalar or an array of rank 0 holds, or else the operand as it is.
 Operand as_scalar(Recording& recording, const Operand& operand);
 
+// Takes an int, or a sequence or a short vector of ints.
+Shape sizes_in(Recording& recording, const Operand& operand);
+
 size_t wrap_axis(int64_t axis, size_t rank);  // Counts a negative axis from the end.
 
 class Args : public Arguments {
@@ -44,7 +47,7 @@ class Args : public Arguments {
   const Tensor& tensor(Name name) const { return recording.tensor((*this)[name].tensor); }
   ArrayLike array(Name name) const { return array_like(recording, (*this)[name]); }
   const Tensor& as_array(Name name) const { return numpy::as_array(recording, (*this)[name]); }
-  Shape sizes(Name name) const;  // From an int, or from a sequence or a short vector of ints.
+  Shape sizes(Name name) const { return sizes_in(recording, (*this)[name]); }
   size_t axis(Name name, size_t rank) const { return wrap_axis(integer(name), rank); }
   Axes distinct_axes(Name name, size_t rank) const;  // In the order given.
   // The argument `a` and its axis `axis`, or if that is None, all its elements as a vector.

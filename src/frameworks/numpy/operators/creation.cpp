@@ -7,6 +7,7 @@
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/numpy/float_errors.h"
+#include "frameworks/numpy/operators/ufunc_calls.h"
 #include "frameworks/numpy/strides.h"
 #include "frameworks/numpy/table.h"
 
@@ -136,6 +137,14 @@ Operand record_linspace(const Args& args) {
   return args.flag("retstep") ? tuple_operand({samples, args.result(step)}) : samples;
 }
 
+Operand record_logspace(const Args& args) {
+  const Value start = real_number(args, args["start"]), stop = real_number(args, args["stop"]);
+  const Value exponents =
+      evenly_spaced(start, stop, args.size("num"), args.flag("endpoint")).samples;
+  return deliver(args, compute(args.recording, "power",
+                               {{real_number(args, args["base"])}, in_c_order(exponents)}));
+}
+
 // Column minus row minus the argument `k`.
 Value past_diagonal(const Args& args, Size rows, Size columns) {
   const Size k = args.has("k") ? args.size("k") : 0;
@@ -196,10 +205,12 @@ Operand record_meshgrid(const Args& args) {
   return tuple_operand(std::move(results));
 }
 
+template <DType usual>
 Operand record_indices(const Args& args) {
   const Shape shape = given_shape(args, "dimensions");
-  const DType dtype = args.has("dtype") ? *args.dtype() : DType::Int64;
-  cover(!shape.empty() && (dtype == DType::Float64 || (is_integer(dtype) && item_size(dtype) > 1)),
+  const DType dtype = args.dtype().value_or(usual);
+  cover(is_sequence(args["dimensions"]) && !shape.empty() &&
+            (dtype == DType::Float64 || (is_integer(dtype) && item_size(dtype) > 1)),
         "there are no dimensions, or the dtype is not covered");
   std::vector<Value> grids;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -244,6 +255,9 @@ Rows creation_rows() {
       {"np.linspace",
        "Operand start, Operand stop, int num=50, bool endpoint=True, bool retstep=False" + typed,
        record_linspace},
+      {"np.logspace",
+       "Operand start, Operand stop, int num=50, bool endpoint=True, Operand base=10.0",
+       record_logspace},
       {"np.eye", matrix + ordered, record_eye<false>},
       {"np.identity", "int N, /" + typed, record_eye<false>},
       {"np.tri", matrix + typed, record_eye<true>},
@@ -251,7 +265,8 @@ Rows creation_rows() {
       {"np.triu", "Any m, int k=0", record_triangle<true>},
       {"np.diag", "Any v, int k=0", record_diag},
       {"np.meshgrid", "Rest xi, /, *, bool sparse=False, str indexing='xy'", record_meshgrid},
-      {"np.indices", "Ints dimensions, Any dtype=None", record_indices},
+      {"np.indices", "Any dimensions", record_indices<DType::Int64>},
+      {"np.indices", "Any dimensions, Any dtype", record_indices<DType::Float64>},
   };
 }
 

@@ -52,6 +52,21 @@ Operand record_is_scalar(const Args& args) {
                       args.recording.is_scalar(args.tensor("element")));
 }
 
+Operand record_normalize_axis(const Args& args) {
+  require(args.integer("ndim") >= 0, "the rank is negative");
+  return size_operand(args.axis("axis", args.integer("ndim")));
+}
+
+Operand record_broadcast_shapes(const Args& args) {
+  Shape shape;
+  for (const Operand& item : args["shapes"].items) {
+    const Shape own = sizes_in(args.recording, item);
+    check_given_shape(args.graph(), own);
+    shape = broadcast(shape, own);
+  }
+  return tuple_of(shape);
+}
+
 // A function of dtypes is called now. With `takes_values`, an array stands for its dtype, and one
 // Python number is as good as another of its type.
 template <bool takes_values>
@@ -69,8 +84,8 @@ Operand record_type_function(const Args& args) {
       object = number_operand(constant(args.graph(), {dtype, 0})).object;
     } else {
       // Some of the names of other dtypes warn.
-      cover(items[i].kind == Kind::Constant &&
-                (!as_text(items[i]) || library.dtype_named_by(object.get())),
+      const bool is_name = as_text(items[i]) && !(args.name == "can_cast" && i == 2);
+      cover(items[i].kind == Kind::Constant && (!is_name || library.dtype_named_by(object.get())),
             "an argument is no dtype of numbers");
     }
     PyTuple_SET_ITEM(all.get(), i, object.release());
@@ -106,6 +121,9 @@ Rows query_rows() {
       {"np.isrealobj", "Any a, /",
        query([](const Type& a) { return bool_operand(!is_complex(a.dtype)); })},
       {"np.isscalar", "Operand element", record_is_scalar},
+      {"np.broadcast_shapes", "Rest shapes, /", record_broadcast_shapes},
+      {"_core._multiarray_umath.normalize_axis_index", "int axis, int ndim, str msg_prefix=None",
+       record_normalize_axis},
       {"np.dtype np.promote_types np.issubdtype np.can_cast", "Rest items, /",
        record_type_function<false>},
       {"np.result_type", "Rest items, /", record_type_function<true>},

@@ -139,9 +139,22 @@ Operand record_pad(const Args& args) {
 Operand record_delete(const Args& args) {
   const auto [x, axis] = args.along_axis("arr");
   const Size size = x.shape()[axis], gone = wrap_position(args.graph(), args.size("obj"), size);
-  const Value i = iota(args.graph(), {size - 1}, 0);
-  return ordered_like(args, args.array("arr").layout,
-                      take(x, axis, where(i < size_like(i, gone), i, i + 1)));
+  const std::array parts{slice(x, axis, 0, gone), slice(x, axis, gone + 1, size - gone - 1)};
+  return ordered_like(args, args.array("arr").layout, concat(parts, axis));
+}
+
+Operand record_insert(const Args& args) {
+  const auto [x, axis] = args.along_axis("arr");
+  const Size size = x.shape()[axis], given = args.size("obj");
+  const Size at = happens(given < 0) ? given + size : given;
+  require(expect(at >= 0) && expect(at <= size), "the index is out of range");
+  const Value value = values_as(args.recording, args["values"], x.dtype());
+  cover(value.rank() == 0, "there are several values");
+  Shape shape = shape_of(x);
+  shape[axis] = 1;
+  const std::array parts{slice(x, axis, 0, at), broadcast_to(value, shape),
+                         slice(x, axis, at, size - at)};
+  return ordered_like(args, args.array("arr").layout, concat(parts, axis));
 }
 
 }  // namespace
@@ -155,6 +168,7 @@ Rows rearranging_rows() {
       {"np.pad", padded, record_pad},
       {"np.pad", padded + ", *, Operand constant_values", record_pad},
       {"np.delete", "Any arr, int obj, int axis=None", record_delete},
+      {"np.insert", "Any arr, int obj, Any values, int axis=None", record_insert},
   };
 }
 

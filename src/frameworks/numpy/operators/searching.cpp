@@ -70,15 +70,14 @@ Operand record_digitize(const Args& args) {
 }
 
 Operand record_isin(const Args& args) {
-  // Up to this many, comparing each pair beats NumPy's table and its sort.
-  constexpr int64_t kMostCandidates = 32;
   const Value x = args.array("element").value, candidates = args.array("test_elements").value;
   cover(x.rank() > 0, "the element has no dimensions");
   const DType dtype = promoted(args, x, candidates);
   const bool rounds = is_integer(x.dtype()) && is_integer(candidates.dtype()) && is_float(dtype);
   const Size count = graph::element_count(candidates.shape());
-  if (rounds || args.flag("assume_unique") || !count.is_known_at_entry() ||
-      count > kMostCandidates) {
+  // Up to this many, comparing each pair beats NumPy's table of integers, or its sort.
+  const int64_t most = is_float(dtype) || graph::element_count(x.shape()).hint() < 1024 ? 64 : 6;
+  if (rounds || args.flag("assume_unique") || !count.is_known_at_entry() || count > most) {
     return call_as_given(args, {expected(args.recording, DType::Bool, shape_of(x))});
   }
   const Value is_in = is_among(cast(x, dtype), cast(candidates, dtype));

@@ -3,6 +3,7 @@
 
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
+#include "frameworks/formulas/masks.h"
 #include "frameworks/formulas/sorting.h"
 #include "frameworks/numpy/operators/subscripts.h"
 #include "frameworks/numpy/strides.h"
@@ -98,11 +99,19 @@ bool goes_in_order(const Selection& selection) {
          std::ranges::is_sorted(iteration_order(selection.chosen, selection.layouts));
 }
 
-// With one mask and the same value for all that it selects, nothing has to be counted.
+// Whether one mask selects, and passing over all the view costs about as much as reading the mask.
+bool is_under_mask(const Subscript& subscript) {
+  constexpr int64_t kFreeElements = 4096, kMostPerChoice = 8;
+  const Index& mask = subscript.indices[0];
+  return subscript.indices.size() == 1 && mask.is_mask() &&
+         graph::element_count(subscript.view.shape).hint() <=
+             kFreeElements + kMostPerChoice * graph::element_count(mask.values.shape()).hint();
+}
+
+// With the same value for all that the mask selects, nothing has to be counted.
 bool fill_under_mask(Recording& recording, const Tensor& target, const Subscript& subscript,
                      Value value) {
   const Index& mask = subscript.indices[0];
-  if (subscript.indices.size() > 1 || !mask.is_mask()) return false;
   const Shape& whole = subscript.view.shape;
   const size_t trailing = whole.size() - mask.axis - mask.axis_count();
   const bool is_alike = surely(graph::element_count(value.shape()) == 1)
@@ -114,6 +123,19 @@ bool fill_under_mask(Recording& recording, const Tensor& target, const Subscript
   const Value old = recording.read({target.storage, target.dtype, subscript.view});
   recording.write(target, subscript.view,
                   where(with_unit_axes(mask.values, 0, trailing), value, old));
+  return true;
+}
+
+// Nor has it in `a[mask] += 1`.
+bool blend_under_mask(Recording& recording, const Tensor& target, const Selection& selection,
+                      Value mask, Value value) {
+  const Layout& view = selection.view;
+  if (selection.place > 0 || selection.positions.size() > 1) return false;
+  const std::optional<Value> all = before_selection(value, selection.positions[0], view.shape[0]);
+  if (!all) return false;
+  const Value old = recording.read({target.storage, target.dtype, view});
+  recording.write(target, view,
+                  where(with_unit_axes(flattened(mask), 0, old.rank() - 1), *all, old));
   return true;
 }
 
@@ -195,8 +217,8 @@ void scatter_into(Recording& recording, const Tensor& target, const Subscript& s
   constexpr int64_t kMostSeparateWrites = 4;
   require(!target.traits.is_read_only, "the target is read-only");
   cover(!may_overlap_itself(subscript.view), "the target's elements may share memory");
-  const bool replaces = combine == Combine::Replace;
-  if (replaces && fill_under_mask(recording, target, subscript, value)) return;
+  const bool replaces = combine == Combine::Replace, blends = replaces && is_under_mask(subscript);
+  if (blends && fill_under_mask(recording, target, subscript, value)) return;
   const Selection selection = select_by(subscript);
   const Shape shape = selection.shape();
   cover(value.rank() <= shape.size(), "the value has too many dimensions");
@@ -205,6 +227,10 @@ void scatter_into(Recording& recording, const Tensor& target, const Subscript& s
         "the indices do not lie in order");
   if (surely(graph::element_count(shape) == 0)) return;
   value = broadcast_to(value, shape);
+  if (blends &&
+      blend_under_mask(recording, target, selection, subscript.indices[0].values, value)) {
+    return;
+  }
   const Size count = graph::element_count(selection.chosen);
   if (replaces && count.is_constant() && count <= kMostSeparateWrites) {
     return write_each(recording, target, selection, value);

@@ -95,6 +95,12 @@ Operand record_argsort(const Args& args) {
   return args.new_array(swap_with_last(argsort(swap_with_last(x, axis), false), axis));
 }
 
+Operand record_lexsort(const Args& args) {
+  const Shape shape = args.array("keys").shape();
+  cover(shape.size() == 2, "the keys are no vectors");
+  return call_as_given(args, {expected(args.recording, DType::Int64, {shape[1]})});
+}
+
 Operand record_unique(const Args& args) {
   const ArrayLike a = args.array("ar");
   cover(!is_complex(a.dtype()) && a.rank() > 0, "the array is complex, or has no dimensions");
@@ -127,7 +133,9 @@ Value short_median(Recording& recording, Value x, size_t axis) {
   // As any mean, it starts from +0.0.
   const Value low = at((size - 1) / 2) + 0.0, last = at(size - 1);
   cover_underflow(recording);
-  const Value middle = size % 2 == 1 ? low : watched(recording, Op::Add, low, at(size / 2)) / 2;
+  const Value is_odd = as_value(*x.graph, size % 2 == 1);
+  const Value total = watched(recording, Op::Add, low, select(is_odd, 0, at(size / 2)));
+  const Value middle = where(is_odd, total, total / 2);
   return where(is_nan(last), last, middle);
 }
 
@@ -169,8 +177,8 @@ Operand record_order_statistic(const Args& args) {
   constexpr int64_t kMostLength = 32;
   const Size length = x.shape()[axis];
   Value value;
-  if (!args.has("q") && length.is_known_at_entry() &&
-      (is_small(x) || length.hint() <= kMostLength) && a.dtype() != DType::Float16) {
+  if (!args.has("q") && (is_small(x) || length.hint() <= kMostLength) &&
+      a.dtype() != DType::Float16) {
     value = reshape(short_median(recording, x, axis), shape);
   } else {
     std::vector given{args["a"], args["axis"]};
@@ -199,6 +207,7 @@ Rows sorting_rows() {
       {"array.partition", "Tensor a, Dims kth, /, int axis=-1", in_place(partitioned)},
       {"array.argsort np.argsort", "Any a, int? axis=-1" + how, record_argsort},
       {"array.argpartition np.argpartition", "Any a, Dims kth, int? axis=-1", positions_by_library},
+      {"np.lexsort", "Any keys", record_lexsort},
       {"np.unique",
        "Any ar, bool return_index=False, bool return_inverse=False, bool return_counts=False",
        record_unique},

@@ -56,7 +56,7 @@ size_t place_of(std::span<const Item> items, size_t first_axis) {
 }
 
 Operand record_getitem(const Args& args) {
-  const Tensor& a = args.tensor("a");
+  const Tensor& a = args.as_array("a");
   Subscript subscript = parse_subscript(args.recording, a.layout, args["key"]);
   if (!subscript.indices.empty()) return gathered(args, a, subscript);
   if (!subscript.is_element && !subscript.copies) return args.view(a, std::move(subscript.view));
@@ -178,7 +178,7 @@ void forbid_uneven_overlap(Recording& recording, const Array& target, const Oper
 
 Rows subscript_rows() {
   return {
-      {"array.__getitem__", "Tensor a, Any key, /", record_getitem},
+      {".__getitem__", "Tensor a, Any key, /", record_getitem},
       {"array.__setitem__", "Tensor a, Any key, Any value, /", record_setitem},
   };
 }

@@ -49,8 +49,9 @@ Operand reshaped_array(const Args& args, const Tensor& a, const Shape& given, ch
 }
 
 Operand record_reshape(const Args& args) {
-  const Tensor& a = input_of(args);
-  return reshaped_array(args, a, args.sizes("shape"), settled(args.order("CFA", 'C'), a.layout));
+  const Shape shape = args.sizes("shape");
+  const Tensor& a = shape.empty() ? input_of(args) : args.as_array("a");
+  return reshaped_array(args, a, shape, settled(args.order("CFA", 'C'), a.layout));
 }
 
 // The array's axes in the order in which `ravel` and `flatten` go through them.
@@ -144,6 +145,17 @@ Layout flip(const Layout& layout, const Args& args) {
 template <int64_t axis>
 Layout flip_axis(const Layout& layout, const Args& /*args*/) {
   return flipped(layout, wrap_axis(axis, layout.shape.size()));
+}
+
+Layout rotate(const Layout& layout, const Args& args) {
+  const Axes axes = args.has("axes") ? args.distinct_axes("axes", layout.shape.size()) : Axes{0, 1};
+  require(axes.size() == 2 && layout.shape.size() >= 2, "there is no plane to turn");
+  Layout result = layout;
+  for (int64_t turns = (args.size("k") % 4).pin(); turns > 0; --turns) {
+    result = swapped(flipped(result, axes[1]), static_cast<int64_t>(axes[0]),
+                     static_cast<int64_t>(axes[1]));
+  }
+  return result;
 }
 
 Layout diagonal(const Layout& layout, const Args& args) {
@@ -268,7 +280,7 @@ Rows view_rows() {
   const std::string bare = "Any a, /", ordered = "Any a, str order=None";
   const std::string diagonals = "Any a, int offset=0, int axis1=0, int axis2=1";
   return {
-      {"array.reshape", "Tensor a, Ints shape, /, *, str order=None", record_reshape},
+      {".reshape", "Tensor a, Ints shape, /, *, str order=None", record_reshape},
       {"np.reshape", "Any a, /, Any shape, str order=None", record_reshape},
       {"ravel", ordered, record_ravel<true>},
       {".flatten", ordered, record_ravel<false>},
@@ -287,6 +299,8 @@ Rows view_rows() {
       {"np.flip", "Any a, /, Dims axis=None", view_by(flip)},
       {"np.flipud", bare, view_by(flip_axis<0>)},
       {"np.fliplr", bare, view_by(flip_axis<1>)},
+      {"np.rot90", "Any a, /, int k=1", view_by(rotate)},
+      {"np.rot90", "Any a, /, int k=1, Ints axes", view_by(rotate)},
       {"array.diagonal np.diagonal", diagonals, view_by(diagonal, true)},
       {"array.view", bare, view_by([](const Layout& a, const Args&) { return a; })},
       {"np.broadcast_to", "Any a, /, Any shape", record_broadcast_to},
