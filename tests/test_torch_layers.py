@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 from torch import nn
-from torch_oracle import FLOATS, INF, LAYOUTS, NAN, check, check_calls, sample
+from torch_oracle import FLOATS, INF, LAYOUTS, NAN, check, check_calls, program, sample
 
 import dy2st
 
@@ -139,6 +139,18 @@ def test_ties_and_special_values(source):
 def test_grouped_product(ends):
     x, weights = sample((12, 8)), sample((4, 16, 8))
     check("torch._grouped_mm(x, y.mT, z)", x, weights, torch.tensor(ends, dtype=torch.int32))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("source", ["x @ y", "F.linear(x, y.T.contiguous())", "x @ y[:, 1::2]"])
+def test_half_weights_are_read_where_they_lie(source, dtype):
+    # Every sum of these is exact in float32.
+    weight = sample((203, 331)).round().to(dtype)
+    for count in (1, 5, 19, 150):
+        x = sample((count, 203)).round().to(dtype)
+        check(source, x, weight)
+    kernels = dy2st.explain(program(source, 2), x, weight).kernels
+    assert not any("f32[203" in kernel or "f32[331" in kernel for kernel in kernels), kernels
 
 
 def check_module(module, source, *args):

@@ -35,6 +35,7 @@ Problem problem_of(const fusion::ProductCall& call, const Function& value) {
   Problem problem{call.op, call.dtype, {}, layout(call.result), call.attention};
   problem.operands.reserve(call.operands.size());
   for (const fusion::Tensor& operand : call.operands) problem.operands.push_back(layout(operand));
+  problem.right_dtype = call.right_dtype;
   if (!call.attrs.empty()) problem.option = call.attrs[0];
   if (call.op == graph::Op::Conv) {
     problem.conv = {numbers(call.conv.stride), numbers(call.conv.padding),
@@ -108,9 +109,10 @@ std::shared_ptr<const Product> ProductFamily::at(const int64_t* values) const {
 size_t ProductFamily::kernel_count() const { return members_->kernel_count(); }
 
 std::vector<int64_t> product_key(const fusion::ProductCall& call) {
-  Numbers key = {static_cast<int64_t>(call.op), static_cast<int64_t>(call.dtype),
-                 call.conv.groups.bits(), std::bit_cast<int64_t>(call.attention.scale),
-                 call.attention.causal};
+  Numbers key = {
+      static_cast<int64_t>(call.op), static_cast<int64_t>(call.dtype),
+      call.conv.groups.bits(),       std::bit_cast<int64_t>(call.attention.scale),
+      call.attention.causal,         static_cast<int64_t>(call.right_dtype.value_or(call.dtype))};
   const auto append = [&](const Shape& list) {
     key.push_back(std::ssize(list));
     for (const Size size : list) key.push_back(size.bits());
@@ -128,7 +130,7 @@ std::vector<int64_t> product_key(const fusion::ProductCall& call) {
 }
 
 std::optional<loop::Function> small_product(const fusion::ProductCall& call, Isa isa) {
-  if (call.op != graph::Op::MatMul) return std::nullopt;
+  if (call.op != graph::Op::MatMul || call.right_dtype) return std::nullopt;
   const Problem problem = problem_of(call, [](Size) { return 0; });
   for (const Layout& operand : problem.operands) {
     if (operand.is_open() || product_of(operand.shape) == 0) return std::nullopt;

@@ -268,6 +268,9 @@ class Partition {
       call.attrs.assign(graph_.attrs(id).begin(), graph_.attrs(id).end());
       for (const NodeId input : product_operands(id)) call.operands.push_back(tensor_of(input));
       if (call.op == Op::Attention) call.attention = graph_.attention_options(id);
+      if (call.op == Op::MatMul && is_narrow(graph_.dtype(graph_.inputs(id)[1]))) {
+        call.right_dtype = graph_.dtype(graph_.inputs(id)[1]);
+      }
       if (call.op == Op::Conv) call.conv = graph_.conv_options(id);
       program_.steps.push_back({.product = std::move(call)});
     } else {

@@ -111,6 +111,7 @@ class Rewriter {
     if (op == Op::MatMul) {
       if (const std::optional<Value> product = multiply_pointwise(inputs[0], inputs[1]))
         return *product;
+      inputs[1] = as_stored(inputs[1]);
     }
     if (op == Op::Scatter && graph().op(inputs[2].id) == Op::Constant) {
       inputs[2] = as_repeated_scalar(inputs[2]);
@@ -156,6 +157,21 @@ class Rewriter {
     std::iota(order.begin(), order.end(), 0);
     std::swap(order[last - 1], order[last]);
     return stages_.reduce(Op::Sum, a * permute(b, order), {&last, 1});
+  }
+
+  // A large matrix of halves, in place of a view of its widened copy: the product widens it as it
+  // reads. Only here do a MatMul's operands differ in dtype.
+  Value as_stored(Value matrix) {
+    constexpr int64_t kLeastElements = 1 << 14;
+    const bool is_view = graph().op(matrix.id) == Op::View;
+    const NodeId wide = is_view ? graph().inputs(matrix.id)[0] : matrix.id;
+    if (graph().op(wide) != Op::Cast || matrix.dtype() != DType::Float32 ||
+        graph::element_count(matrix.shape().last(2)).hint() < kLeastElements) {
+      return matrix;
+    }
+    const Value half{&graph(), graph().inputs(wide)[0]};
+    if (!is_float(half.dtype()) || !is_narrow(half.dtype())) return matrix;
+    return is_view ? view(half, shape_of(matrix), graph().index_map(matrix.id)) : half;
   }
 
   // So that one element is stored. The builder would fold this view.

@@ -38,7 +38,8 @@ struct ProductCall {
   Tensor result;
   graph::AttentionOptions attention;
   graph::ConvOptions conv;
-  std::vector<int64_t> attrs;  // The node's.
+  std::vector<int64_t> attrs;        // The node's.
+  std::optional<DType> right_dtype;  // Of a MatMul's second operand, if that holds halves.
 };
 
 // The run fails here if the Int32 in `flag` is zero, after `undo` has restored the parameters.

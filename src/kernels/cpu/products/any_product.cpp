@@ -69,7 +69,8 @@ size_t fill_empty_sums(Problem& problem) {
 std::unique_ptr<Product> make_filled(Isa isa, const Problem& problem) {
   const std::vector<Layout>& operands = problem.operands;
   switch (problem.op) {
-    case Op::MatMul: return make_matmul(isa, problem.dtype, operands[0], operands[1]);
+    case Op::MatMul:
+      return make_matmul(isa, problem.dtype, operands[0], operands[1], problem.right_dtype);
     case Op::Conv: return make_conv(isa, operands[0], operands[1], problem.conv);
     case Op::Attention:
       return make_attention(isa, problem.dtype, operands, problem.result, problem.attention);

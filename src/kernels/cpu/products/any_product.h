@@ -15,6 +15,7 @@ struct Problem {
   ConvSteps conv;
   int64_t option = 0;    // The one attribute of an ArgSort, a Search or a Scatter.
   bool is_open = false;  // Whether any of its numbers is.
+  std::optional<graph::DType> right_dtype;
 };
 
 std::unique_ptr<Product> make_product(Isa isa, Problem problem);

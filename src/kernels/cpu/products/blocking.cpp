@@ -48,7 +48,7 @@ class Chooser {
 
  private:
   int64_t bytes(int64_t count) const { return format_.bytes(count); }
-  bool b_is_small() const { return bytes(depth_ * columns_) <= kFitsL1; }
+  bool b_is_small() const { return format_.b_bytes(depth_ * columns_) <= kFitsL1; }
 
   Blocking start(Form form, int stray_columns = 0) const {
     const Number columns{columns_ - stray_columns, b_.columns.is_open};
@@ -112,11 +112,11 @@ class Chooser {
     if (row != 1 && column != 1) return {};
     const int64_t columns = std::min(blocks.columns, columns_);
     const int64_t steps = blocks.kernel.steps(std::min(blocks.rows, rows_), columns, blocks.depth);
-    uint64_t lines = ceil_div(bytes(blocks.depth * columns), steps * kCacheLine);
+    uint64_t lines = ceil_div(format_.b_bytes(blocks.depth * columns), steps * kCacheLine);
     const bool is_open = a_.is_open() || b_.is_open();
     if (is_open) lines = std::bit_ceil(lines);  // That leaves fewer kernels to generate.
-    const int64_t run = bytes(column == 1 ? columns : blocks.depth);
-    const int64_t stride = bytes(column == 1 ? row : column);
+    const int64_t run = format_.b_bytes(column == 1 ? columns : blocks.depth);
+    const int64_t stride = format_.b_bytes(column == 1 ? row : column);
     return {{run, is_open},
             {stride, is_open},
             static_cast<int>(std::min<uint64_t>(lines, kMostLookaheadLines)),

@@ -19,7 +19,7 @@ Packer matrix_packer(const Multiply& reader, Strides strides) {
   return [kernel = Kernel(Pack(reader, strides)), strides, format = reader.format](
              const std::byte* b, Range depth, Range columns, std::byte* panels) {
     const int64_t offset = depth.begin * strides.row + columns.begin * strides.column;
-    kernel({b + format.bytes(offset), panels, depth.size(), columns.size()});
+    kernel({b + format.b_bytes(offset), panels, depth.size(), columns.size()});
   };
 }
 
@@ -84,18 +84,19 @@ class BlockedGemm final : public Product {
   };
 
   int64_t bytes(int64_t count) const { return gemm_.format.bytes(count); }
+  int64_t b_bytes(int64_t count) const { return gemm_.format.b_bytes(count); }
   int64_t sums_stride() const { return in_whole_lines(blocks_.columns); }
   bool keeps_partial_sums() const { return blocks_.depth < depth_; }
 
   void run_block(const Job& job, int64_t item, Range rows, Range columns) const {
     const std::byte* const a = job.a + bytes(gemm_.a.batch.offset_of(item));
-    const std::byte* const b = job.b + bytes(gemm_.b.batch.offset_of(item));
+    const std::byte* const b = job.b + b_bytes(gemm_.b.batch.offset_of(item));
     const bool direct = job.result != nullptr, has_strays = strays_ && columns.end == columns_;
     Multiply::Call call{.c_stride = direct ? columns_ : sums_stride(),
                         .columns = columns.size() - (has_strays ? blocks_.stray_columns : 0)};
     for (int64_t k = 0; k < depth_; k += blocks_.depth) {
       const Range depth = Range{0, depth_}.piece(k, blocks_.depth);
-      call.b = pack_ ? job.scratch : b + bytes(gemm_.b.offset(0, k, columns.begin));
+      call.b = pack_ ? job.scratch : b + b_bytes(gemm_.b.offset(0, k, columns.begin));
       call.depth = depth.size();
       call.accumulate = k > 0;
       if (pack_) pack_(b, depth, columns, job.scratch);
@@ -142,7 +143,7 @@ class BlockedGemm final : public Product {
     const int64_t steps = blocks_.kernel.steps(rows.size(), columns.size(), depth.size());
     const int64_t step = !ahead.has_gaps ? ceil_div(ahead.run * runs, steps)
                                          : ceil_div(ahead.run, std::max<int64_t>(steps / runs, 1));
-    call.ahead_run = b + bytes(next);
+    call.ahead_run = b + b_bytes(next);
     call.ahead_offset = 0;
     call.ahead_step = std::min(step, ahead.lines * kCacheLine);
   }

@@ -32,7 +32,8 @@ constexpr int64_t kLongestSum = 128;
 // The floats that a kernel works on.
 class Format {
  public:
-  Format(Isa isa, graph::DType dtype) : isa(isa), dtype(dtype), lanes_(machine().lanes(dtype)) {}
+  Format(Isa isa, graph::DType dtype)
+      : isa(isa), dtype(dtype), b_dtype(dtype), lanes_(machine().lanes(dtype)) {}
   auto operator<=>(const Format&) const = default;
 
   loop::Machine machine() const { return x86::machine(isa); }
@@ -41,11 +42,20 @@ class Format {
   loop::Type vector() const { return {dtype, lanes_}; }
   int64_t bytes(int64_t count) const { return count * static_cast<int64_t>(item_size(dtype)); }
 
+  // For a matrix product whose right operand lies in memory as halves.
+  Format with_b(graph::DType stored) const {
+    Format format = *this;
+    format.b_dtype = stored;
+    return format;
+  }
+  bool widens_b() const { return b_dtype != dtype; }
+  int64_t b_bytes(int64_t count) const { return count * static_cast<int64_t>(item_size(b_dtype)); }
+
   // A quarter of the registers is left for the operands.
   int accumulators() const { return machine().vector_registers * 3 / 4; }
 
   Isa isa;
-  graph::DType dtype;
+  graph::DType dtype, b_dtype;
 
  private:
   int lanes_;

@@ -19,8 +19,10 @@ struct ConvSteps {
   int64_t groups;
 };
 
-// Operands are read where they lie, with any strides. These two write a row-major result.
-std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Layout& a, const Layout& b);
+// Operands are read where they lie, with any strides. These two write a row-major result. b may
+// hold halves, which are widened as they are read.
+std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Layout& a, const Layout& b,
+                                     std::optional<graph::DType> b_dtype);
 std::unique_ptr<Product> make_conv(Isa isa, const Layout& input, const Layout& weight,
                                    const ConvSteps& options);
 

@@ -27,7 +27,7 @@ Gemm as_gemm(Format format, const Layout& a, const Layout& b) {
   Gemm gemm{format, Matrices(a), Matrices(b), a.shape.end()[-2]};
   fold_batch_into_rows(gemm.a, gemm.b);
   const bool is_gathered = gemm.a.strides.row != 1 && gemm.a.strides.column != 1;
-  if (gemm.b.columns == 1 && gemm.a.rows > 1 &&
+  if (gemm.b.columns == 1 && gemm.a.rows > 1 && !format.widens_b() &&
       (!is_gathered || gemm.a.rows * gemm.a.columns > kFewElements)) {
     // One column would leave most lanes idle, and its transpose lies the same way in memory.
     return {format, gemm.b.transposed(), gemm.a.transposed(), gemm.epilogue_rows, 1, true};
@@ -37,9 +37,9 @@ Gemm as_gemm(Format format, const Layout& a, const Layout& b) {
 
 }  // namespace
 
-std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Layout& a,
-                                     const Layout& b) {
-  return make_gemm(as_gemm({isa, dtype}, a, b));
+std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Layout& a, const Layout& b,
+                                     std::optional<graph::DType> b_dtype) {
+  return make_gemm(as_gemm(Format(isa, dtype).with_b(b_dtype.value_or(dtype)), a, b));
 }
 
 std::optional<loop::Function> small_matmul(Isa isa, graph::DType dtype, const Layout& a,

@@ -66,7 +66,11 @@ class Generator {
  public:
   // Without `given`, each argument is loaded from the Call where it is used, to spare registers.
   Generator(const Multiply& spec, loop::Builder& b, const Multiply::Arguments* given)
-      : spec_(spec), b_(b), given_(given), vector_(spec.format.dtype, spec.lanes) {}
+      : spec_(spec),
+        b_(b),
+        given_(given),
+        vector_(spec.format.dtype, spec.lanes),
+        b_vector_(spec.reads_panels() ? vector_ : vector_.with(spec.format.b_dtype)) {}
 
   void emit() {
     if (spec_.lookahead.lines > 0) {
@@ -95,6 +99,9 @@ class Generator {
   }
   Value advanced(Value pointer, loop::Operand elements) const {
     return loop::pointer_to(vector_.dtype, {pointer, elements});
+  }
+  Value b_advanced(Value pointer, loop::Operand elements) const {
+    return loop::pointer_to(b_vector_.dtype, {pointer, elements});
   }
   Value a_at(Value row, Value k) {
     return advanced(get(&Arguments::a, offsetof(Call, a)),
@@ -148,12 +155,12 @@ class Generator {
       const Variable panel = b_.variable(b_start());
       for_column_tiles([&](Value column, Extent columns) {
         for_sums([&](Value k, Value depth) {
-          const Value b = advanced(panel.get(), k * read(b_, spec_.b.row));
+          const Value b = b_advanced(panel.get(), k * read(b_, spec_.b.row));
           write(outer_tile(a_at(row, k), b, rows, columns, depth), row, column, k);
         });
-        panel.set(advanced(panel.get(), spec_.reads_panels()
-                                            ? read(b_, spec_.panel_stride)
-                                            : spec_.columns.tile * read(b_, spec_.b.column)));
+        panel.set(b_advanced(panel.get(), spec_.reads_panels()
+                                              ? read(b_, spec_.panel_stride)
+                                              : spec_.columns.tile * read(b_, spec_.b.column)));
       });
     });
   }
@@ -177,14 +184,15 @@ class Generator {
         };
         const auto right = [&](int v) {
           const Address from{b.get(), (b_moves ? 0 : k) * b_row + v * lanes * b_column};
-          return load_strided(vector_, from, b_column, spec_.reads_panels() ? Value() : masks[v]);
+          const Value mask = spec_.reads_panels() ? Value() : masks[v];
+          return cast(load_strided(b_vector_, from, b_column, mask), vector_.dtype);
         };
         tile.add_products(k, left, right);
         if (a_moves) a.set(advanced(a.get(), a_column));
-        if (b_moves) b.set(advanced(b.get(), b_row));
+        if (b_moves) b.set(b_advanced(b.get(), b_row));
       }
       if (!a_moves) a.set(advanced(a.get(), count * a_column));
-      if (!b_moves) b.set(advanced(b.get(), count * b_row));
+      if (!b_moves) b.set(b_advanced(b.get(), count * b_row));
     };
     b_.for_range(kOuterUnroll - 1, depth, kOuterUnroll, [&](Value) {
       look_ahead();
@@ -212,7 +220,7 @@ class Generator {
       for_sums([&](Value k, Value depth) {
         for_row_tiles([&](Value row, int rows) {
           const Value b =
-              advanced(b_start(), column * read(b_, spec_.b.column) + k * read(b_, spec_.b.row));
+              b_advanced(b_start(), column * read(b_, spec_.b.column) + k * read(b_, spec_.b.row));
           write(dot_tile(a_at(row, k), b, rows, columns.most, depth), row, column, k);
         });
       });
@@ -225,12 +233,14 @@ class Generator {
     const Value b_row = read(b_, spec_.b.row), b_column = read(b_, spec_.b.column);
     const Tile tile(b_, vector_, rows, columns, spec_.chains);
     const auto step = [&](Value k, int turn, Value mask) {
-      const auto along = [&](Value base, Value across, Value stride) {
-        const Value start = advanced(base, (k + turn * lanes) * stride);
-        return
-            [=, this](int i) { return load_strided(vector_, {start, i * across}, stride, mask); };
+      const auto along = [&](loop::Type type, Value base, Value across, Value stride) {
+        const Value start = loop::pointer_to(type.dtype, {base, (k + turn * lanes) * stride});
+        return [=, this](int i) {
+          return cast(load_strided(type, {start, i * across}, stride, mask), vector_.dtype);
+        };
       };
-      tile.add_products(turn, along(a, a_row, a_column), along(b, b_column, b_row));
+      tile.add_products(turn, along(vector_, a, a_row, a_column),
+                        along(b_vector_, b, b_column, b_row));
     };
     b_.for_range(0, depth - (stretch - 1), stretch, [&](Value k) {
       look_ahead();
@@ -271,7 +281,7 @@ class Generator {
   const Multiply& spec_;
   loop::Builder& b_;
   const Arguments* given_;
-  loop::Type vector_;
+  loop::Type vector_, b_vector_;
   Variable ahead_run_, ahead_offset_;
   Value ahead_step_;
 };

@@ -105,7 +105,8 @@ Number last_stride(const Layout& batch) {
 std::optional<Items> plan_items(const Gemm& gemm) {
   const auto& [format, a, b] = std::tie(gemm.format, gemm.a, gemm.b);
   const Number rows = a.rows, columns = b.columns, depth = a.columns;
-  if (format.bytes(std::max<int64_t>(rows, columns) * depth) > kMostOperandBytes ||
+  if (format.widens_b() ||
+      format.bytes(std::max<int64_t>(rows, columns) * depth) > kMostOperandBytes ||
       format.bytes(rows * columns) > kMostResultBytes ||
       rows * columns * depth > kMostMultiplyAdds) {
     return std::nullopt;

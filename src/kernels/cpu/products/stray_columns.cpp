@@ -10,7 +10,7 @@ int StrayColumns::count(Format format, int64_t columns, int64_t depth, Strides a
 }
 
 StrayColumns::StrayColumns(const Multiply& others, int count, Number depth)
-    : format_(others.format),
+    : format_(others.format.isa, others.format.dtype),
       count_(count),
       tile_(others.columns.tile),
       pitch_(others.b.row),

@@ -28,11 +28,9 @@ class Streamed : public Product {
   size_t block_bytes() const { return rows_ * block_ * sizeof(Float); }
 
   Multiply::Call call_at(const void* const* operands, int64_t k, int64_t column, Float* c) const {
-    const auto at = [&](int operand, int64_t offset) {
-      return static_cast<const std::byte*>(operands[operand]) + gemm_.format.bytes(offset);
-    };
-    return {.a = at(gemm_.a_operand, gemm_.a.offset(0, 0, k)),
-            .b = at(1 - gemm_.a_operand, gemm_.b.offset(0, k, column)),
+    const auto at = [&](int operand) { return static_cast<const std::byte*>(operands[operand]); };
+    return {.a = at(gemm_.a_operand) + gemm_.format.bytes(gemm_.a.offset(0, 0, k)),
+            .b = at(1 - gemm_.a_operand) + gemm_.format.b_bytes(gemm_.b.offset(0, k, column)),
             .c = reinterpret_cast<std::byte*>(c),
             .rows = rows_};
   }
