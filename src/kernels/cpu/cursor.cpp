@@ -97,9 +97,17 @@ Value Cursor::load_interleaved(const Term& term, int64_t step) {
   const Value needed = (active_lanes() - 1) * step + (last - first + 1);
   std::vector<Value> packed;
   for (int64_t done = 0; done < step * vector.lanes; done += vector.lanes) {
-    const loop::Address address{pointers[term.slot], start + done, !kernel_.writes(term.slot)};
-    packed.push_back(
-        b_.load({term.dtype, vector.lanes}, address, b_.first_lanes(needed - done, vector.lanes)));
+    // Masking small elements is slow, so a vector that would run past the end starts early.
+    const int64_t early = item_size(term.dtype) < 4 && !vector.active
+                              ? std::max<int64_t>(done + vector.lanes - needed.as_int().value(), 0)
+                              : 0;
+    const loop::Address address{pointers[term.slot], start + (done - early),
+                                !kernel_.writes(term.slot)};
+    const Value loaded = b_.load({term.dtype, vector.lanes}, address,
+                                 b_.first_lanes(needed - (done - early), vector.lanes));
+    std::vector<int> picks(vector.lanes, -1);
+    for (int64_t i = early; i < vector.lanes; ++i) picks[i - early] = static_cast<int>(i);
+    packed.push_back(early == 0 ? loaded : loop::shuffle(loaded, loaded, picks));
   }
   return loop::deinterleave(packed)[-first];
 }

@@ -28,6 +28,9 @@ constexpr int64_t kLongestRun = 32;
 // A symbolic length gets the levels of this many trips, and the top level takes any more.
 constexpr int64_t kMostTrips = kLongestRun * kLongestRun * kLongestRun * kLongestRun;
 
+// In trips. A search that stops early pays for a branch that cannot be predicted.
+constexpr int64_t kShortestSearch = 8;
+
 int64_t most_trips(Size extent, int step) {
   return extent.is_constant() ? extent.pin() / step
                               : std::min(extent.bounds().most / step, kMostTrips);
@@ -228,18 +231,49 @@ class KernelWriter {
     total.set(loop::apply(kernel_.terms[t].op, {total.get(), value}));
   }
 
-  void write_body(const Nest& nest, const Accumulators& totals, const Diverted& diverted = {}) {
-    const std::vector<Value> outside = values_;
-    for (const auto& [t, address] : diverted.loads) {
-      const DType dtype = kernel_.terms[t].dtype;
-      values_[t] = cast(b_.load({tile_dtype(dtype), at_.vector.lanes}, address), dtype);
-    }
+  void recall(const Nest& nest) {
     for (const int t : nest.recalled) {
       const auto [address, step] = scratch_element(nest, t);
       const DType dtype = kernel_.terms[t].dtype;
       values_[t] = is_padded(nest) ? b_.load({dtype, at_.vector.lanes}, address)
                                    : at_.read(dtype, address, step);
     }
+  }
+
+  // Of the whole vectors below `whole`, those that a search has to look into: the first in which
+  // its condition holds, or else the last.
+  Range narrow_search(const Nest& nest, const Search& search, Value whole) {
+    const int axis = nest.axes.back();
+    const std::vector<Value> outside = values_;
+    at_.counters[axis] = whole;
+    // The others give nothing less, provided that no position wraps or exceeds the alternative.
+    const Value end_position = at_.position(kernel_.terms[search.position].address);
+    const Value is_ordered =
+        (end_position >= whole) & (end_position <= cast(value_of(search.otherwise), DType::Int64));
+    const Variable begin = b_.variable(b_.int64(0)), end = b_.variable(whole);
+    b_.if_then(is_ordered & (whole > 0), [&] {
+      b_.while_loop(
+          [&] {
+            at_.counters[axis] = begin.get();
+            at_.vector = {axis, nest.lanes};
+            recall(nest);
+            return ~any(value_of(search.condition)) & (begin.get() < whole - nest.lanes);
+          },
+          [&] { begin.set(begin.get() + nest.lanes); });
+      end.set(begin.get() + nest.lanes);
+    });
+    at_.vector = {};
+    values_ = outside;
+    return {begin.get(), end.get()};
+  }
+
+  void write_body(const Nest& nest, const Accumulators& totals, const Diverted& diverted = {}) {
+    const std::vector<Value> outside = values_;
+    for (const auto& [t, address] : diverted.loads) {
+      const DType dtype = kernel_.terms[t].dtype;
+      values_[t] = cast(b_.load({tile_dtype(dtype), at_.vector.lanes}, address), dtype);
+    }
+    recall(nest);
     for (const Nest& pass : nest.passes) write_nest(pass);
     prefetch(nest);
     for (const int t : nest.kept) {
@@ -300,27 +334,13 @@ class KernelWriter {
     });
   }
 
-  // Whether the last vector had better start early and do some elements again, than be masked.
-  bool overlaps_last_vector(const Nest& nest) const {
-    if (!nest.only_stores() || kernel_.in_place) return false;
-    bool has_small = false;
-    for (const int s : nest.stores) has_small |= item_size(dtype_of(kernel_.stores[s])) < 4;
-    for (const int t : nest.computed) {
-      const Term& term = kernel_.terms[t];
-      if (term.form != Form::Load) continue;
-      if (kernel_.writes(term.slot)) return false;
-      has_small |= item_size(term.dtype) < 4;
-    }
-    return nest.is_packed || (has_small && !b_.machine().has_masked_bytes);
-  }
-
   // Whole vectors in [begin, end), and the axis's last few elements if the range includes them.
   void write_vector_loop(const Nest& nest, Value begin, Value end, const Accumulators& totals) {
     const int axis = nest.axes.back();
     const Size extent = kernel_.extents[axis];
     const Size rest = extent % nest.lanes;
-    const bool overlaps =
-        possibly(rest != 0) && possibly(extent > nest.lanes) && overlaps_last_vector(nest);
+    const bool overlaps = possibly(rest != 0) && possibly(extent > nest.lanes) &&
+                          overlaps_last_vector(kernel_, nest, b_.machine());
     Value whole = at_.extent(axis) & -nest.lanes;
     if (overlaps) whole = select(whole > 0, at_.extent(axis), whole);
     const auto trip = [&](Value counter, int lanes, Value active, const Accumulators& into) {
@@ -336,7 +356,11 @@ class KernelWriter {
       at_.vector = {};
     };
     if (const int64_t trips = most_trips(extent, nest.lanes); trips > 0) {
-      write_loop(nest, begin, min(end, whole), nest.lanes, trips, totals,
+      Range range{begin, min(end, whole)};
+      const std::optional<Search> search =
+          trips >= kShortestSearch ? as_search(kernel_, nest) : std::nullopt;
+      if (search) range = narrow_search(nest, *search, whole);
+      write_loop(nest, range.begin, range.end, nest.lanes, trips, totals,
                  [&](Value counter, const Accumulators& into) {
                    trip(overlaps ? min(counter, whole - nest.lanes) : counter, nest.lanes, {},
                         into);

@@ -1,6 +1,7 @@
 // A kernel as a tree of loops.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "kernels/fusion/kernel.h"
@@ -35,6 +36,16 @@ struct Nest {
   std::vector<int> kept;        // Written to scratch for a later pass over the same axes,
   std::vector<int> recalled;    // which reads them back.
 };
+
+// A reduction to the first position along an axis at which a condition holds, as in argmax. It is
+// the least of where(condition, position, otherwise), and these three are terms.
+struct Search {
+  int condition, position, otherwise;
+};
+
+// If that is all that the nest does. Each float op that it may then skip is also done by another
+// pass, so that no float flag is lost.
+std::optional<Search> as_search(const fusion::Kernel& kernel, const Nest& nest);
 
 // Puts each term in the outermost loop that it can be in. No nest has lanes yet.
 Nest build_nests(const fusion::Kernel& kernel);

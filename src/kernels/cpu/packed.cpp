@@ -18,6 +18,8 @@ using loop::Value;
 // The ways in which a term's byte can be read to give its whole value.
 enum Readings : uint8_t { kAsUnsigned = 1, kAsSigned = 2, kEither = 3 };
 
+constexpr int32_t kEven = 0x00FF00FF;  // The low byte of each pair.
+
 int readings_of(const Kernel& kernel, int t) {
   const Term& term = kernel.terms[t];
   if (term.dtype == DType::Bool) return kEither;
@@ -57,6 +59,9 @@ bool works_on_bytes(const Kernel& kernel, const Term& term) {
     case Op::Ne:
     case Op::Lt:
     case Op::Le: return shared_readings(kernel, term) != 0;
+    case Op::Div:
+      return is_by_constant && kernel.terms[term.operands.back()].bits > 1 &&
+             (shared_readings(kernel, term) & kAsUnsigned) != 0;
     case Op::ShiftLeft: return is_by_constant;
     case Op::ShiftRight:
       return is_by_constant && (shared_readings(kernel, term) & kAsUnsigned) != 0;
@@ -125,9 +130,17 @@ class PackedWriter {
       case Op::Add: return packed(PackedOp::Add, x, y);
       case Op::Sub: return packed(PackedOp::Sub, x, y);
       case Op::Mul: {
-        constexpr int32_t kEven = 0x00FF00FF;
         const Value odd = packed(PackedOp::MulPairs, shift_right(x, 8), y & ~kEven);
         return (packed(PackedOp::MulPairs, x, y) & kEven) | odd;
+      }
+      case Op::Div: {
+        // Sixteen bits of the reciprocal are enough for a dividend of eight.
+        const Value factor = b_.constant(type_, (0xFFFF / last.bits + 1) * 0x00010001);
+        const auto divide = [&](Value bytes) {
+          return packed(PackedOp::MulHighPairs, bytes & kEven, factor);
+        };
+        const Value odd = divide(shift_right(x, 8));
+        return divide(x) | shift_left(odd, 8);
       }
       case Op::ShiftLeft: return shift_left(x, count) & repeated(0xFF << count);
       case Op::ShiftRight: return shift_right(x, count) & repeated(0xFF >> count);

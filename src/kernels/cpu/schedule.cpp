@@ -295,9 +295,11 @@ class Scheduler {
     clear_lanes(nest);
     const auto most =
         std::clamp<int64_t>(kernel_.extents[nest.axes.back()].bounds().most, 1, kMostLanes);
-    nest.lanes =
-        std::clamp(static_cast<int>(std::bit_ceil<uint64_t>(most)), machine_.lanes(DType::Float64),
-                   width_ * best_unroll(nest, nest.axes.back()));
+    const bool overlaps = overlaps_last_vector(kernel_, nest, machine_);
+    const uint64_t lanes =
+        overlaps ? std::bit_floor<uint64_t>(most) : std::bit_ceil<uint64_t>(most);
+    nest.lanes = std::clamp(static_cast<int>(lanes), machine_.lanes(DType::Float64),
+                            width_ * best_unroll(nest, nest.axes.back()));
   }
 
   // The first pass over a row waits for memory and the last one writes to it, while those between
@@ -359,6 +361,20 @@ class Scheduler {
 
 Schedule schedule(const Kernel& kernel, const loop::Machine& machine) {
   return Scheduler(kernel, machine).run();
+}
+
+bool overlaps_last_vector(const Kernel& kernel, const Nest& nest, const loop::Machine& machine) {
+  if (!nest.only_stores() || kernel.in_place || kernel.product_slot >= 0) return false;
+  bool has_small = false;
+  for (const int s : nest.stores)
+    has_small |= item_size(kernel.terms[kernel.stores[s].term].dtype) < 4;
+  for (const int t : nest.computed) {
+    const Term& term = kernel.terms[t];
+    if (term.form != Form::Load) continue;
+    if (kernel.writes(term.slot)) return false;
+    has_small |= item_size(term.dtype) < 4;
+  }
+  return nest.is_packed || (has_small && !machine.has_masked_bytes);
 }
 
 bool is_tiled(const Kernel& kernel, const Nest& pass, const Term& term, int axis) {

@@ -43,6 +43,10 @@ inline int64_t shuffled_stride(graph::Size step) {
   return step.is_constant() && step.pin() > 1 && step.pin() <= kShuffledStride ? step.pin() : 0;
 }
 
+// Whether a loop's last vector had better start early, and do some elements again, than be masked.
+bool overlaps_last_vector(const fusion::Kernel& kernel, const Nest& nest,
+                          const loop::Machine& machine);
+
 // Whether an access in a pass, under a vector along `axis`, moves through square tiles that are
 // transposed in registers. That suits one which is adjacent along the pass's own last axis instead.
 bool is_tiled(const fusion::Kernel& kernel, const Nest& pass, const fusion::Term& term, int axis);

@@ -130,6 +130,7 @@ class Builder {
 
   // No alignment is needed. `mask` is a Bool of the same lanes, or a Bool scalar: memory under its
   // false lanes is not touched, and loads as zero. A constant mask of all true costs nothing.
+  // But an element under 4 bytes may be read with the rest of its aligned word.
   // broadcast() of a scalar load is one instruction, or an operand of its only user.
   Value load(Type type, const Address& address, Value mask = {});
   Value gather(DType dtype, const Address& address, Value mask = {});

@@ -31,13 +31,15 @@ Value int64_to_float32(Value x) {
   return cast(int64_to_float64(select(is_exact, x, sticky)), DType::Float32);
 }
 
-// The low bits of a sum hold the integer, unless a lane is too large for that.
+// Of a Float64 below 2^51: the low bits of the sum hold the integer.
+Value truncate_small(Value x) {
+  const double rounder = format_of(x).rounder();
+  return bits(round(x, Rounding::TowardZero) + rounder) - float_to_bits(DType::Float64, rounder);
+}
+
 Value float_to_int64(Value x) {
   Builder& builder = x.builder();
-  const Value wide = cast(x, DType::Float64);
-  const double rounder = format_of(wide).rounder();
-  const Variable result = builder.variable(bits(round(wide, Rounding::TowardZero) + rounder) -
-                                           float_to_bits(DType::Float64, rounder));
+  const Variable result = builder.variable(truncate_small(cast(x, DType::Float64)));
   builder.if_rarely(~all(abs(x) < 0x1p51), [&] {
     result.set(
         map_in_parts(DType::Int64, 1, x, {}, [](Value a, Value) { return cast(a, DType::Int64); }));
@@ -51,22 +53,45 @@ Value expand_conversion(Value x, DType to) {
   return to == DType::Float64 ? int64_to_float64(x) : int64_to_float32(x);
 }
 
-// A quotient of Int32s is never near enough to the next integer for a double to round up to it.
+// A little over a / b, or 0 if b is, for whole Float64s of up to kQuickBits. The excess outweighs
+// the rounding, and is less than the way to the next integer. The division leaves a loop when b
+// can.
+constexpr int kQuickBits = 48;
+Value generous_quotient(Value a, Value b) {
+  const Value is_zero = b == 0;
+  return a * select(is_zero, 0, (1 + 0x1p-50) / select(is_zero, 1, b));
+}
+
 Value divide_int32_vectors(Value a, Value b) {
-  // These two divisors may raise a float flag, and for both the quotient is the product.
-  const Value may_raise = (b == 0) | (b == -1);
-  const Value divisor = cast(select(may_raise, 1, b), DType::Float64);
-  return select(may_raise, a * b, cast(cast(a, DType::Float64) / divisor, DType::Int32));
+  return cast(generous_quotient(cast(a, DType::Float64), cast(b, DType::Float64)), DType::Int32);
 }
 
 Value divide_int64_vectors(Value a, Value b) {
   Builder& builder = a.builder();
-  const Value narrow = divide_int32_vectors(cast(a, DType::Int32), cast(b, DType::Int32));
-  const Variable result = builder.variable(cast(narrow, DType::Int64));
-  constexpr int64_t kSmall = int64_t{1} << 30;
-  builder.if_rarely(any(shift_right((a + kSmall) | (b + kSmall), 31) != 0),
+  constexpr int64_t kBias = int64_t{1} << (kQuickBits - 1);
+  const auto as_float = [](Value x) {
+    const Value mantissa = (x + kBias) & (2 * kBias - 1);
+    return bitcast(mantissa | float_to_bits(DType::Float64, 0x1p52), DType::Float64) -
+           (0x1p52 + kBias);
+  };
+  const Variable result =
+      builder.variable(truncate_small(generous_quotient(as_float(a), as_float(b))));
+  builder.if_rarely(any(shift_right((a + kBias) | (b + kBias), kQuickBits) != 0),
                     [&] { result.set(map_in_parts(DType::Int64, 1, a, b, divide_integers)); });
   return result.get();
+}
+
+// For a divisor above 2 that is no power of two. The factor is 2^(63 + width) / divisor, rounded
+// up, so a negative dividend's product lies just under its quotient, and rounds down once too
+// often.
+Value divide_by_constant(Value a, int64_t divisor) {
+  __extension__ using Wide = unsigned __int128;
+  const int width = std::bit_width<uint64_t>(divisor);
+  const auto factor = static_cast<int64_t>((Wide{1} << (63 + width)) / divisor + 1);
+  const Value x = cast(a, DType::Int64);
+  // As a signed number, the factor is 2^64 too small.
+  const Value high = emit(Opcode::MulHigh, x.type(), {x, x.builder().int64(factor)}) + x;
+  return cast(shift_signed(high, width - 1) + shift_right(x, 63), a.dtype());
 }
 
 }  // namespace
@@ -123,6 +148,7 @@ Value divide_integers(Value a, Value b) {
   if (a.type().is_vector()) {
     return a.dtype() == DType::Int32 ? divide_int32_vectors(a, b) : divide_int64_vectors(a, b);
   }
+  if (divisor > 0) return divide_by_constant(a, *divisor);
   // The instruction may trap for these two divisors, and for both the quotient is the product.
   const Value may_trap = (b == 0) | (b == -1);
   return select(may_trap, a * b, emit(Opcode::Div, a.type(), {a, select(may_trap, 1, b)}));

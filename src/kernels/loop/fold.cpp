@@ -57,6 +57,7 @@ Bits evaluate_integers(const Node& node, int64_t a, int64_t b) {
     case Opcode::Add: return wrapping_a + wrapping_b;
     case Opcode::Sub: return wrapping_a - wrapping_b;
     case Opcode::Mul: return wrapping_a * wrapping_b;
+    case Opcode::MulHigh: return static_cast<int64_t>(__extension__ __int128{a} * b >> 64);
     case Opcode::Div: return a / b;
     case Opcode::Lesser: return std::min(a, b);
     case Opcode::Greater: return std::max(a, b);

@@ -38,7 +38,8 @@ void print_operand(std::ostream& out, const Function& function, Id id) {
 void print_immediate(std::ostream& out, const Function& function, const Node& node) {
   constexpr std::string_view kRelations[] = {"eq", "ne", "lt", "le", "below"};
   constexpr std::string_view kRoundings[] = {"even", "down", "up", "toward_zero"};
-  constexpr std::string_view kPackedOps[] = {"add", "sub", "min", "max", "equal", "mul_pairs"};
+  constexpr std::string_view kPackedOps[] = {"add",   "sub",       "min",           "max",
+                                             "equal", "mul_pairs", "mul_high_pairs"};
   constexpr std::string_view kSigns[] = {"", " -product", " -addend", " -product -addend"};
   switch (node.op) {
     case Opcode::Literal:

@@ -54,8 +54,8 @@ struct Machine {
 enum class Role : uint8_t { Leaf, Pure, Read, Effect, Control };
 // Only Ne holds for a NaN. Below is Lt of integer scalars that are taken as unsigned.
 enum class Relation : uint8_t { Eq, Ne, Lt, Le, Below };
-// Of unsigned bytes, but for MulPairs, of 16 bits. Equal gives all ones or zero.
-enum class PackedOp : uint8_t { Add, Sub, Min, Max, Equal, MulPairs };
+// Of unsigned bytes, but for the products, of 16 bits. Equal gives all ones or zero.
+enum class PackedOp : uint8_t { Add, Sub, Min, Max, Equal, MulPairs, MulHighPairs };
 enum class Rounding : uint8_t { Even, Down, Up, TowardZero };
 
 enum class Opcode : uint8_t {

@@ -151,28 +151,6 @@ std::function<Value(Value)> lanes_of(Value vector, int scratch) {
   };
 }
 
-using LaneAddress = std::function<Address(Value)>;
-
-Value load_bools(Builder& builder, int lanes, Value mask, const LaneAddress& at) {
-  const Variable bits = builder.variable(builder.int64(0));
-  for_each_lane(builder, lanes, mask, [&](Value i) {
-    bits.set(bits.get() | shift_left(cast(builder.load(DType::Bool, at(i)), DType::Int64), i));
-  });
-  const Value weights = shift_left(1, builder.iota({DType::Int32, lanes}));
-  return (cast(bits.get(), DType::Int32) & weights) != 0;
-}
-
-Value load_lanes(Builder& builder, Type type, Value mask, const LaneAddress& at) {
-  if (type.dtype == DType::Bool) return load_bools(builder, type.lanes, mask, at);
-  const Value zeros = builder.constant(type.held(), 0);
-  const Value buffer = zeros.emitter().scratch(1, type.bytes());
-  builder.store({buffer}, zeros);
-  for_each_lane(builder, type.lanes, mask, [&](Value i) {
-    builder.store({buffer, i}, builder.load(type.dtype, at(i)).held());
-  });
-  return builder.load(type.held(), {buffer}).named(type.dtype);
-}
-
 Node indexed(Opcode op, Type type, const Address& address, Value mask) {
   require(is_integer(address.index.value.dtype()), "an index is not an integer");
   return {.op = op,
@@ -183,6 +161,30 @@ Node indexed(Opcode op, Type type, const Address& address, Value mask) {
 
 Address half_of(const Address& address, int which) {
   return {address.base, half(address.index.value, which), address.read_only};
+}
+
+// Gathers the aligned word that each element lies in, which never reaches into another page.
+Value gather_small(Type type, const Address& address, Value mask) {
+  Builder& builder = address.base.builder();
+  const Value bytes =
+      cast(address.index.value, DType::Int64) * item_size(type.dtype) + (address.base & 3);
+  const std::function<Value(Value, Value)> words_at = [&](Value offsets, Value on) {
+    if (!offsets.emitter().fits(offsets.type())) {
+      const Value low = words_at(half(offsets, 0), half_of(on, 0));
+      return concat(low, words_at(half(offsets, 1), half_of(on, 1)));
+    }
+    Node node = indexed(Opcode::Gather, offsets.type().with(DType::Int32),
+                        {address.base & -4, offsets}, on);
+    node.scale = 1;
+    return read(node, address);
+  };
+  const Value low_bits =
+      shift_right(words_at(bytes & -4, mask), (cast(bytes, DType::Int32) & 3) * 8);
+  if (type.dtype == DType::Bool) return (low_bits & 0xFF) != 0;
+  if (is_integer(type.dtype)) return cast(low_bits, type.dtype);
+  const Value buffer = bytes.emitter().scratch(1, type.bytes());
+  builder.store({buffer}, cast(low_bits, DType::UInt16));
+  return builder.load(type, {buffer});
 }
 
 Address strided(Type type, const Address& address, int64_t stride) {
@@ -219,7 +221,7 @@ Value Builder::load(Type type, const Address& address, Value mask) {
     return result.get();
   }
   if (mask && is_small(type.dtype) && !machine().has_masked_bytes) {
-    return load_lanes(*this, type, mask, [&](Value i) { return advanced(address, i); });
+    return gather_small(type, strided(type, address, 1), mask);
   }
   Node node = locate(Opcode::Load, type, address);
   node.in[2] = mask.id();
@@ -244,10 +246,7 @@ void Builder::store(const Address& address, Value value, Value mask) {
   } else {
     Node node = locate(Opcode::Store, type, address);
     node.in[2] = mask.id();
-    // The store itself rounds.
-    const bool is_rounded =
-        type.dtype == DType::Float16 && node_of(value).op == Opcode::RoundToHalf;
-    node.in[3] = is_rounded ? node_of(value).in[0] : value.id();
+    node.in[3] = before_narrowing(value).id();
     emitter_->append(node);
   }
 }
@@ -263,9 +262,8 @@ Value Builder::gather(DType dtype, const Address& address, Value mask) {
     const Value low = gather(dtype, half_of(address, 0), half_of(mask, 0));
     return concat(low, gather(dtype, half_of(address, 1), half_of(mask, 1)));
   }
-  if (!is_small(dtype)) return read(indexed(Opcode::Gather, type, address, mask), address);
-  const auto position = lanes_of(index, 0);
-  return load_lanes(*this, type, mask, [&](Value i) { return Address{address.base, position(i)}; });
+  if (is_small(dtype)) return gather_small(type, address, mask);
+  return read(indexed(Opcode::Gather, type, address, mask), address);
 }
 
 void Builder::scatter(const Address& address, Value value, Value mask) {

@@ -18,10 +18,16 @@ Value round_to_bfloat16(Value x) {
   return bitcast(select(is_nan(x), kNaN, rounded), DType::Float32);
 }
 
+int spare_bits(DType dtype) {
+  return static_cast<int>(8 * (item_size(widened(dtype)) - item_size(dtype)));
+}
+
+int64_t largest_unsigned(DType dtype) { return (int64_t{1} << 8 * item_size(dtype)) - 1; }
+
 Value wrap(Value x, DType dtype) {
-  const auto spare = static_cast<int>(8 * (item_size(x.dtype()) - item_size(dtype)));
+  const int spare = spare_bits(dtype);
   if (spare == 0) return x;
-  if (is_unsigned(dtype)) return x & ((int64_t{1} << 8 * item_size(dtype)) - 1);
+  if (is_unsigned(dtype)) return x & largest_unsigned(dtype);
   return shift_signed(shift_left(x, spare), spare);
 }
 
@@ -35,6 +41,21 @@ Value cast_narrow(Value x, DType dtype) {
   if (!is_float(dtype)) return wrap(wide, dtype).named(dtype);
   if (dtype == DType::BFloat16) return round_to_bfloat16(wide).named(dtype);
   return emit(Opcode::RoundToHalf, wide.type(), {wide}).named(dtype);
+}
+
+Value before_narrowing(Value x) {
+  const DType dtype = x.dtype();
+  if (!is_narrow(dtype)) return x;
+  Emitter& emitter = x.emitter();
+  const auto is = [&](Value value, Opcode op, int64_t constant) {
+    return node_of(value).op == op && emitter.value(node_of(value).in[1]).as_int() == constant;
+  };
+  const Value inner = emitter.value(node_of(x).in[0]);
+  if (is_float(dtype)) return node_of(x).op == Opcode::RoundToHalf ? inner : x;
+  if (is(x, Opcode::And, largest_unsigned(dtype))) return inner;
+  const int spare = spare_bits(dtype);
+  const bool wraps = is(x, Opcode::ShiftSigned, spare) && is(inner, Opcode::ShiftLeft, spare);
+  return wraps ? emitter.value(node_of(inner).in[0]) : x;
 }
 
 Value to_moved(Value x) {

@@ -7,6 +7,9 @@ namespace dy2st::kernels::loop {
 
 Value cast_narrow(Value x, DType dtype);  // From or to one, by way of its widened dtype.
 
+// What may be stored in place of x, since a store wraps or rounds by itself.
+Value before_narrowing(Value x);
+
 // A back end moves Float16 and the integers of 1 or 2 bytes. The others are moved as this.
 constexpr DType moved_as(DType dtype) {
   switch (dtype) {

@@ -169,6 +169,38 @@ TEST(LoopArithmetic, NarrowingWrapsOrRoundsAndWideningIsExact) {
   }
 }
 
+// Such dividends are the first that an inexact reciprocal gets wrong.
+TEST(LoopArithmetic, QuotientsAtAndBesideMultiplesOfEverySize) {
+  std::mt19937_64 random(5);
+  for (int trial = 0; trial < 60; ++trial) {
+    const DType dtype = trial % 3 == 0 ? DType::Int32 : DType::Int64;
+    const auto number = [&] {
+      const auto width = static_cast<int>(8 * item_size(dtype));
+      return static_cast<int64_t>(random()) >> (64 - width + random() % (width - 2));
+    };
+    const Scalar divisor = Scalar::of_int(dtype, number() | (trial % 2 + 1));
+    std::vector<int64_t> sources(300);
+    std::ranges::generate(sources, number);
+    std::ranges::sort(sources);  // So that whole vectors take the quick path.
+    Array x(dtype, std::ssize(sources)), out(dtype, x.size());
+    for (int64_t i = 0; i < x.size(); ++i) {
+      const Scalar whole = graph::evaluate(Op::Div, Scalar::of_int(dtype, sources[i]), divisor);
+      x.set(i, graph::evaluate(Op::Add, graph::evaluate(Op::Mul, whole, divisor),
+                               Scalar::of_int(dtype, i % 3 - 1)));
+    }
+    for (const Width& width : widths()) {
+      const auto body = [&](Builder& b, const Load& load) {
+        return load(dtype, 0) / b.constant(divisor);
+      };
+      run_map(compile_map(width, body), out, x, x);
+      for (int64_t i = 0; i < x.size(); ++i) {
+        ASSERT_TRUE(same(out[i], graph::evaluate(Op::Div, x[i], divisor)))
+            << x[i].bits << " / " << divisor.bits << ", " << width;
+      }
+    }
+  }
+}
+
 TEST(LoopArithmetic, BelowTestsBothEndsOfARange) {
   for (const DType dtype : {DType::Int32, DType::Int64}) {
     for (const Machine& machine : machines()) {

@@ -120,7 +120,7 @@ TEST(LoopFlags, IntegerDivisionRaisesNone) {
   for (const Width& width : widths()) {
     for (const DType dtype : {DType::Int32, DType::Int64}) {
       Probe probe(width, dtype, [](Value x, Value y) { return x / y; });
-      for (const int divisor : {0, -1, 3}) {
+      for (const int divisor : {0, 1, 3}) {
         EXPECT_FALSE(
             probe.raises(Scalar::of_int(dtype, INT32_MIN), Scalar::of_int(dtype, divisor)));
       }

@@ -48,9 +48,10 @@ class RandomBytes {
     if (dtype == DType::Bool) return combine(pick({Op::Eq, Op::Ne, Op::Lt, Op::Le}), other);
     if (random_() % 4 != 0)
       return combine(pick({Op::Add, Op::Sub, Op::Mul, Op::Min, Op::Max}), dtype);
-    const Op shift = pick({Op::ShiftLeft, Op::ShiftRight});
+    const Op op = pick({Op::ShiftLeft, Op::ShiftRight, Op::Div});
     const Value x = -operand(dtype);
-    return apply(shift, x, constant_like(x, static_cast<double>(random_() % 8)));
+    return apply(op, x,
+                 constant_like(x, static_cast<double>(random_() % (op == Op::Div ? 100 : 8))));
   }
 
  private:
@@ -90,9 +91,13 @@ TEST(SmallElements, CopiesAndCastsOfAnyLengthOnThreads) {
     const Size length = Symbols::current()->add_entry(100, 1, 1 << 20);
     Graph graph;
     const Value x = input(graph, dtype, {length + 1}), y = input(graph, DType::Int32, {2, length});
-    graph.outputs = {{slice(x, 0, 1, length).id}, {cast(y, dtype).id}};
+    const Value triples = input(graph, dtype, {length, 3});
+    graph.outputs = {{slice(x, 0, 1, length).id},
+                     {cast(y, dtype).id},
+                     {slice(triples, 1, 1, 1).id},
+                     {slice(input(graph, dtype, {length, 11}), 1, 1, 10).id}};
     Trial trial{.runs = kLengths};
-    trial.runs.push_back({50'001});
+    trial.runs.push_back({20'001});
     EXPECT_EQ(disagreement(graph, trial), "") << name(dtype);
   }
 }

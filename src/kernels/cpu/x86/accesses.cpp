@@ -32,9 +32,13 @@ void Generator::emit_scalar_load(const Node& node, const Address& address) {
   switch (node.type.dtype) {
     case DType::Float32: return a_.vmovss(vector_result(), address);
     case DType::Float64: return a_.vmovsd(vector_result(), address);
-    case DType::Bool:
-      a_.cmp(a_.byte[address.getRegExp()], 0);
-      return set_from_flags(Condition::NotEqual, general_result());
+    case DType::Bool: {
+      // Setting a register's low byte waits for its last value, so that had better be this one.
+      const Xbyak::Reg flag = general_result();
+      a_.movzx(flag, a_.byte[address.getRegExp()]);
+      a_.test(flag, flag);
+      return a_.setne(flag.cvt8());
+    }
     default: return a_.mov(general_result(), address);
   }
 }

@@ -62,7 +62,7 @@ class Generator {
   void emit_general(const Node& node);
   void emit_integer_arithmetic(const Node& node);
   void emit_integer_shift(const Node& node);
-  void emit_integer_division(const Node& node);
+  void emit_in_rax_and_rdx(const Node& node);
   void emit_integer_select(const Node& node);
   void emit_scalar_compare(const Node& node);
   void emit_scalar_conversion(const Node& node);

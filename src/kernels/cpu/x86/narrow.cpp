@@ -62,6 +62,7 @@ void Generator::emit_packed(const Node& node) {
     case loop::PackedOp::Min: return a_.vpminub(vector_result(), x, y);
     case loop::PackedOp::Max: return a_.vpmaxub(vector_result(), x, y);
     case loop::PackedOp::MulPairs: return a_.vpmullw(vector_result(), x, y);
+    case loop::PackedOp::MulHighPairs: return a_.vpmulhuw(vector_result(), x, y);
     case loop::PackedOp::Equal: break;
   }
   if (!avx512_) return a_.vpcmpeqb(vector_result(), x, y);

@@ -21,7 +21,8 @@ std::optional<int32_t> Generator::immediate(Id id) const {
 
 void Generator::emit_general(const Node& node) {
   switch (node.op) {
-    case Opcode::Div: return emit_integer_division(node);
+    case Opcode::MulHigh:
+    case Opcode::Div: return emit_in_rax_and_rdx(node);
     case Opcode::Lesser:
     case Opcode::Greater:
     case Opcode::Select: return emit_integer_select(node);
@@ -97,18 +98,27 @@ void Generator::emit_integer_shift(const Node& node) {
   node.op == Opcode::ShiftRight ? a_.shrx(result, x, bits) : a_.sarx(result, x, bits);
 }
 
-void Generator::emit_integer_division(const Node& node) {
+void Generator::emit_in_rax_and_rdx(const Node& node) {
   registers_.claim({Xbyak::Operand::RAX, Xbyak::Operand::RDX});
-  const Source dividend = registers_.source(node.in[0]), divisor = registers_.source(node.in[1]);
-  a_.mov(registers_.general(Xbyak::Operand::RAX, position_), dividend);
+  const Source x = registers_.source(node.in[0]), y = registers_.source(node.in[1]);
+  a_.mov(registers_.general(Xbyak::Operand::RAX, position_), x);
+  if (node.op == Opcode::MulHigh) {
+    a_.imul(y);
+    return registers_.define_in(position_, Xbyak::Operand::RDX);
+  }
   is_64_bit(position_) ? a_.cqo() : a_.cdq();
-  a_.idiv(divisor);
+  a_.idiv(y);
   registers_.define_in(position_, Xbyak::Operand::RAX);
 }
 
 void Generator::emit_integer_select(const Node& node) {
   const bool is_select = node.op == Opcode::Select;
   Id chosen = node.in[is_select ? 1 : 0], otherwise = node.in[is_select ? 2 : 1];
+  const bool is_cast = is_select && immediate(chosen) == 1 && immediate(otherwise) == 0;
+  if (is_cast && liveness_.form(node.in[0]) != Liveness::Form::Deferred) {
+    const Xbyak::Reg flag = general(node.in[0]);
+    return a_.mov(general_result().cvt32(), flag);
+  }
   Condition condition = node.op == Opcode::Lesser ? Condition::Less : Condition::Greater;
   if (is_select) {
     condition = test(node.in[0]);
@@ -116,9 +126,7 @@ void Generator::emit_integer_select(const Node& node) {
     const Xbyak::Reg first = general(chosen);
     a_.cmp(first, registers_.source(otherwise));
   }
-  if (is_select && immediate(chosen) == 1 && immediate(otherwise) == 0) {
-    return set_from_flags(condition, general_result());
-  }
+  if (is_cast) return set_from_flags(condition, general_result());
   if (!registers_.dies_in_register(otherwise) && registers_.dies_in_register(chosen)) {
     std::swap(chosen, otherwise);
     condition = negated(condition);
