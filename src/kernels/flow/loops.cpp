@@ -15,7 +15,7 @@ using graph::Size;
 using How = Transfer::How;
 using Kind = Statement::Kind;
 
-constexpr double kMostBriefStatements = 4e6;  // About a millisecond.
+constexpr double kMostBriefStatements = 2e7;  // A few milliseconds.
 constexpr size_t kMostRelays = 6;             // Each takes a register.
 
 // With the While.

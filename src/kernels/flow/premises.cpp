@@ -23,6 +23,15 @@ bool Premises::rules_out(int scope) const {
   return false;
 }
 
+bool Premises::has_run(NodeId id) const {
+  for (int scope = outline_.regions()[outline_.region(id)].scope; scope > 0;
+       scope = outline_.scopes()[scope].parent) {
+    const std::optional<NodeId> condition = condition_of(scope);
+    if (condition && value_of(*condition) != true) return false;
+  }
+  return true;
+}
+
 void Premises::assume(NodeId condition, bool value, int depth) {
   known_.emplace_back(condition, value);
   const Op op = outline_.graph().op(condition);

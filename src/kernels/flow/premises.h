@@ -18,6 +18,7 @@ class Premises {
 
   std::optional<bool> value_of(NodeId condition) const { return value_of(condition, kDepth); }
   bool rules_out(int scope) const;  // Whether one of those conditions is false.
+  bool has_run(NodeId id) const;    // Whether all those of the node's scope are true.
 
  private:
   static constexpr int kDepth = 6;  // Of the logic that is looked through.

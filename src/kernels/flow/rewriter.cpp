@@ -20,9 +20,8 @@ Rewriter::Rewriter(const graph::Graph& source) : source_(source), copies_(source
   for (const NodeId id : source.parameters) graph_.parameters.push_back(copy(id));
 }
 
-NodeId Rewriter::copy(NodeId id) {
+NodeId Rewriter::copy(NodeId id, std::span<const NodeId> operands) {
   const Op op = source_.op(id);
-  const std::span<const NodeId> operands = source_.inputs(id);
   std::vector<NodeId> inputs;
   for (size_t i = 0; i < operands.size(); ++i) {
     if (op == Op::While && i >= 2 && !copies_[index(operands[i - i % 2])]) continue;

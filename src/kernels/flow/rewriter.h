@@ -21,10 +21,12 @@ class Rewriter {
 
   graph::Graph& graph() { return graph_; }
   graph::Value operator[](NodeId id) { return {&graph_, copies_[index(id)].value()}; }
+  bool has(NodeId id) const { return copies_[index(id)].has_value(); }
   void replace(NodeId id, NodeId by) { copies_[index(id)] = by; }
 
   // In the source's order. A While leaves out the Carries that were not copied.
-  NodeId copy(NodeId id);
+  NodeId copy(NodeId id) { return copy(id, source_.inputs(id)); }
+  NodeId copy(NodeId id, std::span<const NodeId> operands);  // With these of the source for inputs.
 
   graph::Graph finish() &&;  // Copies the outputs.
 

@@ -1,7 +1,12 @@
 #include "kernels/flow/script.h"
 
+#include <utility>
+
+#include "graph/log.h"
 #include "kernels/flow/blocks.h"
+#include "kernels/flow/flatten.h"
 #include "kernels/flow/motion.h"
+#include "kernels/flow/ranges.h"
 #include "kernels/flow/storage.h"
 
 namespace dy2st::kernels::flow {
@@ -41,6 +46,20 @@ std::string print(const Script& script, const Statement& statement) {
   return text;
 }
 
+Script outline_improved(const graph::Graph& graph) {
+  std::unique_ptr<const graph::Graph> own;
+  if (std::optional<graph::Graph> folded = fold_by_ranges(graph)) {
+    own = std::make_unique<graph::Graph>(std::move(*folded));
+  }
+  Outline outline(own ? *own : graph);
+  std::optional<graph::Graph> flat = flatten_loops(outline);
+  if (!flat) return {std::move(own), std::move(outline)};
+  if (graph::is_logged("loops")) graph::log("loops", print(*flat));
+  auto last = std::make_unique<const graph::Graph>(std::move(*flat));
+  Outline last_outline(*last);
+  return {std::move(last), std::move(last_outline)};
+}
+
 }  // namespace
 
 bool has_control_flow(const graph::Graph& graph) {
@@ -55,7 +74,7 @@ bool has_control_flow(const graph::Graph& graph) {
 }
 
 Script write_script(const graph::Graph& graph) {
-  Script script(graph);
+  Script script = outline_improved(graph);
   add_statements(script, place_nodes(script.outline));
   assign_storage(script);
   return script;

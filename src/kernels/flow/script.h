@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -122,12 +123,11 @@ struct CellFacts {
 };
 
 struct Script {
-  explicit Script(const graph::Graph& graph) : outline(graph) {}
-
   const std::vector<graph::Output>& outputs(const Statement& end) const {
     return end.index < 0 ? outline.graph().outputs : outline.graph().exits[end.index];
   }
 
+  std::unique_ptr<const graph::Graph> improved;  // If set, the outline is of this graph.
   Outline outline;
   std::vector<Statement> statements;
   std::vector<Block> blocks;

@@ -61,7 +61,7 @@ class Driven : public ::testing::Test {
   bool copies() const {
     const kernels::flow::Script script = kernels::flow::write_script(graph_);
     const auto is_rebuilt = [&](const kernels::flow::Block::Result& result) {
-      return graph_.op(result.node) == Op::Update && !result.base;
+      return script.outline.graph().op(result.node) == Op::Update && !result.base;
     };
     return print(script).find(" copies ") != std::string::npos ||
            std::ranges::any_of(script.blocks, [&](const kernels::flow::Block& block) {

@@ -14,7 +14,7 @@ using graph::DType;
 using graph::Formula;
 using loop::Value;
 
-constexpr int kDeepestPutOff = 3;
+constexpr int kDeepestPutOff = 4;
 
 // As Size's operator does it.
 Value floor_quotient(Value a, Value b) {
@@ -86,14 +86,15 @@ void Writer::poll(const std::function<void(Value)>& then) {
 
 bool Writer::has(NodeId id) const {
   const Register& own = registers_[index(id)];
-  return own.value || own.kept || outline().graph().op(id) == graph::Op::Constant;
+  return own.value || own.kept || own.depth > 0 || outline().graph().op(id) == graph::Op::Constant;
 }
 
 Value Writer::scalar(NodeId id) {
   const graph::Graph& graph = outline().graph();
   if (graph.op(id) == graph::Op::Constant) return b_.constant(graph.constant(id));
   const auto& [value, kept, depth] = registers_[index(id)];
-  if (depth > 0) return apply(id);
+  if (depth > 0)
+    return graph.op(id) == graph::Op::SizeValue ? size(graph.size_value(id)) : apply(id);
   return value ? value : kept.value().get();
 }
 
@@ -107,10 +108,13 @@ bool Writer::put_off(NodeId id) {
   const graph::Graph& graph = outline().graph();
   const graph::Op op = graph.op(id);
   const bool is_logic = op == graph::Op::And || op == graph::Op::Not;
-  if (registers_[index(id)].kept || graph.dtype(id) != DType::Bool ||
-      (!is_logic && graph::info(op).kind != graph::Kind::Compare)) {
-    return false;
-  }
+  const bool is_condition =
+      graph.dtype(id) == DType::Bool && (is_logic || graph::info(op).kind == graph::Kind::Compare);
+  // A counter's next value is often needed only on the way out.
+  const bool is_step =
+      op == graph::Op::SizeValue && outline().binds(id).size() == 1 &&
+      are_constant(graph.size_value(id) - graph.size_value(outline().binds(id)[0]), 0);
+  if (registers_[index(id)].kept || (!is_condition && !is_step)) return false;
   int depth = 1;
   for (const NodeId operand : outline().operands(id)) {
     depth = std::max(depth, registers_[index(operand)].depth + 1);
