@@ -19,7 +19,6 @@ from torch_oracle import (
 )
 
 BITS = (*INTEGERS, torch.bool)
-SINGLE = (torch.float32, *INTEGERS)
 
 
 def rows(dtypes, *sources):
@@ -38,7 +37,7 @@ UNARY = [
     *rows(NUMBERS, *(f"x ** {p}" for p in (0, 1, 2, 3, 4, 5, 0.5, -0.5, -1.0, -2.0, 1.5))),
     *rows(NUMBERS, "x.clamp(-1, 2)", "x.clamp(min=0.5)", "x.clamp_max(1)", "x.clip(3, 1)"),
     *rows(NUMBERS, "2.0 ** x", "torch.where(x > 0, x, 0.5)", "torch.where(x > 0, 1, 2)"),
-    *rows(SINGLE, "x // 3", "x % -3", "7 // x", "7 % x", "x.fmod(2)", "x.log2()", "x.log10()"),
+    *rows(NUMBERS, "x // 3", "x % -3", "7 // x", "7 % x", "x.fmod(2)", "x.log2()", "x.log10()"),
     *rows(BITS, "~x", "x & 6", "True | x", "x ^ True"),
     *rows(INTEGERS, "x << 3", "x >> 1", "x << 30", "x >> 0"),
     *rows(FLOATS, *(f"F.{name}(x)" for name in "gelu silu mish selu elu relu6 softplus".split())),
@@ -55,7 +54,7 @@ BINARY = [
     *rows(DTYPES, "torch.where(x > 0, x, y)", "x.where(y > 0, y)", "torch.max(x, y)"),
     *rows(NUMBERS, "x - y", "x.add(y, alpha=3)", "torch.sub(x, y, alpha=2)", "torch.rsub(x, y)"),
     *rows(NUMBERS, "x.div(y, rounding_mode='trunc')", "x.clamp(min=y)", "x.addcmul(y, x, value=2)"),
-    *rows(SINGLE, "x // y", "x % y", "x.fmod(y)", "x.div(y, rounding_mode='floor')"),
+    *rows(NUMBERS, "x // y", "x % y", "x.fmod(y)", "x.div(y, rounding_mode='floor')"),
     *rows(BITS, "x & y", "x | y", "x ^ y"),
     *rows(FLOATS, "x ** y", "x.logaddexp(y)", "x.addcdiv(x, y, value=-0.5)"),
 ]
@@ -152,7 +151,7 @@ def test_integer_extremes():
 
 
 def test_remainder_of_a_huge_quotient_is_still_exact():
-    check("x % y, x // y", torch.tensor([1e30, 7.0]), torch.tensor([0.3, 2.0]), compiles=False)
+    check("x % y, x // y", torch.tensor([1e30, 7.0]), torch.tensor([0.3, 2.0]))
 
 
 def test_foreign_operand_gets_its_turn():

@@ -146,6 +146,11 @@ def test_ties_cost_nothing_where_their_order_goes_unused():
     assert dy2st.stats().runs == 1
 
 
-def test_sorting_masked_scores_leaves_the_rest_compiled():
-    check("x.masked_fill(x < 0, -INF).sort().indices + 1", sample((200,)), compiles=False)
-    assert (dy2st.stats().runs, dy2st.stats().eager_ops) == (2, 1)
+@pytest.mark.parametrize(
+    ("source", "library_calls"),
+    [("x.masked_fill(x < 0, -INF).sort().indices + 1", 1), ("x.long().argsort() + 1", 1)]
+    + [("x.int().topk(50)", 1), ("x.long().sort().values", 0), ("(x * 1e9).long().sort()", 0)],
+)
+def test_likely_ties_are_left_to_a_library_call(source, library_calls):
+    check(source, sample((200,)))
+    assert (dy2st.stats().runs, dy2st.stats().library_calls) == (1, library_calls)

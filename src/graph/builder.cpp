@@ -10,6 +10,7 @@
 #include "graph/complex.h"
 #include "graph/flow.h"
 #include "graph/narrow.h"
+#include "graph/pure_call.h"
 #include "graph/rules.h"
 
 namespace dy2st::graph {
@@ -525,6 +526,11 @@ void watch(Value result, Value condition) {
 
 Value call(Graph& graph, size_t number, std::span<const Value> operands) {
   const int64_t attrs[] = {static_cast<int64_t>(number), static_cast<int64_t>(graph.size())};
+  return emit(graph, {Op::Call, ids(operands), attrs});
+}
+
+Value pure_call(Graph& graph, size_t number, std::span<const Value> operands) {
+  const int64_t attrs[] = {static_cast<int64_t>(number), ~static_cast<int64_t>(graph.size())};
   return emit(graph, {Op::Call, ids(operands), attrs});
 }
 

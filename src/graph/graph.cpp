@@ -7,6 +7,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "graph/pure_call.h"
 #include "graph/rules.h"
 
 namespace dy2st::graph {
@@ -255,7 +256,8 @@ std::vector<bool> live_nodes(const Graph& graph) {
   for (uint32_t i = graph.size(); i-- > 0;) {
     if (ends_abandoned_scope(graph, NodeId{i})) i = index(graph.inputs(NodeId{i})[0]);
     const Op op = graph.op(NodeId{i});
-    if (info(op).kind == Kind::Effect || op == Op::Call || op == Op::Exit) need(NodeId{i});
+    const bool has_effects = op == Op::Call ? !is_pure_call(graph, NodeId{i}) : op == Op::Exit;
+    if (info(op).kind == Kind::Effect || has_effects) need(NodeId{i});
     has_binds |= op == Op::Bind;
   }
   while (!waiting.empty()) {

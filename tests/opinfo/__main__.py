@@ -48,9 +48,9 @@ def isolated(name, options):
     return Tally(differences=[f"{latest.value.decode()}: it crashed or hung"])
 
 
-def summarize(tallies, variants):
-    def covered(**scope):
-        return [name for name, tally in tallies.items() if not tally.obstacles(**scope)]
+def summarize(tallies, options):
+    def covered(variants=("function",), dtypes=options.dtypes):
+        return [name for name, tally in tallies.items() if not tally.obstacles(variants, dtypes)]
 
     names = covered()
     counts = {
@@ -60,12 +60,12 @@ def summarize(tallies, variants):
         "covered": len(names),
         "  by distinct name": len({OPERATORS[name].name for name in names}),
         "  by a kernel, and not only as a view": sum(tallies[name].ran_kernels for name in names),
-        "  in every variant that was run": len(covered(variants=variants)),
+        "  in every variant that was run": len(covered(options.variants)),
         "covered in float32": len(covered(dtypes=["float32"])),
     }
     by_reason = collections.defaultdict(list)
     for name, tally in tallies.items():
-        for reason in {reason.split(": ")[-1] for reason in tally.obstacles()}:
+        for reason in {reason.split(": ")[-1] for reason in tally.obstacles(dtypes=options.dtypes)}:
             by_reason[reason].append(name)
     for reason, blocked in sorted(by_reason.items(), key=lambda item: -len(item[1])):
         print(f"{len(blocked):6}  {reason}: {' '.join(blocked)}")
@@ -77,7 +77,7 @@ def summarize(tallies, variants):
 def main():
     parser = argparse.ArgumentParser("python -m tests.opinfo", description=__doc__)
     parser.add_argument("names", nargs="*", default=["*"], help="patterns, such as 'special.*'")
-    parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
+    parser.add_argument("--dtypes", nargs="+", default=DTYPES, help="any of torch's")
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=USUAL_VARIANTS)
     parser.add_argument("--most", type=int, help="vary only this many samples of each dtype")
     parser.add_argument("--shown", type=int, default=3, help="differences for each operator")
@@ -92,7 +92,7 @@ def main():
         tallies[name] = isolated(name, options)
         for found in tallies[name].differences[: options.shown]:
             print(f"DIFFERS {name}, {found}", flush=True)
-    summarize(tallies, options.variants)
+    summarize(tallies, options)
     return int(any(tally.differences for tally in tallies.values()))
 
 

@@ -8,9 +8,7 @@ import torch
 
 import dy2st
 
-# Beyond four times eager's error, by the bytes in a float. A float64 run of a float64 call is
-# eager's own and shows no error, so that allowance stands in for both parts.
-ULPS = {2: 1, 4: 6, 8: 16}
+ULPS = {2: 1, 4: 6, 8: 8}  # Allowed beyond four times eager's error, by the bytes in a float.
 
 
 class Call(NamedTuple):
@@ -80,14 +78,26 @@ def copied(call):
     return call.mapped(copy)
 
 
-def in_float64(x):
+def more_exact(x):
+    """In float64. Nothing is wider than that, so there eager's error is gauged by how far its
+    result moves when the arguments move by an ulp."""
     if isinstance(x, torch.dtype) and x.is_floating_point:
         return torch.float64
-    return x.double() if isinstance(x, torch.Tensor) and x.is_floating_point() else x
+    if not isinstance(x, torch.Tensor) or not x.is_floating_point():
+        return x
+    return x * (1 + torch.finfo(x.dtype).eps) if x.dtype == torch.float64 else x.double()
 
 
 def invoke(function, args, kwargs):
     return function(*args, **kwargs)
+
+
+def invoke_in_float64(*call):
+    torch.set_default_dtype(torch.float64)
+    try:
+        return invoke(*call)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def observe(invoker, call):
@@ -188,11 +198,12 @@ def value_difference(call, got, want, is_pointwise):
             return f"{ours.flatten().tolist()[:12]}; eager {theirs.flatten().tolist()[:12]}"
         else:
             if exacts is None:
-                wide = observe(invoke, call.mapped(in_float64))
+                wide = observe(invoke_in_float64, call.mapped(more_exact))
                 exacts = dict(enumerate([] if wide.error else wide.arguments + wide.results))
             exact = real_tensor(exacts.get(i))
             exact = exact if exact is not None and exact.shape == theirs.shape else None
             inputs = [real_tensor(x) for x in call.tensors() if x.is_floating_point()]
+            inputs = inputs or [torch.ones(())]
             if found := float_difference(ours, theirs, exact, None if is_pointwise else inputs):
                 return found
     return None

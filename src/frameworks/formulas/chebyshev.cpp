@@ -30,15 +30,18 @@ Value ChebyshevFit::operator()(Value x, DType precision) const {
   const double negligible =
       std::abs(coefficients_[0]) * (precision == DType::Float64 ? 0x1p-55 : 0x1p-26);
   size_t last = coefficients_.size() - 1;
-  while (last > 2 && std::abs(coefficients_[last]) < negligible) --last;
+  while (last > 3 && std::abs(coefficients_[last]) < negligible) --last;
 
-  // Clenshaw's recurrence.
-  const Value t = (x - (low_ + high_) / 2) * (2 / (high_ - low_)), twice = t + t;
-  Value sum = scalar_like(x, coefficients_[last]), earlier = scalar_like(x, 0);
-  for (size_t k = last; k-- > 0;) {
-    earlier = std::exchange(sum, (k > 0 ? twice : t) * sum + (coefficients_[k] - earlier));
-  }
-  return sum;
+  // Clenshaw's recurrence, on the even and the odd terms apart, which halves the longest chain.
+  const Value t = (x - (low_ + high_) / 2) * (2 / (high_ - low_)), step = 4 * t * t - 2;
+  const auto recur = [&](size_t parity) {
+    size_t k = last - (last + parity) % 2;
+    Value sum = scalar_like(x, coefficients_[k]), earlier = scalar_like(x, 0);
+    while ((k -= 2) > parity) earlier = std::exchange(sum, step * sum + (coefficients_[k] - earlier));
+    return (parity == 0 ? step * 0.5 : step - 1) * sum + (coefficients_[parity] - earlier);
+  };
+  const Value even = recur(0);
+  return even + t * recur(1);
 }
 
 }  // namespace dy2st::frameworks::formulas

@@ -75,10 +75,10 @@ Value cbrt(Value x) {
 }
 
 Value exp2(Value x) {
-  constexpr double kBeyondAnyRange = 1200;
-  const Value bounded = at_most(at_least(x, -kBeyondAnyRange), kBeyondAnyRange);
+  const double beyond_range = x.dtype() == DType::Float64 ? 1200 : 200;
+  const Value bounded = at_most(at_least(x, -beyond_range), beyond_range);
   const Value whole = rounded(Op::Round, bounded);
-  return ldexp(exp((bounded - whole) * std::numbers::ln2), cast(whole, DType::Int32));
+  return ldexp_of_fraction(exp((bounded - whole) * std::numbers::ln2), cast(whole, DType::Int32));
 }
 
 Value log_add_exp2(Value x, Value y) {

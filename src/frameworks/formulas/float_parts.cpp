@@ -62,6 +62,11 @@ Value ldexp(Value x, Value exponent) {
          power_of_two(last, x);
 }
 
+Value ldexp_of_fraction(Value x, Value exponent) {
+  const Value half = apply(Op::ShiftRight, exponent, scalar_like(exponent, 1));
+  return x * power_of_two(half, x) * power_of_two(exponent - half, x);
+}
+
 std::pair<Value, Value> frexp(Value x) {
   const Encoding format = encoding(x);
   const Value is_denormal = abs(x) < std::ldexp(1.0, 1 - format.bias);

@@ -35,15 +35,17 @@ Value nonzero_positions(Value x) {
   return nonzero(flattened(truth(x)), count);
 }
 
-std::vector<Value> nonzero_coordinates(Value x) {
-  std::vector<Value> coordinates(x.rank(), nonzero_positions(x));
-  for (size_t axis = x.rank(); axis-- > 1;) {
-    const Value size = as_value(*x.graph, x.shape()[axis]);
+std::vector<Value> coordinates_of(Value positions, std::span<const Size> shape) {
+  std::vector<Value> coordinates(shape.size(), positions);
+  for (size_t axis = shape.size(); axis-- > 1;) {
+    const Value size = size_like(positions, shape[axis]);
     coordinates[axis - 1] = coordinates[axis] / size;
     coordinates[axis] = coordinates[axis] - coordinates[axis - 1] * size;
   }
   return coordinates;
 }
+
+std::vector<Value> nonzero_coordinates(Value x) { return coordinates_of(nonzero_positions(x), x.shape()); }
 
 Value has_no_ties(Value sorted) {
   const Value is_tied = ~starts_run(sorted) | (is_nan(sorted) & ~starts_run(is_nan(sorted)));

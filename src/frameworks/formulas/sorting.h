@@ -11,6 +11,8 @@ namespace dy2st::frameworks::formulas {
 Value nonzero_positions(Value x);
 // The same, as one vector of coordinates for each axis.
 std::vector<Value> nonzero_coordinates(Value x);
+// The same for any row-major positions in a shape.
+std::vector<Value> coordinates_of(Value positions, std::span<const Size> shape);
 
 // Each is a Bool scalar about the rows of the last axis. NaNs count as equal to each other.
 Value has_no_ties(Value sorted);

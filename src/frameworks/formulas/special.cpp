@@ -100,7 +100,8 @@ Value scaled_bessel(Value x) {
   });
   const Value size = abs(x), outer = far(kEdge / size) / sqrt(size);
   if (order == 0) return where(size < kEdge, near(size) / (1 + size * 0.75), outer);
-  return where(size < kEdge, near(size) / (2 + size * 6) * x, where(x < 0, -outer, outer));
+  const Value positive = where(size < kEdge, near(size) / (2 + size * 6) * size, outer);
+  return where(x < 0, -positive, positive);
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ struct CallRequest {
   std::optional<size_t> written;
   std::optional<size_t> blank;  // An argument whose elements the call does not read.
   CallHooks hooks;
+  bool is_pure = false;  // It need not be made unless a result is used.
 };
 
 // Gives a value for each result. Tensors with gaps are passed as dense copies.

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "frameworks/formulas/elementary.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/float_parts.h"
 #include "frameworks/formulas/integers.h"
@@ -101,6 +102,23 @@ Value rounded_to_decimals(Value x, const Args& args) {
   return decimals < 0 ? rounded(Op::Round, x / unit) * unit : rounded(Op::Round, x * unit) / unit;
 }
 
+Operand record_ldexp(const Args& args) {
+  const Tensor &input = args.input(), &other = args.tensor("other");
+  // Eager's strides depend on its version and on the exponent's dtype.
+  cover(is_surely_plain(input.layout) && is_surely_plain(other.layout), "an operand is not contiguous");
+  const Elementwise x(args, Domain::Reals);
+  if (!is_float(input.dtype) || is_float(other.dtype)) {
+    // The power is rounded to its own dtype.
+    cover(!is_float(other.dtype) || other.dtype == x.dtype(), "the operands' dtypes differ");
+    return x.result(x[0] * exp2(x[1]));
+  }
+  cover(fits_into(other.shape(), input.shape()), "eager warns of resizing its result");
+  const Value exponent = args.value_as(args["other"], DType::Int64);
+  // Older versions multiply by a float32 power of two.
+  check((exponent > -127) & (exponent < 128));
+  return x.result(ldexp(x[0], exponent));
+}
+
 Operand record_frexp(const Args& args) {
   const auto [mantissa, exponent] = frexp(args.floats("input"));
   const Shape strides = preserved_strides(args.input().layout);
@@ -173,6 +191,7 @@ Rows arithmetic_rows() {
 
       {"copysign copysign_", kBinary, binary(Reals, copy_sign)},
       {"nextafter nextafter_", kTwoTensors, binary(Floats, next_after)},
+      {"ldexp", "Tensor input, Tensor other", record_ldexp},
       {"frexp", kBare, record_frexp},
   };
 }

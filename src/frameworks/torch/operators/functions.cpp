@@ -31,12 +31,21 @@ Value entropy(Value x) {
   return select(x < 0, -kInfinity, select(equal(x, 0), 0, -x * log(x)));
 }
 
-// As eager has it, though the lower tail cancels.
-Value normal_cdf(Value x) { return (1 + erf(x * (1 / std::numbers::sqrt2))) * 0.5; }
+// Eager adds 1 to erf, so its lower tail is a multiple of the spacing of the floats near 1.
+Value normal_cdf(Value x) { return (erfc(x * (-1 / std::numbers::sqrt2)) - 1 + 1) * 0.5; }
 
 template <Value (*scaled_form)(Value)>
 Value unscaled(Value x) {
   return exp(abs(x)) * scaled_form(x);
+}
+
+// In float64 both of their branches are long, and eager computes only one.
+template <Value (*formula)(Value)>
+Value inverse_of_distribution(Value x) {
+  constexpr int64_t kMostElements = 128;
+  cover(x.dtype() != DType::Float64 || graph::element_count(x.shape()).hint() <= kMostElements,
+        "eager is faster on many float64 elements");
+  return formula(x);
 }
 
 Operand record_multivariate_log_gamma(const Args& args) {
@@ -88,11 +97,11 @@ Rows function_rows() {
       {"sinc sinc_ _special.special_sinc", kUnary, unary(Reals, sinc)},
       {"erf erf_ _special.special_erf", kUnary, unary(Reals, formulas::erf)},
       {"erfc erfc_ _special.special_erfc", kUnary, unary(Reals, formulas::erfc)},
-      {"erfinv erfinv_ _special.special_erfinv", kUnary, unary(Reals, inverse_erf)},
+      {"erfinv erfinv_ _special.special_erfinv", kUnary, unary(Reals, inverse_of_distribution<inverse_erf>)},
       {"_special.special_erfcx", kUnary, unary(Reals, scaled_erfc)},
       {"_special.special_ndtr", kUnary, unary(Reals, normal_cdf)},
       {"_special.special_log_ndtr", kUnary, unary(Reals, log_normal_cdf)},
-      {"_special.special_ndtri", kUnary, unary(Reals, inverse_normal_cdf)},
+      {"_special.special_ndtri", kUnary, unary(Reals, inverse_of_distribution<inverse_normal_cdf>)},
       {"_special.special_entr", kUnary, unary(Reals, entropy)},
       {"lgamma lgamma_ _special.special_gammaln", kUnary, unary(Reals, log_gamma)},
       {"digamma digamma_ _special.special_digamma _special.special_psi", kUnary, unary(Reals, digamma)},

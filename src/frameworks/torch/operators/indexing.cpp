@@ -26,6 +26,14 @@ Value indices_in(const Args& args, Args::Name name, Size size) {
   return formulas::checked_index(args.value(name), size);
 }
 
+void forbid_sparse_scatter(const Layout& target, Size written_elements) {
+  // Passing over this many elements takes about as long as leaving the segment.
+  constexpr int64_t kFreeElements = 1 << 14;
+  cover(is_surely_dense_in(target, axis_range(0, target.shape.size())) ||
+            graph::element_count(target.shape).hint() <= kFreeElements + 2 * written_elements.hint(),
+        "it writes few elements of a large tensor that is not contiguous");
+}
+
 Size count_of_classes(Value x) {
   constexpr int64_t kMost = int64_t{1} << 31, kUsual = 16;
   require(!is_empty(x.shape()), "the input is empty");

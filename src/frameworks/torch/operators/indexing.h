@@ -14,6 +14,10 @@ Value indices_in(const Args& args, Args::Name name, Size size);
 // One more than the largest of some Int64 values. None may be negative, and there has to be one.
 Size count_of_classes(Value x);
 
+// A scatter into memory that is not contiguous passes over all of it. This refuses one that changes
+// little of a large tensor.
+void forbid_sparse_scatter(const Layout& target, Size written_elements);
+
 // A value of rank 0 as a vector, which is how eager indexes it. Any other as it is.
 inline Value with_an_axis(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
 

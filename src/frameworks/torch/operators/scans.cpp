@@ -31,20 +31,22 @@ Operand record_running_total(const Args& args) {
   return args.result(x.rank() == 0 && args.axis("dim", 0) == 0 ? x : along_dim(args, x, formula));
 }
 
+template <Op op>
+Value running_extreme(Value x, size_t axis) {
+  return cast(scan(op, x.dtype() == DType::Bool ? cast(x, DType::Int32) : x, axis), x.dtype());
+}
+
 // Of equal extremes, and of NaNs, the latest counts.
 template <Op op>
 Value running_position(Value x, size_t axis) {
-  if (x.dtype() == DType::Bool) x = cast(x, DType::Int32);
-  const Value is_record = equal(x, scan(op, x, axis)) | is_nan(x);
+  const Value is_record = equal(x, running_extreme<op>(x, axis)) | is_nan(x);
   return scan(Op::CumMax, select(~is_record, 0, iota(*x.graph, shape_of(x), axis)), axis);
 }
 
 template <Op op>
 Operand record_running_extreme(const Args& args) {
   const Value x = args.value("input");
-  const Value values = along_dim(args, x, [](Value y, size_t axis) {
-    return take_along(y, axis, running_position<op>(y, axis));
-  });
+  const Value values = along_dim(args, x, running_extreme<op>);
   return named_tuple(args, op == Op::CumMax ? "cummax" : "cummin",
                      {args.result(values), args.result(along_dim(args, x, running_position<op>))});
 }

@@ -50,6 +50,7 @@ Value reduced_into(const Args& args, Value x, Value source, const Scatter& scatt
 
 Operand scattered(const Args& args, Value source, const Scatter& scatter, Combine combine,
                   const Shape& strides) {
+  if (args.is_in_place()) forbid_sparse_scatter(args.input().layout, graph::element_count(source.shape()));
   const Value x = with_an_axis(args.value("input"));
   const Value written =
       args.has("reduce") ? reduced_into(args, x, source, scatter) : scatter(x, source, combine);
@@ -109,6 +110,7 @@ Operand record_put(const Args& args) {
   const Value x = flattened(args.value("input")), source = flattened(args.value_of("source", input.dtype));
   const Value index = flattened(wrapped_index(args.value_of("index", DType::Int64), x.shape()[0]));
   require(match(index.shape(), source.shape()), "the index and the source differ in size");
+  if (args.is_in_place()) forbid_sparse_scatter(input.layout, index.shape()[0]);
   const Combine combine = args.flag("accumulate") ? Combine::Add : Combine::Replace;
   return args.result(reshape(scatter_slices(x, 0, index, source, combine), input.shape()),
                      preserved_strides(input.layout));

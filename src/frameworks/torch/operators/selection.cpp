@@ -39,6 +39,20 @@ Operand record_nonzero(const Args& args) {
   return args.result(constant(args.graph(), {DType::Int64, 0}, {nonzero_positions(x).shape()[0], 0}));
 }
 
+Operand record_nonzero_static(const Args& args) {
+  const Value x = args.value("input");
+  const Shape shape{args.size("size"), x.rank()};
+  check_given_shape(args.graph(), shape);
+  const Value fill = broadcast_to(args.value_as(args["fill_value"], DType::Int64), shape);
+  if (x.rank() == 0 || is_empty(x.shape())) return args.result(fill);
+  const Size count = min(shape[0], graph::element_count(x.shape()));
+  const Value found = pad(nonzero(flattened(truth(x)), count), {0}, {shape[0] - count}, {DType::Int64, 0});
+  std::vector<Value> columns = coordinates_of(found, x.shape());
+  for (Value& column : columns) column = with_unit_axes(column, 0, 1);
+  const Value is_found = iota(args.graph(), shape, 0) < overall(count_nonzero, x);
+  return args.result(where(is_found, concat(columns, 1), fill));
+}
+
 Operand record_masked_select(const Args& args) {
   const Value x = args.value("input"), mask = args.value_of("mask", DType::Bool);
   const Shape shape = broadcast(x.shape(), mask.shape());
@@ -115,6 +129,7 @@ Rows selection_rows() {
   const std::string returned = ", bool return_inverse=False, bool return_counts=False";
   return {
       {"nonzero", "Tensor input, *, bool as_tuple=False", record_nonzero},
+      {"nonzero_static", "Tensor input, *, int size, int fill_value=-1", record_nonzero_static},
       {"argwhere", "Tensor input", record_nonzero},
       {"torch.where", "Tensor condition",
        [](const Args& a) { return nonzero_columns(a, a.value("condition")); }},

@@ -7,6 +7,7 @@
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
 #include "frameworks/formulas/sorting.h"
+#include "frameworks/torch/calls.h"
 #include "frameworks/torch/operators/reductions.h"
 
 namespace dy2st::frameworks::torch {
@@ -52,60 +53,89 @@ class Lines {
   Axes axes_;
 };
 
+// Where they seldom do, a check for ties costs less than a branch.
+bool is_likely_to_tie(const Args& args) {
+  const DType dtype = args.input().dtype;
+  return !is_float(dtype) || is_narrow(dtype) || args.graph().op(args.value("input").id) == Op::Where;
+}
+
+// What the call that the row was given returns as positions, if there are ties.
+Value eagers_positions(const Args& args, Value ours, Value has_ties, std::vector<Expected> results) {
+  Value theirs = ours;
+  run_if(args.recording.memory.flow, has_ties, [&] {
+    CallRequest request = as_given(args, std::move(results));
+    request.is_pure = true;
+    theirs = call_torch(args.recording, std::move(request)).back();
+  });
+  return cond(has_ties, theirs, ours);
+}
+
+enum class Gives { Values, Positions, Both };
+
 // The first `count` elements along `dim` in sorted order, and their positions. Unless `stable` is
-// set, eager may order ties in any way, so results that depend on that fail a check.
-std::vector<Operand> sorted_prefix(const Args& args, std::optional<Size> count, bool descending) {
+// set, eager may order ties in any way, so results that depend on that are left to it.
+std::vector<Operand> sorted_prefix(const Args& args, std::optional<Size> count, bool descending,
+                                   Gives gives) {
+  const Tensor& input = args.input();
   const Lines lines(args);
   const Size size = lines.length(), length = count.value_or(size);
   require(expect(length >= 0) && expect(length <= size), "k is out of range");
-  cover(args.input().rank() > 0 || length == 1, "the input has no dimensions");
+  cover(input.rank() > 0 || length == 1, "the input has no dimensions");
   // One more shows whether the last that is chosen ties with one that is not.
   const Value order = argsort(lines.rows, descending, min(length + 1, size));
   const Value sorted = lines.at(order);
+  const auto chosen = [&](Value all) { return lines.restored(slice(all, lines.last(), 0, length)); };
+  Value positions = chosen(order);
+  const Shape shape = shape_of(positions);
+  const Shape strides = count ? contiguous_strides(shape) : preserved_strides(input.layout);
 
-  const auto result = [&](Value all, Value is_settled) {
-    const Value value = lines.restored(slice(all, lines.last(), 0, length));
-    const Shape strides =
-        count ? contiguous_strides(shape_of(value)) : preserved_strides(args.input().layout);
-    const auto proviso = args.flag("stable") ? std::nullopt : std::optional(is_settled);
-    return tensor_operand(args.recording.allocate(value, strides, proviso));
-  };
-  return {result(sorted, has_settled_zeros(lines.rows, sorted)), result(order, has_no_ties(sorted))};
+  std::optional<Value> are_values_settled, are_positions_settled;
+  if (!args.flag("stable")) {
+    are_values_settled = has_settled_zeros(lines.rows, sorted);
+    are_positions_settled = has_no_ties(sorted);
+    if (gives != Gives::Values && is_likely_to_tie(args) && is_dense(input.layout)) {
+      std::vector results{expected(args, DType::Int64, shape, strides)};
+      if (gives == Gives::Both) results.insert(results.begin(), expected(args, input.dtype, shape, strides));
+      positions = eagers_positions(args, positions, ~*std::exchange(are_positions_settled, {}), results);
+    }
+  }
+  if (gives != Gives::Positions) args.recording.forbid_autograd(input);
+  return {tensor_operand(args.recording.allocate(chosen(sorted), strides, are_values_settled)),
+          tensor_operand(args.recording.allocate(positions, strides, are_positions_settled))};
 }
 
-Operand named_pair(const Args& args, std::vector<Operand> items, const char* type) {
-  args.recording.forbid_autograd(args.input());
-  return named_tuple(args, type, std::move(items));
-}
-
-// Elements that a mask replaced nearly always tie, and an eager op costs less than a rollback.
-void forbid_masked_input(const Args& args) {
-  cover(args.flag("stable") || args.graph().op(args.value("input").id) != Op::Where,
-        "masked elements tie, and the sort is not stable");
+// Eager sorts these by radix, and they nearly always tie: sorting them twice would show.
+bool is_long_and_unstable(const Args& args) {
+  constexpr int64_t kLong = 1 << 15;
+  const Tensor& input = args.input();
+  return !args.flag("stable") && !args.flag("descending") && is_integer(input.dtype) &&
+         input.rank() == 1 && input.shape()[0].hint() >= kLong;
 }
 
 Operand record_sort(const Args& args) {
-  forbid_masked_input(args);
-  return named_pair(args, sorted_prefix(args, {}, args.flag("descending")), "sort");
+  if (is_long_and_unstable(args)) {
+    const Tensor& input = args.input();
+    return call_for_tensors(args, as_given(args, {expected(args, input.dtype, input.shape()), expected(args, DType::Int64, input.shape())}), "sort");
+  }
+  return named_tuple(args, "sort", sorted_prefix(args, {}, args.flag("descending"), Gives::Both));
 }
 
 Operand record_msort(const Args& args) {
   cover(args.call.keywords.empty(), "these arguments are not covered");
-  args.recording.forbid_autograd(args.input());
-  return sorted_prefix(args, {}, false)[0];
+  return sorted_prefix(args, {}, false, Gives::Values)[0];
 }
 
 Operand record_argsort(const Args& args) {
-  forbid_masked_input(args);
-  cover(args.flag("stable") || is_float(args.input().dtype),
-        "integers often tie, and the sort is not stable");
-  return sorted_prefix(args, {}, args.flag("descending"))[1];
+  if (is_long_and_unstable(args)) {
+    return call_for_tensors(args, as_given(args, {expected(args, DType::Int64, args.input().shape())}));
+  }
+  return sorted_prefix(args, {}, args.flag("descending"), Gives::Positions)[1];
 }
 
 Operand record_topk(const Args& args) {
   require(args.input().dtype != DType::Bool, "the input is bool");
   cover(args.flag("sorted"), "the order is left open");
-  return named_pair(args, sorted_prefix(args, args.size("k"), args.flag("largest")), "topk");
+  return named_tuple(args, "topk", sorted_prefix(args, args.size("k"), args.flag("largest"), Gives::Both));
 }
 
 // Eager selects in linear time, which beats a sort of long rows.
@@ -189,7 +219,12 @@ Operand record_quantile(const Args& args) {
                                   : where(count <= end, end, flattened(q) * end);
   const Value found = interpolated(args, lines, lines.at(argsort(lines.rows, false)), places);
   check(has_settled_zeros(lines.rows, found));
-  return args.result(q.rank() == 0 ? lines.only(found) : lines.by_element(found));
+  if (q.rank() == 0) return lines.result(found);
+  // Eager makes the result with the quantiles innermost, and then moves that axis to the front.
+  const Value result = lines.by_element(found);
+  Axes order = axis_range(1, result.rank());
+  order.push_back(0);
+  return args.result(result, nested_strides(shape_of(result), order, 1));
 }
 
 }  // namespace

@@ -220,6 +220,8 @@ void write_selection(const Args& args, const Selection& selection) {
   const Size count = graph::element_count(selection.chosen);
   const Combine combine = args.flag("accumulate") ? Combine::Add : Combine::Replace;
   if (combine == Combine::Replace && surely(count == 1)) return write_one_place(args, selection, value);
+  // A mask has been read whole already.
+  if (count.is_known_at_entry()) forbid_sparse_scatter(selection.view.layout, graph::element_count(value.shape()));
 
   // The indexed axes merge into one, and so do the chosen ones.
   Shape shape = selection.view.shape();

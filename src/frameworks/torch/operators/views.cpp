@@ -213,6 +213,18 @@ Layout narrow(const Layout& layout, const Args& args) {
   return sliced(layout, axis, start, length);
 }
 
+// Within the input's own elements. Where those lie in their storage is not known.
+Layout as_strided(const Layout& layout, const Args& args) {
+  const Layout result{args.ints("size"), args.ints("stride"), layout.offset};
+  require(result.shape.size() == result.strides.size(), "the lengths differ");
+  check_given_shape(args.graph(), result.shape);
+  for (Size stride : result.strides) {
+    cover(expect(stride >= 0) && expect(stride <= INT32_MAX), "a stride is negative or large");
+  }
+  cover(is_dense(layout) && expect(extent(result) <= extent(layout)), "it may reach past the input");
+  return result;
+}
+
 Layout slice_along(const Layout& layout, const Args& args) {
   const auto bound = [&](Args::Name name) {
     return args.has(name) ? std::optional(args.size(name)) : std::nullopt;
@@ -298,6 +310,7 @@ Rows view_rows() {
       {"select", "select_copy", "Tensor input, int dim, int index", select},
       {"narrow", "narrow_copy", "Tensor input, int dim, int start, int length", narrow},
       {"diagonal", "diagonal_copy", "Tensor input, int offset=0, int dim1=0, int dim2=1", diagonal},
+      {"as_strided", "as_strided_copy", "Tensor input, Ints size, Ints stride", as_strided},
       {"unfold", "unfold_copy", "Tensor input, int dimension, int size, int step", unfold},
   };
   Rows rows = {
