@@ -23,7 +23,7 @@ ACCURATE = [
     ("x.abs().lgamma()", 0),
     ("x.lgamma()", 4),
     ("x.abs().digamma()", 4),
-    ("(-3 - x.abs().frac() / 2).digamma()", 4),
+    ("x.clamp(-3.5, -3).digamma()", 4),
 ]
 
 EXACT = ["x.copysign(y)", "x.nextafter(y)", "x.fmod(y)", "x % y", "x.frexp()", "x.signbit()"]
@@ -72,7 +72,9 @@ def test_parts_of_floats_are_exact(source, dtype):
     torch.testing.assert_close(compiled(source, x, y), want, rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize("source", ["x.gcd(y)", "x.lcm(y)", "x << y", "x >> y", "x ** (y % 70 - 9)"])
+@pytest.mark.parametrize(
+    "source", ["x.gcd(y)", "x.lcm(y)", "x << y", "x >> y", "x ** (y % 70 - 9)"]
+)
 def test_integer_functions(source):
     for dtype in INTEGERS:
         x = torch.tensor([0, 1, -1, 2, -3, 31, 32, 55, 63, 64, 89, -144, 6765, 10946], dtype=dtype)

@@ -182,7 +182,9 @@ def real_tensor(x):
 
 
 def has_same_bits(a, b):
-    return torch.equal(a, b) and (not a.is_floating_point() or torch.equal(a.signbit(), b.signbit()))
+    return torch.equal(a, b) and (
+        not a.is_floating_point() or torch.equal(a.signbit(), b.signbit())
+    )
 
 
 def value_difference(call, got, want, is_pointwise):

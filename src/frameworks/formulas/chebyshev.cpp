@@ -37,7 +37,8 @@ Value ChebyshevFit::operator()(Value x, DType precision) const {
   const auto recur = [&](size_t parity) {
     size_t k = last - (last + parity) % 2;
     Value sum = scalar_like(x, coefficients_[k]), earlier = scalar_like(x, 0);
-    while ((k -= 2) > parity) earlier = std::exchange(sum, step * sum + (coefficients_[k] - earlier));
+    while ((k -= 2) > parity)
+      earlier = std::exchange(sum, step * sum + (coefficients_[k] - earlier));
     return (parity == 0 ? step * 0.5 : step - 1) * sum + (coefficients_[parity] - earlier);
   };
   const Value even = recur(0);

@@ -45,7 +45,9 @@ std::vector<Value> coordinates_of(Value positions, std::span<const Size> shape) 
   return coordinates;
 }
 
-std::vector<Value> nonzero_coordinates(Value x) { return coordinates_of(nonzero_positions(x), x.shape()); }
+std::vector<Value> nonzero_coordinates(Value x) {
+  return coordinates_of(nonzero_positions(x), x.shape());
+}
 
 Value has_no_ties(Value sorted) {
   const Value is_tied = ~starts_run(sorted) | (is_nan(sorted) & ~starts_run(is_nan(sorted)));

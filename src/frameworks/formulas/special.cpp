@@ -5,7 +5,6 @@
 #include <limits>
 #include <numbers>
 
-
 #include "frameworks/formulas/chebyshev.h"
 #include "frameworks/formulas/elementary.h"
 #include "frameworks/formulas/elementwise.h"

@@ -111,7 +111,8 @@ std::vector<Value> record_call(Objects& objects, bytecode::GuardSink& guards, Ca
   const size_t number = guards.add_library_call(std::move(request.name));
   objects.calls.resize(number + 1);
   objects.calls[number] = std::move(made);
-  const Value done = (request.is_pure ? graph::pure_call : graph::call)(objects.graph(), number, operands);
+  const Value done =
+      (request.is_pure ? graph::pure_call : graph::call)(objects.graph(), number, operands);
   std::vector<Value> values;
   for (const Expected& expected : request.results)
     values.push_back(read_result(done, values.size(), expected));

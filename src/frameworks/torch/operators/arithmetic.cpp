@@ -105,7 +105,8 @@ Value rounded_to_decimals(Value x, const Args& args) {
 Operand record_ldexp(const Args& args) {
   const Tensor &input = args.input(), &other = args.tensor("other");
   // Eager's strides depend on its version and on the exponent's dtype.
-  cover(is_surely_plain(input.layout) && is_surely_plain(other.layout), "an operand is not contiguous");
+  cover(is_surely_plain(input.layout) && is_surely_plain(other.layout),
+        "an operand is not contiguous");
   const Elementwise x(args, Domain::Reals);
   if (!is_float(input.dtype) || is_float(other.dtype)) {
     // The power is rounded to its own dtype.
@@ -122,7 +123,8 @@ Operand record_ldexp(const Args& args) {
 Operand record_frexp(const Args& args) {
   const auto [mantissa, exponent] = frexp(args.floats("input"));
   const Shape strides = preserved_strides(args.input().layout);
-  return named_tuple(args, "frexp", {args.result(mantissa, strides), args.result(exponent, strides)});
+  return named_tuple(args, "frexp",
+                     {args.result(mantissa, strides), args.result(exponent, strides)});
 }
 
 Operand record_heaviside(const Args& args) {

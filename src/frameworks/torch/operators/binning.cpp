@@ -22,7 +22,8 @@ Value bisect(Value rows, Value values, bool is_right) {
   // A few spare steps let one compile serve many sizes.
   const int steps = static_cast<int>(std::bit_width(static_cast<uint64_t>(size.hint()))) +
                     (size.is_constant() ? 0 : 2);
-  cover(size.is_known_at_entry() && size < int64_t{1} << std::min(steps, 30), "the rows may be long");
+  cover(size.is_known_at_entry() && size < int64_t{1} << std::min(steps, 30),
+        "the rows may be long");
   Value low = constant(*rows.graph, {DType::Int32, 0}, shape_of(values));
   Value high = low + size_like(low, size);
   for (int step = 0; step < steps; ++step) {
@@ -45,16 +46,17 @@ bool searches_right(const Args& args) {
 
 Operand search(const Args& args, Args::Name name) {
   for (Args::Name each : {name, Args::Name("input"), Args::Name("sorter")}) {
-    cover(!args.has(each) || args[each].kind != Kind::Tensor || is_contiguous(args.tensor(each).layout),
+    cover(!args.has(each) || args[each].kind != Kind::Tensor ||
+              is_contiguous(args.tensor(each).layout),
           "eager may warn of an operand that is not contiguous");
   }
   const std::array operands{&args[name], &args["input"]};
   const DType dtype = computation_type(args, Domain::Numbers, operands);
   Value rows = args.value_as(args[name], dtype);
   const Value values = args.value_as(args["input"], dtype);
-  require(rows.rank() == 1 || (rows.rank() > 1 && rows.rank() == values.rank() &&
-                               match(rows.shape().first(rows.rank() - 1),
-                                     values.shape().first(rows.rank() - 1))),
+  require(rows.rank() == 1 ||
+              (rows.rank() > 1 && rows.rank() == values.rank() &&
+               match(rows.shape().first(rows.rank() - 1), values.shape().first(rows.rank() - 1))),
           "the shapes do not agree");
   if (args.has("sorter")) {
     const Value order = args.value_of("sorter", DType::Int64);

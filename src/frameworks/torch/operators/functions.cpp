@@ -27,9 +27,7 @@ Value logit(Value x, const Args& args) {
   return log(x / (1 - x));
 }
 
-Value entropy(Value x) {
-  return select(x < 0, -kInfinity, select(equal(x, 0), 0, -x * log(x)));
-}
+Value entropy(Value x) { return select(x < 0, -kInfinity, select(equal(x, 0), 0, -x * log(x))); }
 
 // Eager adds 1 to erf, so its lower tail is a multiple of the spacing of the floats near 1.
 Value normal_cdf(Value x) { return (erfc(x * (-1 / std::numbers::sqrt2)) - 1 + 1) * 0.5; }
@@ -51,9 +49,11 @@ Value inverse_of_distribution(Value x) {
 Operand record_multivariate_log_gamma(const Args& args) {
   constexpr int64_t kMostTerms = 8;  // Each is a long formula.
   const int64_t p = args.integer("p");
-  cover(p >= 1 && p <= kMostTerms && args.input().dtype != DType::Bool, "p or the dtype is not covered");
+  cover(p >= 1 && p <= kMostTerms && args.input().dtype != DType::Bool,
+        "p or the dtype is not covered");
   const Elementwise x(args, Domain::Reals);
-  Value total = scalar_like(x[0], static_cast<double>(p * (p - 1)) * std::log(std::numbers::pi) / 4);
+  Value total =
+      scalar_like(x[0], static_cast<double>(p * (p - 1)) * std::log(std::numbers::pi) / 4);
   for (int64_t i = 0; i < p; ++i) total = total + log_gamma(x[0] - static_cast<double>(i) / 2);
   return args.elementwise_result(total, contiguous_strides(shape_of(total)));
 }
@@ -97,18 +97,22 @@ Rows function_rows() {
       {"sinc sinc_ _special.special_sinc", kUnary, unary(Reals, sinc)},
       {"erf erf_ _special.special_erf", kUnary, unary(Reals, formulas::erf)},
       {"erfc erfc_ _special.special_erfc", kUnary, unary(Reals, formulas::erfc)},
-      {"erfinv erfinv_ _special.special_erfinv", kUnary, unary(Reals, inverse_of_distribution<inverse_erf>)},
+      {"erfinv erfinv_ _special.special_erfinv", kUnary,
+       unary(Reals, inverse_of_distribution<inverse_erf>)},
       {"_special.special_erfcx", kUnary, unary(Reals, scaled_erfc)},
       {"_special.special_ndtr", kUnary, unary(Reals, normal_cdf)},
       {"_special.special_log_ndtr", kUnary, unary(Reals, log_normal_cdf)},
       {"_special.special_ndtri", kUnary, unary(Reals, inverse_of_distribution<inverse_normal_cdf>)},
       {"_special.special_entr", kUnary, unary(Reals, entropy)},
       {"lgamma lgamma_ _special.special_gammaln", kUnary, unary(Reals, log_gamma)},
-      {"digamma digamma_ _special.special_digamma _special.special_psi", kUnary, unary(Reals, digamma)},
+      {"digamma digamma_ _special.special_digamma _special.special_psi", kUnary,
+       unary(Reals, digamma)},
       {"mvlgamma mvlgamma_ _special.special_multigammaln", "Tensor input, int p",
        record_multivariate_log_gamma},
-      {"i0 i0_ _special.special_i0 _special.special_modified_bessel_i0", kUnary, unary(Reals, unscaled<scaled_bessel_i0>)},
-      {"_special.special_i1 _special.special_modified_bessel_i1", kUnary, unary(Reals, unscaled<scaled_bessel_i1>)},
+      {"i0 i0_ _special.special_i0 _special.special_modified_bessel_i0", kUnary,
+       unary(Reals, unscaled<scaled_bessel_i0>)},
+      {"_special.special_i1 _special.special_modified_bessel_i1", kUnary,
+       unary(Reals, unscaled<scaled_bessel_i1>)},
       {"_special.special_i0e", kUnary, unary(Reals, scaled_bessel_i0)},
       {"_special.special_i1e", kUnary, unary(Reals, scaled_bessel_i1)},
   };

@@ -20,18 +20,23 @@ Value fill_value(const Args& args, const Tensor& target) {
   return args.value_as(value, target.dtype);
 }
 
-Value indices_in(const Args& args, Args::Name name, Size size) {
+Value given_indices(const Args& args, Args::Name name) {
   const DType dtype = args.tensor(name).dtype;
   require(dtype == DType::Int32 || dtype == DType::Int64, "the indices are not int32 or int64");
-  return formulas::checked_index(args.value(name), size);
+  return args.value(name);
+}
+
+Value indices_in(const Args& args, Args::Name name, Size size) {
+  return formulas::checked_index(given_indices(args, name), size);
 }
 
 void forbid_sparse_scatter(const Layout& target, Size written_elements) {
   // Passing over this many elements takes about as long as leaving the segment.
   constexpr int64_t kFreeElements = 1 << 14;
-  cover(is_surely_dense_in(target, axis_range(0, target.shape.size())) ||
-            graph::element_count(target.shape).hint() <= kFreeElements + 2 * written_elements.hint(),
-        "it writes few elements of a large tensor that is not contiguous");
+  cover(
+      is_surely_dense_in(target, axis_range(0, target.shape.size())) ||
+          graph::element_count(target.shape).hint() <= kFreeElements + 2 * written_elements.hint(),
+      "it writes few elements of a large tensor that is not contiguous");
 }
 
 Size count_of_classes(Value x) {
@@ -39,11 +44,12 @@ Size count_of_classes(Value x) {
   require(!is_empty(x.shape()), "the input is empty");
   const Value largest = reshape(formulas::reduced(graph::Op::Amax, x, axis_range(0, x.rank())), {});
   check((x >= 0) & (x < kMost));
-  return as_size(formulas::at_most(formulas::at_least(largest, 0), kMost) + 1, kUsual, 1, kMost + 1);
+  return as_size(formulas::at_most(formulas::at_least(largest, 0), kMost) + 1, kUsual, 1,
+                 kMost + 1);
 }
 
 Value index_along(const Args& args, Value x, size_t axis) {
-  const Value index = with_an_axis(indices_in(args, "index", x.shape()[axis]));
+  const Value index = with_an_axis(given_indices(args, "index"));
   cover(index.rank() == x.rank(), "the ranks differ");
   for (size_t other = 0; other < x.rank(); ++other) {
     cover(other == axis || expect(index.shape()[other] <= x.shape()[other]),
@@ -70,7 +76,8 @@ Operand record_masked_fill(const Args& args) {
 }
 
 Operand record_masked_scatter(const Args& args) {
-  const Value x = args.value("input"), source = flattened(args.value_of("source", args.input().dtype));
+  const Value x = args.value("input"),
+              source = flattened(args.value_of("source", args.input().dtype));
   const Shape shape = broadcast(x.shape(), args.tensor("mask").shape());
   const Value mask = broadcast_to(args.value_of("mask", DType::Bool), shape);
   const Value wanted = overall(count_nonzero, mask);
@@ -106,7 +113,8 @@ Operand record_gather(const Args& args) {
     return args.result(broadcast_to(scalar_like(args.value("input"), 0), given.shape()));
   }
   const Value x = with_an_axis(args.value("input"));
-  return args.result(reshape(take_along(x, axis, index_along(args, x, axis)), given.shape()));
+  const Value index = checked_index(index_along(args, x, axis), x.shape()[axis]);
+  return args.result(reshape(take_along(x, axis, index), given.shape()));
 }
 
 Operand record_take(const Args& args) {

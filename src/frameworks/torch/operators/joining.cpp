@@ -24,7 +24,7 @@ Joined join(const Args& args, const std::vector<Array>& parts, int64_t dim) {
     require(part.rank() > 0, "a tensor has no dimensions");
     // Eager lets a tensor of shape (0,) stand for an empty one of any shape.
     if (part.rank() == 1 && rank > 1 && expect(part.shape()[0] == 0)) continue;
-    values.push_back(cast(args.recording.read(part), dtype));
+    values.push_back(cast_as_eager(args.recording.read(part), dtype));
   }
   const size_t axis = wrap_axis(dim, values[0].rank());
   for (Value value : values) {
@@ -83,7 +83,8 @@ Operand record_cartesian_prod(const Args& args) {
   check_given_shape(args.graph(), grid);
   std::vector<Value> columns;
   for (const Array& vector : vectors) {
-    const Value along = with_unit_axes(args.recording.read(vector), 0, grid.size() - 1 - columns.size());
+    const Value along =
+        with_unit_axes(args.recording.read(vector), 0, grid.size() - 1 - columns.size());
     columns.push_back(with_unit_axes(flattened(broadcast_to(along, grid)), 0, 1));
   }
   return args.result(concat(columns, 1));
@@ -103,7 +104,7 @@ Operand record_block_diag(const Args& args) {
   std::vector<Value> bands;
   for (const Array& block : blocks) {
     after -= block.shape()[1];
-    bands.push_back(pad(cast(args.recording.read(block), dtype), {0, before}, {0, after},
+    bands.push_back(pad(cast_as_eager(args.recording.read(block), dtype), {0, before}, {0, after},
                         graph::Scalar::of_int(dtype, 0)));
     before += block.shape()[1];
   }

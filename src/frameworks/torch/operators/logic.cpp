@@ -51,7 +51,9 @@ Value is_infinite_towards(Value x) {
   return is_infinite(x) & less(scalar_like(x, 0), is_float(x.dtype()) ? x * sign : x);
 }
 
-Value is_negative(Value x) { return is_float(x.dtype()) ? sign_bit(x) : less(x, scalar_like(x, 0)); }
+Value is_negative(Value x) {
+  return is_float(x.dtype()) ? sign_bit(x) : less(x, scalar_like(x, 0));
+}
 
 Operand record_isclose(const Args& args) {
   require(args.tensor("other").dtype == args.input().dtype, "the operands' dtypes differ");
@@ -87,7 +89,8 @@ Rows logic_rows() {
       {"ne ne_ not_equal not_equal_ __ne__", kBinary, binary(All, not_equal)},
       {"lt lt_ less less_ __lt__", kBinary, binary(All, less)},
       {"le le_ less_equal less_equal_ __le__", kBinary, binary(All, less_equal)},
-      {"gt gt_ greater greater_ __gt__", kBinary, binary(All, [](Value x, Value y) { return less(y, x); })},
+      {"gt gt_ greater greater_ __gt__", kBinary,
+       binary(All, [](Value x, Value y) { return less(y, x); })},
       {"ge ge_ greater_equal greater_equal_ __ge__", kBinary,
        binary(All, [](Value x, Value y) { return less_equal(y, x); })},
       {"minimum min", kTwoTensors, binary(All, minimum)},
@@ -119,9 +122,11 @@ Rows logic_rows() {
        "Tensor input, Scalar nan=None, Scalar posinf=None, Scalar neginf=None, *, out",
        like_input(All, nan_to_num)},
 
-      {"bitwise_and bitwise_and_ __and__ __rand__ __iand__", kBinary, binary(Bits, primitive<Op::And>)},
+      {"bitwise_and bitwise_and_ __and__ __rand__ __iand__", kBinary,
+       binary(Bits, primitive<Op::And>)},
       {"bitwise_or bitwise_or_ __or__ __ror__ __ior__", kBinary, binary(Bits, primitive<Op::Or>)},
-      {"bitwise_xor bitwise_xor_ __xor__ __rxor__ __ixor__", kBinary, binary(Bits, primitive<Op::Xor>)},
+      {"bitwise_xor bitwise_xor_ __xor__ __rxor__ __ixor__", kBinary,
+       binary(Bits, primitive<Op::Xor>)},
       {"bitwise_not bitwise_not_ __invert__", kUnary, unary(Bits, [](Value x) { return ~x; })},
       {"logical_and logical_and_", kTwoTensors, binary(All, logical<Op::And>)},
       {"logical_or logical_or_", kTwoTensors, binary(All, logical<Op::Or>)},

@@ -90,10 +90,13 @@ Rows matrix_rows() {
       {"triu triu_", "Tensor input, int diagonal=0, *, out", record_triangle<true>},
       {"diag", "Tensor input, int diagonal=0", record_diag},
       {"diagflat", "Tensor input, int offset=0",
-       [](const Args& a) { return embedded(a, flattened(a.value("input")), a.size("offset"), 0, 1); }},
+       [](const Args& a) {
+         return embedded(a, flattened(a.value("input")), a.size("offset"), 0, 1);
+       }},
       {"diag_embed", "Tensor input, int offset=0, int dim1=-2, int dim2=-1",
        [](const Args& a) {
-         return embedded(a, a.value("input"), a.size("offset"), a.integer("dim1"), a.integer("dim2"));
+         return embedded(a, a.value("input"), a.size("offset"), a.integer("dim1"),
+                         a.integer("dim2"));
        }},
       {"trace", "Tensor input", record_trace},
       {"kron", "Tensor input, Tensor other", record_kron},

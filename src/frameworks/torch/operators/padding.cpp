@@ -96,7 +96,8 @@ Operand record_pad(const Args& args) {
   }
   const bool keeps_format = has_batch && !is_circular;
   return args.result(
-      x, strides_in(keeps_format ? suggested_format(input.layout) : Format::Contiguous, shape_of(x)));
+      x,
+      strides_in(keeps_format ? suggested_format(input.layout) : Format::Contiguous, shape_of(x)));
 }
 
 }  // namespace

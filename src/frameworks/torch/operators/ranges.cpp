@@ -98,7 +98,8 @@ Recorder cosine_window(double mean) {
     cover(expect(shape[0] > 1), "the window has fewer than two elements");
     const Value i = cast(iota(args.graph(), shape, 0), DType::Float64);
     const Value period = size_like(i, shape[0] - (args.flag("periodic") ? 0 : 1));
-    return unconnected(args, cast(mean - (1 - mean) * cos(i * (2 * std::numbers::pi / period)), dtype));
+    return unconnected(args,
+                       cast(mean - (1 - mean) * cos(i * (2 * std::numbers::pi / period)), dtype));
   };
 }
 
@@ -114,7 +115,8 @@ template <bool keeps_upper>
 Operand record_triangle_indices(const Args& args) {
   constexpr int64_t kLongest = 1 << 12;
   const DType dtype = chosen_dtype(args, DType::Int64);
-  const int64_t rows = args.integer("row"), columns = args.integer("col"), edge = args.integer("offset");
+  const int64_t rows = args.integer("row"), columns = args.integer("col"),
+                edge = args.integer("offset");
   cover((dtype == DType::Int64 || dtype == DType::Int32) && std::min(rows, columns) >= 0 &&
             std::max({rows, columns, edge}) <= kLongest && edge >= -kLongest,
         "the dtype or a size is not covered");
@@ -122,9 +124,10 @@ Operand record_triangle_indices(const Args& args) {
   for (int64_t row = 0; row < rows; ++row) {
     count += std::clamp<int64_t>(keeps_upper ? columns - row - edge : row + edge + 1, 0, columns);
   }
-  const Value number = diagonal_number(args.graph(), rows, columns), limit = size_like(number, edge);
-  const Value places =
-      with_unit_axes(nonzero(flattened(keeps_upper ? number >= limit : number <= limit), count), 1, 0);
+  const Value number = diagonal_number(args.graph(), rows, columns),
+              limit = size_like(number, edge);
+  const Value places = with_unit_axes(
+      nonzero(flattened(keeps_upper ? number >= limit : number <= limit), count), 1, 0);
   const Value width = size_like(places, columns), row = places / width;
   return unconnected(args, cast(concat(std::array{row, places - row * width}, 0), dtype));
 }

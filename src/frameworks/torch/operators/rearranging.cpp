@@ -26,7 +26,8 @@ Operand record_diff(const Args& args) {
   auto [x, format] = join(args, parts, static_cast<int64_t>(axis));
   if (order == 0) return args.result(args.value("input"), preserved_strides(input.layout));
   constexpr int64_t kMostPasses = 8;  // Each doubles what an element's kernel reads.
-  cover(order <= kMostPasses && expect(x.shape()[axis] > 0), "n is large, or the dimension is empty");
+  cover(order <= kMostPasses && expect(x.shape()[axis] > 0),
+        "n is large, or the dimension is empty");
   Layout layout =
       parts.size() == 1 ? input.layout : Layout{shape_of(x), strides_in(format, shape_of(x))};
   for (int64_t pass = 0; pass < order && !happens(x.shape()[axis] == 0); ++pass) {
@@ -77,7 +78,8 @@ Operand rolled(const Args& args, const Shape& shifts, const Shape& dims) {
     return args.result(x, preserved_strides(input.layout));
   }
   cover(suggested_format(input.layout) == Format::Contiguous, "the input is channels-last");
-  for (size_t i = 0; i < dims.size(); ++i) x = roll(x, wrap_axis(dims[i].pin(), x.rank()), shifts[i]);
+  for (size_t i = 0; i < dims.size(); ++i)
+    x = roll(x, wrap_axis(dims[i].pin(), x.rank()), shifts[i]);
   return args.result(x);
 }
 
@@ -89,8 +91,8 @@ template <bool is_inverse>
 Operand record_fftshift(const Args& args) {
   const Shape& shape = args.input().shape();
   Shape dims, shifts;
-  for (size_t axis : args.has("dim") ? wrap_axes(args.ints("dim"), shape.size())
-                                     : axis_range(0, shape.size())) {
+  for (size_t axis :
+       args.has("dim") ? wrap_axes(args.ints("dim"), shape.size()) : axis_range(0, shape.size())) {
     dims.emplace_back(axis);
     shifts.push_back((shape[axis] + (is_inverse ? 1 : 0)) / 2);
   }
@@ -150,7 +152,8 @@ Operand record_pixel_shuffle(const Args& args) {
   const Size c = last[-3], h = last[-2], w = last[-1];
   require(expect((spreads ? c % (r * r) : h % r + w % r) == 0), "a size does not divide evenly");
   if (spreads) {
-    return regrouped(args, 3, {c / (r * r), r, r, h, w}, {0, 3, 1, 4, 2}, {c / (r * r), h * r, w * r});
+    return regrouped(args, 3, {c / (r * r), r, r, h, w}, {0, 3, 1, 4, 2},
+                     {c / (r * r), h * r, w * r});
   }
   return regrouped(args, 3, {c, h / r, r, w / r, r}, {0, 2, 4, 1, 3}, {c * r * r, h / r, w / r});
 }
@@ -175,7 +178,8 @@ Rows rearranging_rows() {
   return {
       {"diff", "Tensor input, int n=1, int dim=-1, Tensor prepend=None, Tensor append=None",
        record_diff},
-      {"flip", "Tensor input, Ints dims", [](const Args& a) { return flipped_along(a, a.ints("dims")); }},
+      {"flip", "Tensor input, Ints dims",
+       [](const Args& a) { return flipped_along(a, a.ints("dims")); }},
       {"flipud", "Tensor input", record_flip_of_axis<0>},
       {"fliplr", "Tensor input", record_flip_of_axis<1>},
       {"rot90", "Tensor input, int k=1", record_rot90},

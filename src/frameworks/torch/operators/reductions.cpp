@@ -182,7 +182,7 @@ Rows reduction_rows() {
        reduction(
            [](const Args& a, const Axes& axes) { return count_nonzero(a.value("input"), axes); })},
       {"nansum", optionally_over + typed, reduction(nan_sum)},
-      {"nanmean", optionally_over + typed, reduction(nan_mean)},
+      {"nanmean", optionally_over + ", *, dtype dtype=None", reduction(nan_mean)},
       {"aminmax", "Tensor input, *, int dim=None, bool keepdim=False", record_both_extremes},
       {".sum_to_size", "Tensor input, Ints size", record_sum_to_size},
       {"logsumexp _special.special_logsumexp", "Tensor input, Dims dim, bool keepdim=False",

@@ -25,10 +25,12 @@ Value running_product(Value x, size_t axis) {
 template <Value (*formula)(Value, size_t)>
 Operand record_running_total(const Args& args) {
   const DType given = args.input().dtype;
-  cover(!args.is_in_place() || args.dtype().value_or(given) == given, "the dtype is not the input's");
+  cover(!args.is_in_place() || args.dtype().value_or(given) == given,
+        "the dtype is not the input's");
   const Value x = args.is_in_place() ? args.value("input") : accumulated_input(args);
   require(x.dtype() != DType::Bool, "the dtype is bool");
-  return args.result(x.rank() == 0 && args.axis("dim", 0) == 0 ? x : along_dim(args, x, formula));
+  const size_t axis = args.axis("dim", x.rank());
+  return args.result(x.rank() == 0 ? x : formula(x, axis));
 }
 
 template <Op op>
@@ -91,6 +93,12 @@ Value doubled_areas(const Args& args) {
 Operand record_trapezoid(const Args& args) {
   const Value areas = doubled_areas(args);
   const Axes axes{args.axis("dim", areas.rank())};
+  if (!args.has("x") && is_float(args.tensor("y").dtype)) {
+    // Eager takes half of each end from the sum of all, which makes NaN of an infinite end.
+    const Value y = args.value("y");
+    for (Size end : {Size(0), y.shape()[axes[0]] - 1})
+      check(~is_infinite(slice(y, axes[0], end, 1)));
+  }
   return reduction_result(args, sum(areas, axes) * 0.5, axes);
 }
 
@@ -123,7 +131,9 @@ Rows scan_rows() {
       {"cummin", along, record_running_extreme<Op::CumMin>},
       {"cummax", along, record_running_extreme<Op::CumMax>},
       {"logcumsumexp", along,
-       [](const Args& a) { return a.result(along_dim(a, a.floats("input"), running_log_sum_exp)); }},
+       [](const Args& a) {
+         return a.result(along_dim(a, a.floats("input"), running_log_sum_exp));
+       }},
       {"trapezoid trapz", even, record_trapezoid},
       {"trapezoid trapz", uneven, record_trapezoid},
       {"cumulative_trapezoid", even, record_running_trapezoid},

@@ -1,11 +1,13 @@
 // Writing, adding and reducing by index.
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/scatters.h"
+#include "frameworks/torch/coverage.h"
 #include "frameworks/torch/operators/elementwise.h"
 #include "frameworks/torch/operators/indexing.h"
 
@@ -31,11 +33,14 @@ Value identity_of(Combine combine, Value like) {
 }
 
 Value reduced_into(const Args& args, Value x, Value source, const Scatter& scatter) {
-  constexpr std::pair<std::string_view, Combine> kReductions[] = {
-      {"sum", Combine::Add},  {"mean", Combine::Add}, {"prod", Combine::Mul},
-      {"amin", Combine::Min}, {"amax", Combine::Max}};
+  constexpr std::pair<std::string_view, Combine> kReductions[] = {{"sum", Combine::Add},
+                                                                  {"mean", Combine::Add},
+                                                                  {"prod", Combine::Mul},
+                                                                  {"amin", Combine::Min},
+                                                                  {"amax", Combine::Max}};
   const std::string_view name = args.text("reduce");
-  const auto* known = std::ranges::find(kReductions, name, &std::pair<std::string_view, Combine>::first);
+  const auto* known =
+      std::ranges::find(kReductions, name, &std::pair<std::string_view, Combine>::first);
   cover(known != std::end(kReductions), "the reduction is not covered");
   const auto spread = [&](Value number) { return broadcast_to(number, shape_of(source)); };
   const bool includes_self = args.flag("include_self");
@@ -50,7 +55,8 @@ Value reduced_into(const Args& args, Value x, Value source, const Scatter& scatt
 
 Operand scattered(const Args& args, Value source, const Scatter& scatter, Combine combine,
                   const Shape& strides) {
-  if (args.is_in_place()) forbid_sparse_scatter(args.input().layout, graph::element_count(source.shape()));
+  if (args.is_in_place())
+    forbid_sparse_scatter(args.input().layout, graph::element_count(source.shape()));
   const Value x = with_an_axis(args.value("input"));
   const Value written =
       args.has("reduce") ? reduced_into(args, x, source, scatter) : scatter(x, source, combine);
@@ -68,14 +74,32 @@ Value source_along(const Args& args, const Shape& shape) {
   return source;
 }
 
+// The vector that the index is expanded from, if it names whole slices of the input.
+std::optional<Value> index_of_slices(const Args& args, size_t axis) {
+  Array index = args.tensor("index");
+  if (index.rank() < 2 || is_empty(index.shape())) return {};
+  for (size_t other = 0; other < index.rank(); ++other) {
+    const bool is_expanded = surely(index.layout.strides[other] == 0);
+    if (other != axis && !(is_expanded && index.shape()[other] == args.input().shape()[other]))
+      return {};
+  }
+  index.layout = permuted(index.layout, {axis});
+  return args.recording.read(index);
+}
+
 template <Combine combine>
 Operand record_scatter(const Args& args) {
   const size_t axis = args.axis("dim", args.input().rank());
-  const Value index = index_along(args, with_an_axis(args.value("input")), axis);
+  const Value target = with_an_axis(args.value("input")), given = index_along(args, target, axis);
+  const std::optional<Value> slices = index_of_slices(args, axis);
+  const Value index = checked_index(slices.value_or(given), target.shape()[axis]);
+  cover(!slices || combine == Combine::Replace || !is_half(args.input().dtype),
+        "eager accumulates such slices in float32");
   const auto scatter = [&](Value x, Value source, Combine how) {
-    return scatter_along(x, axis, index, source, how);
+    return slices ? scatter_slices(x, axis, index, source, how)
+                  : scatter_along(x, axis, index, source, how);
   };
-  return scattered(args, source_along(args, shape_of(index)), scatter, combine,
+  return scattered(args, source_along(args, shape_of(given)), scatter, combine,
                    contiguous_strides(args.input().shape()));
 }
 
@@ -107,7 +131,8 @@ Operand record_index_write(const Args& args) {
 
 Operand record_put(const Args& args) {
   const Tensor& input = args.input();
-  const Value x = flattened(args.value("input")), source = flattened(args.value_of("source", input.dtype));
+  const Value x = flattened(args.value("input")),
+              source = flattened(args.value_of("source", input.dtype));
   const Value index = flattened(wrapped_index(args.value_of("index", DType::Int64), x.shape()[0]));
   require(match(index.shape(), source.shape()), "the index and the source differ in size");
   if (args.is_in_place()) forbid_sparse_scatter(input.layout, index.shape()[0]);
@@ -129,7 +154,8 @@ Rows scattering_rows() {
       {"scatter_reduce scatter_reduce_", indexed + "Tensor src" + reducing, record_scatter<Add>},
       {"index_fill index_fill_", indexed + "Operand value", record_index_write<Replace>},
       {"index_copy index_copy_", indexed + "Tensor source", record_index_write<Replace>},
-      {"index_add index_add_", indexed + "Tensor source, *, Scalar alpha=1", record_index_write<Add>},
+      {"index_add index_add_", indexed + "Tensor source, *, Scalar alpha=1",
+       record_index_write<Add>},
       {"put put_", "Tensor input, Tensor index, Tensor source, bool accumulate=False", record_put},
   };
 }

@@ -36,7 +36,8 @@ Operand record_nonzero(const Args& args) {
   if (args.flag("as_tuple")) return nonzero_columns(args, args.value("input"));
   const Value x = args.value("input");
   if (x.rank() > 0) return tensor_operand(nonzero_matrix(args, x));
-  return args.result(constant(args.graph(), {DType::Int64, 0}, {nonzero_positions(x).shape()[0], 0}));
+  const Size count = nonzero_positions(x).shape()[0];
+  return args.result(constant(args.graph(), {DType::Int64, 0}, {count, 0}), {1, count});
 }
 
 Operand record_nonzero_static(const Args& args) {
@@ -46,7 +47,8 @@ Operand record_nonzero_static(const Args& args) {
   const Value fill = broadcast_to(args.value_as(args["fill_value"], DType::Int64), shape);
   if (x.rank() == 0 || is_empty(x.shape())) return args.result(fill);
   const Size count = min(shape[0], graph::element_count(x.shape()));
-  const Value found = pad(nonzero(flattened(truth(x)), count), {0}, {shape[0] - count}, {DType::Int64, 0});
+  const Value found =
+      pad(nonzero(flattened(truth(x)), count), {0}, {shape[0] - count}, {DType::Int64, 0});
   std::vector<Value> columns = coordinates_of(found, x.shape());
   for (Value& column : columns) column = with_unit_axes(column, 0, 1);
   const Value is_found = iota(args.graph(), shape, 0) < overall(count_nonzero, x);
@@ -140,7 +142,8 @@ Rows selection_rows() {
       {"isin",
        "Tensor elements, Operand test_elements, *, bool assume_unique=False, bool invert=False",
        record_isin},
-      {"repeat_interleave", "Tensor input, Tensor repeats, int dim=None, *, int output_size=None", record_repeat_by_counts},
+      {"repeat_interleave", "Tensor input, Tensor repeats, int dim=None, *, int output_size=None",
+       record_repeat_by_counts},
       {"torch.repeat_interleave", "Tensor repeats", record_repeat_by_counts},
   };
 }

@@ -18,7 +18,8 @@ using namespace formulas;
 // The input with `dim` as its last axis, or without a `dim`, as one row.
 class Lines {
  public:
-  explicit Lines(const Args& args) : rows(args.value("input")), args_(args), axes_(reduced_axes(args)) {
+  explicit Lines(const Args& args)
+      : rows(args.value("input")), args_(args), axes_(reduced_axes(args)) {
     rows = axes_.size() == 1 ? swap_with_last(rows, axes_[0]) : flattened(rows);
   }
 
@@ -56,11 +57,13 @@ class Lines {
 // Where they seldom do, a check for ties costs less than a branch.
 bool is_likely_to_tie(const Args& args) {
   const DType dtype = args.input().dtype;
-  return !is_float(dtype) || is_narrow(dtype) || args.graph().op(args.value("input").id) == Op::Where;
+  return !is_float(dtype) || is_narrow(dtype) ||
+         args.graph().op(args.value("input").id) == Op::Where;
 }
 
 // What the call that the row was given returns as positions, if there are ties.
-Value eagers_positions(const Args& args, Value ours, Value has_ties, std::vector<Expected> results) {
+Value eagers_positions(const Args& args, Value ours, Value has_ties,
+                       std::vector<Expected> results) {
   Value theirs = ours;
   run_if(args.recording.memory.flow, has_ties, [&] {
     CallRequest request = as_given(args, std::move(results));
@@ -84,7 +87,9 @@ std::vector<Operand> sorted_prefix(const Args& args, std::optional<Size> count, 
   // One more shows whether the last that is chosen ties with one that is not.
   const Value order = argsort(lines.rows, descending, min(length + 1, size));
   const Value sorted = lines.at(order);
-  const auto chosen = [&](Value all) { return lines.restored(slice(all, lines.last(), 0, length)); };
+  const auto chosen = [&](Value all) {
+    return lines.restored(slice(all, lines.last(), 0, length));
+  };
   Value positions = chosen(order);
   const Shape shape = shape_of(positions);
   const Shape strides = count ? contiguous_strides(shape) : preserved_strides(input.layout);
@@ -95,8 +100,10 @@ std::vector<Operand> sorted_prefix(const Args& args, std::optional<Size> count, 
     are_positions_settled = has_no_ties(sorted);
     if (gives != Gives::Values && is_likely_to_tie(args) && is_dense(input.layout)) {
       std::vector results{expected(args, DType::Int64, shape, strides)};
-      if (gives == Gives::Both) results.insert(results.begin(), expected(args, input.dtype, shape, strides));
-      positions = eagers_positions(args, positions, ~*std::exchange(are_positions_settled, {}), results);
+      if (gives == Gives::Both)
+        results.insert(results.begin(), expected(args, input.dtype, shape, strides));
+      positions =
+          eagers_positions(args, positions, ~*std::exchange(are_positions_settled, {}), results);
     }
   }
   if (gives != Gives::Positions) args.recording.forbid_autograd(input);
@@ -115,7 +122,10 @@ bool is_long_and_unstable(const Args& args) {
 Operand record_sort(const Args& args) {
   if (is_long_and_unstable(args)) {
     const Tensor& input = args.input();
-    return call_for_tensors(args, as_given(args, {expected(args, input.dtype, input.shape()), expected(args, DType::Int64, input.shape())}), "sort");
+    return call_for_tensors(args,
+                            as_given(args, {expected(args, input.dtype, input.shape()),
+                                            expected(args, DType::Int64, input.shape())}),
+                            "sort");
   }
   return named_tuple(args, "sort", sorted_prefix(args, {}, args.flag("descending"), Gives::Both));
 }
@@ -127,7 +137,8 @@ Operand record_msort(const Args& args) {
 
 Operand record_argsort(const Args& args) {
   if (is_long_and_unstable(args)) {
-    return call_for_tensors(args, as_given(args, {expected(args, DType::Int64, args.input().shape())}));
+    return call_for_tensors(args,
+                            as_given(args, {expected(args, DType::Int64, args.input().shape())}));
   }
   return sorted_prefix(args, {}, args.flag("descending"), Gives::Positions)[1];
 }
@@ -135,13 +146,15 @@ Operand record_argsort(const Args& args) {
 Operand record_topk(const Args& args) {
   require(args.input().dtype != DType::Bool, "the input is bool");
   cover(args.flag("sorted"), "the order is left open");
-  return named_tuple(args, "topk", sorted_prefix(args, args.size("k"), args.flag("largest"), Gives::Both));
+  return named_tuple(args, "topk",
+                     sorted_prefix(args, args.size("k"), args.flag("largest"), Gives::Both));
 }
 
 // Eager selects in linear time, which beats a sort of long rows.
 Value order_of_short_rows(const Lines& lines) {
   constexpr int64_t kLongest = 4096;
-  cover(expect(lines.length() > 0) && lines.length().hint() <= kLongest, "the rows are empty or long");
+  cover(expect(lines.length() > 0) && lines.length().hint() <= kLongest,
+        "the rows are empty or long");
   return argsort(lines.rows, false);
 }
 
@@ -176,8 +189,8 @@ Operand record_kthvalue(const Args& args) {
   require(expect(k >= 1) && expect(k <= lines.length()), "k is out of range");
   const Value position = slice(order_of_short_rows(lines), lines.last(), k - 1, 1);
   const Value chosen = lines.at(position);
-  const Value peers = count_nonzero(equal(lines.rows, chosen) | (is_nan(lines.rows) & is_nan(chosen)),
-                                    {lines.last()});
+  const Value peers = count_nonzero(
+      equal(lines.rows, chosen) | (is_nan(lines.rows) & is_nan(chosen)), {lines.last()});
   check(has_settled_zeros(lines.rows, chosen));
   // Eager may give the position of any of the elements that tie.
   const Value placed = lines.only(position);
@@ -214,7 +227,8 @@ Operand record_quantile(const Args& args) {
   const Value given = args.value_as(args["q"], DType::Float64);
   check((given >= 0) & (given <= 1));
 
-  const Value count = cast(count_of_numbers(lines), dtype), end = size_like(count, lines.length() - 1);
+  const Value count = cast(count_of_numbers(lines), dtype),
+              end = size_like(count, lines.length() - 1);
   const Value places = skips_nans ? flattened(q) * at_least(count - 1, 0)
                                   : where(count <= end, end, flattened(q) * end);
   const Value found = interpolated(args, lines, lines.at(argsort(lines.rows, false)), places);

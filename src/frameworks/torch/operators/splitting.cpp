@@ -66,7 +66,8 @@ Operand each_row(const Args& args, Piece piece) {
   cover(size <= kMostPieces, "there are too many pieces");
   std::vector<Operand> rows;
   rows.reserve(size);
-  for (int64_t i = 0; i < size; ++i) rows.push_back(piece(args, selected(args.input().layout, axis, i)));
+  for (int64_t i = 0; i < size; ++i)
+    rows.push_back(piece(args, selected(args.input().layout, axis, i)));
   return tuple_operand(std::move(rows));
 }
 
@@ -87,7 +88,8 @@ Shape cuts(const Args& args, Size size) {
   Shape places;
   if (given.kind == Kind::Tensor) {
     const Value vector = args.value_of("sections", DType::Int64);
-    cover(vector.rank() == 1 && vector.shape()[0].pin() <= kMostPieces, "sections is not a short vector");
+    cover(vector.rank() == 1 && vector.shape()[0].pin() <= kMostPieces,
+          "sections is not a short vector");
     for (int64_t i = 0; i < vector.shape()[0].pin(); ++i) {
       places.push_back(as_int(number_operand(reshape(slice(vector, 0, i, 1), {}))).value());
     }
@@ -118,9 +120,10 @@ Recorder even_split(size_t axis, size_t least_rank) {
     const Shape& shape = args.input().shape();
     require(shape.size() >= least_rank, "the input has too few dimensions");
     const size_t existing = std::min(axis, shape.size() - 1);
-    require(is_sequence(args["sections"]) ||
-                (args.integer("sections") > 0 && expect(shape[existing] % args.integer("sections") == 0)),
-            "the size does not divide evenly");
+    require(
+        is_sequence(args["sections"]) || (args.integer("sections") > 0 &&
+                                          expect(shape[existing] % args.integer("sections") == 0)),
+        "the size does not divide evenly");
     return split_at_cuts(args, existing);
   };
 }
@@ -130,17 +133,19 @@ Recorder even_split(size_t axis, size_t least_rank) {
 Rows splitting_rows() {
   const std::string sized = "Tensor input, Ints split_sizes, int dim=0";
   const std::string sectioned = "Tensor input, Dims sections, /";
-  const Recorder tensor_split = [](const Args& a) { return split_at_cuts(a, existing_axis(a, "dim")); };
+  const Recorder tensor_split = [](const Args& a) {
+    return split_at_cuts(a, existing_axis(a, "dim"));
+  };
   return {
       {"split", "Tensor input, int split_size, int dim=0",
        [](const Args& a) { return equal_pieces(a, a.size("split_size")); }},
-      {"split_with_sizes", sized,
-       [](const Args& a) { return pieces(a, a.ints("split_sizes")); }},
+      {"split_with_sizes", sized, [](const Args& a) { return pieces(a, a.ints("split_sizes")); }},
       {"chunk", "Tensor input, int chunks, int dim=0", record_chunk},
       {"unbind", "Tensor input, int dim=0", record_unbind},
       {"split_with_sizes_copy", sized,
        [](const Args& a) { return pieces(a, a.ints("split_sizes"), copy_of); }},
-      {"unbind_copy", "Tensor input, int dim=0", [](const Args& a) { return each_row(a, copy_of); }},
+      {"unbind_copy", "Tensor input, int dim=0",
+       [](const Args& a) { return each_row(a, copy_of); }},
       {"tensor_split", sectioned + ", int dim=0", tensor_split},
       {"tensor_split", "Tensor input, Tensor sections, /, int dim=0", tensor_split},
       {"vsplit", sectioned, even_split(0, 2)},

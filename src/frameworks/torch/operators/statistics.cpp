@@ -51,7 +51,8 @@ Value vector_norm(const Args& args, const Axes& axes) {
 
 Value frobenius_norm(const Args& args, const Axes& axes) {
   cover(!args.has("ord") || args.text("ord") == "fro", "the norm needs singular values");
-  cover(axes.size() == 2 && (!args.has("dim") || args.ints("dim").size() == 2), "dim is not a pair");
+  cover(axes.size() == 2 && (!args.has("dim") || args.ints("dim").size() == 2),
+        "dim is not a pair");
   return norm(args.floats("input"), axes, 2);
 }
 
@@ -140,8 +141,8 @@ Rows statistic_rows() {
       {"torch.cdist", "Tensor x1, Tensor x2, Scalar p=2, int compute_mode=None", record_cdist},
       {"_linalg.linalg_norm", "Tensor input, str ord, Dims dim=None, bool keepdim=False",
        reduction(frobenius_norm)},
-      {"_linalg.linalg_matrix_norm", "Tensor input, str ord='fro', Ints dim=None, bool keepdim=False",
-       record_matrix_norm},
+      {"_linalg.linalg_matrix_norm",
+       "Tensor input, str ord='fro', Ints dim=None, bool keepdim=False", record_matrix_norm},
       {"renorm renorm_", "Tensor input, Scalar p, int dim, Scalar maxnorm", record_renorm},
   };
 }

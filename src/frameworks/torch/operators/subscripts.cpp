@@ -193,7 +193,8 @@ Value assigned_value(const Args& args, const Shape& whole) {
 
 // The place lies in the input, or in a copy that nothing has seen yet.
 void write_to(const Args& args, const Array& place, Value value) {
-  if (place.storage != args.input().storage) return args.recording.memory.write(place, value, false);
+  if (place.storage != args.input().storage)
+    return args.recording.memory.write(place, value, false);
   args.recording.write(args.recording.view(args.input(), place.layout), value);
 }
 
@@ -212,16 +213,19 @@ void write_one_place(const Args& args, const Selection& selection, Value value) 
     const Size index = as_size(reshape(position, {}), 0, 0, size - 1);
     place = selected(place, selection.first, wrap_position(args.graph(), index, size));
   }
-  write_to(args, {selection.view.storage, selection.view.dtype, place}, reshape(value, place.shape));
+  write_to(args, {selection.view.storage, selection.view.dtype, place},
+           reshape(value, place.shape));
 }
 
 void write_selection(const Args& args, const Selection& selection) {
   const Value value = assigned_value(args, stationary_source(selection).shape);
   const Size count = graph::element_count(selection.chosen);
   const Combine combine = args.flag("accumulate") ? Combine::Add : Combine::Replace;
-  if (combine == Combine::Replace && surely(count == 1)) return write_one_place(args, selection, value);
+  if (combine == Combine::Replace && surely(count == 1))
+    return write_one_place(args, selection, value);
   // A mask has been read whole already.
-  if (count.is_known_at_entry()) forbid_sparse_scatter(selection.view.layout, graph::element_count(value.shape()));
+  if (count.is_known_at_entry())
+    forbid_sparse_scatter(selection.view.layout, graph::element_count(value.shape()));
 
   // The indexed axes merge into one, and so do the chosen ones.
   Shape shape = selection.view.shape();
@@ -275,7 +279,8 @@ Operand record_setitem(const Args& args) {
 
 Operand record_index_put(const Args& args) {
   const Tensor& input = args.input();
-  for (const Tensor* index : args.tensors("indices")) cover(index->rank() > 0, "an index has no dimensions");
+  for (const Tensor* index : args.tensors("indices"))
+    cover(index->rank() > 0, "an index has no dimensions");
   args.recording.forbid_autograd(args.tensor("value"));
   const Operand target = args.is_in_place()
                              ? args["input"]
@@ -292,8 +297,8 @@ Rows subscript_rows() {
   return {
       {"__getitem__", "Tensor input, Any key", record_getitem},
       {"__setitem__", "Tensor input, Any key, Operand value", record_setitem},
-      {"index_put index_put_", "Tensor input, Tensors indices, Tensor value, /, bool accumulate=False",
-       record_index_put},
+      {"index_put index_put_",
+       "Tensor input, Tensors indices, Tensor value, /, bool accumulate=False", record_index_put},
   };
 }
 

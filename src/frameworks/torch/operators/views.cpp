@@ -37,7 +37,8 @@ Recorder view_by(ViewFormula formula) {
 Recorder copy_by(ViewFormula formula) {
   return [=](const Args& args) {
     const Tensor& input = args.input();
-    return args.result(args.recording.read({input.storage, input.dtype, formula(input.layout, args)}));
+    return args.result(
+        args.recording.read({input.storage, input.dtype, formula(input.layout, args)}));
   };
 }
 
@@ -221,7 +222,8 @@ Layout as_strided(const Layout& layout, const Args& args) {
   for (Size stride : result.strides) {
     cover(expect(stride >= 0) && expect(stride <= INT32_MAX), "a stride is negative or large");
   }
-  cover(is_dense(layout) && expect(extent(result) <= extent(layout)), "it may reach past the input");
+  cover(is_dense(layout) && expect(extent(result) <= extent(layout)),
+        "it may reach past the input");
   return result;
 }
 
