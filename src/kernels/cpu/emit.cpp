@@ -3,15 +3,17 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
-#include <limits>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "kernels/cpu/arena.h"
 #include "kernels/cpu/cursor.h"
 #include "kernels/cpu/packed.h"
 #include "kernels/cpu/product.h"
+#include "kernels/cpu/search.h"
 #include "kernels/cpu/tiles.h"
+#include "kernels/cpu/totals.h"
 #include "kernels/loop/builder.h"
 #include "kernels/loop/lanes.h"
 
@@ -22,29 +24,8 @@ using namespace fusion;
 using loop::Value;
 using loop::Variable;
 
-// The most floats that are added one after another. Longer sums go by levels, as eager's do.
-constexpr int64_t kLongestRun = 32;
-
-// A symbolic length gets the levels of this many trips, and the top level takes any more.
-constexpr int64_t kMostTrips = kLongestRun * kLongestRun * kLongestRun * kLongestRun;
-
 // In trips. A search that stops early pays for a branch that cannot be predicted.
 constexpr int64_t kShortestSearch = 8;
-
-int64_t most_trips(Size extent, int step) {
-  return extent.is_constant() ? extent.pin() / step
-                              : std::min(extent.bounds().most / step, kMostTrips);
-}
-
-graph::Scalar identity(Op op, DType dtype) {
-  if (op == Op::Add || op == Op::Mul) return graph::Scalar::of_int(dtype, op == Op::Mul ? 1 : 0);
-  if (is_float(dtype)) {
-    constexpr double kInfinity = std::numeric_limits<double>::infinity();
-    return graph::Scalar::of_float(dtype, op == Op::Min ? kInfinity : -kInfinity);
-  }
-  const int64_t largest = dtype == DType::Int32 ? INT32_MAX : INT64_MAX;
-  return graph::Scalar::of_int(dtype, op == Op::Min ? largest : -largest - 1);
-}
 
 // Whether some operands of a modest size raise a float flag.
 bool has_domain(Op op) {
@@ -60,6 +41,7 @@ class KernelWriter {
         schedule_(schedule),
         b_(machine, summarize(kernel)),
         at_(kernel, b_),
+        totals_(kernel, b_, at_),
         values_(kernel.terms.size()),
         kept_(kernel.terms.size()),
         scans_(kernel.terms.size()) {}
@@ -77,9 +59,6 @@ class KernelWriter {
   struct Range {
     Value begin, end;
   };
-
-  using Accumulators = std::vector<Variable>;  // One for each of a nest's reductions.
-  using Trip = std::function<void(Value counter, const Accumulators&)>;
 
   // Accesses that go to a tile buffer instead, by term and by store.
   struct Diverted {
@@ -173,11 +152,12 @@ class KernelWriter {
     };
     const Size extent = kernel_.extents[axis];
     const Value whole = at_.extent(axis) & -side;
-    write_loop(nest, b_.int64(0), whole, side, most_trips(extent, side), totals,
-               [&](Value first, const Accumulators& into) {
-                 subtotal(nest, into,
-                          [&](const Accumulators& to) { write_block(first, b_.int64(side), to); });
-               });
+    totals_.write_loop(nest, b_.int64(0), whole, side, most_trips(extent, side), totals,
+                       [&](Value first, const Accumulators& into) {
+                         totals_.subtotal(nest, into, [&](const Accumulators& to) {
+                           write_block(first, b_.int64(side), to);
+                         });
+                       });
     if (possibly(extent % side != 0)) {
       const Value rest = at_.extent(axis) - whole;
       b_.if_then(rest > 0, [&] { write_block(whole, rest, totals); });
@@ -223,14 +203,6 @@ class KernelWriter {
     }
   }
 
-  Value identity_of(int t, int lanes) {
-    return b_.constant(identity(kernel_.terms[t].op, kernel_.terms[t].dtype), lanes);
-  }
-
-  void accumulate(int t, const Variable& total, Value value) {
-    total.set(loop::apply(kernel_.terms[t].op, {total.get(), value}));
-  }
-
   void recall(const Nest& nest) {
     for (const int t : nest.recalled) {
       const auto [address, step] = scratch_element(nest, t);
@@ -240,26 +212,23 @@ class KernelWriter {
     }
   }
 
-  // Of the whole vectors below `whole`, those that a search has to look into: the first in which
-  // its condition holds, or else the last.
+  // Of the whole vectors, those that a search has to look into. The ones after its first find give
+  // nothing less, provided that no position wraps or exceeds the alternative.
   Range narrow_search(const Nest& nest, const Search& search, Value whole) {
     const int axis = nest.axes.back();
     const std::vector<Value> outside = values_;
     at_.counters[axis] = whole;
-    // The others give nothing less, provided that no position wraps or exceeds the alternative.
     const Value end_position = at_.position(kernel_.terms[search.position].address);
     const Value is_ordered =
         (end_position >= whole) & (end_position <= cast(value_of(search.otherwise), DType::Int64));
     const Variable begin = b_.variable(b_.int64(0)), end = b_.variable(whole);
     b_.if_then(is_ordered & (whole > 0), [&] {
-      b_.while_loop(
-          [&] {
-            at_.counters[axis] = begin.get();
-            at_.vector = {axis, nest.lanes};
-            recall(nest);
-            return ~any(value_of(search.condition)) & (begin.get() < whole - nest.lanes);
-          },
-          [&] { begin.set(begin.get() + nest.lanes); });
+      begin.set(find_vector(whole, nest.lanes, [&](Value counter) {
+        at_.counters[axis] = counter;
+        at_.vector = {axis, nest.lanes};
+        recall(nest);
+        return value_of(search.condition);
+      }));
       end.set(begin.get() + nest.lanes);
     });
     at_.vector = {};
@@ -288,50 +257,15 @@ class KernelWriter {
       const int t = nest.reductions[r];
       Value value = loop::broadcast(value_of(kernel_.terms[t].operands[0]), at_.vector.lanes);
       if (nest.lanes > 1 && at_.mask())
-        value = select(at_.mask(), value, identity_of(t, at_.vector.lanes));
-      while (value.lanes() < nest.lanes) value = concat(value, identity_of(t, value.lanes()));
-      accumulate(t, totals[r], value);
+        value = select(at_.mask(), value, totals_.identity_of(t, at_.vector.lanes));
+      while (value.lanes() < nest.lanes)
+        value = concat(value, totals_.identity_of(t, value.lanes()));
+      totals_.accumulate(t, totals[r], value);
     }
-    write_stores(nest, diverted);
+    const bool is_shared = &nest == &schedule_.root && !schedule_.task_trips.empty();
+    b_.if_then(is_shared ? at_.word(1, 0) == 0 : b_.constant(DType::Bool, 1),
+               [&] { write_stores(nest, diverted); });
     values_ = outside;
-  }
-
-  Accumulators start_totals(const Nest& nest) {
-    Accumulators totals;
-    const int lanes = nest.lanes > 1 ? nest.lanes : at_.vector.lanes;
-    for (const int t : nest.reductions) totals.push_back(b_.variable(identity_of(t, lanes)));
-    return totals;
-  }
-
-  // Runs `part` with totals of its own, and then adds those to `totals`.
-  void subtotal(const Nest& nest, const Accumulators& totals,
-                const std::function<void(const Accumulators&)>& part) {
-    const Accumulators partial = start_totals(nest);
-    part(partial);
-    for (size_t r = 0; r < totals.size(); ++r) {
-      accumulate(nest.reductions[r], totals[r], partial[r].get());
-    }
-  }
-
-  bool sums_floats(const Nest& nest) const {
-    return std::ranges::any_of(nest.reductions, [&](int t) {
-      return kernel_.terms[t].op == Op::Add && is_float(kernel_.terms[t].dtype);
-    });
-  }
-
-  // A loop that is accurate for up to `trips` trips.
-  void write_loop(const Nest& nest, Value begin, Value end, int64_t step, int64_t trips,
-                  const Accumulators& totals, const Trip& trip) {
-    if (trips <= kLongestRun || !sums_floats(nest)) {
-      return b_.for_range(begin, end, step, [&](Value counter) { trip(counter, totals); });
-    }
-    int64_t block = kLongestRun;
-    while (block * kLongestRun < trips) block *= kLongestRun;
-    b_.for_range(begin, end, block * step, [&](Value first) {
-      subtotal(nest, totals, [&](const Accumulators& partial) {
-        write_loop(nest, first, min(first + block * step, end), step, block, partial, trip);
-      });
-    });
   }
 
   // Whole vectors in [begin, end), and the axis's last few elements if the range includes them.
@@ -360,11 +294,11 @@ class KernelWriter {
       const std::optional<Search> search =
           trips >= kShortestSearch ? as_search(kernel_, nest) : std::nullopt;
       if (search) range = narrow_search(nest, *search, whole);
-      write_loop(nest, range.begin, range.end, nest.lanes, trips, totals,
-                 [&](Value counter, const Accumulators& into) {
-                   trip(overlaps ? min(counter, whole - nest.lanes) : counter, nest.lanes, {},
-                        into);
-                 });
+      totals_.write_loop(nest, range.begin, range.end, nest.lanes, trips, totals,
+                         [&](Value counter, const Accumulators& into) {
+                           trip(overlaps ? min(counter, whole - nest.lanes) : counter, nest.lanes,
+                                {}, into);
+                         });
     }
     if (surely(rest == 0) || (overlaps && surely(extent >= nest.lanes))) return;
     if (rest.is_constant() && !overlaps && !nest.is_packed) {
@@ -404,20 +338,20 @@ class KernelWriter {
     for (const int inner : std::span(nest.axes).subspan(depth)) {
       run *= static_cast<double>(most_trips(kernel_.extents[inner], 1));
     }
-    const bool is_long = !is_last && sums_floats(nest) && run > kLongestRun * nest.lanes;
-    write_loop(nest, trips.begin, trips.end, 1, most_trips(kernel_.extents[axis], 1), totals,
-               [&](Value counter, const Accumulators& into) {
-                 at_.counters[axis] = counter;
-                 Range within;
-                 if (tasks_each) {
-                   const Value done = counter * tasks_each;
-                   within = {max(tasks.begin - done, 0), min(tasks.end - done, tasks_each)};
-                 }
-                 const auto inner = [&](const Accumulators& to) {
-                   write_loops(nest, depth + 1, to, within);
-                 };
-                 is_long ? subtotal(nest, into, inner) : inner(into);
-               });
+    const bool is_long = !is_last && totals_.sums_floats(nest) && run > kLongestRun * nest.lanes;
+    totals_.write_loop(nest, trips.begin, trips.end, 1, most_trips(kernel_.extents[axis], 1),
+                       totals, [&](Value counter, const Accumulators& into) {
+                         at_.counters[axis] = counter;
+                         Range within;
+                         if (tasks_each) {
+                           const Value done = counter * tasks_each;
+                           within = {max(tasks.begin - done, 0), min(tasks.end - done, tasks_each)};
+                         }
+                         const auto inner = [&](const Accumulators& to) {
+                           write_loops(nest, depth + 1, to, within);
+                         };
+                         is_long ? totals_.subtotal(nest, into, inner) : inner(into);
+                       });
   }
 
   void write_nest(const Nest& nest) {
@@ -435,8 +369,8 @@ class KernelWriter {
       const DType dtype = rounds ? DType::Float64 : scan.dtype;
       scans_[t] = b_.variable(b_.constant(identity(scan.op, dtype), at_.vector.lanes));
     }
-    const Accumulators totals = start_totals(nest);
-    const bool has_tasks = &nest == schedule_.root.passes.data() && !schedule_.task_trips.empty();
+    const Accumulators totals = totals_.start(nest);
+    const bool has_tasks = !schedule_.task_trips.empty() && &nest == &schedule_.root.passes.back();
     write_loops(nest, 0, totals, has_tasks ? Range{at_.word(1, 0), at_.word(1, 1)} : Range{});
     for (size_t r = 0; r < totals.size(); ++r) {
       const int t = nest.reductions[r];
@@ -486,6 +420,7 @@ class KernelWriter {
   const Schedule& schedule_;
   loop::Builder b_;
   Cursor at_;
+  Totals totals_;
 
   // By term.
   std::vector<Value> values_;

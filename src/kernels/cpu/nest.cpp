@@ -17,17 +17,6 @@ constexpr double kLongestKeptPass = 1 << 18;
 // Two passes might round a reduction differently, so one is always kept: argmax compares it.
 constexpr int kAlwaysKept = 1 << 20;
 
-// Visits terms from the last to the first, going on to the operands of those that say true.
-template <typename Visit>
-void walk(const std::vector<Term>& terms, const std::vector<int>& roots, Visit visit) {
-  std::vector<bool> reached(terms.size());
-  for (const int t : roots) reached[t] = true;
-  for (int t = static_cast<int>(terms.size()) - 1; t >= 0; --t) {
-    if (!reached[t] || !visit(t)) continue;
-    for (const int operand : terms[t].operands) reached[operand] = true;
-  }
-}
-
 class NestBuilder {
  public:
   explicit NestBuilder(const Kernel& kernel) : kernel_(kernel), terms_(kernel.terms) {}
@@ -145,36 +134,6 @@ class NestBuilder {
 };
 
 }  // namespace
-
-std::optional<Search> as_search(const Kernel& kernel, const Nest& nest) {
-  const std::vector<Term>& terms = kernel.terms;
-  if (nest.reductions.size() != 1 || !nest.passes.empty() || !nest.stores.empty() ||
-      !nest.kept.empty())
-    return std::nullopt;
-  const Term &least = terms[nest.reductions[0]], &choice = terms[least.operands[0]];
-  if (least.op != Op::Min || choice.op != Op::Where) return std::nullopt;
-  const Search search{choice.operands[0], choice.operands[1], choice.operands[2]};
-  const int axis = nest.axes.back();
-  const Term& position = terms[search.position];
-  if (position.form != Form::Position || !identical(position.address.step(axis), 1) ||
-      has(terms[search.otherwise].axes, axis)) {
-    return std::nullopt;
-  }
-
-  std::vector<int> others;
-  for (int t = 0; t < nest.reductions[0]; ++t) {
-    if (terms[t].form == Form::Reduce && terms[t].over == least.over && terms[t].axes == least.axes)
-      others.push_back(t);
-  }
-  std::vector<bool> is_done_elsewhere(terms.size());
-  walk(terms, others, [&](int t) { return is_done_elsewhere[t] = true; });
-  const auto may_skip = [&](int t) {
-    const Term& term = terms[t];
-    return is_done_elsewhere[t] || term.form != Form::Apply || term.dtype == DType::Bool ||
-           !is_float(terms[term.operands[0]].dtype);
-  };
-  return std::ranges::all_of(nest.computed, may_skip) ? std::optional(search) : std::nullopt;
-}
 
 Nest build_nests(const Kernel& kernel) {
   Nest root;

@@ -1,7 +1,6 @@
 // A kernel as a tree of loops.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "kernels/fusion/kernel.h"
@@ -37,15 +36,16 @@ struct Nest {
   std::vector<int> recalled;    // which reads them back.
 };
 
-// A reduction to the first position along an axis at which a condition holds, as in argmax. It is
-// the least of where(condition, position, otherwise), and these three are terms.
-struct Search {
-  int condition, position, otherwise;
-};
-
-// If that is all that the nest does. Each float op that it may then skip is also done by another
-// pass, so that no float flag is lost.
-std::optional<Search> as_search(const fusion::Kernel& kernel, const Nest& nest);
+// Visits terms from the last to the first, going on to the operands of those that say true.
+template <typename Visit>
+void walk(const std::vector<fusion::Term>& terms, const std::vector<int>& roots, Visit visit) {
+  std::vector<bool> reached(terms.size());
+  for (const int t : roots) reached[t] = true;
+  for (int t = static_cast<int>(terms.size()) - 1; t >= 0; --t) {
+    if (!reached[t] || !visit(t)) continue;
+    for (const int operand : terms[t].operands) reached[operand] = true;
+  }
+}
 
 // Puts each term in the outermost loop that it can be in. No nest has lanes yet.
 Nest build_nests(const fusion::Kernel& kernel);

@@ -28,7 +28,7 @@ struct Schedule {
   double cycles = 0;  // A rough estimate, at typical sizes,
   graph::Size work;   // and the same at those of a run.
 
-  // A task is one trip of the outermost loops of the root's only pass, which have these trip
+  // A task is one trip of the outermost loops of the root's last pass, which have these trip
   // counts. None if the kernel runs on one thread.
   graph::Shape task_trips;
   graph::Shape task_counts;  // Their product, if there are any.

@@ -5,6 +5,7 @@
 
 #include "kernels/loop/builder.h"
 #include "kernels/loop/emitter.h"
+#include "kernels/loop/floats.h"
 #include "kernels/loop/lanes.h"
 #include "kernels/loop/math.h"
 #include "kernels/loop/narrow.h"
@@ -73,8 +74,11 @@ Value extreme(Opcode op, const Operand& a, const Operand& b) {
   if (second.op == Opcode::Constant && std::abs(bits_to_float(y.dtype(), second.imm)) > 0) {
     return arithmetic(op, y, x);
   }
+  if (x.lanes() > 1 && x.builder().machine().is_watched) {
+    return select((op == Opcode::Lesser ? x < y : x > y) | is_nan(x), x, y);
+  }
   const Value ordinary = arithmetic(op, x, y);
-  return select(x != x, x, ordinary);  // NOLINT(misc-redundant-expression)
+  return select(is_nan(x), x, ordinary);
 }
 
 }  // namespace

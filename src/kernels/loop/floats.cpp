@@ -17,6 +17,18 @@ constexpr Format kFloat64{
     kLn2Parts64, kPiParts64, kLog2EParts64, kLog10EParts64, kLog10Of2Parts64};
 // clang-format on
 
+// With this many coefficients, one chain of products keeps the processor waiting. The even and the
+// odd powers then take one each.
+constexpr size_t kShortestSplit = 12;
+
+// Takes every `step`th coefficient.
+Value horner(Value x, Numbers coefficients, size_t step) {
+  size_t i = (coefficients.size() - 1) / step * step;
+  Value sum = x.builder().constant(x.type(), coefficients[i]);
+  for (; i > 0; i -= step) sum = fma(sum, x, coefficients[i - step]);
+  return sum;
+}
+
 }  // namespace
 
 const Format& format_of(Value x) {
@@ -29,9 +41,11 @@ Value with_exponent_field(Value field, Value like) {
 }
 
 Value polynomial(Value x, Numbers coefficients) {
-  Value sum = x.builder().constant(x.type(), coefficients.back());
-  for (size_t i = coefficients.size() - 1; i-- > 0;) sum = fma(sum, x, coefficients[i]);
-  return sum;
+  if (coefficients.size() < kShortestSplit) return horner(x, coefficients, 1);
+  // The first terms decide the rounding error, so they stay in one chain.
+  const Value square = x * x, odd = horner(square, coefficients.subspan(3), 2);
+  const Value rest = fma(odd, x, horner(square, coefficients.subspan(2), 2));
+  return fma(fma(rest, x, coefficients[1]), x, coefficients[0]);
 }
 
 Value infinite_where(Value condition, Value x) {

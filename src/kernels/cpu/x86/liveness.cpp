@@ -42,16 +42,13 @@ template <typename Visit>
 void Liveness::for_each_operand(Id position, const Visit& visit) const {
   if (form(position) == Form::Deferred || form(position) == Form::Alias) return;
   const Node& user = nodes_[position];
-  for (const Id operand : user.in) {
-    if (operand == kNone) continue;
-    if (form(operand) != Form::Deferred) {
-      visit(operand);
-      continue;
+  const auto visit_operands = [&](const auto& self, const Node& node) -> void {
+    for (const Id operand : node.in) {
+      if (operand == kNone) continue;
+      form(operand) == Form::Deferred ? self(self, nodes_[operand]) : void(visit(operand));
     }
-    for (const Id inner : nodes_[operand].in) {
-      if (inner != kNone) visit(inner);
-    }
-  }
+  };
+  visit_operands(visit_operands, user);
   if (const Id opener = facts_[position].partner;
       user.op == Opcode::End && nodes_[opener].op == Opcode::For) {
     visit(opener);
@@ -88,6 +85,8 @@ void Liveness::find_bodies() {
 
 bool Liveness::can_defer(Id id, Id user) const {
   const Node &node = nodes_[id], &consumer = nodes_[user];
+  const bool is_branch = consumer.op == Opcode::If || consumer.op == Opcode::Break;
+  if (node.op == Opcode::Xor) return is_branch && nodes_[node.in[1]].op == Opcode::Constant;
   if (node.op == Opcode::Compare) {
     const DType compared = nodes_[node.in[0]].type.dtype;
     if (consumer.op == Opcode::Select && bank(user) == Bank::Vector) {
@@ -98,8 +97,8 @@ bool Liveness::can_defer(Id id, Id user) const {
     // Flags can tell an ordered float relation by one condition, but not equality.
     const bool sets_flags =
         !is_float(compared) || static_cast<loop::Relation>(node.imm) >= loop::Relation::Lt;
-    const bool reads_flags = consumer.op == Opcode::If || consumer.op == Opcode::Break ||
-                             (consumer.op == Opcode::Select && bank(user) == Bank::General);
+    const bool reads_flags =
+        is_branch || (consumer.op == Opcode::Select && bank(user) == Bank::General);
     return sets_flags && reads_flags;
   }
   const bool is_plain_load = node.op == Opcode::Load && node.in[2] == kNone && !node.narrow &&
@@ -121,13 +120,16 @@ void Liveness::defer() {
   for (Id user = 0; user < std::ssize(nodes_); ++user) {
     // An instruction has one memory operand, and the last place is where most can take it.
     const Node& node = nodes_[user];
-    for (auto operand = node.in.rbegin(); operand != node.in.rend(); ++operand) {
-      if (*operand == kNone || readers[*operand] != 1 || *operand < last_control) continue;
-      if (role(nodes_[*operand].op) == Role::Read && *operand < last_store) continue;
-      if (!can_defer(*operand, user)) continue;
-      facts_[*operand].form = Form::Deferred;
-      break;
-    }
+    const auto try_to_defer = [&](Id id) {
+      if (id == kNone || readers[id] != 1 || id < last_control) return false;
+      if ((role(nodes_[id].op) == Role::Read && id < last_store) || !can_defer(id, user))
+        return false;
+      facts_[id].form = Form::Deferred;
+      return true;
+    };
+    const auto deferred = std::find_if(node.in.rbegin(), node.in.rend(), try_to_defer);
+    if (deferred != node.in.rend() && nodes_[*deferred].op == Opcode::Xor)
+      try_to_defer(nodes_[*deferred].in[0]);
     if (role(node.op) == Role::Control) last_control = user;
     if (node.op == Opcode::Store || node.op == Opcode::Scatter || node.op == Opcode::Call) {
       last_store = user;

@@ -26,7 +26,7 @@ class Liveness {
   enum class Form : uint8_t {
     Computed,
     Known,     // A constant or an address, made again wherever it is needed.
-    Deferred,  // A load or a comparison that its only user performs.
+    Deferred,  // A load, a comparison or a negation that its only user performs.
     Alias,     // A Get whose users read the variable itself.
     Taken,     // A Get that takes the variable's register, until the Set that follows.
   };

@@ -196,7 +196,10 @@ Condition Generator::compare_to_flags(const Node& compare) {
 }
 
 Condition Generator::test(Id condition) {
-  if (liveness_.form(condition) == Liveness::Form::Deferred) return compare_to_flags(at(condition));
+  if (liveness_.form(condition) == Liveness::Form::Deferred) {
+    const Node& node = at(condition);
+    return node.op == Opcode::Xor ? negated(test(node.in[0])) : compare_to_flags(node);
+  }
   const Xbyak::Reg flag = general(condition);
   a_.test(flag, flag);
   return Condition::NotEqual;

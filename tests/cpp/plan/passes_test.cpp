@@ -1,4 +1,4 @@
-// A pass that looks for a first position stops early.
+// Passes that stop early, or that threads share while each repeats the others.
 #include <gtest/gtest.h>
 
 #include <array>
@@ -31,6 +31,18 @@ TEST(FirstPositions, AreFoundEarlyLateOrNotAtAll) {
         where(condition, position, constant_like(position, seed / 8 == 2 ? 300 : 1000));
     graph.outputs = {{reduce(Op::Amin, candidates, row).id}};
     EXPECT_EQ(disagreement(graph, {.seed = seed, .runs = {{700}, {1}, {32}, {65}}}), "") << seed;
+  }
+}
+
+TEST(SharedPasses, ALongOneBesideAShortReductionAndSingleStores) {
+  for (const int overwrites : {-1, 0}) {
+    Graph graph;
+    const Value x = input(graph, DType::Float64, {30'002}),
+                few = input(graph, DType::Float64, {50});
+    const Value most = reduce(Op::Amax, few, std::array<size_t, 1>{0});
+    const Value parts[] = {slice(x, 0, 0, 1), slice(x, 0, 1, 30'000) / most, most};
+    graph.outputs = {{concat(parts, 0).id, overwrites}, {(most + 1.0).id}};
+    EXPECT_EQ(disagreement(graph), "");
   }
 }
 
