@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from opinfo.comparison import Call, difference, invoke, observe
+from opinfo.comparison import Call, Manner, difference, invoke, observe
 
 SLICE = """
     add div.floor_rounding pow atan2 isclose clamp lgamma erfinv special.ndtr nn.functional.celu
@@ -48,5 +48,5 @@ def test_the_comparison_sees_a_difference(wrong):
     x = torch.tensor([[-0.0, 1.0, 2.0], [float("nan"), 4.0, 5.0]]).t()
     call = Call(torch.clone, (x,), {})
     want, got = observe(invoke, call), observe(invoke, call._replace(function=wrong))
-    assert not difference(call, want, want, is_pointwise=True, has_values=True)
-    assert difference(call, got, want, is_pointwise=True, has_values=True)
+    assert not difference(call, want, want, Manner())
+    assert difference(call, got, want, Manner())

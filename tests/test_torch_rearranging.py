@@ -18,7 +18,7 @@ SOURCES = [
     "x.take_along_dim(z, 0)", "F.one_hot(y)", "y.bincount(), y.bincount(x[:, 0], minlength=3)",
     "x.histc(37, -3, 4), x.histc()", "torch.bucketize(x.contiguous(), x[0] * 1)",
     "x.cummax(0), (x * 0.5).round().abs().cummin(1)", "x.tanh().cumprod(1)", "x.logcumsumexp(1)",
-    "x.median(0), x.median()", "x.masked_fill(x > 3, NAN).nanmedian(1)", "x.kthvalue(2, 0)",
+    "x.median(0), x[:3, :9].median()", "x.masked_fill(x > 3, NAN).nanmedian(1)", "x.kthvalue(2, 0)",
     "x.quantile(0.3, 1), x.quantile(torch.tensor([0, 0.5]), 0, True, interpolation='higher')",
     "x.diff(2), x.rot90(), x.roll(3), torch.fft.fftshift(x)", "x.diag(1), x.diag_embed(-1)",
     "torch.block_diag(x, x[0]), torch.dstack([x, x]), torch.column_stack([x, y])",

@@ -33,6 +33,14 @@ class Call(NamedTuple):
         return " ".join(f"{args} {kwargs or ''}".replace("'", "").split())[:300]
 
 
+class Manner(NamedTuple):
+    """How an operator's values are compared."""
+
+    is_pointwise: bool = True
+    has_values: bool = True
+    has_signed_zeros: bool = True
+
+
 class Observation(NamedTuple):
     arguments: list  # The tensors among them, after the call.
     results: list
@@ -187,7 +195,7 @@ def has_same_bits(a, b):
     )
 
 
-def value_difference(call, got, want, is_pointwise):
+def value_difference(call, got, want, manner):
     exacts = None
     for i, pair in enumerate(zip(got.arguments + got.results, want.arguments + want.results)):  # noqa: B905
         ours, theirs = map(real_tensor, pair)
@@ -206,12 +214,16 @@ def value_difference(call, got, want, is_pointwise):
             exact = exact if exact is not None and exact.shape == theirs.shape else None
             inputs = [real_tensor(x) for x in call.tensors() if x.is_floating_point()]
             inputs = inputs or [torch.ones(())]
-            if found := float_difference(ours, theirs, exact, None if is_pointwise else inputs):
+            if not manner.has_signed_zeros:
+                ours, theirs = ours + 0, theirs + 0
+            if found := float_difference(
+                ours, theirs, exact, None if manner.is_pointwise else inputs
+            ):
                 return found
     return None
 
 
-def difference(call, got, want, *, is_pointwise, has_values):
+def difference(call, got, want, manner):
     def facts(seen):
         tensors = [x for x in seen.arguments + seen.results if is_dense(x)]
         yield "the error", (type(seen.error), str(seen.error))
@@ -225,4 +237,4 @@ def difference(call, got, want, *, is_pointwise, has_values):
     for (name, ours), (_, theirs) in zip(facts(got), facts(want), strict=True):
         if ours != theirs:
             return f"{name}: {ours}; eager {theirs}"
-    return value_difference(call, got, want, is_pointwise) if has_values else None
+    return value_difference(call, got, want, manner) if manner.has_values else None

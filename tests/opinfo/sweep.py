@@ -11,12 +11,17 @@ from torch.testing._internal.common_utils import noncontiguous_like
 
 import dy2st
 
-from .comparison import Call, difference, invoke, is_dense, observe, observe_compiled
+from .comparison import Call, Manner, difference, invoke, is_dense, observe, observe_compiled
 
 DTYPES = ("float32", "float64", "int64", "bool", "bfloat16")
 USUAL_VARIANTS = ("function", "noncontiguous", "method", "inplace", "out", "alias", "error")
 VARIANTS = (*USUAL_VARIANTS, "transposed", "dynamic", "special")
 SPECIAL = (float("nan"), float("inf"), -float("inf"), 0.0, -0.0, 1.0, -1.0)
+
+# Eager's own result is a difference of terms near 1, so near a zero its error is absolute.
+CANCELLING = ("digamma",)
+# Eager gives -0 or +0 by whether its vector loop or its scalar loop reaches the element.
+UNSETTLED_ZEROS = ("nn.functional.softshrink",)
 
 # The database wraps some operators to seed them, which observe() does outside the compiled call.
 database.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
@@ -106,10 +111,12 @@ def calls_of(entry, dtypes, variants, most):
 def sweep(name, dtypes=DTYPES, variants=USUAL_VARIANTS, most=None, announce=lambda label: None):
     """`most` limits the samples that are varied. The plain function always gets them all."""
     entry, tally = OPERATORS[name], Tally()
-    manner = {
-        "is_pointwise": isinstance(entry, database.UnaryUfuncInfo | database.BinaryUfuncInfo),
-        "has_values": not entry.has_nondeterministic_output,
-    }
+    is_ufunc = isinstance(entry, database.UnaryUfuncInfo | database.BinaryUfuncInfo)
+    usual = Manner(
+        is_pointwise=is_ufunc and name not in CANCELLING,
+        has_values=not entry.has_nondeterministic_output,
+        has_signed_zeros=name not in UNSETTLED_ZEROS,
+    )
     with warnings.catch_warnings(action="ignore"):
         calls = list(calls_of(entry, dtypes, variants, most))
     for variant, dtype, call in calls:
@@ -121,8 +128,10 @@ def sweep(name, dtypes=DTYPES, variants=USUAL_VARIANTS, most=None, announce=lamb
         tally.ran_kernels |= variant == "function" and dy2st.stats().runs > 0
         if reason and (want.error is None or variant == "function"):
             tally.reasons[variant, dtype].add(reason)
-        found = difference(call, got, want, **manner)
+        # A call that raises may have resized `out`, and left it unwritten.
+        manner = usual._replace(has_values=False) if want.error and "out" in call.kwargs else usual
+        found = difference(call, got, want, manner)
         # torch gives some warnings once, and some of its results vary from call to call.
-        if found and not difference(call, observe(invoke, call), want, **manner):
+        if found and not difference(call, observe(invoke, call), want, manner):
             tally.differences.append(f"{variant} {call}: {found}")
     return tally

@@ -22,8 +22,11 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 // The sum of a series whose first term is 1, until its terms no longer count.
 template <class Ratio>
 Exact summed(const Ratio& ratio) {
-  Exact sum = 0;
-  for (Exact k = 1, term = 1; sum + term != sum; term *= ratio(k++)) sum += term;
+  Exact sum = 0, term = 1;
+  for (int k = 1; sum + term != sum; ++k) {
+    sum += term;
+    term *= ratio(k);
+  }
   return sum;
 }
 

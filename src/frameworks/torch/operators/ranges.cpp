@@ -113,7 +113,7 @@ Operand record_eye(const Args& args) {
 
 template <bool keeps_upper>
 Operand record_triangle_indices(const Args& args) {
-  constexpr int64_t kLongest = 1 << 12;
+  constexpr int64_t kLongest = 64;  // Past this, eager is faster than a search of the matrix.
   const DType dtype = chosen_dtype(args, DType::Int64);
   const int64_t rows = args.integer("row"), columns = args.integer("col"),
                 edge = args.integer("offset");

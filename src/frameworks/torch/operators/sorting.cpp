@@ -152,7 +152,7 @@ Operand record_topk(const Args& args) {
 
 // Eager selects in linear time, which beats a sort of long rows.
 Value order_of_short_rows(const Lines& lines) {
-  constexpr int64_t kLongest = 4096;
+  constexpr int64_t kLongest = 128;
   cover(expect(lines.length() > 0) && lines.length().hint() <= kLongest,
         "the rows are empty or long");
   return argsort(lines.rows, false);
