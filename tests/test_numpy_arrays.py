@@ -188,6 +188,11 @@ def test_ranges_have_numpys_bits(seed):
     check_both_ways(source, start, stop, step, np.linspace(start, stop, 28))
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int16"])
+def test_many_narrow_integers(dtype):
+    check("np.unique(x, return_counts=True), x.argsort(kind='stable')", sample((9000,), dtype))
+
+
 def test_a_long_constant_list_is_one_literal():
     table = [[float(i * j) for i in range(40)] for j in range(40)]
     f = eval(f"lambda x: x + np.array({table})")

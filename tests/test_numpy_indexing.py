@@ -1,6 +1,7 @@
 """Subscripts of NumPy arrays, for reads and writes, against NumPy."""
 
 import contextlib
+import itertools
 import random
 
 import numpy as np
@@ -170,12 +171,11 @@ def test_what_a_mask_leaves_out_raises_no_error():
     check("y[x < 3] = x[x < 3] * 0.5; x * x[0], y", x, np.zeros(36, np.int64).astype(float))
 
 
-@pytest.mark.parametrize("seed", seeds(40))
-def test_overlapping_vectors_of_any_steps(seed):
+@pytest.mark.parametrize("shift", [-2, -1, 0, 1, 2])
+def test_overlapping_vectors_of_any_steps(shift):
     """NumPy copies between vectors of different steps without looking for an overlap."""
-    rng = random.Random(seed)
-    a, b = (f"x[{rng.randrange(8, 12)}::{rng.choice([1, 2, 3, -1, -2])}][:4]" for _ in "ab")
-    check(f"{a}[:] = {b}; x", np.arange(24.0), compiles=False)
+    for to, step in itertools.product([1, 2, 3, -1, -2], repeat=2):
+        check(f"x[10::{to}][:4] = x[{10 + shift}::{step}][:4]; x", np.arange(24.0), compiles=False)
 
 
 NUMBERS = [True, 3, -1, 300, 2**31, 2**53 + 2**29 + 1, 2**63, -0.5, 300.5, 1e39, NAN, 2j]

@@ -168,6 +168,10 @@ Operand record_histogram(const Args& args) {
     cover(given.rank() == 1 && expect(given.shape()[0] > 1) && !args.has("weights") &&
               (given.dtype == DType::Float64 || given.dtype == DType::Int64),
           "the bins are not covered, or there are weights");
+    // NumPy sorts the elements, which beats a search for each of many.
+    constexpr int64_t kMostElements = 4096, kFewEdges = 4;
+    cover(x.shape()[0].hint() <= kMostElements || given.shape()[0].hint() <= kFewEdges,
+          "NumPy is faster for many elements in given bins");
     edges = cast(recording.read(given), DType::Float64);
     if (given.dtype == DType::Int64) demand(abs(edges) < 0x1p52, "an edge is too large");
     const auto [lower, upper] = neighbours(edges);

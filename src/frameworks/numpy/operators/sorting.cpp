@@ -5,7 +5,9 @@
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/formulas/scatters.h"
 #include "frameworks/numpy/calls.h"
+#include "frameworks/numpy/casting.h"
 #include "frameworks/numpy/float_errors.h"
 #include "frameworks/numpy/strides.h"
 #include "frameworks/numpy/table.h"
@@ -91,7 +93,9 @@ Operand positions_by_library(const Args& args) {
 
 Operand record_argsort(const Args& args) {
   const auto [x, axis] = args.along_axis();
-  if (!is_stable(args) || is_complex(x.dtype())) return positions_by_library(args);
+  // NumPy sorts narrow integers by counting.
+  const bool is_counted = item_size(x.dtype()) <= 2 && !is_float(x.dtype()) && !is_small(x);
+  if (!is_stable(args) || is_complex(x.dtype()) || is_counted) return positions_by_library(args);
   return args.new_array(swap_with_last(argsort(swap_with_last(x, axis), false), axis));
 }
 
@@ -99,6 +103,16 @@ Operand record_lexsort(const Args& args) {
   const Shape shape = args.array("keys").shape();
   cover(shape.size() == 2, "the keys are no vectors");
   return call_as_given(args, {expected(args.recording, DType::Int64, {shape[1]})});
+}
+
+// The runs that narrow integers would have if they were sorted, but for their numbers.
+Runs runs_by_counting(Value x) {
+  const auto [least, most] = x.dtype() == DType::Bool ? IntegerRange{0, 1} : range_of(x.dtype());
+  const Value first = int64_constant(*x.graph, least);
+  const Value counts =
+      sums_by_bin(cast(x, DType::Int64) - first, int64_constant(*x.graph, 1), most - least + 1);
+  const Value found = nonzero_positions(counts);
+  return {cast(found + first, x.dtype()), take(counts, 0, found)};
 }
 
 Operand record_unique(const Args& args) {
@@ -111,7 +125,11 @@ Operand record_unique(const Args& args) {
   }
   const bool needs_order = args.flag("return_index") || args.flag("return_inverse");
   const Value order = argsort(x, false);
-  const Runs runs = runs_of(needs_order ? take(x, 0, order) : sorted(args, x, 0));
+  const bool is_counted = !is_float(x.dtype()) && item_size(x.dtype()) <= 2 &&
+                          8 * x.shape()[0].hint() >= int64_t{1} << 8 * item_size(x.dtype());
+  const Runs runs = needs_order  ? runs_of(take(x, 0, order))
+                    : is_counted ? runs_by_counting(x)
+                                 : runs_of(sorted(args, x, 0));
   std::vector results{args.new_array(runs.values)};
   if (args.flag("return_index")) {
     results.push_back(args.new_array(take(order, 0, cumsum(runs.lengths, 0) - runs.lengths)));

@@ -159,19 +159,18 @@ void forbid_uneven_overlap(Recording& recording, const Array& target, const Oper
   // NumPy makes a copy first if they run opposite ways.
   if (is_backward(to.strides[0]) != is_backward(from.strides[0]) && surely(from.strides[0] != 0))
     return;
+  const Layout reads = unflipped(from), writes = unflipped(to);
+  if (source.storage != target.storage) {
+    return recording.memory.keep_apart({target.storage, target.dtype, writes},
+                                       {source.storage, source.dtype, reads}, false);
+  }
+  // It goes in the direction that is safe when one of the two stays ahead of the other.
+  const Size lead = reads.offset - writes.offset, gain = reads.strides[0] - writes.strides[0];
+  if ((surely(lead >= 0) && surely(gain >= 0)) || (surely(lead < 0) && surely(gain <= 0))) return;
   if (surely(to.offset == from.offset)) {
     // Their first elements are one, which is read before it is written.
     for (Layout* side : {&to, &from}) *side = sliced(*side, 0, 1, side->shape[0] - 1);
   }
-  to = unflipped(to);
-  from = unflipped(from);
-  if (source.storage != target.storage) {
-    return recording.memory.keep_apart({target.storage, target.dtype, to},
-                                       {source.storage, source.dtype, from}, false);
-  }
-  // It goes in the direction that is safe when one of the two stays ahead of the other.
-  const Size lead = from.offset - to.offset, gain = from.strides[0] - to.strides[0];
-  if ((surely(lead >= 0) && surely(gain >= 0)) || (surely(lead < 0) && surely(gain <= 0))) return;
   if (surely(gain >= 0)) std::swap(to, from);
   cover(!may_overlap(to, from), "the value overlaps the target unevenly");
 }
