@@ -16,6 +16,7 @@ from numpy_oracle import (
     check_calls,
     check_outcomes,
     sample,
+    seeds,
 )
 
 SHAPES = [(7,), (3, 5), (2, 3, 4), (3, 1, 4), (2, 3, 2, 2)]
@@ -48,7 +49,7 @@ def with_good_calls(calls):
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_reductions(name):
     rng = random.Random(name)
-    for _ in range(10):
+    for _ in seeds(8):
         x = random_array(rng, REDUCTIONS[name])
         options = f"axis={random_axis(rng, x.ndim)}, keepdims={rng.random() < 0.3}"
         is_method = hasattr(np.ndarray, name) and name != "ptp" and rng.random() < 0.5
@@ -60,7 +61,7 @@ def test_reductions(name):
 )
 def test_along_one_axis(name):
     rng = random.Random(name)
-    for _ in range(10):
+    for _ in seeds(8):
         x = random_array(rng, REALS if "arg" in name else WIDE if "sum" in name else WIDE_REALS)
         keeps = ", keepdims=True" * ("arg" in name and rng.random() < 0.3)
         check(f"np.{name}(x, {random_axis(rng, x.ndim, False)}{keeps})", x)
@@ -100,6 +101,13 @@ def test_special_values(name):
     check_outcomes(
         f"np.signbit(np.nan_to_num(np.{name}(x)))", calls, mode=lambda: np.errstate(all="ignore")
     )
+
+
+def test_running_sums_keep_leading_negative_zeros():
+    x = np.array([[-0.0, -0.0, 0.0, -0.0], [-0.0, 1, -1, -0.0], [-0.0] * 4])
+    calls = [(x, n) for n in (4, 3, 2, 1, 0)]
+    check_outcomes("x[:, :y].cumsum(1), x[:, :y].cumsum()", calls, exact=True)
+    check("x.cumsum(0), x.astype('f4').cumsum(1)", x, exact=True)
 
 
 def test_missing_values_do_not_fail_the_run():
@@ -166,6 +174,13 @@ def test_dot_with_one_element():
     check("sum(np.dot(x[:i], x[:i]) for i in range(len(x)))", sample((300,)))
 
 
+def test_large_products_that_blas_does_better():
+    z = sample((70, 70), "complex128", "F")
+    check("x @ x, np.dot(x, y), x.dot(x.real), y @ x", z, sample((70,)))
+    check("x.T @ x", sample((130, 130)), compiles=False)
+    check("x @ x", sample((130, 130)))
+
+
 def test_products_of_mixed_dtypes_and_in_place():
     x, y = sample((3, 3), "float32"), sample((3, 3), "int32", "F")
     check("x @ y, [1, 2, 3] @ x, np.dot(y, [1.5, 2, 3]), np.einsum('ij,jk', x, y)", x, y)
@@ -196,6 +211,7 @@ def test_convolution(mode):
         ((5, 5), "f4"),
         ((2, 7), "c16"),
         ((6, 1), "f8"),
+        ((40, 17), "f8"),
     ):
         check(source, sample(sizes[:1], dtype), sample(sizes[1:], dtype, seed=1))
     check_outcomes(source, with_good_calls([(np.ones(5), np.array([1, INF, 2]))]))
@@ -208,6 +224,7 @@ def test_interpolation():
         "np.interp(x, y, z), np.interp(x, y, z, -1, 9), np.interp(0.5, y, z)", points, knots, values
     )
     check("np.interp(x, [0, 1], [5, 7])", sample((3, 4), "int32", "F"))
+    check("np.interp(x, y, z, right=2)", sample((20, 9), layout="F"), knots, values)
     odd = [(points, knots[::-1].copy(), values), (points, knots, values * INF)]
     check_outcomes("np.interp(x, y, z)", odd)
 

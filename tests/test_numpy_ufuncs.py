@@ -20,6 +20,7 @@ from numpy_oracle import (
     check_outcomes,
     program,
     sample,
+    seeds,
 )
 
 import dy2st
@@ -112,7 +113,7 @@ def test_unary_ufuncs(name):
 @pytest.mark.parametrize("name", EXACT_BINARY + ROUNDED_BINARY)
 def test_binary_ufuncs(name):
     source, rng = f"np.{name}(x, y)", random.Random(name)
-    for seed in range(8):
+    for seed in seeds(6):
         shapes = rng.choice([((3, 4), (3, 4)), ((2, 1, 3), (4, 1)), ((5,), ()), ((3, 1, 4),) * 2])
         x, y = (sample(s, rng.choice(REALS), rng.choice(LAYOUTS), seed) for s in shapes)
         if name == "nextafter":
@@ -157,7 +158,7 @@ def test_operators(symbol):
         array = abs(sample((2, 3), dtype, rng.choice(WRITABLE_LAYOUTS), rng.randrange(99)))
         return rng.choice([array, array, array[0, 0], array[0, 0, ...]])
 
-    for _ in range(8):
+    for _ in seeds(6):
         x, y = operand(), rng.choice([operand(), operand(), 3, 2.5, True, [1, 2, 3]])
         if symbol == "*" and type(y) is list and np.ndim(x) == 0:
             continue
@@ -213,7 +214,7 @@ def test_python_ints_by_value():
 
 def test_keyword_arguments():
     rng = random.Random(0)
-    for seed in range(30):
+    for seed in seeds(22):
         x, y = (sample((3, 4), rng.choice(REALS), rng.choice(LAYOUTS), seed) for _ in "xy")
         out = sample(
             rng.choice([(3, 4), (2, 3, 4)]), rng.choice(DTYPES), rng.choice(WRITABLE_LAYOUTS)
@@ -273,7 +274,7 @@ def test_unused_results_still_report():
 
 def test_layouts_follow_the_iterator():
     rng = random.Random(1)
-    for seed in range(60):
+    for seed in seeds(45):
         shape = [rng.choice([1, 2, 3]) for _ in range(rng.randint(2, 4))]
         shapes = [[rng.choice([n, n, n, 1]) for n in shape[rng.choice([0, 0, 1]) :]] for _ in "xy"]
         x, y = (

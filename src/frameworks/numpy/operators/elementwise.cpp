@@ -32,7 +32,8 @@ std::optional<ArrayLike> bound_of(const Args& args, Args::Name name, DType dtype
   if (!args.has(name)) return std::nullopt;
   ArrayLike bound = args.array(name);
   const std::optional<graph::Scalar> known = as_constant(bound.value);
-  if (bound.is_weak && known && known->dtype == DType::Int64 && is_integer(dtype)) {
+  if (bound.is_weak && known && known->dtype == DType::Int64 && is_integer(dtype) &&
+      is_at_least(args.recording.library, 1)) {
     const auto [least, most] = range_of(dtype);
     if (is_upper ? known->bits > most : known->bits < least) return std::nullopt;
   }
@@ -45,6 +46,7 @@ Operand record_clip(const Args& args, Args::Name low_name, Args::Name high_name)
   const std::optional<ArrayLike> low = bound_of(args, low_name, x.dtype(), false);
   const std::optional<ArrayLike> high = bound_of(args, high_name, x.dtype(), true);
   const Tensor* const out = out_of(args);
+  require(low || high || is_at_least(recording.library, 1), "there is no bound");
   if (!low && !high) return call_ufunc(args, "positive", std::array{x}, out);
   if (!low) return call_ufunc(args, "minimum", std::array{x, *high}, out);
   if (!high) return call_ufunc(args, "maximum", std::array{x, *low}, out);
@@ -181,7 +183,11 @@ Rows elementwise_rows() {
       {"np.where", "Any condition, Any x, Any y, /", record_where},
       {"np.clip", "Any a, Any a_min, Any a_max, Any out=None",
        [](const Args& a) { return record_clip(a, "a_min", "a_max"); }},
-      {"np.clip", "Any a, *, Any min=None, Any max=None, Any out=None", clip},
+      {"np.clip", "Any a, *, Any min=None, Any max=None, Any out=None",
+       [=](const Args& a) {
+         require(is_at_least(a.recording.library, 1), "the bounds have other names");
+         return clip(a);
+       }},
       {".clip", "Tensor a, /, Any min=None, Any max=None, Any out=None", clip},
       {"round np.around", "Any a, int decimals=0", record_round},
       {"scalar.__round__", "Tensor a, int decimals, /", record_round},

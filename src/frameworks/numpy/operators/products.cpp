@@ -8,6 +8,7 @@
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/layers.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/numpy/calls.h"
 #include "frameworks/numpy/float_errors.h"
 #include "frameworks/numpy/operators/reductions.h"
 #include "frameworks/numpy/strides.h"
@@ -71,8 +72,41 @@ Shape matmul_strides(const Shape& shape, const ArrayLike& a, const ArrayLike& b)
   return nested_strides(shape, joined({outer, axis_range(rank, shape.size())}), 1);
 }
 
+// BLAS does large complex products faster than our four real ones, and does half the work for a
+// matrix and its own transpose.
+std::optional<Operand> product_by_blas(const Args& args, const ArrayLike& a, const ArrayLike& b) {
+  constexpr double kLargeMatrix = 1 << 12, kLargeProduct = 1 << 21;
+  constexpr int64_t kManyRows = 64;
+  if (a.rank() != 2 || b.rank() < 1 || b.rank() > 2 || a.tensor == nullptr || b.tensor == nullptr) {
+    return std::nullopt;
+  }
+  Shape shape{a.shape()[0]};
+  if (b.rank() == 2) shape.push_back(b.shape()[1]);
+  const double work = static_cast<double>(graph::element_count(shape).hint()) *
+                      static_cast<double>(a.shape()[1].hint());
+  const DType dtype = args.recording.library.promoted(a.dtype(), b.dtype());
+  const auto is_symmetric = [&] {
+    return a.tensor->storage == b.tensor->storage && surely(a.layout.offset == b.layout.offset) &&
+           surely_equal(permuted(a.layout, {1, 0}).strides, b.layout.strides) &&
+           surely(shape[0] == shape.back());
+  };
+  // A library call would copy the operands, and hide that they are one.
+  if (b.rank() == 2 && work >= kLargeProduct && shape[0].hint() >= kManyRows) {
+    cover(!is_complex(dtype) && !(is_float(dtype) && is_symmetric()),
+          "NumPy is faster for a large complex or symmetric product");
+  }
+  const bool has_vector = b.rank() == 1 || shape[0].hint() == 1 || shape.back().hint() == 1;
+  if (!is_complex(dtype) || !has_vector || work < kLargeMatrix) return std::nullopt;
+  require(expect(a.shape()[1] == b.shape()[0]), "the inner sizes differ");
+  check_shape(shape);
+  return call_as_given(args, {expected(args.recording, dtype, shape)});
+}
+
 Operand record_matmul(const Args& args, const ArrayLike& a, const ArrayLike& b, const Tensor* out) {
   Recording& recording = args.recording;
+  if (out == nullptr) {
+    if (std::optional<Operand> result = product_by_blas(args, a, b)) return *std::move(result);
+  }
   const DType dtype = recording.library.promoted(a.dtype(), b.dtype());
   require(out == nullptr || can_cast(recording.library, dtype, out->dtype, "same_kind"),
           "the result cannot be cast to `out`");
@@ -105,19 +139,31 @@ Axes others(const Axes& axes, size_t rank) {
 
 // `dot` takes an operand of one element for a factor. Then a zero hides infinities and NaNs, and a
 // lone product is not added to +0.
-Value as_dot_has_it(Value a, Value b, Value product) {
+Value as_dot_has_it(graph::Flow& flow, Value a, Value b, Value product) {
   const Size depth = b.shape()[0], rows = count_along(a, axis_range(0, a.rank() - 1));
   const Size columns = count_along(b, axis_range(1, b.rank()));
-  if (!is_inexact(a.dtype()) || surely(depth != 1) || surely(min(rows, columns) > 1))
-    return product;
-  const Value is_shallow = as_value(*a.graph, depth == 1);
-  if (possibly(rows * columns != 1)) demand_finite(select(~is_shallow, 0, product));
-  if (surely(rows * columns != 1)) return product;
-  const auto first = [](Value x) {
-    return reshape(slice(pad(flattened(x), {0}, {1}, {x.dtype(), 0}), 0, 0, 1), {});
+  const auto may_be_one = [](Size n) {
+    return n.is_known_at_entry() ? bool{n == 1} : possibly(n == 1);
   };
-  const Value is_lone = is_shallow & as_value(*a.graph, rows * columns == 1);
-  return where(is_lone, first(a) * first(b), product);
+  if (!is_inexact(a.dtype()) || !may_be_one(depth) || !may_be_one(min(rows, columns))) {
+    return product;
+  }
+  if (possibly(rows * columns != 1)) {
+    demand_finite(select(as_value(*a.graph, depth != 1), 0, product));
+  }
+  if (!may_be_one(rows * columns)) return product;
+  const auto lone_product = [&] {
+    const auto first = [](Value x) { return reshape(slice(flattened(x), 0, 0, 1), {}); };
+    const Value factor = first(a);
+    return factor * first(b);
+  };
+  const Size terms = depth * rows * columns;
+  if (surely(terms == 1)) return broadcast_to(lone_product(), shape_of(product));
+  const graph::Flow::Variable result = flow.declare(product);
+  flow.open_if(as_value(*a.graph, terms == 1));
+  flow.set(result, broadcast_to(lone_product(), shape_of(product)));
+  flow.close_if();
+  return flow.get(result);
 }
 
 // Sums over pairs of axes. The result has the other axes of a, then those of b.
@@ -138,11 +184,16 @@ Value contracted(Recording& recording, Value a, const Axes& left, Value b, const
   if (!columns.empty()) second.push_back(count_along(b, columns));
   a = reshape(permute(a, joined({rows, left})), first);
   b = reshape(permute(b, joined({right, columns})), second);
-  return reshape(as_dot_has_it(a, b, product_of(recording, a, b)), shape);
+  return reshape(as_dot_has_it(recording.memory.flow, a, b, product_of(recording, a, b)), shape);
 }
 
 // For dot and inner, which differ in the axis of b that they sum over.
 Operand record_dot(const Args& args) {
+  if (args.name == "dot" && !args.has("out")) {
+    const ArrayLike left = args.array("a"), right = args.array("b");
+    if (std::optional<Operand> result = product_by_blas(args, left, right))
+      return *std::move(result);
+  }
   const auto [a, b] = promoted_pair(args);
   cover(a.rank() > 0 && b.rank() > 0, "an operand has no dimensions");
   const size_t axis = b.rank() - (args.name == "dot" && b.rank() > 1 ? 2 : 1);

@@ -92,12 +92,14 @@ Value running_total(Recording& recording, Op op, Value x, size_t axis) {
   if (is_integer(x.dtype())) return scan(op, x, axis);
   cover(x.dtype() != DType::Float16, "NumPy rounds each partial result to float16");
   if (op == Op::CumProd) cover_underflow(recording);
-  if (op == Op::CumSum && possibly(x.shape()[axis] > 0)) {
-    // The primitive starts from +0, and NumPy from the first element.
-    const Value first = slice(x, axis, 0, min(x.shape()[axis], 1));
-    demand(truth(first) | ~sign_bit(first), "a running sum starts with -0");
-  }
-  return watched_total(recording, scan(op, x, axis));
+  const Value totals = watched_total(recording, scan(op, x, axis));
+  if (op == Op::CumProd || surely(graph::element_count(x.shape()) == 0)) return totals;
+  // The primitive starts from +0, and NumPy from the first element, so it keeps a leading run of
+  // -0.
+  const DType narrow = expect(x.shape()[axis] < INT32_MAX) ? DType::Int32 : DType::Int64;
+  const Value place = cast(iota(*x.graph, shape_of(x), axis), narrow);
+  const Value others = where(equal(x, 0) & sign_bit(x), size_like(place, x.shape()[axis]), place);
+  return select(place < reduced(Op::Amin, others, {axis}), -0.0, totals);
 }
 
 }  // namespace

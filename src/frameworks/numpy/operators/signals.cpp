@@ -3,6 +3,7 @@
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/numpy/calls.h"
 #include "frameworks/numpy/float_errors.h"
 #include "frameworks/numpy/table.h"
 
@@ -23,6 +24,15 @@ Value correlation(Value signal, Value weights, std::string_view mode) {
     demand_finite(weights);
   }
   const Size count = signal.shape()[0] - width + 1;
+  constexpr int64_t kMostSeparateTerms = 12;
+  if (width.is_constant() && width <= kMostSeparateTerms) {
+    Value total = scalar_like(signal, 0);
+    for (int64_t i = 0; i < width.pin(); ++i) {
+      const Value shifted = slice(signal, 0, i, count);
+      total = total + shifted * slice(weights, 0, i, 1);
+    }
+    return total;
+  }
   graph::IndexMap map(1, 2);
   map.step(0, 0) = map.step(0, 1) = 1;
   return reshape(sum(view(signal, {width, count}, map) * with_unit_axes(weights, 0, 1), {0}),
@@ -45,7 +55,7 @@ Operand record_correlation(const Args& args) {
 }
 
 Operand record_interp(const Args& args) {
-  constexpr int64_t kFewKnots = 256;
+  constexpr int64_t kFewKnots = 1024, kFewPoints = 64;
   const auto floats = [&](Args::Name name) {
     const Value x = args.array(name).value;
     cover(!is_complex(x.dtype()), "an operand is complex");
@@ -56,8 +66,10 @@ Operand record_interp(const Args& args) {
   cover(knots.rank() == 1 && match(knots.shape(), values.shape()) && expect(knots.shape()[0] > 1),
         "the knots and their values are not two vectors of one length");
   const Size count = knots.shape()[0];
-  // NumPy only searches them, but we also have to see that they are sorted.
-  cover(expect(count <= kFewKnots + 4 * x.shape()[0]), "there are far more knots than points");
+  // NumPy starts each search where the last one ended, and need not see that the knots are sorted.
+  if (count.hint() > kFewKnots || x.shape()[0].hint() > kFewPoints) {
+    return call_as_given(args, {expected(args.recording, DType::Float64, shape_of(given))});
+  }
   const Value starts = slice(knots, 0, 0, count - 1), ends = slice(knots, 0, 1, count - 1);
   demand(starts <= ends, "the knots are not sorted");
   const Value slopes =

@@ -94,6 +94,12 @@ Recorder binary_operator(std::string_view ufunc, Form form) {
         "a sequence is multiplied by a scalar");
     const Tensor* const out = form == Form::InPlace ? inputs[0].tensor : nullptr;
     if (ufunc == "power" && is_of_array && form != Form::Reflected) {
+      // Older versions have more such shortcuts, all of which keep the dtype of the base.
+      cover(
+          inputs[1].rank() > 0 || is_at_least(recording.library, 3) ||
+              (inputs[0].dtype() != DType::Bool &&
+               (inputs[1].is_weak || result_type(recording.library, inputs) == inputs[0].dtype())),
+          "the dtype depends on the exponent");
       if (const auto other = power_shortcut(inputs[0], args["other"])) {
         return call_ufunc(args, *other, std::span(inputs).first(1), out);
       }
