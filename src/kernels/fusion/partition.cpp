@@ -25,6 +25,11 @@ constexpr double kManyRepeats = 8;        // unless each element is used this of
 constexpr double kNegligibleWork = 2048;  // in a kernel of more elements than this.
 constexpr size_t kSiblingsTried = 4;
 
+// A node that outgrows the cache, but is made of tensors that are far smaller, is worth computing a
+// few times over at a higher cost. Differences between all pairs of points are like that.
+constexpr double kUncachedBytes = 1 << 20, kFarSmaller = 16, kFewRepeats = 3;
+constexpr int kModerateCost = 16;
+
 // A draft, a product, or else the checkpoint.
 struct Unit {
   std::unique_ptr<Draft> draft;
@@ -144,10 +149,11 @@ class Partition {
     const Facts& facts = survey_.facts(id);
     const double count = survey_.typical_count(id);
     // A product's epilogue stores for free what would otherwise be computed from the product.
-    if (facts.cost > kCheapCost || facts.from_reduce || facts.from_product) {
-      return count * kTolerableWork;
-    }
-    return std::max(count * kManyRepeats, kNegligibleWork);
+    if (facts.from_reduce || facts.from_product) return count * kTolerableWork;
+    if (facts.cost <= kCheapCost) return std::max(count * kManyRepeats, kNegligibleWork);
+    const bool swells = count * static_cast<double>(item_size(graph_.dtype(id))) >= kUncachedBytes &&
+                        facts.loaded * kFarSmaller <= count;
+    return count * (swells && facts.cost <= kModerateCost ? kFewRepeats : kTolerableWork);
   }
 
   bool is_worth_absorbing(NodeId id, std::span<Draft* const> readers) const {

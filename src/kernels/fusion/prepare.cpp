@@ -17,6 +17,8 @@ using graph::Kind;
 using graph::Scalar;
 using graph::Value;
 
+constexpr int64_t kNarrowColumns = 4;
+
 Shape resolved(std::span<const Size> sizes) {
   Shape result(sizes.size());
   std::ranges::transform(sizes, result.begin(), graph::resolved);
@@ -148,15 +150,23 @@ class Rewriter {
     return scan(source_.op(id), inputs[0], axis());
   }
 
-  // Dot products and outer products reuse nothing that they load, so they may as well fuse.
+  // Dot products and outer products reuse nothing that they load, so they may as well fuse. Nor does
+  // a vector reuse a narrow matrix, which then need not be stored.
   std::optional<Value> multiply_pointwise(Value a, Value b) {
     const size_t last = a.rank() - 1;
     if (identical(a.shape()[last], 1)) return a * b + 0.0;  // A sum starts from +0.0.
-    if (!identical(a.shape()[last - 1], 1) || !identical(b.shape()[last], 1)) return std::nullopt;
-    std::vector<size_t> order(a.rank());
-    std::iota(order.begin(), order.end(), 0);
-    std::swap(order[last - 1], order[last]);
-    return stages_.reduce(Op::Sum, a * permute(b, order), {&last, 1});
+    const Size rows = a.shape()[last - 1], columns = b.shape()[last];
+    if (identical(rows, 1) && surely(columns <= kNarrowColumns)) {
+      const size_t depth = last - 1;
+      std::vector<size_t> order(a.rank());
+      std::iota(order.begin(), order.end(), 0);
+      std::swap(order[depth], order[last]);
+      if (identical(columns, 1)) return stages_.reduce(Op::Sum, a * permute(b, order), {&last, 1});
+      if (is_elementwise(graph().op(b.id)) && possibly(a.shape()[last] > kNarrowColumns)) {
+        return stages_.reduce(Op::Sum, permute(a, order) * b, {&depth, 1});
+      }
+    }
+    return std::nullopt;
   }
 
   // A large matrix of halves, in place of a view of its widened copy: the product widens it as it

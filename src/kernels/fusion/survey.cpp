@@ -173,6 +173,7 @@ Facts Survey::derive(NodeId id) const {
   const auto inputs = graph_.inputs(id);
   Facts result{
       .cost = op == Op::Constant || op == Op::SizeValue ? 0 : 1,
+      .loaded = is_generated(op) ? 0 : typical_count(id),
       .from_reduce = kind == Kind::Reduce,
       .from_product = kind == Kind::Product && takes_epilogue(op, graph_.shape(inputs[0]),
                                                               graph_.shape(id), graph_.dtype(id)),
@@ -187,11 +188,14 @@ Facts Survey::derive(NodeId id) const {
   // What is broadcast will be hoisted or stored, and then costs one load at most.
   if (op == Op::View && typical_count(id) > typical_count(inputs[0])) {
     result.cost = std::min(facts(inputs[0]).cost, 1);
+    result.loaded = typical_count(inputs[0]);
     return result;
   }
+  result.loaded = 0;
   result.cost = op == Op::Gather ? kGatherCost : is_elementwise(op) ? cost_of(op) : 0;
   for (const NodeId input : inputs) {
     result.cost = std::min(result.cost + facts(input).cost, kCostCeiling);
+    result.loaded = std::max(result.loaded, facts(input).loaded);
     if (op == Op::Gather) continue;
     result.from_reduce |= facts(input).from_reduce;
     result.from_product |= facts(input).from_product;

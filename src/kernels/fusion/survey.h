@@ -31,6 +31,7 @@ Placement through(const Placement& from, const graph::IndexMap& map);
 
 struct Facts {
   int cost = 0;               // Of computing one element again, in instructions.
+  double loaded = 0;          // The elements of the largest tensor that this would read.
   bool from_reduce = false;   // It is a reduction, or elementwise work on one.
   bool from_product = false;  // The same for a product that takes an epilogue.
   NodeId update_root;         // What it updates, through any number of Updates; or itself.
