@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 
@@ -9,6 +10,8 @@
 
 namespace dy2st::kernels::fusion {
 namespace {
+
+constexpr double kLongestFoldedStep = 1 << 16;
 
 class Lowering {
  public:
@@ -74,6 +77,34 @@ class Lowering {
 
   bool is_position(int t) const {
     return kernel_.terms[t].form == Form::Position && kernel_.terms[t].dtype == DType::Int64;
+  }
+
+  // As one Position, a row-major index lets its axes merge. Only what cannot overflow is folded.
+  std::optional<Affine> folded_positions(Op op, const Term& a, const Term& b) const {
+    if (a.form != Form::Position || a.dtype != DType::Int64 || !identical(a.address.offset, 0)) {
+      return std::nullopt;
+    }
+    Affine result;
+    if (op == Op::Add && b.form == Form::Position && identical(b.address.offset, 0) &&
+        (a.axes & b.axes) == 0) {
+      result = a.address;
+      result.add(b.address);
+      return result;
+    }
+    const auto is_short = [](const Affine::Part& part) {
+      return part.step.is_constant() && magnitude(part.step) <= kLongestFoldedStep;
+    };
+    if (op != Op::Mul || !std::ranges::all_of(a.address.parts, is_short)) return std::nullopt;
+    for (const Size extent : kernel_.extents) {
+      const bool is_factor =
+          b.form == Form::Position
+              ? b.address == Affine{extent}
+              : b.form == Form::Constant && extent.is_constant() && b.bits == extent.pin();
+      if (!is_factor) continue;
+      result.add(a.address, extent);
+      return result;
+    }
+    return std::nullopt;
   }
 
   bool fits_int32(int t) const {
@@ -178,6 +209,10 @@ class Lowering {
     Term term{Form::Apply, graph_.dtype(node), op};
     if (is_scan(op)) term = {Form::Scan, term.dtype, combining_op(op), 0, demand.over[0]};
     for (const int operand : demand.operands) term.operands.push_back(value_of(operand));
+    if (op == Op::Add || op == Op::Mul) {
+      const Term &a = kernel_.terms[term.operands[0]], &b = kernel_.terms[term.operands[1]];
+      if (const std::optional<Affine> folded = folded_positions(op, a, b)) return position(*folded);
+    }
     if (op == Op::Cast && term.dtype == DType::Int32 && is_position(term.operands[0])) {
       return narrowed(term.operands[0]);  // Both wrap alike.
     }

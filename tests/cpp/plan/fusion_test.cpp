@@ -92,6 +92,24 @@ TEST_F(Fusion, ArgmaxIsOneKernel) {
   EXPECT_EQ(kernels({reduce_last(Op::Amin, where(is_best, at, constant_like(at, 77)))}).size(), 1);
 }
 
+TEST_F(Fusion, ARowMajorIndexIsOnePosition) {
+  const Shape shape = {symbol({30, 2}), symbol({20, 7})};
+  const Value index = iota(graph_, shape, 0) * as_value(graph_, shape[1]) + iota(graph_, shape, 1);
+  EXPECT_EQ(kernels({index}), Lines{"i64[s0*s1] copy"});
+}
+
+TEST_F(Fusion, AVectorTimesANarrowMatrixDoesNotStoreIt) {
+  const Value matrix = apply(Op::Exp, floats({6, 40, 3}));
+  EXPECT_EQ(kernels({matmul(floats({6, 1, 40}), matrix)}).size(), 1);
+}
+
+TEST_F(Fusion, WhatSwellsFromSmallInputsIsComputedTwice) {
+  const Value pairs = (floats({600, 1}) - floats({1, 500})) / 4.0;
+  const Lines lines = kernels({reduce_last(Op::Amax, pairs), reduce(Op::Amin, pairs, std::array{size_t{0}})});
+  const auto divides = [](const std::string& line) { return line.find("div") != std::string::npos; };
+  EXPECT_EQ(std::ranges::count_if(lines, divides), 2);
+}
+
 TEST_F(Fusion, WorkOnPairsOfPointsIsNeverStored) {
   const Value points = floats({50, 3});
   const Value offset = reshape(points, {1, 50, 3}) - reshape(points, {50, 1, 3});
