@@ -7,7 +7,6 @@
 #include <memory>
 #include <ranges>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 #include "kernels/fusion/draft.h"
@@ -142,7 +141,13 @@ class Partition {
   bool gathers_before_update(NodeId id) const {
     if (graph_.op(id) != Op::Gather) return false;
     const NodeId source = survey_.placement(graph_.inputs(id)[0]).base;
-    return updated_.contains(source) && survey_.typical_count(id) < survey_.typical_count(source);
+    const auto update = updated_.find(source);
+    if (update == updated_.end() || survey_.typical_count(id) >= survey_.typical_count(source)) {
+      return false;
+    }
+    const std::vector<Draft*> readers = readers_of(id);
+    const auto is_late = [&](const Draft* reader) { return reader->position() <= update->second; };
+    return readers.empty() || std::ranges::any_of(readers, is_late);
   }
 
   double most_work(NodeId id) const {
@@ -151,8 +156,9 @@ class Partition {
     // A product's epilogue stores for free what would otherwise be computed from the product.
     if (facts.from_reduce || facts.from_product) return count * kTolerableWork;
     if (facts.cost <= kCheapCost) return std::max(count * kManyRepeats, kNegligibleWork);
-    const bool swells = count * static_cast<double>(item_size(graph_.dtype(id))) >= kUncachedBytes &&
-                        facts.loaded * kFarSmaller <= count;
+    const bool swells =
+        count * static_cast<double>(item_size(graph_.dtype(id))) >= kUncachedBytes &&
+        facts.loaded * kFarSmaller <= count;
     return count * (swells && facts.cost <= kModerateCost ? kFewRepeats : kTolerableWork);
   }
 
@@ -237,7 +243,7 @@ class Partition {
   void write_base_first(NodeId id) {
     const NodeId base = survey_.dense_source(graph_.inputs(id)[0]);
     destinations_[index(base)].push_back(add_version(homes_[index(id)]));
-    updated_.insert(base);
+    updated_[base] = next_position();
     require(base, next_position());
   }
 
@@ -297,7 +303,8 @@ class Partition {
   std::vector<std::vector<BufferId>> destinations_;  // Where it has to be written.
   std::vector<int> loaded_by_;  // The position of the earliest unit that needs it in memory, or -1.
 
-  std::unordered_set<NodeId> updated_;  // The bases of the Updates met so far.
+  // The bases of the Updates met so far, and the position of the earliest of each.
+  std::unordered_map<NodeId, int> updated_;
   std::unordered_map<NodeId, std::vector<Draft*>> siblings_;  // By region.
 };
 

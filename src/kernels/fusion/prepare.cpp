@@ -150,8 +150,8 @@ class Rewriter {
     return scan(source_.op(id), inputs[0], axis());
   }
 
-  // Dot products and outer products reuse nothing that they load, so they may as well fuse. Nor does
-  // a vector reuse a narrow matrix, which then need not be stored.
+  // Dot products and outer products reuse nothing that they load, so they may as well fuse. Nor
+  // does a vector reuse a narrow matrix, which then need not be stored.
   std::optional<Value> multiply_pointwise(Value a, Value b) {
     const size_t last = a.rank() - 1;
     if (identical(a.shape()[last], 1)) return a * b + 0.0;  // A sum starts from +0.0.

@@ -104,9 +104,12 @@ TEST_F(Fusion, AVectorTimesANarrowMatrixDoesNotStoreIt) {
 }
 
 TEST_F(Fusion, WhatSwellsFromSmallInputsIsComputedTwice) {
-  const Value pairs = (floats({600, 1}) - floats({1, 500})) / 4.0;
-  const Lines lines = kernels({reduce_last(Op::Amax, pairs), reduce(Op::Amin, pairs, std::array{size_t{0}})});
-  const auto divides = [](const std::string& line) { return line.find("div") != std::string::npos; };
+  const Value pairs = (floats({600, 1}) - floats({1, 500})) / 3.0;
+  const Lines lines =
+      kernels({reduce_last(Op::Amax, pairs), reduce(Op::Amin, pairs, std::array{size_t{0}})});
+  const auto divides = [](const std::string& line) {
+    return line.find("div") != std::string::npos;
+  };
   EXPECT_EQ(std::ranges::count_if(lines, divides), 2);
 }
 
@@ -133,6 +136,13 @@ TEST_F(Fusion, AScatterOverAnInputTouchesOnlyItsRows) {
   const Value ones = constant(graph_, Scalar::of_int(DType::Float32, 1), {5, 8});
   graph_.outputs.push_back({scatter(table, rows, ones, Combine::Add).id, 0});
   EXPECT_EQ(kernels({}), (Lines{"f32[] copy", "scatter f32[1000,8]"}));
+}
+
+TEST_F(Fusion, RowsThatAreScatteredBackAreGatheredInTheirOwnKernel) {
+  const Value table = floats({1000, 1}), rows = input(graph_, DType::Int64, {20});
+  const Value taken = gather(table, std::array{reshape(rows, {20, 1}), iota(graph_, {20, 1}, 1)});
+  graph_.outputs.push_back({scatter(table, rows, taken * taken, Combine::Replace).id, 0});
+  EXPECT_EQ(kernels({}).size(), 2);
 }
 
 TEST_F(Fusion, AConcatAfterANormStaysInItsKernel) {
