@@ -153,7 +153,7 @@ Value scaled_erfc(Value x) {
 }
 
 Value log_normal_cdf(Value x) {
-  const Value t = x * (1 / sqrt2);
+  const Value t = x * (sqrt2 / 2);
   return where(x < -1, log(scaled_erfc_of_size(t) * 0.5) - t * t, log1p(erfc(t) * -0.5));
 }
 

@@ -30,7 +30,7 @@ Value logit(Value x, const Args& args) {
 Value entropy(Value x) { return select(x < 0, -kInfinity, select(equal(x, 0), 0, -x * log(x))); }
 
 // Eager adds 1 to erf, so its lower tail is a multiple of the spacing of the floats near 1.
-Value normal_cdf(Value x) { return (erfc(x * (-1 / std::numbers::sqrt2)) - 1 + 1) * 0.5; }
+Value normal_cdf(Value x) { return (erfc(x * (-std::numbers::sqrt2 / 2)) - 1 + 1) * 0.5; }
 
 template <Value (*scaled_form)(Value)>
 Value unscaled(Value x) {
