@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "kernels/fusion/estimates.h"
+
 namespace dy2st::kernels::cpu {
 namespace {
 
@@ -140,6 +142,41 @@ Nest build_nests(const Kernel& kernel) {
   for (int s = 0; s < std::ssize(kernel.stores); ++s) root.stores.push_back(s);
   NestBuilder(kernel).build(root, std::nullopt);
   return root;
+}
+
+bool has_scan(const Kernel& kernel, const Nest& nest) {
+  return std::ranges::any_of(nest.computed,
+                             [&](int t) { return kernel.terms[t].form == Form::Scan; });
+}
+
+bool can_share_last_pass(const Kernel& kernel, const Nest& root) {
+  if (root.passes.empty()) return false;
+  if (root.stores.empty() && root.passes.size() == 1) return kernel.outer_axes() != 0;
+  const Nest& last = root.passes.back();
+  if (!last.only_stores() || has_scan(kernel, last)) return false;
+
+  constexpr double kLongestRepeatedPass = 1024;
+  AxisSet repeated = 0;
+  for (auto pass = root.passes.begin(); pass + 1 != root.passes.end(); ++pass) {
+    if (!pass->stores.empty() || !pass->passes.empty()) return false;
+    for (const int axis : pass->axes) repeated |= only(axis);
+  }
+  if (Amount(repeated, kernel.extents).most > kLongestRepeatedPass) return false;
+
+  // No thread may read what another changes. A point may replace what it alone reads, and a single
+  // element may be put back as it was.
+  for (int t = 0; t < std::ssize(kernel.terms); ++t) {
+    const Term& load = kernel.terms[t];
+    if (load.form != Form::Load || !kernel.writes(load.slot)) continue;
+    const auto is_its_own = [&](const Store& store) {
+      return store.slot == load.slot && store.address == load.address &&
+             (store.axes != 0 || store.term == t);
+    };
+    if (!load.operands.empty() || (load.axes & repeated) != 0 ||
+        std::ranges::none_of(kernel.stores, is_its_own))
+      return false;
+  }
+  return true;
 }
 
 }  // namespace dy2st::kernels::cpu

@@ -50,4 +50,10 @@ void walk(const std::vector<fusion::Term>& terms, const std::vector<int>& roots,
 // Puts each term in the outermost loop that it can be in. No nest has lanes yet.
 Nest build_nests(const fusion::Kernel& kernel);
 
+bool has_scan(const fusion::Kernel& kernel, const Nest& nest);
+
+// Whether threads may divide the root's last pass among them. Each repeats the earlier passes, and
+// the first makes the root's own stores.
+bool can_share_last_pass(const fusion::Kernel& kernel, const Nest& root);
+
 }  // namespace dy2st::kernels::cpu

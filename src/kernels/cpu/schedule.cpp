@@ -18,7 +18,6 @@ using namespace fusion;
 constexpr int kScalar = -1;           // In place of a vector axis.
 constexpr double kEnoughTasks = 512;  // To keep many threads about equally busy.
 constexpr double kSmallTask = kCyclesPerThread / 8;
-constexpr double kLongestRepeatedPass = 1024;
 constexpr double kWorthRepacking = 8;  // Reads of each element.
 constexpr double kFoldCost = 9;        // Of reducing the lanes of a vector.
 constexpr double kGatherCost = 3;      // Of each lane.
@@ -64,7 +63,7 @@ class Scheduler {
     find_repacks(root, 0, kScalar);
     for (Nest& rows : root.passes) add_prefetches(rows);
     const bool may_be_long = Amount(result_.work).most >= 2 * kCyclesPerThread;
-    if (!is_epilogue && may_be_long && can_share_last_pass(root))
+    if (!is_epilogue && may_be_long && can_share_last_pass(kernel_, root))
       divide_into_tasks(root.passes.back());
     return std::move(result_);
   }
@@ -201,18 +200,13 @@ class Scheduler {
     return kLoopCost + cost * trips(nest, axis);
   }
 
-  bool has_scan(const Nest& nest) const {
-    return std::ranges::any_of(nest.computed,
-                               [&](int t) { return kernel_.terms[t].form == Form::Scan; });
-  }
-
   // Either an axis of this nest is the vector, or each of its passes chooses for itself.
   double choose_axes(Nest& nest, AxisSet outside) const {
     const AxisSet loops = within(nest, outside);
     double best = body_cost(nest, loops, kScalar);
     for (Nest& pass : nest.passes) best += choose_axes(pass, loops);
     best = kLoopCost + best * trips(nest, kScalar);
-    if (has_scan(nest)) return best;
+    if (has_scan(kernel_, nest)) return best;
 
     auto chosen = nest.axes.end();
     for (auto axis = nest.axes.end(); axis != nest.axes.begin();) {
@@ -337,23 +331,6 @@ class Scheduler {
       }
     }
     for (const Nest& pass : nest.passes) find_repacks(pass, loops, axis);
-  }
-
-  // Each thread repeats the earlier passes, and the first makes the root's own stores.
-  bool can_share_last_pass(const Nest& root) const {
-    if (root.stores.empty() && root.passes.size() == 1) return kernel_.outer_axes() != 0;
-    const auto is_overwritten = [&](const Term& term) {
-      return term.form == Form::Load && kernel_.writes(term.slot);
-    };
-    if (root.passes.empty() || !root.passes.back().only_stores() || kernel_.in_place ||
-        std::ranges::any_of(kernel_.terms, is_overwritten) || has_scan(root.passes.back())) {
-      return false;
-    }
-    return std::all_of(root.passes.begin(), root.passes.end() - 1, [&](const Nest& pass) {
-      const AxisSet axes = within(pass, 0);
-      return pass.stores.empty() && pass.passes.empty() &&
-             Amount(axes, kernel_.extents).most <= kLongestRepeatedPass;
-    });
   }
 
   void divide_into_tasks(const Nest& nest) {

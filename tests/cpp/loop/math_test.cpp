@@ -47,13 +47,13 @@ constexpr MathFunction kFunctions[] = {
     function(
         Op::Pow, [](auto x, auto y) { return std::pow(x, y); }, 0, 20, 1.2),
     function(
-        Op::Log2, [](auto x, auto) { return std::log2(x); }, 0, 20, 2),
+        Op::Log2, [](auto x, auto) { return std::log2(x); }, 0, 20, 1.5),
     function(
-        Op::Log10, [](auto x, auto) { return std::log10(x); }, 0, 20, 2),
+        Op::Log10, [](auto x, auto) { return std::log10(x); }, 0, 20, 1.5),
     function(
-        Op::Erfc, [](auto x, auto) { return std::erfc(x); }, -7, 28, 4),
+        Op::Erfc, [](auto x, auto) { return std::erfc(x); }, -7, 28, 3.8),
     function(
-        Op::Atan2, [](auto x, auto y) { return std::atan2(x, y); }, -20, 20, 2.6),
+        Op::Atan2, [](auto x, auto y) { return std::atan2(x, y); }, -20, 20, 2.4),
     function(
         Op::Fmod, [](auto x, auto y) { return std::fmod(x, y); }, -1e5, 1e5, 0),
 };

@@ -40,7 +40,8 @@ TEST(SharedPasses, ALongOneBesideAShortReductionAndSingleStores) {
     const Value x = input(graph, DType::Float64, {30'002}),
                 few = input(graph, DType::Float64, {50});
     const Value most = reduce(Op::Amax, few, std::array<size_t, 1>{0});
-    const Value parts[] = {slice(x, 0, 0, 1), slice(x, 0, 1, 30'000) / most, most};
+    const Value parts[] = {slice(x, 0, 0, 1), slice(x, 0, 1, 30'000) / most,
+                           slice(x, 0, 30'001, 1)};
     graph.outputs = {{concat(parts, 0).id, overwrites}, {(most + 1.0).id}};
     EXPECT_EQ(disagreement(graph), "");
   }
