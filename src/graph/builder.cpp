@@ -1,4 +1,4 @@
-// All of builder.h but what is in views.cpp, size_values.cpp, narrow.cpp and complex.cpp.
+// The builder's leaves, pointwise ops, reductions and effects.
 #include "graph/builder.h"
 
 #include <algorithm>
@@ -10,82 +10,12 @@
 #include "graph/complex.h"
 #include "graph/flow.h"
 #include "graph/narrow.h"
+#include "graph/operands.h"
 #include "graph/pure_call.h"
 #include "graph/rules.h"
 
 namespace dy2st::graph {
 namespace {
-
-bool is_empty(Value x) { return graph::is_empty(x.shape()); }
-
-Value filled(Graph& graph, const Type& type, int64_t value) {
-  return constant(graph, Scalar::of_int(type.dtype, value), type.shape);
-}
-
-Value with_size(Value x, size_t axis, Size size) {
-  if (identical(x.shape()[axis], size)) return x;
-  Shape shape(x.shape().begin(), x.shape().end());
-  shape[axis] = size;
-  return relabel(x, shape);
-}
-
-// Of two sizes that are equal, the form that both are to take.
-Size common_form(Size a, Size b) {
-  if (identical(a, b)) return a;
-  a = resolved(a);
-  b = resolved(b);
-  return b.is_constant() || (!a.is_known_at_entry() && b.is_known_at_entry()) ? b : a;
-}
-
-// Gives an axis of each of two values one size.
-void unify(Value& x, size_t x_axis, Value& y, size_t y_axis) {
-  const Size a = x.shape()[x_axis], b = y.shape()[y_axis];
-  require(expect(a == b), "sizes disagree");
-  x = with_size(x, x_axis, common_form(a, b));
-  y = with_size(y, y_axis, common_form(a, b));
-}
-
-std::optional<Size> broadcast_sizes(Size a, Size b) {
-  if (identical(a, b) || (stretches(b, a) && expect(b == 1))) return a;
-  if (stretches(a, b) && expect(a == 1)) return b;
-  if (expect(a == b)) return common_form(a, b);
-  if (expect(a == 1)) return b;
-  return expect(b == 1) ? std::optional(a) : std::nullopt;
-}
-
-Shape must_broadcast(std::span<const Size> a, std::span<const Size> b) {
-  std::optional<Shape> shape = broadcast_shapes(a, b);
-  require(shape.has_value(), "shapes do not broadcast");
-  return std::move(*shape);
-}
-
-void broadcast_together(std::span<Value> values) {
-  const auto differ = [](Value a, Value b) { return !identical(a.shape(), b.shape()); };
-  if (std::ranges::adjacent_find(values, differ) == values.end()) return;
-  Shape shape;
-  for (const Value x : values) shape = must_broadcast(shape, x.shape());
-  for (Value& x : values) x = broadcast_to(x, shape);
-}
-
-// Broadcasts all but the last two axes.
-void broadcast_batches(std::span<Value> matrices) {
-  Shape batch;
-  for (const Value x : matrices) {
-    require(x.rank() >= 2, "an operand of a product is not a matrix");
-    batch = must_broadcast(batch, x.shape().first(x.rank() - 2));
-  }
-  for (Value& x : matrices) {
-    Shape shape = batch;
-    shape.insert(shape.end(), x.shape().end() - 2, x.shape().end());
-    x = broadcast_to(x, shape);
-  }
-}
-
-std::vector<NodeId> ids(std::span<const Value> values) {
-  std::vector<NodeId> result(values.size());
-  std::ranges::transform(values, result.begin(), &Value::id);
-  return result;
-}
 
 // Whether `x op c` is x for every x. In floating point only -0.0 is neutral for Add, since
 // -0.0 + 0.0 is +0.0.
@@ -133,8 +63,6 @@ std::optional<Value> fold(Op op, Value x, Value y, const Type& type) {
 // A sum of one term.
 Value added_to_zero(Value x) { return x + 0.0; }
 
-void require_same_dtype(Value x, Value y) { require(x.dtype() == y.dtype(), "dtypes disagree"); }
-
 bool is_extreme(Op op) {
   return op == Op::Amin || op == Op::Amax || op == Op::CumMin || op == Op::CumMax;
 }
@@ -143,27 +71,6 @@ bool is_extreme(Op op) {
 Value accumulate_narrow(Op op, Value x, const std::function<Value(Value)>& accumulate) {
   if (is_extreme(op)) return from_sort_key(accumulate(sort_key(x)), x.dtype());
   return cast(accumulate(widen(x)), x.dtype());
-}
-
-// For matrices of integers whose other sizes agree.
-Value summed_products(Value a, Value b, const Shape& shape) {
-  const size_t rank = a.rank();
-  Shape terms = shape_of(a);
-  terms.push_back(shape.back());
-  IndexMap of_a(rank, rank + 1), of_b(rank, rank + 1);
-  for (size_t s = 0; s < rank; ++s) of_a.step(s, s) = of_b.step(s, s + 2 < rank ? s : s + 1) = 1;
-  const Value left = view(a, terms, of_a);
-  return reshape(reduce(Op::Sum, left * view(b, terms, of_b), std::array{rank - 1}), shape);
-}
-
-// Positions along the last axis. `if_none` is what they are when that axis is empty.
-Value positions(Op op, Value x, std::span<const int64_t> attrs, Size count, int64_t if_none) {
-  require(x.rank() > 0, "a scalar has no positions");
-  Shape shape(x.shape().begin(), x.shape().end());
-  shape.back() = count;
-  const Draft draft{op, {&x.id, 1}, attrs, {}, shape};
-  const Type type = infer(*x.graph, draft);
-  return is_empty(x) ? filled(*x.graph, type, if_none) : emit(*x.graph, draft, type);
 }
 
 }  // namespace
@@ -209,18 +116,6 @@ Value iota(Graph& graph, const Shape& shape, size_t axis) {
 std::optional<Scalar> as_constant(Value x) {
   if (x.graph->op(x.id) != Op::Constant) return std::nullopt;
   return x.graph->constant(x.id);
-}
-
-std::optional<Shape> broadcast_shapes(std::span<const Size> a, std::span<const Size> b) {
-  if (a.size() < b.size()) std::swap(a, b);
-  Shape shape(a.begin(), a.end());
-  for (size_t i = 0; i < b.size(); ++i) {
-    Size& size = shape[a.size() - b.size() + i];
-    const std::optional<Size> common = broadcast_sizes(size, b[i]);
-    if (!common) return std::nullopt;
-    size = *common;
-  }
-  return shape;
 }
 
 Value apply(Op op, Value x) {
@@ -387,125 +282,6 @@ Value scan(Op op, Value x, size_t axis) {
   const Type type = infer(*x.graph, draft);
   if (!surely(x.shape()[axis] == 1)) return emit(*x.graph, draft, type);
   return op == Op::CumSum ? added_to_zero(x) : x;
-}
-
-Value matmul(Value a, Value b) {
-  require_same_dtype(a, b);
-  const DType dtype = a.dtype();
-  if (is_complex(dtype)) return bilinear(matmul, a, b);
-  if (is_narrow(dtype) || dtype == DType::Bool) {
-    const DType wide = dtype == DType::Bool ? DType::Int64 : widened(dtype);
-    const Value left = cast(a, wide);
-    return cast(matmul(left, cast(b, wide)), dtype);
-  }
-  std::array operands = {a, b};
-  broadcast_batches(operands);
-  const size_t last = operands[0].rank() - 1;
-  unify(operands[0], last, operands[1], last - 1);
-  if (is_integer(dtype)) {
-    Shape shape = shape_of(operands[0]);
-    shape.back() = operands[1].shape().back();
-    return summed_products(operands[0], operands[1], shape);
-  }
-  const NodeId inputs[] = {operands[0].id, operands[1].id};
-  const Draft draft{Op::MatMul, inputs};
-  const Type type = infer(*a.graph, draft);
-  return is_empty(a) ? filled(*a.graph, type, 0) : emit(*a.graph, draft, type);
-}
-
-Value attention(Value q, Value k, Value v, std::optional<Value> bias, AttentionOptions options) {
-  if (const DType dtype = q.dtype(); is_narrow(dtype)) {
-    for (Value* x : {&q, &k, &v}) *x = widen(*x);
-    if (bias) bias = widen(*bias);
-    return cast(attention(q, k, v, bias, options), dtype);
-  }
-  Graph& graph = *q.graph;
-  std::vector<Value> operands = {q, k, v};
-  broadcast_batches(operands);
-  const size_t last = operands[0].rank() - 1;
-  unify(operands[0], last, operands[1], last);
-  unify(operands[1], last - 1, operands[2], last - 1);
-  if (bias) {
-    Shape scores(operands[0].shape().begin(), operands[0].shape().end());
-    scores.back() = operands[1].shape()[last - 1];
-    operands.push_back(broadcast_to(*bias, scores));
-  }
-  const std::vector<int64_t> attrs = encode(options);
-  const Type type = infer(graph, {Op::Attention, ids(operands), attrs});
-  if (is_empty(v)) return filled(graph, type, 0);
-  if (surely(q.shape().back() == 0)) {
-    // A head of no width scores zero, as a head of one zero does.
-    Shape low(type.shape.size()), high = low;
-    high.back() = 1;
-    for (const int i : {0, 1}) operands[i] = pad(operands[i], low, high, {type.dtype, 0});
-  }
-  return emit(graph, {Op::Attention, ids(operands), attrs}, type);
-}
-
-Value conv(Value x, Value weight, const ConvOptions& options) {
-  require_same_dtype(x, weight);
-  if (is_complex(x.dtype())) {
-    return bilinear([&](Value a, Value b) { return conv(a, b, options); }, x, weight);
-  }
-  if (is_narrow(x.dtype())) {
-    const Value wide = widen(x);
-    return cast(conv(wide, widen(weight), options), x.dtype());
-  }
-  require(options.padding.size() == options.stride.size() &&
-              options.dilation.size() == options.stride.size(),
-          "the options of a convolution have different ranks");
-  require(x.rank() > 1 && weight.rank() > 1, "an operand of a convolution has no channels");
-  x = with_size(x, 1, weight.shape()[1] * options.groups);
-  const NodeId inputs[] = {x.id, weight.id};
-  const std::vector<int64_t> attrs = encode(options);
-  const Draft draft{Op::Conv, inputs, attrs};
-  const Type type = infer(*x.graph, draft);
-  return is_empty(x) ? filled(*x.graph, type, 0) : emit(*x.graph, draft, type);
-}
-
-Value argsort(Value x, bool descending, Size count) {
-  const int64_t attrs[] = {descending};
-  return positions(Op::ArgSort, sort_key(x), attrs, count, 0);
-}
-
-Value last_positions(Value indices, Size count) {
-  return positions(Op::LastPositions, indices, {}, count, -1);
-}
-
-Value nonzero(Value mask, Size count) { return positions(Op::NonZero, mask, {}, count, 0); }
-
-Value search(Value sorted, Value values, bool is_right) {
-  require_same_dtype(sorted, values);
-  require(sorted.rank() == values.rank(), "ranks disagree");
-  for (Value* x : {&sorted, &values}) {
-    *x = x->dtype() == DType::Bool ? cast(*x, DType::Int32) : sort_key(*x);
-  }
-  for (size_t a = 0; a + 1 < sorted.rank(); ++a) unify(sorted, a, values, a);
-  const NodeId inputs[] = {sorted.id, values.id};
-  const int64_t attrs[] = {is_right};
-  const Draft draft{Op::Search, inputs, attrs};
-  const Type type = infer(*sorted.graph, draft);
-  return is_empty(sorted) ? filled(*sorted.graph, type, 0) : emit(*sorted.graph, draft, type);
-}
-
-Value scatter(Value base, Value rows, Value source, Combine combine) {
-  require_same_dtype(base, source);
-  const auto again = [&](Value x, Value y) { return scatter(x, rows, y, combine); };
-  if (is_complex(base.dtype()) && (combine == Combine::Replace || combine == Combine::Add)) {
-    return on_parts(again, base, source);
-  }
-  if (base.dtype() == DType::UInt64 && (combine == Combine::Min || combine == Combine::Max)) {
-    const Value key = sort_key(base);
-    return from_sort_key(again(key, sort_key(source)), DType::UInt64);
-  }
-  require(base.rank() == 2 && rows.rank() == 1 && source.rank() == 2, "ranks are wrong");
-  unify(rows, 0, source, 0);
-  source = with_size(source, 1, base.shape()[1]);
-  const NodeId inputs[] = {base.id, rows.id, source.id};
-  const int64_t attrs[] = {static_cast<int64_t>(combine)};
-  const Draft draft{Op::Scatter, inputs, attrs};
-  const Type type = infer(*base.graph, draft);
-  return is_empty(source) ? base : emit(*base.graph, draft, type);
 }
 
 void check(Value condition) {

@@ -5,13 +5,10 @@
 #include <cmath>
 
 #include "graph/complex.h"
-#include "graph/rules.h"
+#include "graph/operands.h"
 
 namespace dy2st::graph {
 namespace {
-
-Op op_of(Value x) { return x.graph->op(x.id); }
-Value operand(Value x, size_t i = 0) { return {x.graph, x.graph->inputs(x.id)[i]}; }
 
 Value top_bit(Value like) { return constant(*like.graph, {DType::Int64, INT64_MIN}); }
 Value shift_left(Value x, int by) { return apply(Op::ShiftLeft, x, constant_like(x, by)); }

@@ -7,6 +7,7 @@
 #include "graph/attrs.h"
 #include "graph/builder.h"
 #include "graph/complex.h"
+#include "graph/operands.h"
 #include "graph/placement.h"
 #include "graph/rules.h"
 
@@ -14,9 +15,6 @@ namespace dy2st::graph {
 namespace {
 
 using Sizes = std::span<const Size>;
-
-Op op_of(Value x) { return x.graph->op(x.id); }
-Value operand(Value x, size_t i = 0) { return {x.graph, x.graph->inputs(x.id)[i]}; }
 
 bool expect_equal(Size a, Size b) { return expect(a == b); }
 

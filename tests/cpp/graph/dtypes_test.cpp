@@ -166,6 +166,15 @@ TEST_F(ComplexValues, HaveArithmetic) {
   EXPECT_THROW(apply(Op::Lt, x, y), InternalError);
 }
 
+TEST_F(ComplexValues, HaveMatrixProducts) {
+  const Value tall = of({3, 2}, {{1, 2}, {0, -4}, {2, 1}, {1, 1}, {0, 2}, {3, 0}});
+  const Value square = slice(tall, 0, 1, 2), wide = reshape(tall, {2, 3});
+  for (const auto [a, b] : {std::pair(tall, square), std::pair(square, wide)}) {
+    const auto term = [&](int k) { return slice(a, 1, k, 1) * slice(b, 0, k, 1); };
+    EXPECT_EQ(parts(matmul(a, b)), parts(term(0) + term(1)));
+  }
+}
+
 TEST_F(ComplexValues, AreCarriedByParts) {
   Flow flow(graph);
   const Flow::Variable z = flow.declare(of({}, {{1, 1}}));
