@@ -37,13 +37,20 @@ void autocast(Recording& recording, uint16_t coverage, bool writes, Operand& ope
   if ((coverage & kJoined) != 0) {
     return cover(dtype == DType::Float32 || dtype == short_one, "autocast has another dtype");
   }
-  // Whether these are cast depends on what they call, as with the modes of padding.
-  if ((coverage & kRaised) != 0) return cover(!is_half(dtype), "autocast may widen an operand");
-  if (dtype == short_one) return;
+  const DType wanted = (coverage & kRaised) != 0 ? DType::Float32 : short_one;
+  if (dtype == wanted) return;
   cover(!writes && operand.kind == Kind::Tensor && is_half(short_one), "autocast is active");
   recording.forbid_autograd(tensor);
-  operand = tensor_operand(recording.allocate(cast_as_eager(recording.read(tensor), short_one),
-                                              preserved_strides(tensor.layout)));
+  operand = tensor_operand(
+      recording.allocate(cast(recording.read(tensor), wanted), preserved_strides(tensor.layout)));
+}
+
+// Of the modes of padding, autocast knows only two.
+bool is_cast_in_mode(const Signature& signature, std::span<const Operand> operands) {
+  if (!signature.position("pad")) return true;
+  const std::optional<std::string_view> mode =
+      as_text(operands[signature.position("mode").value()]);
+  return mode == "reflect" || mode == "replicate";
 }
 
 }  // namespace
@@ -61,23 +68,24 @@ void admit(Recording& recording, uint16_t coverage, const Signature& signature, 
   if ((coverage & kIgnoresTensors) != 0) return;
   const std::optional<size_t> out = signature.position("out");
   const bool writes = is_in_place || (out && !is_none(operands[*out]));
-  const bool is_cast =
-      (coverage & (kLowered | kRaised | kJoined)) != 0 && recording.is_autocasting();
+  const bool is_cast = (coverage & (kLowered | kRaised | kJoined)) != 0 &&
+                       recording.is_autocasting() && is_cast_in_mode(signature, operands);
   bool has_tensor = false;
   for (size_t i = 0; i < operands.size(); ++i) {
     for_each_tensor(operands[i], [&](Operand& operand) {
       has_tensor = true;
+      if (is_cast) autocast(recording, coverage, writes, operand);
       const DType dtype = recording.objects.tensor(operand.tensor).dtype;
       const bool is_index = is_integer(dtype) && selects(signature.parameters()[i].name);
       check_dtype(is_index ? 0 : coverage, dtype);
       if ((coverage & kKeepsConjugate) == 0) resolve_conjugate(recording, operand);
-      if (is_cast) autocast(recording, coverage, writes, operand);
     });
     if (signature.parameters()[i].type != Signature::Type::DType) continue;
     const std::optional<DType> named = recording.library.dtype_named_by(operands[i].object.get());
     if (named) check_dtype(coverage, *named);
   }
-  cover(!has_tensor || (coverage & kListed) != 0 || !recording.is_autocasting(),
+  cover(!has_tensor || (coverage & (kListed | kHidesProducts)) == kListed ||
+            !recording.is_autocasting(),
         "autocast is active");
 }
 

@@ -11,7 +11,7 @@ namespace dy2st::frameworks::torch {
 // An operator that coverage.def does not name takes only the five dtypes that kernels compute in,
 // and nothing under autocast.
 enum Coverage : uint16_t {
-  kListed = 1 << 0,  // Autocast leaves it alone, unless it has one of the last three.
+  kListed = 1 << 0,  // Autocast leaves it alone, unless it has one of the last four.
   // For float16 and bfloat16.
   kMovesHalf = 1 << 1,   // It does no arithmetic on them.
   kHalf = 1 << 2,        // Its row sees float32, and each result is rounded once.
@@ -24,9 +24,10 @@ enum Coverage : uint16_t {
   kKeepsConjugate = 1 << 8,  // It reads no element, so it may be given a lazy conjugate.
   kIgnoresTensors = 1 << 9,  // It looks only at their types.
 
-  kLowered = 1 << 10,  // Autocast gives its operands the short dtype.
-  kRaised = 1 << 11,   // Autocast gives them float32.
-  kJoined = 1 << 12,   // Autocast promotes them, and knows of only one short dtype.
+  kLowered = 1 << 10,        // Autocast gives its operands the short dtype.
+  kRaised = 1 << 11,         // Autocast gives them float32.
+  kJoined = 1 << 12,         // Autocast promotes them, and knows of only one short dtype.
+  kHidesProducts = 1 << 13,  // Autocast acts on what it calls, so it is left to eager.
 };
 
 uint16_t coverage_of(std::string_view name);
