@@ -220,6 +220,18 @@ def test_autocast_policies(source):
     check(source, sample((3, 3)), sample((3, 3), torch.bfloat16), compiles=False, mode=mode)
 
 
+def test_autocast_widens_for_a_loss_but_not_for_constant_padding():
+    source = "F.cross_entropy(x @ x, y), F.pad(x @ x, (1, 1)), F.pad(x @ x, (1, 1), 'reflect')"
+    mode = functools.partial(torch.autocast, "cpu")
+    check(source, sample((3, 3)), torch.tensor([0, 2, 1]), mode=mode)
+
+
+@each("dtype", (*HALVES, torch.complex64))
+def test_products_with_a_vector_and_of_unequal_sides(dtype):
+    source = "x @ y[0], x[:1] @ y.t(), y[:, 0] @ y, x @ y.t(), y @ x.t()"
+    check(source, sample((3, 20), dtype) / 4, sample((7, 20), dtype, seed=1))
+
+
 def test_autocast_settings_are_guarded():
     f, x = dy2st.compile(lambda x: x @ x, fullgraph=True), sample((3, 3))
     for dtype in (*HALVES, *HALVES):

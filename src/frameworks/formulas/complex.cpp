@@ -58,7 +58,12 @@ Value complex_sqrt(Value z) {
   return finite_or_fail(make_complex(real, copy_sign(where(a < 0, larger, smaller), b)));
 }
 
-Value complex_power(Value z, Value exponent) { return complex_exp(exponent * complex_log(z)); }
+// The exponent magnifies the logarithm's error, so that is kept small.
+Value complex_power(Value z, Value exponent) {
+  const Value logarithm = complex_log(cast(z, DType::Complex128));
+  const Value product = cast(exponent, DType::Complex128) * logarithm;
+  return finite_or_fail(cast(complex_exp(product), z.dtype()));
+}
 
 Value complex_sin(Value z) { return over_i(complex_sinh(times_i(z))); }
 Value complex_cos(Value z) { return complex_cosh(times_i(z)); }

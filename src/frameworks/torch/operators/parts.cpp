@@ -34,7 +34,7 @@ void require_even_start(Recording& recording, const Tensor& tensor) {
   const Tensor& parent = tensor.origin == Origin::View ? objects.tensor(tensor.parent) : tensor;
   cover(surely(parent.layout.offset % 2 == 0) && owner.origin != Origin::Merged,
         "the base may lie at an odd offset");
-  if (owner.origin != Origin::Imported) return;
+  if (owner.origin != Origin::Imported || owner.maker != &recording.library) return;
   const guards::Source source = objects.source_of(owner.id);
   const Native& native = recording.library.native;
   const bool is_even = native.storage_offset(recording.guards.hold(source)) % 2 == 0;
