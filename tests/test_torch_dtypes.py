@@ -96,7 +96,8 @@ def test_composites_round_once(source, dtype):
 @each("dtype", SMALL)
 def test_small_integers_wrap(dtype):
     x, y = sample((50,), dtype) * 11, sample((50,), dtype, seed=1)
-    assert_identical("(x * x + 100) // y, -x < y, x.abs() >> 1, x.sum(), x / y, x.sort()", x, y)
+    source = "(x * x + 100) // y, -x < y, x.abs() >> 1, x.sum(), x / y, x.sort(stable=True)"
+    assert_identical(source, x, y)
 
 
 @each("source", [
@@ -213,6 +214,7 @@ def test_a_model(how, dtype):
     "x @ x", "F.linear(x, y, x[0])", "x.double() @ x.double()", "torch.cat([x, y])", "x * y",
     "torch.mv(x, x[0])", "torch.cat([y, y.half()])", "y.prod()", "torch.einsum('ij,jk', x, y)",
     "torch.mm(x, x, out=x.clone())", "x.clone().addmm_(x, x)", "F.mse_loss(y, y * 2)",
+    "F.pad(y.expand(1, 3, 3, 3), (1,) * 6, 'reflect')",
     "F.pad(y[None], (1, 1), 'reflect')", "torch.is_autocast_enabled('cpu'), x.long() @ x.long()",
 ])  # fmt: skip
 def test_autocast_policies(source):

@@ -45,12 +45,13 @@ void autocast(Recording& recording, uint16_t coverage, bool writes, Operand& ope
       recording.allocate(cast(recording.read(tensor), wanted), preserved_strides(tensor.layout)));
 }
 
-// Of the modes of padding, autocast knows only two.
+// Of the kinds of padding, autocast knows only replicating, and reflecting in one or two axes.
 bool is_cast_in_mode(const Signature& signature, std::span<const Operand> operands) {
-  if (!signature.position("pad")) return true;
+  const std::optional<size_t> amounts = signature.position("pad");
+  if (!amounts || !signature.position("mode")) return true;
   const std::optional<std::string_view> mode =
       as_text(operands[signature.position("mode").value()]);
-  return mode == "reflect" || mode == "replicate";
+  return mode == "replicate" || (mode == "reflect" && operands[*amounts].items.size() <= 4);
 }
 
 }  // namespace
