@@ -75,6 +75,27 @@ TEST(X86, ConstantsOfALongFormulaCauseNoSpills) {
   }
 }
 
+// The assembler refuses operands that an instruction does not take, even where none can be run.
+TEST(X86, NarrowWorkAssemblesForAvx512OnAnyProcessor) {
+  for (const int lanes : {1, 8, 16}) {
+    const auto body = [&](Builder& b, const Load& load) {
+      for (const DType dtype : kNarrowDTypes) {
+        const Value x = cast(load(dtype, 0), widened(dtype)), index = load(DType::Int32, 1);
+        const Value narrowed = cast(select(x < 3, x + x, x), dtype);
+        b.keep(narrowed);
+        b.store({b.parameter(0)}, narrowed, index > 0);
+        b.store({b.parameter(0)}, b.gather(dtype, {b.parameter(2), index}));
+      }
+      Value words = load(DType::Int32, 0);
+      for (int op = 0; lanes == 16 && op <= static_cast<int>(PackedOp::MulHighPairs); ++op) {
+        words = packed(static_cast<PackedOp>(op), words, load(DType::Int32, 1));
+      }
+      return words;
+    };
+    EXPECT_TRUE(compile_map({x86::machine(Isa::Avx512), lanes}, body));
+  }
+}
+
 TEST(X86, CompilesAVeryLongChain) {
   constexpr int kLength = 100'000;
   for (const Machine& machine : machines()) {
