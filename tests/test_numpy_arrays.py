@@ -248,6 +248,7 @@ def test_lists_grown_in_a_loop():
         np.searchsorted(np.float32([0.1, 0.2]), 0.1, 'right')
         np.insert(x, 13, 0)
         x[0, 0][0]
+        np.longdouble(1).T
         np.bincount([-1])
         np.histogram(x, 3, (1, 0))
         np.nonzero(x[0, 0])

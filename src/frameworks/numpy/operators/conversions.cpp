@@ -1,6 +1,7 @@
 // Copies, casts, and arrays and scalars made from other objects.
+#include <utility>
+
 #include "frameworks/numpy/casting.h"
-#include "frameworks/numpy/float_errors.h"
 #include "frameworks/numpy/operators/subscripts.h"
 #include "frameworks/numpy/operators/views.h"
 #include "frameworks/numpy/strides.h"
@@ -46,7 +47,7 @@ Operand record_array(const Args& args) {
   const int64_t rank = args.integer("ndmin");
   cover(rank >= 0 && std::cmp_less_equal(rank, kMostAxes), "ndmin is out of range");
   const Tensor& array = converted(args, "object", args.dtype(), order, copy_argument(args));
-  return tensor_operand(with_rank(args.recording, array, rank, order));
+  return with_rank(args.recording, array, rank, order);
 }
 
 Operand record_asarray(const Args& args) {
@@ -57,7 +58,7 @@ Operand record_asarray(const Args& args) {
 template <char order>
 Operand record_as_contiguous(const Args& args) {
   const Tensor& array = converted(args, "a", args.dtype(), order, {});
-  return tensor_operand(with_rank(args.recording, array, 1, order));
+  return with_rank(args.recording, array, 1, order);
 }
 
 template <char usual_order>

@@ -80,7 +80,7 @@ std::optional<bool> belongs_outside(const Parts& parts, size_t a, size_t b) {
 }
 
 Axes joined_order(const Parts& parts) {
-  const Axes plain = axis_range(0, parts[0].rank());
+  Axes plain = axis_range(0, parts[0].rank());
   const auto is_plain = [&](const Part& part) {
     Axes order = memory_order(part.layout);
     std::erase_if(order, [&](size_t axis) { return surely(part.layout.shape[axis] == 1); });

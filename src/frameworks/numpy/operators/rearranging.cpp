@@ -30,7 +30,7 @@ Operand record_tile(const Args& args) {
   if (!is_surely_plain(a.layout) &&
       std::ranges::all_of(counts, [](Size count) { return happens(count == 1); })) {
     const Tensor& copy = args.recording.allocate(a.value, like_strides(a.layout));
-    return tensor_operand(with_rank(args.recording, copy, counts.size()));
+    return with_rank(args.recording, copy, counts.size());
   }
   while (counts.size() < a.rank()) counts.insert(counts.begin(), 1);
   Shape total = counts;

@@ -267,13 +267,13 @@ std::optional<Layout> viewed_as(const Layout& layout, const Shape& shape, char o
   return result;
 }
 
-const Tensor& with_rank(Recording& recording, const Tensor& array, size_t rank, char order) {
-  if (array.rank() >= rank) return array;
+Operand with_rank(Recording& recording, const Tensor& array, size_t rank, char order) {
+  if (array.rank() >= rank) return tensor_operand(array);
   Layout layout = array.layout;
   const bool is_inner = order == 'F' || array.rank() == 0 || is_only_fortran(layout);
   const Size stride = is_inner ? 1 : layout.strides[0] * layout.shape[0];
   while (layout.shape.size() < rank) layout = with_axis(layout, 0, 1, stride);
-  return recording.view(array, layout);
+  return tensor_operand(recording.view(array, layout));
 }
 
 Rows view_rows() {
@@ -290,7 +290,7 @@ Rows view_rows() {
       {"np.atleast_2d", bare, record_at_least<2>},
       {"np.atleast_3d", bare, record_at_least<3>},
       {"array.T array.transpose", bare, view_by(transpose)},
-      {"scalar.T", bare, [](const Args& a) { return a["a"]; }},
+      {"scalar.T", "Tensor a, /", [](const Args& a) { return a["a"]; }},
       {"array.transpose", "Tensor a, Ints axes, /", view_by(transpose)},
       {"np.transpose", "Any a, Ints axes=None", view_by(transpose)},
       {"array.mT np.matrix_transpose", bare, view_by(transpose_matrices)},

@@ -12,6 +12,6 @@ Layout transposed(const Layout& layout);  // With all its axes in the opposite o
 std::optional<Layout> viewed_as(const Layout& layout, const Shape& shape, char order = 'C');
 
 // The array with leading axes of size 1 up to that rank, as `ndmin` gives it.
-const Tensor& with_rank(Recording& recording, const Tensor& array, size_t rank, char order = 'K');
+Operand with_rank(Recording& recording, const Tensor& array, size_t rank, char order = 'K');
 
 }  // namespace dy2st::frameworks::numpy
