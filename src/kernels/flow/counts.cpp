@@ -21,7 +21,12 @@ std::optional<Count> count_of(const Outline& outline, int loop) {
                       outline.operands(counter)[1] == next && step.is_constant() &&
                       step.bits() > 0 && step.bits() <= INT32_MAX;
   const bool is_in_every_trip = outline.regions()[outline.region(bind)].scope == loop;
-  if (!counts || !is_invariant || !is_in_every_trip || !after.surely_fits()) return std::nullopt;
+  // A step of 1 from below the limit cannot wrap.
+  const auto fits = [&] {
+    return after.surely_fits() ||
+           (identical(step, 1) && graph.op(outline.operands(counter)[0]) == Op::Constant);
+  };
+  if (!counts || !is_invariant || !is_in_every_trip || !fits()) return std::nullopt;
   return Count{counter, bind, step.bits(), limit};
 }
 

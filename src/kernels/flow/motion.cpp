@@ -170,6 +170,19 @@ class Motion {
     return scope_of(later) == scope_of(home) && std::ranges::none_of(between, exits);
   }
 
+  // Logic that is read only after its scope has ended would take a register all through it.
+  void leave_ended_scopes(NodeId id, const Readers& readers) {
+    const Op op = graph_.op(id);
+    if ((op != Op::Not && op != Op::And) || outline_.role(id) != Role::Scalar ||
+        graph_.dtype(id) != graph::DType::Bool) {
+      return;
+    }
+    for (int scope = scope_of(region(id)); scopes_[scope].last_region < readers.first;
+         scope = scopes_[scope].parent) {
+      region(id) = scopes_[scope].last_region + 1;
+    }
+  }
+
   void sink(NodeId id) {
     const Op op = graph_.op(id);
     const bool is_cheap = outline_.role(id) == Role::Cheap;
@@ -177,6 +190,7 @@ class Motion {
     const bool stays = op == Op::Check || op == Op::Bind || op == Op::Poll ||
                        graph::info(op).kind == graph::Kind::Host || readers.last < 0;
     if (!stays) {
+      leave_ended_scopes(id, readers);
       const int target = latest_region(region(id), readers);
       // Within its own scope, a node moves only in order to fuse with its readers.
       const bool may_fuse = fusion::is_elementwise(op) && !outline_.is_stored(id) &&

@@ -189,11 +189,24 @@ void Outline::classify_view(NodeId id) {
   own.may_grow = facts(source).may_grow;
 }
 
+// A block would have to store it before gathering from it, and so would at every trip.
+void Outline::keep_gathered(NodeId source) {
+  bool is_reshaped = false;
+  for (; graph_.op(source) == Op::View || graph_.op(source) == Op::Reshape;
+       source = operands(source)[0]) {
+    is_reshaped |= graph_.op(source) == Op::Reshape;
+  }
+  if (is_reshaped && role(source) == Role::Cheap && fusion::is_elementwise(graph_.op(source))) {
+    facts(source).role = Role::Work;
+  }
+}
+
 void Outline::classify(NodeId id) {
   Facts& own = facts(id);
   const Op op = graph_.op(id);
   const Kind kind = graph::info(op).kind;
   const bool is_view = op == Op::View || op == Op::Reshape;
+  if (op == Op::Gather) keep_gathered(own.operands[0]);
   if (is_marker(op)) {
     own.role = Role::Marker;
   } else if (op == Op::Check) {

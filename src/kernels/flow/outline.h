@@ -103,6 +103,7 @@ class Outline {
   void find_regions();
   void classify(NodeId id);
   void classify_view(NodeId id);
+  void keep_gathered(NodeId source);
   void find_deadlines();
 
   const graph::Graph& graph_;

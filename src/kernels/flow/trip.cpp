@@ -51,7 +51,7 @@ bool Trip::visit(NodeId id) {
   } else if (paths_.empty()) {
     effects_.push_back({op, *condition});
   } else {
-    effects_.push_back({op, add(Op::Or, DType::Bool, {~paths_.back(), *condition})});
+    effects_.push_back({op, add(Op::Or, DType::Bool, {*condition, ~paths_.back()})});
   }
   return true;
 }
@@ -154,7 +154,11 @@ bool Trip::is_safe(const Access& place) const {
   if (paths_.empty() && !(lanes_ && has_checks_)) return true;
   Premises premises(outline_);
   premises.enter(loop_);
-  if (!may_speculate_ || !premises.has_run(place.tensor)) return false;
+  const auto has_run = [&](NodeId id) { return premises.has_run(id); };
+  if (!may_speculate_ || !has_run(place.tensor) ||
+      !std::ranges::all_of(outline_.binds(place.node), has_run)) {
+    return false;
+  }
   const graph::Shape position = source_.index_map(place.node).offset;
   return std::ranges::equal(position, source_.shape(place.tensor), [](Size index, Size extent) {
     return surely(index >= 0) && surely(index < extent);

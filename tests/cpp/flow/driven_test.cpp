@@ -61,7 +61,8 @@ class Driven : public ::testing::Test {
   bool copies() const {
     const kernels::flow::Script script = kernels::flow::write_script(graph_);
     const auto is_rebuilt = [&](const kernels::flow::Block::Result& result) {
-      return script.outline.graph().op(result.node) == Op::Update && !result.base;
+      const Op op = script.outline.graph().op(result.node);
+      return (op == Op::Update || op == Op::Scatter) && !result.base;
     };
     return print(script).find(" copies ") != std::string::npos ||
            std::ranges::any_of(script.blocks, [&](const kernels::flow::Block& block) {
@@ -91,6 +92,56 @@ TEST_F(Driven, ScalarsNeedNoKernel) {
   EXPECT_EQ(count, 111);
   EXPECT_EQ(plan()->describe(), (Lines{"loop", "  if", "  if"}));
   EXPECT_TRUE(plan()->is_short(nullptr));
+}
+
+TEST_F(Driven, NarrowElementsNeedNoKernel) {
+  for (const DType dtype : {DType::UInt8, DType::Int16, DType::Float16}) {
+    const auto x = flow_.declare(input(graph_, dtype, {9, 1}));
+    repeat(8, [&](Value counter, Size i) {
+      const Value next = row_of(flow_.get(x), i + 1);
+      when(is_odd(counter),
+           [&] { flow_.set(x, with_row(flow_.get(x), i + 1, row_of(flow_.get(x), i) * next)); });
+    });
+    graph_.outputs.push_back({flow_.get(x).id});
+  }
+  EXPECT_EQ(plan()->describe(), (Lines{"loop", "  if", "loop", "  if", "loop", "  if"}));
+  EXPECT_EQ(disagreement(graph_), "");
+}
+
+TEST_F(Driven, AScatterInALoopWorksInPlace) {
+  const auto bins = flow_.declare(floats({50, 2}));
+  const Value rows = input(graph_, DType::Int64, {7, 3}), weights = floats({3, 2});
+  repeat(7, [&](Value, Size i) {
+    flow_.set(bins, scatter(flow_.get(bins), row_of(rows, i) & 31.0, weights, Combine::Add));
+  });
+  graph_.outputs = {{flow_.get(bins).id, 0}};
+  EXPECT_FALSE(copies());
+  EXPECT_EQ(disagreement(graph_), "");
+}
+
+TEST_F(Driven, ArraysThatALoopExchangesAreProvedApart) {
+  const auto u = flow_.declare(floats({9, 4})), v = flow_.declare(floats({9, 4}));
+  const auto u_tag = flow_.declare(integer(1)), v_tag = flow_.declare(integer(2));
+  repeat(9, [&](Value, Size i) {
+    const Value first = flow_.get(u_tag), second = flow_.get(v_tag);
+    const Value written = with_row(flow_.get(v), i, row_of(flow_.get(u), i) + 1.0);
+    flow_.set(v, cond(apply(Op::Eq, first, second), written, flow_.get(u)));
+    flow_.set(u, written);
+    flow_.set(u_tag, second);
+    flow_.set(v_tag, first);
+  });
+  graph_.outputs = {{flow_.get(u).id}};
+  EXPECT_FALSE(copies());
+  EXPECT_EQ(disagreement(graph_), "");
+}
+
+TEST_F(Driven, OneResultOfACallMaySizeAnother) {
+  const Value operands[] = {integer(6), input(graph_, DType::Int32, {6})};
+  const Value made = call(graph_, 3, operands);
+  const Size count = as_size(result(made, 1, DType::Int64, {}), 2, 0);
+  hand(graph_.outputs, result(made, 0, DType::Int32, {count}));
+  EXPECT_EQ(plan()->describe(), (Lines{"call 3"}));
+  EXPECT_EQ(disagreement(graph_), "");
 }
 
 TEST_F(Driven, InvariantWorkLeavesTheLoopAndColdWorkEntersItsBranch) {

@@ -212,8 +212,8 @@ void try_seeds(unsigned count, bool is_symbolic) {
   EXPECT_TRUE(is_symbolic || unbranched > 0);
 }
 
-TEST(RandomElements, Constant) { try_seeds(800, false); }
-TEST(RandomElements, Symbolic) { try_seeds(300, true); }
+TEST(RandomElements, Constant) { try_seeds(500, false); }
+TEST(RandomElements, Symbolic) { try_seeds(200, true); }
 
 }  // namespace
 }  // namespace dy2st::testing

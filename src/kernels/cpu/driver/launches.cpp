@@ -18,6 +18,7 @@ constexpr int64_t kMostSplicedCycles = 400;  // Beside more, a call costs nothin
 constexpr size_t kMostSplicedNodes = 2000;   // Of all the copies of one kernel.
 constexpr int64_t kPoolBytes = 256 << 10;    // For the symbolic temporaries of a direct block.
 constexpr int64_t kStageCycles = 10;
+constexpr int64_t kFewCycles = 1500, kFewBytes = 16 << 10;
 constexpr int64_t kOneTask[] = {0, 1};
 
 // Whether it is small enough, if its symbolic sizes are.
@@ -66,10 +67,13 @@ Launches::Launches(Writer& writer, Cells& cells, Assembler& assembler)
 
 void Launches::write(int block, bool is_repeated) {
   const flow::Block& source = writer_.script().blocks[block];
-  const std::vector<Value> buffers = buffers_of(source);
   block_ = block;
+  const bool is_routine =
+      !notes_[block].can_be_direct || (depends_on_sizes(routine()) && !is_repeated);
+  // A routine that fails has changed nothing.
+  const std::vector<Value> buffers = buffers_of(source, !is_routine || !is_final(block));
   Memory memory{buffers, {}, writer_.in_frame(scratch_)};
-  if (!notes_[block].can_be_direct || (depends_on_sizes(routine()) && !is_repeated)) {
+  if (is_routine) {
     write_call(buffers);
   } else if (depends_on_sizes(routine())) {
     const Value is_small = lay_out_pools(memory);
@@ -89,14 +93,23 @@ void Launches::write(int block, bool is_repeated) {
   }
 }
 
+// Whether nothing can fail once it has run. With several tensors to give, the end may need memory.
+bool Launches::is_final(int block) const {
+  const std::vector<flow::Statement>& statements = writer_.script().statements;
+  const flow::Statement& last = statements[statements.size() - 2];
+  const auto is_tensor = [&](graph::NodeId id) { return !writer_.outline().is_scalar(id); };
+  return !writer_.driver().is_watched && last.kind == flow::Statement::Kind::Launch &&
+         last.index == block && std::ranges::count_if(statements.back().operands, is_tensor) == 1;
+}
+
 // Results come first, since making room may move a value that is also an argument.
-std::vector<Value> Launches::buffers_of(const flow::Block& block) {
+std::vector<Value> Launches::buffers_of(const flow::Block& block, bool needs_undo) {
   std::vector<Value> buffers(block.arguments.size());
   for (size_t r = 0; r < block.results.size(); ++r) {
     const flow::Block::Result& result = block.results[r];
-    const Value start = result.base && !result.kept
-                            ? cells_.make_changeable(result.node, result.changes)
-                            : cells_.make_room(result.node, result.kept);
+    const auto changes = std::span(result.changes).first(needs_undo ? result.changes.size() : 0);
+    const Value start = result.base && !result.kept ? cells_.make_changeable(result.node, changes)
+                                                    : cells_.make_room(result.node, result.kept);
     if (block.graph.outputs[r].overwrites >= 0) continue;
     buffers.push_back(start + writer_.size(result.kept.value_or(0)));
   }
@@ -110,13 +123,22 @@ Value Launches::value_of(const Quantity& quantity) {
   return writer_.size(word) + quantity.constant;
 }
 
+// Its bound, if that is too small to matter, which leaves nothing to work out at each trip.
+Value Launches::estimate_of(const Quantity& cycles) {
+  if (cycles.is_constant()) return b_.int64(cycles.constant);
+  const int64_t most = notes_[block_].sizes[cycles.word].bounds().most;
+  return most <= kFewCycles ? b_.int64(most + cycles.constant) : value_of(cycles);
+}
+
 // Returns whether they fit, and whether the work is too little for threads.
 Value Launches::lay_out_pools(Memory& memory) {
   Value used = b_.int64(0), cycles = used;
   const auto take = [&](const Routine::Pool& pool, size_t least) {
     Value bytes = b_.int64(static_cast<int64_t>(least));
     for (const Quantity& need : pool) {
-      bytes = greater(bytes, writer_.allocation(notes_[block_].sizes[need.word]));
+      const Size size = notes_[block_].sizes[need.word];
+      const int64_t most = size.bounds().most;
+      bytes = greater(bytes, most <= kFewBytes ? b_.int64(most) : writer_.allocation(size));
     }
     const Value whole = (lesser(bytes, kTooManyBytes) + (kAlignment - 1)) & ~(kAlignment - 1);
     return writer_.in_frame(pools_) + std::exchange(used, used + whole);
@@ -125,7 +147,7 @@ Value Launches::lay_out_pools(Memory& memory) {
   if (!routine().scratch.empty()) memory.scratch = take(routine().scratch, routine().scratch_bytes);
   for (const Phase& phase : routine().phases) {
     for (const Stage& stage : phase.stages) {
-      if (stage.has_tasks()) cycles = cycles + value_of(stage.cycles);
+      if (stage.has_tasks()) cycles = cycles + estimate_of(stage.cycles);
     }
   }
   return (used <= kPoolBytes) & (cycles < kCyclesPerRegion);
@@ -169,7 +191,7 @@ void Launches::write_stages(const Memory& memory, bool is_repeated) {
       std::vector<Value> slots(stage.slots.size());
       std::ranges::transform(stage.slots, slots.begin(), locate);
       write_stage(stage, std::move(slots), memory.scratch, is_repeated);
-      cycles = cycles + (value_of(stage.cycles) + kStageCycles);
+      cycles = cycles + (estimate_of(stage.cycles) + kStageCycles);
     }
   }
   writer_.spend(cycles);
@@ -178,7 +200,7 @@ void Launches::write_stages(const Memory& memory, bool is_repeated) {
 void Launches::write_stage(Stage& stage, std::vector<Value> slots, Value scratch,
                            bool is_repeated) {
   size_t& spliced = spliced_nodes_[stage.function];
-  const bool is_tiny = stage.cycles.is_constant() && stage.cycles.constant <= kMostSplicedCycles;
+  const bool is_tiny = estimate_of(stage.cycles).as_int().value_or(INT64_MAX) <= kMostSplicedCycles;
   if (is_repeated && is_tiny && !stage.has_tasks() &&
       spliced + stage.function->nodes.size() <= kMostSplicedNodes &&
       std::ranges::none_of(slots, [](Value slot) { return slot.as_int().has_value(); })) {

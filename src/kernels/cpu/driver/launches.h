@@ -34,8 +34,10 @@ class Launches {
     Value scratch;
   };
 
-  std::vector<Value> buffers_of(const flow::Block& block);
+  bool is_final(int block) const;
+  std::vector<Value> buffers_of(const flow::Block& block, bool needs_undo);
   Value value_of(const Quantity& quantity);
+  Value estimate_of(const Quantity& cycles);
   Value lay_out_pools(Memory& memory);
   void write_call(std::vector<Value> buffers);
   void write_stages(const Memory& memory, bool is_repeated);

@@ -114,8 +114,13 @@ void write_scalar_choice(Writer& writer, Cells& cells, const Statement& choice) 
 void write_check(Writer& writer, NodeId condition) {
   const Outline& outline = writer.outline();
   loop::Builder& b = writer.builder();
-  if (!writer.is_put_off(condition) || outline.graph().op(condition) != Op::And) {
+  const Op op = outline.graph().op(condition);
+  if (!writer.is_put_off(condition) || (op != Op::And && op != Op::Or)) {
     return writer.fail_if(~writer.scalar(condition));
+  }
+  if (op == Op::Or) {  // The first is the usual reason to pass.
+    const auto parts = outline.operands(condition);
+    return b.if_rarely(~writer.scalar(parts[0]), [&] { write_check(writer, parts[1]); });
   }
   const std::optional<Bounded> bounds = as_bounds(outline, condition);
   if (!bounds || !writer.has(bounds->index) || !writer.has(bounds->extent)) {

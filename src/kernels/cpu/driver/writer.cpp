@@ -107,7 +107,7 @@ Value Writer::apply(NodeId id) {
 bool Writer::put_off(NodeId id) {
   const graph::Graph& graph = outline().graph();
   const graph::Op op = graph.op(id);
-  const bool is_logic = op == graph::Op::And || op == graph::Op::Not;
+  const bool is_logic = op == graph::Op::And || op == graph::Op::Or || op == graph::Op::Not;
   const bool is_condition =
       graph.dtype(id) == DType::Bool && (is_logic || graph::info(op).kind == graph::Kind::Compare);
   // A counter's next value is often needed only on the way out.
@@ -119,8 +119,10 @@ bool Writer::put_off(NodeId id) {
   for (const NodeId operand : outline().operands(id)) {
     depth = std::max(depth, registers_[index(operand)].depth + 1);
   }
-  if (depth <= kDeepestPutOff) registers_[index(id)].depth = depth;
-  return is_put_off(id);
+  if (depth > kDeepestPutOff) return false;
+  define(id, {});
+  registers_[index(id)].depth = depth;
+  return true;
 }
 
 void Writer::define(NodeId id, Value value) {
@@ -132,6 +134,7 @@ void Writer::define(NodeId id, Value value) {
 void Writer::close_scope() {
   for (const auto& [id, before] : defined_.back() | std::views::reverse) {
     registers_[index(id)].value = before;
+    registers_[index(id)].depth = 0;
   }
   defined_.pop_back();
 }
