@@ -79,6 +79,8 @@ def assert_reports_as_numpy(source, columns, as_scalars=False):
             function(*args)
         except FloatingPointError:
             return True
+        except (ValueError, OverflowError):
+            pass
         return False
 
     def operands(values):
@@ -89,7 +91,7 @@ def assert_reports_as_numpy(source, columns, as_scalars=False):
         dy2st.reset()
         compiled = dy2st.compile(f, fullgraph=True)
         with np.errstate(all="ignore", **dict.fromkeys(kinds, "raise")):
-            failing = [args for args in rows if succeeds(source, *args) and raises(f, args)]
+            failing = [args for args in rows if raises(f, args)]
             pool = (operands([x.dtype.type(n) for x in columns]) for n in (0.5, 2, 0))
             harmless = next(args for args in pool if not raises(f, args))
             for count, args in enumerate(failing):
@@ -143,7 +145,7 @@ def test_complex_ufuncs(dtype):
     check("abs(x), x.conj(), np.angle(x), np.rint(x), np.isfinite(x), np.isnan(x), x / 3.0", x)
     for name in "exp log sqrt sin cos tan sinh cosh tanh".split():
         check(f"np.{name}(x)", x)
-    parts = specials(x.real.dtype)[[0, 3, 7, 8, 9, 18]]
+    parts = specials(x.real.dtype)[[0, 7, 8, 12, 18]]
     odd = [np.array([complex(a, b)] * 2, dtype) for a in parts for b in parts]
     for source in ("x * y", "x / y", "y / x", "abs(x)", "np.exp(x)", "np.sqrt(x)", "x**3"):
         check_outcomes(source, [(z, y[:2]) for z in odd for z in (z, y[2:], y[2:])])

@@ -10,7 +10,7 @@ namespace dy2st::frameworks::numpy {
 namespace {
 
 Ref make_text(std::string_view text) {
-  return Ref::checked(PyUnicode_FromStringAndSize(text.data(), std::ssize(text)));
+  return Ref::checked(PyUnicode_FromString(std::string(text).c_str()));
 }
 
 Ref make_tuple(std::span<PyObject* const> items) {

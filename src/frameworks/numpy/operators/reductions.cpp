@@ -226,13 +226,15 @@ Rows reduction_rows() {
       {"ufunc.accumulate", "Any ufunc, /, Any array, int axis=0, " + typed + "Any out=None",
        record_accumulate},
   };
+  const std::string typed_start = start + typed;
+  const std::string method_start = "Any ufunc, /, Any array, Dims? axis=0, " + typed;
   // An `initial` of None is not the same as none.
   for (const std::string& rest : {masked, keep + ", Operand initial, Operand where=True"}) {
-    rows.push_back({"sum", start + typed + rest, reduction("add")});
-    rows.push_back({"prod", start + typed + rest, reduction("multiply")});
+    rows.push_back({"sum", typed_start + rest, reduction("add")});
+    rows.push_back({"prod", typed_start + rest, reduction("multiply")});
     rows.push_back({"max np.amax", start + rest, reduction("maximum")});
     rows.push_back({"min np.amin", start + rest, reduction("minimum")});
-    rows.push_back({"ufunc.reduce", "Any ufunc, /, Any array, Dims? axis=0, " + typed + rest,
+    rows.push_back({"ufunc.reduce", method_start + rest,
                     [](const Args& a) { return record_reduction(a, receiver(a).name, "array"); }});
   }
   return rows;
