@@ -15,12 +15,11 @@ CASES = dict(
 )
 
 # These give eager's results, but run no kernel of ours yet.
-EAGER_FILES = ("autograd.py", "numpy_programs.py")
+EAGER_FILES = ("autograd.py",)
 EAGER_CASES = {
     "aliasing.py:case_in_place_metadata_change": "t_ and unsqueeze_ are eager ops",
     "guards.py:case_train_eval_toggle": "autograd records every operation",
     "python_features.py:case_jitted_generator_function": "a generator's own frame stays eager",
-    "side_effects.py:case_reseeding_inside_function": "random draws are eager ops",
 }
 
 
