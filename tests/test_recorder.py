@@ -4,6 +4,7 @@ import abc
 import collections
 import contextlib
 import contextvars
+import copy
 import dataclasses
 import enum
 import functools
@@ -352,6 +353,60 @@ def test_a_cached_function_runs_only_on_a_miss(size):
 
     assert_same(observe(dy2st.compile(f)), observe(f))
     assert dy2st.compile(f, fullgraph=True)(torch.ones(1), "a") == gain("a")
+
+
+def test_a_cached_function_of_new_tensors_and_keywords():
+    @functools.lru_cache(2)
+    def shifted(x, by):
+        return x + by
+
+    @functools.cache
+    def gain(name, twice):
+        return len(name) * (1 + twice)
+
+    def f(x):
+        made = x * gain("abc", twice=True)
+        return made, shifted(made, by=1)
+
+    gain("abc", twice=True)
+    made, result = dy2st.compile(f, fullgraph=True)(torch.ones(2))
+    assert result.tolist() == [7, 7] and shifted(made, by=1) is result
+    assert shifted.cache_info()[:2] == (1, 1) and gain.cache_info()[:2] == (1, 1)
+
+
+class Settings:
+    def __init__(self, shares):
+        self.sizes, self.dtype = [1, [2]], torch.float64
+        self.more = {"sizes": self.sizes if shares else [1, [2]], "pair": (1, "a"), "own": self}
+
+
+def test_a_deep_copy_of_plain_data():
+    def f(x, settings):
+        twin = copy.deepcopy(settings)
+        twin.sizes[1].append(3)
+        facts = twin.more["sizes"], settings.sizes, twin.more["own"] is twin, twin.more["pair"]
+        return x.to(twin.dtype) * len(twin.more["sizes"][1]), facts
+
+    compiled = dy2st.compile(f, fullgraph=True)
+    for shares in (False, True, False):
+        assert_same(compiled(torch.ones(2), Settings(shares)), f(torch.ones(2), Settings(shares)))
+
+
+def test_a_sequence_yields_to_the_other_sides_arithmetic():
+    class Offset:
+        def __iter__(self):
+            return iter([1])
+
+        def __radd__(self, other):
+            return "added"
+
+    def f(x, offset):
+        items = [0]
+        items += offset
+        return x + 1, items, (0,) + offset
+
+    x, offset = torch.ones(1), Offset()
+    assert_same(dy2st.compile(f, fullgraph=True)(x, offset), f(x, offset))
 
 
 def test_a_generator_is_closed_when_its_loop_is_left():

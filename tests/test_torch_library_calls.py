@@ -62,7 +62,7 @@ FACTORIZATIONS = """
     linalg.det(y) logdet(y) linalg.slogdet(y) linalg.eigvalsh(y) linalg.eigh(y) linalg.svdvals(x)
     linalg.svd(x[...,:3]) linalg.svd(x[...,:3],full_matrices=False) linalg.qr(x[...,:3])
     linalg.pinv(x[...,:3])
-    fft.fft(x) fft.ifft(x,6) fft.rfft(x) fft.irfft(torch.fft.rfft(x)) fft.fft2(x) fft.rfft2(x)
+    fft.fft(x) fft.ifft(torch.fft.fft(x),6) fft.rfft(x) fft.irfft(torch.fft.rfft(x)) fft.fft2(x) fft.rfft2(x)
     fft.irfft2(torch.fft.rfft2(x)) fft.fftn(x) fft.rfftn(x)
 """.split()
 

@@ -168,14 +168,16 @@ std::optional<Range> range_of(Trace& t, Sym range) {
   const auto start = bound_of(t, parts[0]), stop = bound_of(t, parts[1]),
              step = bound_of(t, parts[2]);
   if (!start || !stop || !step) return std::nullopt;
-  const int64_t stride = step->pin();
-  return Range{*start, max((*stop - *start + stride - (stride > 0 ? 1 : -1)) / stride, 0), stride};
+  // A step that is known at entry seldom changes, and as a constant it keeps addresses affine.
+  const Size stride = step->is_known_at_entry() ? Size(step->pin()) : *step;
+  const Size span = expect(stride > 0) ? *stop - *start + stride - 1 : *stop - *start + stride + 1;
+  return Range{*start, max(span / stride, 0), stride};
 }
 
 Sym iterate_range(Trace& t, const Range& range) {
   return make_counted(
       t, &PyRangeIter_Type, build_range_iterator,
-      {number(t, range.start), t.integer(range.step), number(t, range.count)},
+      {number(t, range.start), number(t, range.step), number(t, range.count)},
       [range](Sym) { return range.count; },
       [&t, range](Size position) { return number(t, range.start + position * range.step); });
 }

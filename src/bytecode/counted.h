@@ -8,8 +8,7 @@
 namespace dy2st::bytecode {
 
 struct Range {
-  Size start, count;
-  int64_t step;
+  Size start, count, step;
 };
 std::optional<Range> range_of(Trace& t, Sym range);  // Nothing if its numbers are very large.
 

@@ -25,6 +25,8 @@ struct CacheWrapper {
   Py_ssize_t hits;
   PyObject* function;
   Py_ssize_t max_size;  // Negative if there is none.
+  Py_ssize_t misses;
+  PyObject* keyword_mark;
 };
 
 }  // namespace
@@ -42,6 +44,10 @@ PyObject* cached_result(PyObject* wrapper, PyObject* arguments) {
 
 PyObject* cached_function(PyObject* wrapper) {
   return reinterpret_cast<CacheWrapper*>(wrapper)->function;
+}
+
+PyObject* keyword_mark(PyObject* wrapper) {
+  return reinterpret_cast<CacheWrapper*>(wrapper)->keyword_mark;
 }
 
 Ref call_for_result(PyObject* wrapper, std::span<PyObject* const> arguments, PyObject* keywords,

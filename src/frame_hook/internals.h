@@ -61,6 +61,7 @@ inline bool has_weak_references(PyObject* object) {
 // What a functools.lru_cache wrapper has stored for a tuple of positional arguments, or null.
 PyObject* cached_result(PyObject* wrapper, PyObject* arguments);
 PyObject* cached_function(PyObject* wrapper);
+PyObject* keyword_mark(PyObject* wrapper);  // In a key, it comes before the keywords.
 // Calls the wrapper as if its function gave `result`.
 Ref call_for_result(PyObject* wrapper, std::span<PyObject* const> arguments, PyObject* keywords,
                     PyObject* result);

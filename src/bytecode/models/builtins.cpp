@@ -155,6 +155,10 @@ Ref read_cached(PyObject* wrapper, PyObject* arguments) {
   return Ref::borrow(frame_hook::cached_result(wrapper, arguments));
 }
 
+Ref read_keyword_mark(PyObject* wrapper, PyObject*) {
+  return Ref::borrow(frame_hook::keyword_mark(wrapper));
+}
+
 Ref read_wrapped(PyObject* wrapper, PyObject*) {
   return Ref::borrow(frame_hook::cached_function(wrapper));
 }
@@ -164,6 +168,11 @@ Ref enter_in_cache(actions::Operands operands, size_t) {
   return frame_hook::call_for_result(operands[2], operands.subspan(3), operands[1], operands[0]);
 }
 
+Effect entry_for(Trace& t, const Args& args, Sym result) {
+  const Ref names = actions::make_tuple(args.keywords, 0);
+  return {enter_in_cache, args.with_first(t.constant(names.get())).with_first(result).values};
+}
+
 // No cache has seen a new tensor, so that is a miss, whose result is entered when the segment ends.
 Sym call_uncached(Trace& t, const Args& args) {
   const Sym wrapper = t.for_writing(args[0]);
@@ -171,9 +180,7 @@ Sym call_uncached(Trace& t, const Args& args) {
   Args inner = args.without_first();
   inner.is_plain_call = false;
   const Sym result = call(t, t.read(read_wrapped, wrapper), std::move(inner));
-  const Ref names = actions::make_tuple(args.keywords, 0);
-  t.add_effect(
-      {enter_in_cache, args.with_first(t.constant(names.get())).with_first(result).values});
+  t.add_effect(entry_for(t, args, result));
   return result;
 }
 
@@ -182,16 +189,17 @@ Sym call_cached(Trace& t, Args& args) {
   if (t.canonical(args[0])->is_written) refuse("a cached function whose cache has just changed");
   const auto is_new_tensor = [&](Sym x) { return !x->real && t.family_of(x) == Family::Tensor; };
   if (std::ranges::any_of(args.values, is_new_tensor)) return call_uncached(t, args);
-  if (!args.keywords.empty()) refuse("a cached function that is given keywords");
   Syms parts;
-  for (size_t i = 1; i < args.count(); ++i) {
+  for (size_t i = 1; i < args.values.size(); ++i) {
+    if (i == args.count()) parts.push_back(t.read(read_keyword_mark, args[0]));
+    if (i >= args.count()) parts.push_back(t.constant(args.keywords[i - args.count()]));
     const Key part = t.key_of(args[i]);
     if (!part.is_constant && !args[i]->real) refuse("a cached function of a new object");
     parts.push_back(part.is_constant ? t.constant(part.token.get()) : args[i]);
   }
   const Sym result = t.read(read_cached, args[0], read_tuple(t, parts));
   if (result == nullptr) refuse("a call that functools.lru_cache has not seen");
-  t.add_effect({actions::call, args.values});
+  t.add_effect(entry_for(t, args, result));
   return result;
 }
 

@@ -76,6 +76,8 @@ Results solution_or_vector(const Factored& a) {
 Recorder fourier(Transform transform, size_t usual_count) {
   return [=](const Args& args) {
     const Tensor& input = args.input();
+    cover(is_complex(input.dtype) || !as_given(args, {}).name.starts_with("fft_ifft"),
+          "the result is a lazy conjugate");
     const Shape lengths = args.has("n") ? args.ints("n") : args.has("s") ? args.ints("s") : Shape();
     const size_t count = usual_count != 0  ? usual_count
                          : lengths.empty() ? input.rank()
