@@ -201,10 +201,18 @@ Taps taps_from(const std::vector<Value>& starts, const Shape& sizes) {
   return taps;
 }
 
-Value average_of(Value x, const Taps& taps) {
-  const size_t spatial = taps.positions.size();
-  return reduce_last(Op::Sum, elements_at(x, taps, Scalar::of_int(x.dtype(), 0)), spatial) /
-         reduce_last(Op::Sum, cast(taps.inside, x.dtype()), spatial);
+Value adaptive_average(Value x, const Shape& counts) {
+  const size_t first = x.rank() - counts.size();
+  // One axis at a time: the last one takes a gather for each element, and by then they are few.
+  for (size_t axis = first; axis < x.rank(); ++axis) {
+    const Taps taps = adaptive_taps(swap_with_last(x, axis), {counts[axis - first]});
+    const Value inside = with_unit_axes(taps.inside, 0, x.rank() - 1 - axis);
+    Shape shape = shape_of(x);
+    shape[axis] = counts[axis - first];
+    const Value total = sum(select(~inside, 0, take(x, axis, taps.positions[0])), {axis + 1});
+    x = reshape(total / sum(cast(inside, x.dtype()), {1}), shape);
+  }
+  return x;
 }
 
 Value largest_of(Value x, const Taps& taps) {
@@ -219,13 +227,16 @@ Value position_of_largest(Value x, const Taps& taps) {
     position =
         position * size_like(position, x.shape()[x.rank() - spatial + i]) + taps.positions[i];
   }
+  // Narrow positions fill as many vector lanes as 32-bit elements do.
+  const bool is_narrow = surely(graph::element_count(x.shape().last(spatial)) < INT32_MAX);
+  if (is_narrow) position = cast(position, DType::Int32);
   // One minimum finds both: a NaN's key is negative, and lower the later it lies.
   const Value is_largest = equal(elements, with_unit_axes(largest_of(x, taps), 0, spatial));
-  const Value none = constant(*x.graph, {DType::Int64, INT64_MAX});
+  const Value none = constant(*x.graph, {position.dtype(), is_narrow ? INT32_MAX : INT64_MAX});
   Value keys = where(is_largest & taps.inside, position, none);
   if (is_float(x.dtype())) keys = where(is_nan(elements), ~position, keys);
   const Value key = reduce_last(Op::Amin, keys, spatial);
-  return where(key < 0, ~key, key);
+  return cast(where(key < 0, ~key, key), DType::Int64);
 }
 
 }  // namespace dy2st::frameworks::formulas

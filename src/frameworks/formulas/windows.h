@@ -42,7 +42,7 @@ Taps adaptive_taps(Value x, const Shape& counts);
 // Windows of these sizes. `starts` are [leading..., count], for each axis.
 Taps taps_from(const std::vector<Value>& starts, const Shape& sizes);
 
-Value average_of(Value x, const Taps& taps);
+Value adaptive_average(Value x, const Shape& counts);  // Under those of adaptive_taps.
 Value largest_of(Value x, const Taps& taps);
 // The row-major position among the trailing axes of the first that is largest, or of the last NaN.
 Value position_of_largest(Value x, const Taps& taps);

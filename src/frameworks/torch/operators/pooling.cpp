@@ -141,8 +141,7 @@ Operand record_adaptive_average_pool(const Args& args) {
   const Value x = pooled_input(args, spatial);
   const Shape counts = output_sizes(args, spatial);
   const std::optional<Windows> windows = even_windows(x, counts);
-  const Value means =
-      windows ? average_pool(x, *windows, false) : average_of(x, adaptive_taps(x, counts));
+  const Value means = windows ? average_pool(x, *windows, false) : adaptive_average(x, counts);
   return pooled_result(args, means, spatial,
                        spatial == 3 && x.rank() == 5 && counts == Shape(3, 1));
 }

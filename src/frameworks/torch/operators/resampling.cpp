@@ -1,8 +1,11 @@
 // interpolate, grid_sample and affine_grid.
 #include "frameworks/formulas/resampling.h"
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 
+#include "frameworks/formulas/einsum.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/torch/operators/layers.h"
@@ -54,9 +57,19 @@ std::vector<Resizing> resizings(const Args& args, size_t spatial) {
   return shrinking;
 }
 
-Operand resized_result(const Args& args, Value value) {
-  check_shape(shape_of(value));
-  return result_like(args, value, args.input().layout);
+// Takes one step for each axis. What lies between them has its axes in the order of the input's.
+Operand resized(const Args& args, Value x, const std::vector<Resizing>& all,
+                const std::function<Value(Value, const Resizing&)>& step) {
+  Axes order = axis_range(0, x.rank());
+  const bool is_channels_last = suggested_format(args.input().layout) != Format::Contiguous;
+  if (is_channels_last) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  x = permute(x, order);
+  for (Resizing resizing : all) {
+    resizing.axis -= is_channels_last ? 1 : 0;
+    x = step(x, resizing);
+  }
+  check_shape(shape_of(x));
+  return result_like(args, permute(x, inverse(order)), args.input().layout);
 }
 
 // How many times each element is repeated, if that is surely a power of two.
@@ -80,29 +93,27 @@ DType position_dtype(const Args& args, const std::vector<Resizing>& all) {
 
 Recorder nearest(size_t spatial, bool goes_by_centre) {
   return [=](const Args& args) {
-    Value x = args.input().dtype == DType::UInt8 ? args.value("input") : args.floats("input");
+    const bool is_bytes = args.input().dtype == DType::UInt8;
+    const Value input = is_bytes ? args.value("input") : args.floats("input");
     const std::vector<Resizing> all = resizings(args, spatial);
-    for (const Resizing& resizing : all) {
+    return resized(args, input, all, [&](Value x, const Resizing& resizing) {
       const Size size = x.shape()[resizing.axis];
       if (const std::optional<int64_t> count = repeat_count(size, resizing)) {
-        x = repeat_each(x, resizing.axis, *count);
-        continue;
+        return repeat_each(x, resizing.axis, *count);
       }
       // Some of eager's kernels then ignore the scale.
       cover(!resizing.step || goes_by_centre || size == 1 ||
                 (resizing.size != size && resizing.size != 2 * size),
             "a scale rounds to 1 or 2");
-      x = resize_nearest(x, resizing, goes_by_centre, position_dtype(args, all));
-    }
-    return resized_result(args, x);
+      return resize_nearest(x, resizing, goes_by_centre, position_dtype(args, all));
+    });
   };
 }
 
 Recorder filtered(size_t spatial, Filter filter, Value (*method)(Value, const Resizing&, Filter)) {
   return [=](const Args& args) {
-    Value x = args.floats("input");
-    for (const Resizing& resizing : resizings(args, spatial)) x = method(x, resizing, filter);
-    return resized_result(args, x);
+    return resized(args, args.floats("input"), resizings(args, spatial),
+                   [&](Value x, const Resizing& resizing) { return method(x, resizing, filter); });
   };
 }
 
