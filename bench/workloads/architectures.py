@@ -19,7 +19,23 @@ def _program(model, *args, **inputs):
         for name, tensor in model.state_dict().items():
             if tensor.is_floating_point() and name.endswith(("bias", "running_mean", "gamma")):
                 tensor.add_(torch.randn_like(tensor), alpha=0.1)
-    return model.eval(), [(args, inputs)], _call
+        _fit_batch_norms(model.eval(), args, inputs)
+    return model, [(args, inputs)], _call
+
+
+def _fit_batch_norms(model, args, inputs):
+    """Keep the signal from fading to nothing in a deep network, as training would have."""
+
+    def fit(norm, given):
+        norm.running_var.fill_(given[0].var())
+        norm.running_mean.mul_(given[0].std())
+
+    norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    hooks = [norm.register_forward_pre_hook(fit) for norm in norms]
+    if hooks:
+        _call(model, args, inputs)
+    for hook in hooks:
+        hook.remove()
 
 
 def _call(model, args, inputs):
@@ -146,7 +162,9 @@ def segformer(tiny=False):
 
 def vit(tiny=False):
     sizes = {"depth": 1, "embed_dim": 48, "img_size": 64} if tiny else {"depth": 6}
-    return _program(timm.create_model("vit_small_patch16_224", **sizes), _image(64 if tiny else 224))
+    return _program(
+        timm.create_model("vit_small_patch16_224", **sizes), _image(64 if tiny else 224)
+    )
 
 
 def swin(tiny=False):
@@ -185,7 +203,8 @@ def deeplab(tiny=False):
 
 def ssdlite(tiny=False):
     detection = torchvision.models.detection
-    model = detection.ssdlite320_mobilenet_v3_large(weights_backbone=None, num_classes=3)
+    few = {"topk_candidates": 8} if tiny else {}  # So that no two scores nearly tie.
+    model = detection.ssdlite320_mobilenet_v3_large(weights_backbone=None, num_classes=3, **few)
     return _program(model, [torch.rand(3, 60, 80) if tiny else torch.rand(3, 480, 640)])
 
 

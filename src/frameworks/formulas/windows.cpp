@@ -201,10 +201,9 @@ Taps taps_from(const std::vector<Value>& starts, const Shape& sizes) {
   return taps;
 }
 
-Value adaptive_average(Value x, const Shape& counts) {
-  const size_t first = x.rank() - counts.size();
+Value adaptive_average(Value x, size_t first, const Shape& counts) {
   // One axis at a time: the last one takes a gather for each element, and by then they are few.
-  for (size_t axis = first; axis < x.rank(); ++axis) {
+  for (size_t axis = first; axis < first + counts.size(); ++axis) {
     const Taps taps = adaptive_taps(swap_with_last(x, axis), {counts[axis - first]});
     const Value inside = with_unit_axes(taps.inside, 0, x.rank() - 1 - axis);
     Shape shape = shape_of(x);

@@ -42,7 +42,8 @@ Taps adaptive_taps(Value x, const Shape& counts);
 // Windows of these sizes. `starts` are [leading..., count], for each axis.
 Taps taps_from(const std::vector<Value>& starts, const Shape& sizes);
 
-Value adaptive_average(Value x, const Shape& counts);  // Under those of adaptive_taps.
+// Under the windows of adaptive_taps, along the axes from `first`.
+Value adaptive_average(Value x, size_t first, const Shape& counts);
 Value largest_of(Value x, const Taps& taps);
 // The row-major position among the trailing axes of the first that is largest, or of the last NaN.
 Value position_of_largest(Value x, const Taps& taps);

@@ -53,7 +53,8 @@ Axes normalized_axes(const Args& args) {
 
 Operand record_layer_norm(const Args& args) {
   const Value x = standardize(args.floats("input"), normalized_axes(args), args.real("eps"));
-  return args.result(scale_and_shift(args, x));
+  // Eager adds a bias of zero in place of none, which turns -0.0 into +0.0.
+  return args.result(args.has("bias") ? scale_and_shift(args, x) : scale_and_shift(args, x) + 0.0);
 }
 
 Operand record_native_layer_norm(const Args& args) {

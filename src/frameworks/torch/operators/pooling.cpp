@@ -136,12 +136,20 @@ std::optional<Windows> even_windows(Value x, const Shape& counts) {
   return windows;
 }
 
+// What lies between the steps has its axes in the order of the input's.
+Value uneven_averages(const Args& args, Value x, const Shape& counts) {
+  if (counts.size() != 2 || suggested_format(args.input().layout) == Format::Contiguous) {
+    return adaptive_average(x, x.rank() - counts.size(), counts);
+  }
+  return permute(adaptive_average(permute(x, Axes{0, 2, 3, 1}), 1, counts), Axes{0, 3, 1, 2});
+}
+
 template <size_t spatial>
 Operand record_adaptive_average_pool(const Args& args) {
   const Value x = pooled_input(args, spatial);
   const Shape counts = output_sizes(args, spatial);
   const std::optional<Windows> windows = even_windows(x, counts);
-  const Value means = windows ? average_pool(x, *windows, false) : adaptive_average(x, counts);
+  const Value means = windows ? average_pool(x, *windows, false) : uneven_averages(args, x, counts);
   return pooled_result(args, means, spatial,
                        spatial == 3 && x.rank() == 5 && counts == Shape(3, 1));
 }
