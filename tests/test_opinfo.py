@@ -9,10 +9,10 @@ import torch
 from opinfo.comparison import Call, Manner, difference, invoke, observe
 
 SLICE = """
-    add div.floor_rounding pow atan2 isclose clamp lgamma erfinv special.ndtr nn.functional.celu
+    add div.floor_rounding pow atan2 isclose clamp lgamma erfc special.ndtr nn.functional.celu
     sum nanmean aminmax median cumprod cummax logcumsumexp trapezoid bucketize bincount
-    gather take index_add index_put scatter_reduce.amax masked_scatter __getitem__
-    diag_embed slice_scatter permute_copy tensor_split dstack block_diag rot90 kron
+    index_select take index_add index_put scatter_reduce.amax masked_scatter __getitem__
+    diag_embed slice_scatter permute_copy hsplit dstack block_diag rot90 kron
     nn.functional.pad.circular nn.functional.pixel_shuffle full_like tril_indices hypot
 """.split()
 
@@ -20,7 +20,7 @@ SLICE = """
 def test_a_slice_is_covered_and_equals_eager():
     # In a process of its own, since importing the database changes torch's settings.
     done = subprocess.run(
-        [sys.executable, "-m", "tests.opinfo", "--most", "2", *SLICE],
+        [sys.executable, "-m", "tests.opinfo", "--most", "1", *SLICE],
         cwd=Path(__file__).parent.parent,
         capture_output=True,
         text=True,

@@ -26,7 +26,8 @@ Operand record_diff(const Args& args) {
   auto [x, format] = join(args, parts, static_cast<int64_t>(axis));
   if (order == 0) return args.result(args.value("input"), preserved_strides(input.layout));
   constexpr int64_t kMostPasses = 8;  // Each doubles what an element's kernel reads.
-  cover(order <= kMostPasses && expect(x.shape()[axis] > 0),
+  cover((order <= kMostPasses || surely(x.shape()[axis] <= std::min(order, 2 * kMostPasses))) &&
+            expect(x.shape()[axis] > 0),
         "n is large, or the dimension is empty");
   Layout layout =
       parts.size() == 1 ? input.layout : Layout{shape_of(x), strides_in(format, shape_of(x))};

@@ -56,8 +56,11 @@ class Lines {
 
 // Where they seldom do, a check for ties costs less than a branch.
 bool is_likely_to_tie(const Args& args) {
+  constexpr int64_t kEnoughFloatsToTie = 1024;
   const DType dtype = args.input().dtype;
-  return !is_float(dtype) || is_narrow(dtype) ||
+  const Size count = args.input().element_count();
+  return !is_float(dtype) || is_narrow(dtype) || !count.is_known_at_entry() ||
+         count.hint() >= kEnoughFloatsToTie ||
          args.graph().op(args.value("input").id) == Op::Where;
 }
 
