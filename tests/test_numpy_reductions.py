@@ -181,6 +181,11 @@ def test_large_products_that_blas_does_better():
     check("x @ x", sample((130, 130)))
 
 
+def test_a_product_of_a_view_with_a_symbolic_size_of_1():
+    x, y = sample((3, 3), layout="F"), sample((3, 3, 1))
+    check_calls("np.reshape(x, z) @ y", [(x, y, (3, 1, 3))])
+
+
 def test_products_of_mixed_dtypes_and_in_place():
     x, y = sample((3, 3), "float32"), sample((3, 3), "int32", "F")
     check("x @ y, [1, 2, 3] @ x, np.dot(y, [1.5, 2, 3]), np.einsum('ij,jk', x, y)", x, y)

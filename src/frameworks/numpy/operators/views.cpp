@@ -250,12 +250,14 @@ std::optional<Layout> viewed_as(const Layout& layout, const Shape& shape, char o
     from = permuted(from, kept);
     return is_fortran ? transposed(from) : from;
   };
+  // Asked first, because reshaping may assume that further sizes are 1.
+  Axes ones = axis_range(0, shape.size());
+  std::erase_if(ones, [&](size_t axis) { return !surely(shape[axis] == 1); });
   std::optional<Layout> result = reshaped(without_ones(layout), without_ones({shape, shape}).shape);
   if (!result) return result;
   if (is_fortran) result = transposed(*result);
   // An axis of size 1 is nested with the next one, or failing that, with the last.
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (!surely(shape[axis] == 1)) continue;
+  for (const size_t axis : ones) {
     const bool is_last = axis == result->shape.size();
     Size stride = 1;
     if (!result->shape.empty()) {
