@@ -115,7 +115,10 @@ class Sequencer {
         if (outline_.is_scalar(id)) add_to_driver(statement(Kind::Compute, id), When::Before);
         break;
       case Role::Call: {
-        const bool waits = source != When::Before || has_check_ || is_fenced_ || has_call_;
+        // A view may be at hand long before the block that stores its elements.
+        const auto is_pending = [&](NodeId x) { return when(outline_.storage(x)) != When::Before; };
+        const bool waits = source != When::Before || has_check_ || is_fenced_ || has_call_ ||
+                           std::ranges::any_of(operands, is_pending);
         add_to_driver(statement(Kind::Call, id), waits ? When::After : When::Before);
         has_call_ = waits;
         break;

@@ -144,6 +144,18 @@ TEST_F(Driven, OneResultOfACallMaySizeAnother) {
   EXPECT_EQ(disagreement(graph_), "");
 }
 
+TEST_F(Driven, ACallInABranchWaitsForAnOperandToBeStored) {
+  const Value flat = reshape(slice(input(graph_, DType::Int32, {3, 5}), 1, 0, 2), {6});
+  const Value is_taken = input(graph_, DType::Int64, {}) < 1e9;
+  const auto x = flow_.declare(flat + 1.0);
+  when(is_taken, [&] {
+    const Value operands[] = {integer(6), flat};
+    flow_.set(x, result(call(graph_, 0, operands), 0, DType::Int32, {6}));
+  });
+  graph_.outputs = {{flow_.get(x).id}};
+  EXPECT_EQ(disagreement(graph_), "");
+}
+
 TEST_F(Driven, InvariantWorkLeavesTheLoopAndColdWorkEntersItsBranch) {
   const auto weights = flow_.declare(floats({40})), x = flow_.declare(floats({40}));
   repeat(5, [&](Value counter, Size) {
