@@ -117,9 +117,6 @@ Value conv(Value x, Value weight, const ConvOptions& options);
 // their order, in either direction, and NaN is greater than everything.
 Value argsort(Value x, bool descending, Size count);
 inline Value argsort(Value x, bool descending) { return argsort(x, descending, x.shape().back()); }
-// For each row of Int64 indices, `count` positions: the i-th is the last at which the row holds i,
-// or -1 if it holds none.
-Value last_positions(Value indices, Size count);
 // The Int64 positions of the first `count` true elements of a Bool vector. If it has fewer, the
 // rest are 0.
 Value nonzero(Value mask, Size count);

@@ -59,14 +59,14 @@ Value complex_matmul(Value a, Value b, const Shape& shape) {
   return from_interleaved(matmul(interleaved(a), right));
 }
 
-// Positions along the last axis. `if_none` is what they are when that axis is empty.
-Value positions(Op op, Value x, std::span<const int64_t> attrs, Size count, int64_t if_none) {
+// Positions along the last axis. They are 0 when that axis is empty.
+Value positions(Op op, Value x, std::span<const int64_t> attrs, Size count) {
   require(x.rank() > 0, "a scalar has no positions");
   Shape shape(x.shape().begin(), x.shape().end());
   shape.back() = count;
   const Draft draft{op, {&x.id, 1}, attrs, {}, shape};
   const Type type = infer(*x.graph, draft);
-  return is_empty(x) ? filled(*x.graph, type, if_none) : emit(*x.graph, draft, type);
+  return is_empty(x) ? filled(*x.graph, type, 0) : emit(*x.graph, draft, type);
 }
 
 }  // namespace
@@ -152,14 +152,10 @@ Value conv(Value x, Value weight, const ConvOptions& options) {
 
 Value argsort(Value x, bool descending, Size count) {
   const int64_t attrs[] = {descending};
-  return positions(Op::ArgSort, sort_key(x), attrs, count, 0);
+  return positions(Op::ArgSort, sort_key(x), attrs, count);
 }
 
-Value last_positions(Value indices, Size count) {
-  return positions(Op::LastPositions, indices, {}, count, -1);
-}
-
-Value nonzero(Value mask, Size count) { return positions(Op::NonZero, mask, {}, count, 0); }
+Value nonzero(Value mask, Size count) { return positions(Op::NonZero, mask, {}, count); }
 
 Value search(Value sorted, Value values, bool is_right) {
   require_same_dtype(sorted, values);

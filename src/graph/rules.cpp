@@ -45,9 +45,7 @@ Size from_end(Sizes shape, size_t n) {
   return shape[shape.size() - n];
 }
 
-bool gives_positions(Op op) {
-  return op == Op::ArgSort || op == Op::NonZero || op == Op::LastPositions;
-}
+bool gives_positions(Op op) { return op == Op::ArgSort || op == Op::NonZero; }
 
 bool takes_narrow(Op op) {
   const Kind kind = info(op).kind;

@@ -87,7 +87,6 @@ TEST(Reference, FindsPositions) {
   EXPECT_EQ(evaluated(argsort(x, false)), (Numbers{2, 3, 0, 1, 0, 2, 1, 3}));
   EXPECT_EQ(evaluated(argsort(x, true, 3)), (Numbers{1, 0, 2, 1, 3, 0}));
   const Value indices = literal_of(graph, {5}, {2, 0, 7, 2, -1}, DType::Int64);
-  EXPECT_EQ(evaluated(last_positions(indices, 3)), (Numbers{1, -1, 3}));
   EXPECT_EQ(evaluated(nonzero(indices > 0, 4)), (Numbers{0, 2, 3, 0}));
 }
 

@@ -101,8 +101,7 @@ class Step {
       case Op::Attention: attention(); break;
       case Op::Conv: conv(); break;
       case Op::ArgSort:
-      case Op::NonZero:
-      case Op::LastPositions: positions(op); break;
+      case Op::NonZero: positions(op); break;
       case Op::Search: search(); break;
       case Op::Scatter: scatter(); break;
       default: each([&](int64_t i) { return graph::evaluate(op, in(0)[i], in(arity() - 1)[i]); });
@@ -283,13 +282,6 @@ class Step {
     const int64_t count = out_.columns();
     Index found(x.columns());
     std::iota(found.begin(), found.end(), 0);
-    if (op == Op::LastPositions) {
-      Index last(count, -1);
-      for (const int64_t j : found) {
-        if (const int64_t i = x.bits[first + j]; i >= 0 && i < count) last[i] = j;
-      }
-      return last;
-    }
     if (op == Op::NonZero) {
       std::erase_if(found, [&](int64_t j) { return x.bits[first + j] == 0; });
     } else {

@@ -80,12 +80,6 @@ TEST(ArgSort, PutsFalseFirst) {
   EXPECT_EQ(positions({graph::Op::ArgSort, DType::Bool}, rows, 1, 3), (Numbers{1, 3, 0, 0, 1, 3}));
 }
 
-TEST(LastPositions, TheLastWinsAndStraysAreIgnored) {
-  const std::vector<int64_t> rows = {2, 0, 2, 3, -1, 1, 1, int64_t{1} << 32};
-  EXPECT_EQ(positions({graph::Op::LastPositions, DType::Int64}, rows, 2, 3),
-            (Numbers{1, -1, 2, -1, 2, -1}));
-}
-
 TEST(NonZero, WritesExactlyItsCount) {
   for (unsigned seed = 0; seed < 300; ++seed) {
     Random random(seed);

@@ -83,7 +83,6 @@ std::unique_ptr<Product> make_filled(Isa isa, const Problem& problem) {
       return make_scatter(problem.dtype, operands[0], operands[1], problem.result.shape[0],
                           static_cast<graph::Combine>(problem.option));
     case Op::NonZero: return make_nonzero(operands[0], problem.result.shape.back());
-    case Op::LastPositions: return make_last_positions(operands[0], problem.result.shape.back());
     default: throw graph::InternalError("this op is not a product");
   }
 }

@@ -39,7 +39,6 @@ std::unique_ptr<Product> make_attention(Isa isa, graph::DType dtype,
 std::unique_ptr<Product> make_argsort(graph::DType dtype, const Layout& operand, int64_t count,
                                       bool descending);
 std::unique_ptr<Product> make_nonzero(const Layout& mask, int64_t count);
-std::unique_ptr<Product> make_last_positions(const Layout& indices, int64_t count);
 
 // The operands of these two may be empty as well. A Scatter changes a result of `rows` rows.
 std::unique_ptr<Product> make_search(graph::DType dtype, const Layout& sorted, const Layout& values,

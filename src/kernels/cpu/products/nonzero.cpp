@@ -1,4 +1,3 @@
-// The steps that only look for positions.
 #include <immintrin.h>
 
 #include <algorithm>
@@ -64,26 +63,7 @@ class NonZero final : public RowByRow<uint8_t> {
   }
 };
 
-class LastPositions final : public RowByRow<int64_t> {
- public:
-  using RowByRow::RowByRow;
-
- private:
-  void fill(const int64_t* indices, int64_t* positions, std::byte* /*scratch*/) const override {
-    const int64_t length = length_, stride = stride_, count = count_;
-    std::fill_n(positions, count, -1);
-    for (int64_t i = 0; i < length; ++i) {
-      const int64_t index = indices[i * stride];
-      if (index >= 0 && index < count) positions[index] = i;
-    }
-  }
-};
-
 }  // namespace
-
-std::unique_ptr<Product> make_last_positions(const Layout& indices, int64_t count) {
-  return std::make_unique<LastPositions>(indices, count);
-}
 
 std::unique_ptr<Product> make_nonzero(const Layout& mask, int64_t count) {
   return std::make_unique<NonZero>(mask, count);
