@@ -106,7 +106,7 @@ def test_a_frame_that_escapes_outlives_the_call():
 
 def test_an_error_at_a_break_reaches_the_handler_and_the_traceback():
     def inner(y):
-        return torch.linalg.cholesky(y)
+        return torch.linalg.tensorinv(y * 0, 1)
 
     def outer(x, handle):
         try:

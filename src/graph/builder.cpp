@@ -11,7 +11,6 @@
 #include "graph/flow.h"
 #include "graph/narrow.h"
 #include "graph/operands.h"
-#include "graph/pure_call.h"
 #include "graph/rules.h"
 
 namespace dy2st::graph {

@@ -137,6 +137,8 @@ void watch(Value result, Value condition);
 // Has the plan's host make a call, which may fail the run. It is made whenever it is reached, in
 // order with the other calls, and perhaps before earlier checks. It gives a Bool scalar of no use.
 Value call(Graph& graph, size_t number, std::span<const Value> operands);
+// The same, but it is made only if one of its results is needed.
+Value pure_call(Graph& graph, size_t number, std::span<const Value> operands);
 // One of the tensors that the call gave. No operand or result is complex.
 Value result(Value call, size_t position, DType dtype, const Shape& shape);
 

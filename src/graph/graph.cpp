@@ -7,7 +7,6 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "graph/pure_call.h"
 #include "graph/rules.h"
 
 namespace dy2st::graph {
@@ -256,7 +255,7 @@ std::vector<bool> live_nodes(const Graph& graph) {
   for (uint32_t i = graph.size(); i-- > 0;) {
     if (ends_abandoned_scope(graph, NodeId{i})) i = index(graph.inputs(NodeId{i})[0]);
     const Op op = graph.op(NodeId{i});
-    const bool has_effects = op == Op::Call ? !is_pure_call(graph, NodeId{i}) : op == Op::Exit;
+    const bool has_effects = op == Op::Call ? graph.attrs(NodeId{i})[1] >= 0 : op == Op::Exit;
     if (info(op).kind == Kind::Effect || has_effects) need(NodeId{i});
     has_binds |= op == Op::Bind;
   }

@@ -4,7 +4,6 @@
 
 #include "frameworks/table/operand.h"
 #include "graph/complex.h"
-#include "graph/pure_call.h"
 
 namespace dy2st::frameworks {
 namespace {
