@@ -159,6 +159,10 @@ def test_half_weights_are_read_where_they_lie(source, dtype):
     assert not any("f32[203" in kernel or "f32[331" in kernel for kernel in kernels), kernels
 
 
+def test_routing_sorts_a_part_of_what_was_sorted():
+    check("x.softmax(-1).topk(2).indices.reshape(-1).sort()", sample((48, 8)))
+
+
 def check_module(module, source, *args):
     """`source` calls the module as `y`."""
     check(source, args[0], module.eval(), *args[1:], mode=torch.no_grad)

@@ -68,7 +68,10 @@ class Sequencer {
 
   When latest_source(NodeId id) const {
     When latest = When::Before;
-    for (const NodeId operand : outline_.operands(id)) latest = std::max(latest, when(operand));
+    // What a reshaped view lies in may be stored later than the view itself was placed.
+    for (const NodeId operand : outline_.operands(id)) {
+      latest = std::max({latest, when(operand), when(outline_.storage(operand))});
+    }
     for (const NodeId bind : outline_.binds(id)) latest = std::max(latest, when(bind));
     return latest;
   }
