@@ -1,6 +1,8 @@
 """Random draws, factorizations and Fourier transforms, which a plan has NumPy itself make."""
 
 import signal
+import threading
+import types
 
 import numpy as np
 import pytest
@@ -120,15 +122,71 @@ def test_errors_and_warnings_are_numpys():
     check(quiet, huge)
 
 
-def test_a_signal_handlers_error_is_not_lost():
+def test_a_draw_warns_once():
+    check_outcomes(
+        "y.uniform(-x * 1e307, x * 3e307)", [(np.arange(1.0, 6), np.random.default_rng())]
+    )
+
+
+def in_two_threads(first, second):
+    threads = [threading.Thread(target=work) for work in (first, second)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def test_threads_lose_no_update_across_a_call():
+    @dy2st.compile
+    def step(state, generator):
+        noise = generator.random(20_000)
+        state.count += 1
+        return noise * 2
+
+    def work():
+        generator = np.random.default_rng(0)
+        for _ in range(100):
+            step(state, generator)
+
+    dy2st.reset()
+    state = types.SimpleNamespace(count=0)
+    in_two_threads(work, work)
+    assert state.count == 200 and dy2st.stats().runs > 0
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_failed_run_takes_back_no_other_threads_draws():
+    f = dy2st.compile(program("r = y.random(20_000); np.log(r - x), r[:50]", 2))
+    generator, seen, is_done = np.random.default_rng(0), [], threading.Event()
+
+    def fail_at_times():
+        for i in range(40):
+            seen.extend(f(np.array(i % 2 * 1.0), generator)[1].tolist())
+        is_done.set()
+
+    def draw():
+        while not is_done.wait(1e-4):
+            seen.append(generator.random())
+
+    dy2st.reset()
+    in_two_threads(fail_at_times, draw)
+    assert len(set(seen)) == len(seen) and dy2st.stats().compiles > 0
+
+
+def test_a_signal_handlers_error_reaches_the_programs_handler():
     def interrupt(*_):
         raise ValueError("interrupted")
 
-    f = program("while x[0, 0] > -100:\n  x = np.linalg.inv(x)\nx", 1)
+    def f(x):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            while x[0, 0] > -100:
+                x = np.linalg.inv(x)
+        except ValueError as error:
+            return str(error)
+
     previous = signal.signal(signal.SIGALRM, interrupt)
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.2)
-        with pytest.raises(ValueError, match="interrupted"):
-            dy2st.compile(f)(np.eye(2))
+        assert dy2st.compile(f)(np.eye(2)) == "interrupted"
     finally:
         signal.signal(signal.SIGALRM, previous)

@@ -45,7 +45,20 @@ def test_loops_go_on_whole_after_a_pause(source):
         check(source, sample((150,)), sample((150,), seed=1))
     finally:
         _core.set_test_switches()
-    assert dy2st.stats().compiles <= 4 and dy2st.stats().exits == 0
+    stats = dy2st.stats()
+    assert stats.compiles <= 4 and stats.exits == stats.breaks == 0
+
+
+@pytest.mark.parametrize("pair", ["enumerate(rest), enumerate(rest)", "enumerate(rest), range(7)"])
+def test_a_zip_whose_source_is_shared(pair):
+    source = f"""
+    rest, seen = iter(x), []
+    for a, b in zip({pair}):
+        seen.append(repr((a, b, x[0] * 2)))
+    seen, list(rest)
+    """
+    check(source, sample((20,)), compiles=False)
+    assert dy2st.stats().runs > 0
 
 
 ONE = "exp expm1 exp2 log log1p log2 log10 sqrt sin cos tan asin acos atan sinh cosh tanh asinh "
@@ -53,6 +66,7 @@ ONE += "acosh atanh erf erfc radians degrees floor ceil fabs isnan"
 NUMBERS = [f"math.{name}(x[0])" for name in ONE.split()] + [
     *(f"math.{name}(x[0], float(x[1]))" for name in "atan2 pow fmod hypot copysign".split()),
     "float(x[0]) // float(x[1]), float(x[0]) % float(x[1]), divmod(x[0], 0.3)",
+    "math.copysign(1, float(x[1]) % -1.0), math.copysign(1, -float(x[1]) % 1.0)",
     "int(x[0] * 8) << int(x[1]), int(x[0] * -99) >> int(x[1])",
     "2 + x[0], 2.5 * x[0], 2 < x[0], 1j * x[0], 1j * x, [1, 2] + x, (1, 2) * x",
     "z = complex(x[0], x[1]); z * z + 1, z / (z - 2j), z**3, abs(z), z.real, -z.conjugate(), z * x",

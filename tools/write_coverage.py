@@ -16,7 +16,10 @@ say which arguments are left out.
 
 `./dev python tools/write_coverage.py` writes this page from the tables in `src/frameworks/`.
 """
-LIBRARY_CALLS = {"random": "Random (library calls)", "factorization": "Linear algebra and FFT (library calls)"}
+LIBRARY_CALLS = {
+    "random": "Random (library calls)",
+    "factorization": "Linear algebra and FFT (library calls)",
+}
 # What a row says only to find the function, and torch's internal spellings of its submodules.
 OWNERS = re.compile(r"^(np|torch|array|scalar|_C|_nn|random\.\w+|_core\.\w+|)\.")
 SUBMODULES = re.compile(r"^_(linalg|fft|special)\.\1_")

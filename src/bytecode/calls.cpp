@@ -61,6 +61,14 @@ Syms bind_arguments(Trace& t, Sym function, const PyCodeObject* code, const Args
   return locals;
 }
 
+bool is_deep_copier(Sym function) {
+  PyObject* const real = function->real.get();
+  PyObject* const module =
+      real != nullptr ? PyDict_GetItem(PyFunction_GET_GLOBALS(real), "__name__"_s) : nullptr;
+  return module != nullptr && PyUnicode_Check(module) && text_of(module) == "copy" &&
+         text_of(reinterpret_cast<PyCodeObject*>(PyFunction_GET_CODE(real))->co_name) == "deepcopy";
+}
+
 bool is_c_descriptor(PyTypeObject* type) {
   return type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type ||
          type == &PyGetSetDescr_Type || type == &PyMemberDescr_Type;
@@ -96,7 +104,8 @@ Sym inline_call(Trace& t, Sym function, const Args& args) {
   if ((code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR | CO_OPTIMIZED)) != CO_OPTIMIZED) {
     refuse("a coroutine, or code that is not a function's");
   }
-  if (function->real.get() == deep_copier() && args.values.size() == 1 && args.count() == 1) {
+  if (Code::of(code).is_skipped && is_deep_copier(function) && args.values.size() == 1 &&
+      args.count() == 1) {
     return deep_copy(t, args[0]);
   }
   if (Code::of(code).is_skipped)

@@ -17,6 +17,21 @@ Size length_of(Trace& t, const Leaf& series) {
   return series.tensor ? t.session().length(*series.tensor) : series.value->shape()[0];
 }
 
+// Whether the innermost open loop works only on single numbers.
+bool has_light_trips(const graph::Flow& flow) {
+  using enum graph::Kind;
+  const graph::Graph& graph = flow.graph();
+  for (size_t i = index(flow.markers().back()) + 1; i < graph.size(); ++i) {
+    const auto id = static_cast<graph::NodeId>(i);
+    const graph::Kind kind = info(graph.op(id)).kind;
+    const bool is_wide = (kind == Pointwise || kind == Compare) && !graph.shape(id).empty();
+    if (is_wide || kind == Reduce || kind == Scan || kind == Product || kind == Host ||
+        graph.op(id) == graph::Op::Loop)
+      return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Roller::Roller(Trace& trace, Walker& walker, const Loop& loop, bool can_unroll)
@@ -135,11 +150,13 @@ bool Roller::widen(const Path& latch) {
   return is_widened;
 }
 
-// Lets signals and other threads be served. Where no frames can be left behind, a loop of known
-// length goes on to its end, and any other fails the run.
+// Lets signals and other threads be served. Where no frames can be left behind, a brief loop goes
+// on to its end, and any other fails the run.
 void Roller::pause(Path latch, Value again) {
-  constexpr int64_t kMostTripsWithoutPause = 1 << 28;
-  if (!frame_.can_be_left() && trips_ && expect(*trips_ <= kMostTripsWithoutPause)) return;
+  constexpr int64_t kMostTripsWithoutPause = 1 << 24;
+  if (!frame_.can_be_left() && trips_ && has_light_trips(t.flow) &&
+      expect(*trips_ <= kMostTripsWithoutPause))
+    return;
   for (const Loop::Variable& local : loop_.variables) {
     if (local.is_dead) latch.locals[local.slot] = nullptr;
   }

@@ -90,7 +90,10 @@ Ref peek_count(PyObject* enumerate, PyObject*) {
 Ref if_zip_is_plain(PyObject* zip, PyObject*) {
   const auto* state = reinterpret_cast<Zip*>(zip);
   for (Py_ssize_t i = 0; i < state->size; ++i) {
-    if (Py_REFCNT(PyTuple_GET_ITEM(state->sources, i)) != 1) return {};
+    PyObject* source = PyTuple_GET_ITEM(state->sources, i);
+    while (Py_REFCNT(source) == 1 && Py_IS_TYPE(source, &PyEnum_Type))
+      source = reinterpret_cast<SequenceIterator*>(source)->sequence;
+    if (Py_REFCNT(source) != 1) return {};
   }
   return Ref::borrow(state->is_strict == 0 ? zip : nullptr);
 }

@@ -17,6 +17,11 @@ Value primitive(Values... operands) {
   return apply(op, operands...);
 }
 
+// Even a remainder of 0 has the divisor's sign.
+Value python_remainder(Value x, Value y) {
+  return formulas::copy_sign(formulas::floor_remainder(x, y), y);
+}
+
 }  // namespace
 
 std::optional<Value> math_formula(std::string_view name, std::span<const Value> operands) {
@@ -50,7 +55,7 @@ std::optional<Value> math_formula(std::string_view name, std::span<const Value> 
       {"atan2", primitive<Op::Atan2>}, {"pow", primitive<Op::Pow>},
       {"fmod", primitive<Op::Fmod>},   {"hypot", f::hypot},
       {"copysign", f::copy_sign},      {"//", f::floor_divide},
-      {"%", f::floor_remainder},
+      {"%", python_remainder},
   };
   if (operands.size() == 1 && unary.contains(name)) return unary.at(name)(operands[0]);
   if (operands.size() == 2 && binary.contains(name))

@@ -86,9 +86,15 @@ Source Builder::instance_dict(Source object) {
               frame_hook::existing_instance_dict(value(object)));
 }
 
+// The first answer stands, since one that goes by reference counts would see the recorder's own.
 Source Builder::read(Reader reader, Source first, Source second) {
-  return load(Op::Read, Op::NoRead, first, second, reinterpret_cast<uintptr_t>(reader),
-              reader(value(first), value(second)).get());
+  const auto name = reinterpret_cast<uintptr_t>(reader);
+  if (const auto found = positions_.find({Op::Read, first, second, name});
+      found != positions_.end()) {
+    return guards_.program_[found->second].slot;
+  }
+  if (positions_.contains({Op::NoRead, first, second, name})) return kNone;
+  return load(Op::Read, Op::NoRead, first, second, name, reader(value(first), value(second)).get());
 }
 
 Source Builder::probe(Source object, std::unique_ptr<Probe> probe) {

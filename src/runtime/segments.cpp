@@ -128,7 +128,8 @@ const guards::Guard* try_segment(bool is_strict, std::span<PyObject* const> root
     if (segment.calls_to_skip > 0) return --segment.calls_to_skip, nullptr;
     outcome.attempt = Attempt::Failed;
     std::function<bool()> confirm;
-    if (segment.is_atomic && frame_hook::has_other_threads(PyThreadState_Get())) {
+    if (segment.is_atomic &&
+        (!segment.library_calls.empty() || frame_hook::has_other_threads(PyThreadState_Get()))) {
       confirm = [&] { return still_holds(segment, roots.size(), slots, words, held); };
     }
     Scratch<uint64_t, 64> calls_made(segment.library_calls.size());

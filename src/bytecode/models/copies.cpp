@@ -7,6 +7,11 @@
 namespace dy2st::bytecode {
 namespace {
 
+// As torch's dtypes are, which makes each its own copy.
+bool is_found_by_name(PyObject* object) {
+  return PyUnicode_Check(Ref::checked(PyObject_CallMethodNoArgs(object, "__reduce__"_s)).get());
+}
+
 class Copier {
  public:
   explicit Copier(Trace& trace) : t(trace) {}
@@ -36,7 +41,7 @@ class Copier {
       return std::ranges::all_of(t.items(object), [&](Sym item) { return is_atom(item); });
     if (!t.framework.is_constant_type(type)) return t.is_constant_type(type);
     PyObject* const value = t.constant_of(object);
-    if (value == nullptr || Ref::checked(PyObject_CallOneArg(deep_copier(), value)).get() != value)
+    if (value == nullptr || !is_found_by_name(value))
       refuse(std::string("a copy of a ") + type->tp_name);
     return true;
   }
@@ -81,11 +86,6 @@ class Copier {
 };
 
 }  // namespace
-
-PyObject* deep_copier() {
-  static PyObject* const function = import_module("copy").attr("deepcopy").release();
-  return function;
-}
 
 Sym deep_copy(Trace& t, Sym object) { return Copier(t).copy(object); }
 

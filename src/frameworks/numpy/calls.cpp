@@ -1,5 +1,7 @@
 #include "frameworks/numpy/calls.h"
 
+#include <algorithm>
+
 namespace dy2st::frameworks::numpy {
 
 Expected expected(const Recording& recording, DType dtype, const Shape& shape) {
@@ -12,7 +14,9 @@ std::vector<Value> call_numpy(Recording& recording, CallRequest request) {
   for (const Operand& operand : request.call.args) {
     if (operand.kind == Kind::Tensor) recording.tensor(operand.tensor);
   }
-  if (!request.hooks.save) {  // Draws report none.
+  const auto is_array = [](const Operand& x) { return x.kind == Kind::Tensor || is_sequence(x); };
+  // A draw does arithmetic that NumPy reports on only with its parameters' arrays.
+  if (!request.hooks.save || std::ranges::any_of(request.call.args, is_array)) {
     request.hooks.variable = recording.errors.variable();
     request.hooks.value = recording.errors.raising();
   }

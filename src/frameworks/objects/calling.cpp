@@ -5,6 +5,7 @@
 #include <ranges>
 #include <utility>
 
+#include "frame_hook/errors.h"
 #include "frame_hook/names.h"
 #include "frame_hook/scratch.h"
 #include "frameworks/python.h"
@@ -12,18 +13,7 @@
 namespace dy2st::frameworks {
 namespace {
 
-// While it lives, the error that was set is not.
-class ErrorAside {
- public:
-  ErrorAside() { PyErr_Fetch(&type_, &value_, &traceback_); }
-  ErrorAside(const ErrorAside&) = delete;
-  ~ErrorAside() { PyErr_Restore(type_, value_, traceback_); }
-
-  PyObject* traceback() const { return traceback_; }
-
- private:
-  PyObject *type_ = nullptr, *value_ = nullptr, *traceback_ = nullptr;
-};
+using frame_hook::ErrorAside;
 
 // Whether CPython would meet the error again, if it made the call itself.
 bool is_librarys_error() {
@@ -122,10 +112,16 @@ bool Calling::call(size_t number, std::span<const void* const> operands) {
       return false;
     outcome.object = invoke(call, words);
   } catch (const PythonError&) {
-    if (!is_librarys_error()) throw;
-    PyErr_Clear();
+    // Any other, such as a signal handler's, must be raised where the program's handlers see it.
+    if (is_librarys_error()) {
+      PyErr_Clear();
+    } else {
+      frame_hook::raise_later();
+    }
     return false;
   }
+  // Other threads, or a signal handler, may have run meanwhile.
+  if (run_.confirm && !run_.confirm()) return false;
   ++run_.calls_made[number];
 
   PyObject* const whole = outcome.object.get();

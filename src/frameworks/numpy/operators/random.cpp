@@ -2,8 +2,11 @@
 #include <algorithm>
 #include <cstring>
 #include <functional>
+#include <memory>
 #include <utility>
 
+#include "frame_hook/errors.h"
+#include "frame_hook/internals.h"
 #include "frameworks/numpy/calls.h"
 #include "frameworks/numpy/table.h"
 
@@ -28,6 +31,20 @@ Bytes spare_normal_of(PyObject* state) {
                               : Bytes(reinterpret_cast<char*>(&found[1]), 2 * sizeof(double));
 }
 
+// Keeps other threads from drawing until the run has ended, so that undoing it takes back no draw
+// of theirs. Null if it is taken, or if NumPy's own call could not take it again, as before
+// version 2.4.
+std::shared_ptr<Ref> hold_lock(const Ref& bits) {
+  const Ref lock = bits.attr("lock");
+  if (std::string_view(Py_TYPE(lock.get())->tp_name) != "_thread.RLock" ||
+      invoke(lock.attr("acquire"), Ref::borrow(Py_False)).get() != Py_True)
+    return nullptr;
+  return {new Ref(lock.attr("release")), [](Ref* release) {
+            const frame_hook::ErrorAside error;
+            Ref::steal(PyObject_CallNoArgs(std::unique_ptr<Ref>(release)->get()));
+          }};
+}
+
 // Asking for the state of the global generator takes 40 µs, so it is copied from where it lies. All
 // that NumPy's bit generators add to their base class is plain data.
 Undo save_state(PyObject* generator) {
@@ -39,9 +56,12 @@ Undo save_state(PyObject* generator) {
   if (!std::string_view(type->tp_name).starts_with("numpy.random.") ||
       std::ranges::any_of(places, &Bytes::empty))
     return nullptr;
+  const bool is_shared = frame_hook::has_other_threads(PyThreadState_Get());
+  const std::shared_ptr<Ref> lock = is_shared ? hold_lock(bits) : nullptr;
+  if (is_shared && !lock) return nullptr;
   std::vector<char> saved;
   for (const Bytes place : places) saved.insert(saved.end(), place.begin(), place.end());
-  return [bits, places = std::move(places), saved = std::move(saved)] {
+  return [bits, lock, places = std::move(places), saved = std::move(saved)] {
     const char* from = saved.data();
     for (const Bytes place : places)
       std::memcpy(place.data(), std::exchange(from, from + place.size()), place.size());

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "frame_hook/internals.h"
 #include "frame_hook/names.h"
 #include "frameworks/torch/calls.h"
 #include "frameworks/torch/operators/conversions.h"
@@ -10,7 +11,24 @@
 namespace dy2st::frameworks::torch {
 namespace {
 
+// torch's generators have no lock to hold, so undoing a run could take back another thread's draws.
+class ThreadProbe final : public guards::Probe {
+ public:
+  bool check(PyObject* /*object*/, void*& /*found*/, int64_t* /*readings*/) const override {
+    return frame_hook::has_other_threads(PyThreadState_Get()) == has_others;
+  }
+  std::string describe() const override {
+    return has_others ? "there are other threads" : "there is no other thread";
+  }
+
+  const bool has_others = frame_hook::has_other_threads(PyThreadState_Get());
+};
+
 CallHooks drawing(const Args& args) {
+  auto probe = std::make_unique<ThreadProbe>();
+  const bool has_others = probe->has_others;
+  args.recording.guards.probe(guards::Source::None, std::move(probe));
+  if (has_others) refuse(Reason::ValueExit, "a random draw, while other threads exist");
   const Library* const library = &args.recording.library;
   return {[library](PyObject* given) -> Undo {
     const Ref generator =
