@@ -16,14 +16,15 @@ import pytest
 import dy2st
 
 NUMPY = """
-    _core.tests.test_api _core.tests.test_array_coercion _core.tests.test_casting_floatingpoint_errors
-    _core.tests.test_einsum _core.tests.test_errstate _core.tests.test_function_base
-    _core.tests.test_half _core.tests.test_indexing _core.tests.test_item_selection
-    _core.tests.test_multiarray _core.tests.test_nep50_promotions _core.tests.test_numeric
-    _core.tests.test_overrides _core.tests.test_regression _core.tests.test_scalar_methods
-    _core.tests.test_scalarmath _core.tests.test_shape_base _core.tests.test_ufunc
-    _core.tests.test_umath _core.tests.test_umath_complex fft.tests.test_pocketfft
-    lib.tests.test_function_base linalg.tests.test_linalg random.tests.test_randomstate
+    _core.tests.test_api _core.tests.test_array_coercion
+    _core.tests.test_casting_floatingpoint_errors _core.tests.test_einsum _core.tests.test_errstate
+    _core.tests.test_function_base _core.tests.test_half _core.tests.test_indexing
+    _core.tests.test_item_selection _core.tests.test_multiarray _core.tests.test_nep50_promotions
+    _core.tests.test_numeric _core.tests.test_overrides _core.tests.test_regression
+    _core.tests.test_scalar_methods _core.tests.test_scalarmath _core.tests.test_shape_base
+    _core.tests.test_ufunc _core.tests.test_umath _core.tests.test_umath_complex
+    fft.tests.test_pocketfft lib.tests.test_function_base linalg.tests.test_linalg
+    random.tests.test_randomstate
 """
 SCIPY = """
     cluster.tests.test_vq integrate.tests.test_quadrature interpolate.tests.test_polyint

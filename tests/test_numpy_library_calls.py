@@ -82,7 +82,8 @@ def test_the_global_stream_in_a_loop():
 FACTORIZATIONS = """
     solve(a,x) solve(a,x.reshape(-1,4)[0]) inv(a) cholesky(a) pinv(x[...,:3]) det(a) slogdet(a)
     eigvalsh(a) eigh(a) eigh(a).eigenvectors svd(x[...,:3]) svd(x[...,:3],full_matrices=False)
-    svd(x,compute_uv=False) svdvals(x) qr(x[...,:3]) qr(x[...,:3],mode="complete") inv(x.mT[...,::-1])
+    svd(x,compute_uv=False) svdvals(x) qr(x[...,:3]) qr(x[...,:3],mode="complete")
+    inv(x.mT[...,::-1])
 """.split()
 
 

@@ -17,7 +17,7 @@ LOOPS = [
     "total = np.zeros(2)\nfor row in np.stack([x, y], 1):\n  total += row\ntotal",
     "kept = []\nfor v in x:\n  if v > 0:\n    kept.append(v)\nnp.array(kept), kept",
     "kept = []\nfor i in range(len(x)):\n  kept.append(i * float(x[i]))\nnp.array(kept)",
-    "best, at = INF, -1\nfor i in range(len(x)):\n  if x[i] < best:\n    best, at = x[i], i\nbest, at",
+    "low, at = INF, -1\nfor i in range(len(x)):\n  if x[i] < low:\n    low, at = x[i], i\nlow, at",
     "for i in range(2, len(x)):\n  for j in range(i * i, len(x), i):\n    x[j] += y[i]\nx",
     "sum(x[i] * y[i] for i in range(len(x))), sum(1 for v in x if v > 0)",
     "for j in range(len(x)):\n  y[j] = x[j] - sum(x[k] * y[k] for k in range(j)) / 99\ny",

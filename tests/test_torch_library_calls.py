@@ -21,9 +21,10 @@ DRAWS = """
     torch.rand(3) torch.randn(2,20) torch.randn((2,3),dtype=torch.float64) torch.randint(9,(4,))
     torch.randint(2,9,()) torch.randperm(7) torch.normal(x,2.0) torch.normal(x,x.abs())
     torch.normal(0.0,2.0,(3,)) torch.rand_like(x.T) torch.randn_like(x[::2]) torch.randint_like(x,9)
-    torch.bernoulli(x.sigmoid()) torch.poisson(x.abs()) torch.multinomial(x.abs(),2) x.uniform_(-1,2)
-    x.T.normal_() x[1].exponential_() x.bernoulli_(0.2) x.random_(0,9) x.cauchy_() x.log_normal_(0,1)
-    F.dropout(x,0.3) F.dropout(x.T,0.5,inplace=True) F.dropout1d(x,0.5) F.gumbel_softmax(x)
+    torch.bernoulli(x.sigmoid()) torch.poisson(x.abs()) torch.multinomial(x.abs(),2)
+    x.uniform_(-1,2) x.T.normal_() x[1].exponential_() x.bernoulli_(0.2) x.random_(0,9) x.cauchy_()
+    x.log_normal_(0,1) F.dropout(x,0.3) F.dropout(x.T,0.5,inplace=True) F.dropout1d(x,0.5)
+    F.gumbel_softmax(x)
 """.split()
 
 
@@ -58,12 +59,12 @@ def test_draws_in_a_loop():
 
 FACTORIZATIONS = """
     linalg.solve(y,x) linalg.solve(y,x[...,0]) linalg.solve_triangular(y.triu(),x,upper=True)
-    cholesky_solve(x,y.tril()) linalg.inv(y) inverse(x.mT) linalg.cholesky(y) cholesky_inverse(y.tril())
-    linalg.det(y) logdet(y) linalg.slogdet(y) linalg.eigvalsh(y) linalg.eigh(y) linalg.svdvals(x)
-    linalg.svd(x[...,:3]) linalg.svd(x[...,:3],full_matrices=False) linalg.qr(x[...,:3])
-    linalg.pinv(x[...,:3])
-    fft.fft(x) fft.ifft(torch.fft.fft(x),6) fft.rfft(x) fft.irfft(torch.fft.rfft(x)) fft.fft2(x) fft.rfft2(x)
-    fft.irfft2(torch.fft.rfft2(x)) fft.fftn(x) fft.rfftn(x)
+    cholesky_solve(x,y.tril()) linalg.inv(y) inverse(x.mT) linalg.cholesky(y)
+    cholesky_inverse(y.tril()) linalg.det(y) logdet(y) linalg.slogdet(y) linalg.eigvalsh(y)
+    linalg.eigh(y) linalg.svdvals(x) linalg.svd(x[...,:3]) linalg.svd(x[...,:3],full_matrices=False)
+    linalg.qr(x[...,:3]) linalg.pinv(x[...,:3]) fft.fft(x) fft.ifft(torch.fft.fft(x),6) fft.rfft(x)
+    fft.irfft(torch.fft.rfft(x)) fft.fft2(x) fft.rfft2(x) fft.irfft2(torch.fft.rfft2(x)) fft.fftn(x)
+    fft.rfftn(x)
 """.split()
 
 

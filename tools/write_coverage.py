@@ -9,10 +9,10 @@ from dy2st import _core
 PAGE = pathlib.Path(__file__).parent.parent / "docs" / "coverage.md"
 HEAD = """# Coverage
 
-These are the calls that dy2st compiles, as functions, methods or attributes. Their in-place forms are
-not listed apart. A function that is written in Python and is made of these, as most of
-`torch.nn.functional` and much of NumPy is, compiles too. [Operators](operators.md) and [NumPy](numpy.md)
-say which arguments are left out.
+These are the calls that dy2st compiles, as functions, methods or attributes. Their in-place forms
+are not listed apart. A function that is written in Python and is made of these, as most of
+`torch.nn.functional` and much of NumPy is, compiles too. [Operators](operators.md) and
+[NumPy](numpy.md) say which arguments are left out.
 
 `./dev python tools/write_coverage.py` writes this page from the tables in `src/frameworks/`.
 """

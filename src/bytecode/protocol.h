@@ -112,7 +112,6 @@ Sym import_name(Trace& t, Sym globals, PyObject* name, Sym from_list, Sym level)
 // models/
 Sym value_set_in_trace(Trace& t, Sym context_variable);  // Null if it has not been set.
 std::vector<Effect> noted_settings(Trace& t);  // Of context variables, in branches and loops.
-PyObject* deep_copier();                       // copy.deepcopy
 Sym deep_copy(Trace& t, Sym object);
 Sym product(Trace& t, Sym iterable);
 void extend_list(Trace& t, Sym list, Sym iterable);

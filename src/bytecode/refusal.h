@@ -6,7 +6,7 @@
 namespace dy2st::bytecode {
 
 enum class Reason {
-  Pause,  // A long loop lets signals and other threads be served, and goes on where it was.
+  Pause,        // A long loop lets signals and other threads be served, and goes on where it was.
   LibraryCall,  // It ends nothing, but is reported as the others are.
   // The runtime performs the one operation, and compiled code goes on after it.
   ValueExit,  // A tensor's value decides a branch, or a loop is taken one trip at a time.

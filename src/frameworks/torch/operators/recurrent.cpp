@@ -53,8 +53,7 @@ std::vector<Value> run_layer(const Args& args, Cell cell, Value x, const State& 
     return which < weights.size() ? std::optional(listed(args, *weights[which], {gates}))
                                   : std::nullopt;
   };
-  const Value from_input =
-      linear(x, listed(args, *weights[0], {gates, x.shape()[2]}), bias(2));
+  const Value from_input = linear(x, listed(args, *weights[0], {gates, x.shape()[2]}), bias(2));
   const Recurrence recurrence{cell, listed(args, *weights[1], {gates, width}), bias(3),
                               is_reversed};
   return recur(args.recording.memory.flow, recurrence, from_input, state);

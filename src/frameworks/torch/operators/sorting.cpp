@@ -60,8 +60,7 @@ bool is_likely_to_tie(const Args& args) {
   const DType dtype = args.input().dtype;
   const Size count = args.input().element_count();
   return !is_float(dtype) || is_narrow(dtype) || !count.is_known_at_entry() ||
-         count.hint() >= kEnoughFloatsToTie ||
-         args.graph().op(args.value("input").id) == Op::Where;
+         count.hint() >= kEnoughFloatsToTie || args.graph().op(args.value("input").id) == Op::Where;
 }
 
 // What the call that the row was given returns as positions, if there are ties.
