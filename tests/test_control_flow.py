@@ -269,6 +269,7 @@ def try_in_loop_in_try(x):
 
 @pytest.mark.parametrize("f", [loop_in_try, try_in_loop_in_try])
 def test_ctrl_c_interrupts_a_loop_inside_its_handler(f):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     dy2st.compile(lambda x: x + 1)(torch.zeros(1))  # The first compile of all is slow.
     dy2st.reset()
     timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))

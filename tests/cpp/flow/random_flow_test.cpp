@@ -77,7 +77,7 @@ class Generator {
   Value watched(Value x) {
     const Value is_rare = apply(Op::Eq, x & 127.0, constant_like(x, 9));
     const Value divisor = cast(~is_rare, DType::Float32);
-    const Value quotient = cast(x & 15.0 | 1.0, DType::Float32) / divisor;
+    const Value quotient = cast((x & 15.0) | 1.0, DType::Float32) / divisor;
     watch(quotient, ~is_rare);
     return cast(apply(Op::Min, quotient, constant_like(quotient, 20)), x.dtype());
   }

@@ -1,4 +1,5 @@
 // What the builder expands for narrow and complex dtypes, against arithmetic on single elements.
+#include <algorithm>
 #include <cmath>
 #include <complex>
 #include <random>
@@ -63,7 +64,7 @@ TEST(DTypes, ShortFloatsRoundToEven) {
   EXPECT_EQ(half(65520), HUGE_VAL);
   EXPECT_EQ(half(0x1.8p-24), 0x1p-23);
   EXPECT_EQ(Scalar::of_float(DType::BFloat16, 0x1.03p0).as_float(), 0x1.04p0);
-  for (const auto [bits, value] :
+  for (const auto& [bits, value] :
        {std::pair{0x3c00, 1.0}, {0x8001, -0x1p-24}, {0x7c00, HUGE_VAL}}) {
     EXPECT_EQ(load_element(DType::Float16, &bits).as_float(), value);
   }
@@ -169,7 +170,7 @@ TEST_F(ComplexValues, HaveArithmetic) {
 TEST_F(ComplexValues, HaveMatrixProducts) {
   const Value tall = of({3, 2}, {{1, 2}, {0, -4}, {2, 1}, {1, 1}, {0, 2}, {3, 0}});
   const Value square = slice(tall, 0, 1, 2), wide = reshape(tall, {2, 3});
-  for (const auto [a, b] : {std::pair(tall, square), std::pair(square, wide)}) {
+  for (const auto& [a, b] : {std::pair(tall, square), std::pair(square, wide)}) {
     const auto term = [&](int k) { return slice(a, 1, k, 1) * slice(b, 0, k, 1); };
     EXPECT_EQ(parts(matmul(a, b)), parts(term(0) + term(1)));
   }
