@@ -136,7 +136,7 @@ def test_a_copy_of_a_compiled_module_uses_its_own_weights(duplicate):
 def noisy(x):
     y = x + 1
     print(end="")
-    return torch.linalg.inv(y) * {3: 2}[int(y.sum()) // 2]
+    return torch.linalg.matrix_exp(y) * {3: 2}[int(y.sum()) // 2]
 
 
 def test_explain_says_where_and_why():
@@ -149,7 +149,7 @@ def test_explain_says_where_and_why():
         [(__file__, 3)],
         [(__file__, 3)],
     ]
-    assert "print" in report.breaks[0].cause and "inv" in report.eager_ops[0].cause
+    assert "print" in report.breaks[0].cause and "matrix_exp" in report.eager_ops[0].cause
     assert len(report.graphs) == 3 and len(report.kernels) >= 3
     assert f"{__file__}:{first + 2}" in str(report)
     assert dy2st.stats()[2:5] == (1, 1, 1)
@@ -158,10 +158,10 @@ def test_explain_says_where_and_why():
 def test_fullgraph_names_the_users_line_before_anything_runs():
     def f(x):
         x.add_(1)
-        return nn.functional.dropout(x, 0.5, training=True)
+        return x.to_sparse()
 
     x, line = torch.zeros(2), f.__code__.co_firstlineno + 2
-    with pytest.raises(dy2st.CaptureError, match=f"^{__file__}:{line}: .*dropout"):
+    with pytest.raises(dy2st.CaptureError, match=f"^{__file__}:{line}: .*to_sparse"):
         dy2st.compile(f, fullgraph=True)(x)
     assert not x.any()
 
