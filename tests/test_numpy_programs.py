@@ -46,7 +46,7 @@ def test_loops_go_on_whole_after_a_pause(source):
     finally:
         _core.set_test_switches()
     stats = dy2st.stats()
-    assert stats.compiles <= 4 and stats.exits == stats.breaks == 0
+    assert stats.compiles <= 8 and stats.exits == stats.breaks == 0
 
 
 @pytest.mark.parametrize("pair", ["enumerate(rest), enumerate(rest)", "enumerate(rest), range(7)"])

@@ -70,4 +70,7 @@ def test_generate_compiles_nothing_new_as_its_cache_grows(do_sample):
         torch.manual_seed(count)
         assert torch.equal(fast(prompt, **options), want)
         compiles.append(dy2st.stats().compiles)
-    assert compiles[1] == compiles[3] and dy2st.stats().runs > 200
+    stats = dy2st.stats()
+    assert compiles[1] == compiles[3] and stats.eager_ops == 0
+    assert stats.breaks == 4 and stats.runs >= 8  # One break before each call's loop.
+    assert do_sample or stats.exits <= 4  # Greedy search is one compiled loop.

@@ -1,6 +1,9 @@
 """What a plan has torch itself do, and memory that torch shares with NumPy."""
 
 import contextlib
+import functools
+import multiprocessing
+import threading
 
 import numpy as np
 import pytest
@@ -17,6 +20,23 @@ def seeded():
     yield
 
 
+def without_other_threads(test):
+    """Runs it in a child, which has none of the threads that earlier tests' libraries left."""
+
+    @functools.wraps(test)
+    def forked(**arguments):
+        def run():
+            torch.set_num_threads(1)
+            test(**arguments)
+
+        child = multiprocessing.get_context("fork").Process(target=run)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+
+    return pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")(forked)
+
+
 DRAWS = """
     torch.rand(3) torch.randn(2,20) torch.randn((2,3),dtype=torch.float64) torch.randint(9,(4,))
     torch.randint(2,9,()) torch.randperm(7) torch.normal(x,2.0) torch.normal(x,x.abs())
@@ -29,11 +49,13 @@ DRAWS = """
 
 
 @pytest.mark.parametrize("draw", DRAWS)
+@without_other_threads
 def test_draws_keep_eagers_stream(draw):
     check(f"drawn = {draw}; drawn, torch.rand(2) * 2", sample((4, 6)), mode=seeded)
     assert dy2st.stats().library_calls == 2
 
 
+@without_other_threads
 def test_a_failed_run_puts_the_streams_back():
     def f(x, index):
         noise = torch.randn(3) + torch.rand(3, generator=generator)
@@ -51,10 +73,21 @@ def test_a_failed_run_puts_the_streams_back():
     assert dy2st.stats().library_calls > 0
 
 
+@without_other_threads
 def test_draws_in_a_loop():
     source = "while x.sum() < 100:\n  x = x + torch.rand_like(x)\nx, torch.rand(1)"
     check(source, sample((3,)), mode=seeded)
     assert dy2st.stats().exits == 0 and dy2st.stats().library_calls > 50
+
+
+def test_a_draw_is_an_exit_beside_other_threads():
+    is_done = threading.Event()
+    threading.Thread(target=is_done.wait).start()
+    try:
+        check("x * 2 + torch.rand(3)", sample((3,)), mode=seeded)
+    finally:
+        is_done.set()
+    assert (dy2st.stats().exits, dy2st.stats().library_calls) == (1, 0)
 
 
 FACTORIZATIONS = """

@@ -168,8 +168,7 @@ std::optional<Range> range_of(Trace& t, Sym range) {
   const auto start = bound_of(t, parts[0]), stop = bound_of(t, parts[1]),
              step = bound_of(t, parts[2]);
   if (!start || !stop || !step) return std::nullopt;
-  // A step that is known at entry seldom changes, and as a constant it keeps addresses affine.
-  const Size stride = step->is_known_at_entry() ? Size(step->pin()) : *step;
+  const Size stride = *step;
   const Size span = expect(stride > 0) ? *stop - *start + stride - 1 : *stop - *start + stride + 1;
   return Range{*start, max(span / stride, 0), stride};
 }
@@ -298,9 +297,10 @@ Sym stand_in_for(Trace& t, Sym real, std::vector<Effect>& effects) {
     const std::optional<Size> start = varying(frame_hook::peek_range);
     const std::optional<Size> count =
         start ? varying(frame_hook::items_left_in_range) : std::nullopt;
-    const int64_t step = count ? index_of(t, t.read(frame_hook::step_of_range, real)) : 0;
-    if (!count || step < -kMostBound || step > kMostBound) return nullptr;
-    return moving(iterate_range(t, {*start, *count, step}), skip_items);
+    const std::optional<Size> step =
+        count ? bound_of(t, t.read(frame_hook::step_of_range, real)) : std::nullopt;
+    const bool is_small = step && step->hint() >= -kMostBound && step->hint() <= kMostBound;
+    return is_small ? moving(iterate_range(t, {*start, *count, *step}), skip_items) : nullptr;
   }
   const std::optional<Size> index =
       real->type != &PyZip_Type ? varying(frame_hook::peek_count) : Size(0);

@@ -75,12 +75,10 @@ Sym make_range(Trace& t, Args& args) {
   for (const Sym given : args.values) bounds.push_back(as_index(t, given));
   if (bounds.size() == 1) bounds.insert(bounds.begin(), t.integer(0));
   if (bounds.size() == 2) bounds.push_back(t.integer(1));
-  if (!t.is_open(bounds[0]) && !t.is_open(bounds[1]) && !is_late(bounds[2])) {
+  if (std::ranges::none_of(bounds, [&](Sym bound) { return t.is_open(bound); })) {
     return evaluate_on_constants(t, args.callee, {bounds});
   }
-  const bool has_step =
-      is_late(bounds[2]) ? expect(position_of(t, bounds[2]) != 0) : index_of(t, bounds[2]) != 0;
-  if (!has_step) raise_error(t, PyExc_ValueError);
+  if (!expect(position_of(t, bounds[2]) != 0)) raise_error(t, PyExc_ValueError);
   bounds.insert(bounds.begin(), t.fixed(&PyRange_Type));
   return t.make_deferred(&PyRange_Type, actions::call, std::move(bounds));
 }
