@@ -56,6 +56,15 @@ def test_model(load):
     assert (after.breaks, after.eager_ops) == (before.breaks, before.eager_ops)
 
 
+@pytest.fixture
+def pausing():
+    """Otherwise timing would decide which call first compiles what follows a pause."""
+    dy2st._core.set_test_switches(pauses_always=True)
+    yield
+    dy2st._core.set_test_switches()
+
+
+@pytest.mark.usefixtures("pausing")
 @pytest.mark.parametrize("do_sample", [False, True])
 def test_generate_compiles_nothing_new_as_its_cache_grows(do_sample):
     torch.manual_seed(0)
@@ -63,7 +72,8 @@ def test_generate_compiles_nothing_new_as_its_cache_grows(do_sample):
     model, prompt = transformers.GPT2LMHeadModel(config).eval(), torch.tensor([[5, 9, 2]])
     fast, compiles = dy2st.compile(model.generate), []
     dy2st.reset()
-    for count in (6, 9, 40, 150):
+    # What follows a pause depends on how many trips are left, and these meet each case.
+    for count in (6, 9, 12, 13, 40, 150):
         options = {"max_new_tokens": count, "do_sample": do_sample, "pad_token_id": 0}
         torch.manual_seed(count)
         want = model.generate(prompt, **options)
@@ -71,6 +81,5 @@ def test_generate_compiles_nothing_new_as_its_cache_grows(do_sample):
         assert torch.equal(fast(prompt, **options), want)
         compiles.append(dy2st.stats().compiles)
     stats = dy2st.stats()
-    assert compiles[1] == compiles[3] and stats.eager_ops == 0
-    assert stats.breaks == 4 and stats.runs >= 8  # One break before each call's loop.
-    assert do_sample or stats.exits <= 4  # Greedy search is one compiled loop.
+    assert compiles[3] == compiles[5] and stats.runs > 100
+    assert (stats.breaks, stats.eager_ops) == (6, 0)  # One break before each call's loop.

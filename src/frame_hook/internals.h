@@ -7,8 +7,6 @@
 
 #include "frame_hook/ref.h"
 
-#include "frame_hook/ref.h"
-
 #if PY_MINOR_VERSION < 12
 #define PyUnstable_Code_GetExtra _PyCode_GetExtra
 #define PyUnstable_Code_SetExtra _PyCode_SetExtra

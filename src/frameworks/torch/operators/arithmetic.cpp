@@ -184,7 +184,7 @@ Rows arithmetic_rows() {
       {"frac frac_", kUnary, unary(Floats, [](Value x) { return x - rounded(Op::Trunc, x); })},
       {"reciprocal reciprocal_", kUnary, unary(Reals, [](Value x) { return 1 / x; })},
       {"round round_", "Tensor input, *, int decimals, out", unary(Floats, rounded_to_decimals)},
-      {"_special.special_round", kUnary, unary(Numbers, rounding<Op::Round>)},
+      {"_special.special_round", kUnary, unary(Floats, rounding<Op::Round>)},
       {"deg2rad deg2rad_", kUnary,
        like_input(Reals, [](Value x, const Args&) { return x * (std::numbers::pi / 180); })},
       {"rad2deg rad2deg_", kUnary,

@@ -148,6 +148,7 @@ Operand regrouped(const Args& args, size_t count, const Shape& parts, const Axes
 template <bool spreads>
 Operand record_pixel_shuffle(const Args& args) {
   require(args.input().rank() >= 3, "the input has fewer than three dimensions");
+  cover(spreads || !is_empty(args.input().shape()), "an empty input keeps its strides");
   const Size r = args.per_axis(spreads ? "upscale_factor" : "downscale_factor", 1, 1)[0];
   const auto last = args.input().shape().end();
   const Size c = last[-3], h = last[-2], w = last[-1];
