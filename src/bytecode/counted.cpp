@@ -313,7 +313,8 @@ Sym stand_in_for(Trace& t, Sym real, std::vector<Effect>& effects) {
   }
   Syms sources = sources_of(t, real);
   for (Sym& source : sources) {
-    if ((source = stand_in_for(t, source, effects)) == nullptr) return nullptr;
+    source = stand_in_for(t, source, effects);
+    if (source == nullptr) return nullptr;
   }
   if (real->type == &PyEnum_Type)
     return moving(enumerate(t, sources[0], number(t, *index)), move_index);
