@@ -41,8 +41,14 @@ MODULES = [
     for name in names.split()
 ]
 
-# By the end of a test's name, without its parameters.
-KNOWN = {}
+# By a test's name, without its parameters.
+KNOWN = {
+    "test___array___refcount": "counts references to a dtype, and guards hold one",
+    "TestLogspace::test_subclass": "wants the same bits of pow as a subclass gets eagerly",
+    "TestGeomspace::test_subclass": "wants the same bits of pow as a subclass gets eagerly",
+    "TestRegression::test_repeated_square_consistency": "wants the same bits of a complex square",
+    "test_ufunc_noncontiguous": "wants the same bits of complex cos, exp and log, compiled or not",
+}
 
 
 class Outcomes:

@@ -337,3 +337,12 @@ def test_at(name):
         )
     calls = [(np.zeros(4), y, np.full(6, z)) for y in (places, places + 2) for z in (1, 1e308, NAN)]
     check_outcomes(f"np.{name}.at(x, y, z); x", calls)
+
+
+def test_a_numpy_tolerance_keeps_its_precision():
+    source = """
+    below = 1.0 - 1e-10
+    strong = np.float64(below / 2)
+    np.isclose(x, 2, atol=0, rtol=below / 2), np.isclose(x, 2, atol=0, rtol=strong)
+    """
+    check(source, np.ones(2, np.float32))

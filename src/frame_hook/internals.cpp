@@ -55,7 +55,7 @@ Ref call_for_result(PyObject* wrapper, std::span<PyObject* const> arguments, PyO
   // Hashing a key may let another thread in, for which the stand-in calls the real function.
   static thread_local PyObject* pending = nullptr;
   static PyMethodDef giver{"cached",
-                           reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(
+                           reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(
                                +[](PyObject* real, PyObject* args, PyObject* named) {
                                  return pending != nullptr
                                             ? Py_NewRef(std::exchange(pending, nullptr))

@@ -174,7 +174,7 @@ std::vector<graph::Output> Ends::complete(Draft& draft) {
 
 std::unique_ptr<bytecode::Program> Ends::finish(const bytecode::Escaping& escaping, Mode mode,
                                                 Surroundings surroundings) {
-  Program::Parts parts{surroundings};
+  Program::Parts parts{std::move(surroundings)};
   Draft main = draft(escaping, mode, true);
   memory_.graph().outputs = complete(main);
   parts.main = std::move(main.end);

@@ -1,4 +1,5 @@
 // Functions of each element that are no ufuncs.
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
@@ -107,7 +108,10 @@ Operand record_angle(const Args& args) {
 ArrayLike closeness(const Args& args) {
   Recording& recording = args.recording;
   const auto call = [&](std::string_view ufunc, std::initializer_list<ArrayLike> inputs) {
-    return compute(recording, ufunc, inputs);
+    ArrayLike result = compute(recording, ufunc, inputs);
+    // NumPy writes the arithmetic as operators, which on Python's numbers give Python's.
+    result.is_weak = is_inexact(result.dtype()) && std::ranges::all_of(inputs, &ArrayLike::is_weak);
+    return result;
   };
   const ArrayLike x = args.array("a"), relative = args.array("rtol"), absolute = args.array("atol");
   ArrayLike y = args.array("b");
@@ -116,8 +120,8 @@ ArrayLike closeness(const Args& args) {
     y = {cast(y.value, DType::Float64), {y.shape(), like_strides(y.layout)}, nullptr, is_pythons};
   }
   demand(is_finite(relative.value) & is_finite(absolute.value), "a tolerance is not finite");
-  ArrayLike bound = call("add", {absolute, call("multiply", {relative, call("absolute", {y})})});
-  bound.is_weak = y.is_weak;
+  const ArrayLike bound =
+      call("add", {absolute, call("multiply", {relative, call("absolute", {y})})});
   const ArrayLike is_near =
       call("less_equal", {call("absolute", {call("subtract", {x, y})}), bound});
   ArrayLike result = call("bitwise_and", {is_near, call("isfinite", {y})});

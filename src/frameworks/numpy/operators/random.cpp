@@ -166,8 +166,9 @@ Operand record_multivariate(const Args& args) {
 // The methods of both kinds of generator.
 std::string both(std::initializer_list<const char*> methods) {
   std::string names;
-  for (const std::string method : methods)
-    names += " random.RandomState." + method + " random.Generator." + method;
+  for (const char* method : methods) {
+    names.append(" random.RandomState.").append(method).append(" random.Generator.").append(method);
+  }
   return names.substr(1);
 }
 
