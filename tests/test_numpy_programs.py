@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.linalg
 from numpy_oracle import check, check_calls, check_outcomes, program, sample
 
 import dy2st
@@ -151,6 +152,16 @@ def test_other_arrays_run_eagerly(array):
     report = dy2st.explain(f, array, np.ones(2))
     assert repr(report.result) == repr(f(array, np.ones(2)))
     assert report.eager_ops and report.kernels
+
+
+def test_the_attributes_of_a_fortran_routine():
+    def f(x, routine):
+        routine.note = len(x)
+        return x * 2, getattr(routine, "typecode", None), routine.note
+
+    routine = scipy.linalg.get_lapack_funcs("gelsd", dtype=float)
+    assert dy2st.compile(f)(np.ones(3), routine)[1:] == ("d", 3)
+    assert dy2st.explain(f, np.ones(2), routine).kernels and routine.note == 2
 
 
 def test_it_needs_no_torch():

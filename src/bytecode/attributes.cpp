@@ -73,8 +73,14 @@ Sym method_get_attr(Trace& t, Sym method, PyObject* name) {
                           : find_attr(t, member(t, method, "__func__"_s), name);
 }
 
+[[noreturn]] void refuse_attribute(Sym object, PyObject* name) {
+  refuse("the attribute '" + text_of(name) + "' of a " + object->type->tp_name);
+}
+
 // type(object).__getattribute__, but giving null where no Python code raised the AttributeError.
 Sym get_attribute(Trace& t, Sym object, PyObject* name) {
+  // The older slot, which f2py's routines use, has no __getattribute__ to show for it.
+  if (t.type_of(object)->tp_getattro == nullptr) refuse_attribute(object, name);
   const Sym getter = t.lookup(t.type_of(object), "__getattribute__"_s);
   const auto slot = reinterpret_cast<getattrofunc>(wrapped_slot(getter));
   if (slot == PyObject_GenericGetAttr) return generic_get_attr(t, object, name);
@@ -243,6 +249,7 @@ void generic_set_attr(Trace& t, Sym object, PyObject* name, Sym value) {
 }
 
 void set_attr(Trace& t, Sym object, PyObject* name, Sym value) {
+  if (t.type_of(object)->tp_setattro == nullptr) refuse_attribute(object, name);
   if (value != nullptr) {
     call_special(t, object, "__setattr__"_s, {{t.constant(name), value}});
   } else {

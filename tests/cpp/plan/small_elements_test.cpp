@@ -65,7 +65,7 @@ class RandomBytes {
   std::vector<Value> leaves_;
 };
 
-const std::vector<Values> kLengths = {{100}, {1}, {31}, {32}, {33}, {64}, {129}};
+std::vector<Values> lengths() { return {{100}, {1}, {31}, {32}, {33}, {64}, {129}}; }
 
 TEST(SmallElements, RandomFormulasOfBytes) {
   for (unsigned seed = 0; seed < 300; ++seed) {
@@ -79,7 +79,7 @@ TEST(SmallElements, RandomFormulasOfBytes) {
     // The first three parameters are UInt8, and so on.
     graph.outputs = {{result.id, seed % 4 == 0 ? static_cast<int>(seed % 3 * 3) : -1}};
     const Trial trial{
-        .seed = seed, .threads = {1}, .runs = seed % 5 == 0 ? kLengths : std::vector<Values>{{1}}};
+        .seed = seed, .threads = {1}, .runs = seed % 5 == 0 ? lengths() : std::vector<Values>{{1}}};
     ASSERT_EQ(disagreement(graph, trial), "") << "seed " << seed << '\n' << print(graph);
   }
 }
@@ -96,7 +96,7 @@ TEST(SmallElements, CopiesAndCastsOfAnyLengthOnThreads) {
                      {cast(y, dtype).id},
                      {slice(triples, 1, 1, 1).id},
                      {slice(input(graph, dtype, {length, 11}), 1, 1, 10).id}};
-    Trial trial{.runs = kLengths};
+    Trial trial{.runs = lengths()};
     trial.runs.push_back({20'001});
     EXPECT_EQ(disagreement(graph, trial), "") << name(dtype);
   }
