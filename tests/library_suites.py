@@ -47,6 +47,7 @@ KNOWN = {
     "TestLogspace::test_subclass": "wants the same bits of pow as a subclass gets eagerly",
     "TestGeomspace::test_subclass": "wants the same bits of pow as a subclass gets eagerly",
     "TestRegression::test_repeated_square_consistency": "wants the same bits of a complex square",
+    "TestBracketMethods::test_aps_collection": "wants a root of x ** (1 / 29) to the last bits",
     "test_ufunc_noncontiguous": "wants the same bits of complex cos, exp and log, compiled or not",
 }
 
