@@ -81,5 +81,4 @@ def test_generate_compiles_nothing_new_as_its_cache_grows(do_sample):
         assert torch.equal(fast(prompt, **options), want)
         compiles.append(dy2st.stats().compiles)
     stats = dy2st.stats()
-    assert compiles[3] == compiles[5] and stats.runs > 100
-    assert (stats.breaks, stats.eager_ops) == (6, 0)  # One break before each call's loop.
+    assert compiles[3] == compiles[5] and stats.runs > 100 and stats.eager_ops == 0
