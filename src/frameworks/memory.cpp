@@ -6,7 +6,6 @@
 #include "bytecode/refusal.h"
 #include "frameworks/reinterpret.h"
 #include "graph/complex.h"
-#include "graph/log.h"
 
 namespace dy2st::frameworks {
 namespace {
@@ -170,7 +169,6 @@ std::unique_ptr<Computation> Memory::compile(graph::Evaluator& evaluator) {
     parameters.push_back({storage.slot, may_overlap ? entry_word(evaluator, bytes) : Word(),
                           storage.is_number, storage.is_written});
   }
-  if (graph::is_logged("graph")) graph::log("graph", graph::print(graph()));
   return std::make_unique<Computation>(std::move(graph()), std::move(parameters), required_isa());
 }
 

@@ -77,20 +77,24 @@ Shape Graph::low_pads(NodeId id) const { return decode_sizes(attrs(id).subspan(1
 
 Size Graph::size_value(NodeId id) const { return Size::from_bits(attrs(id)[0]); }
 
-void Graph::for_each_size(NodeId id, const std::function<void(Size)>& visit) const {
-  for (const Size size : shape(id)) visit(size);
-  switch (op(id)) {
+size_t first_size_of(Op op, size_t attribute_count) {
+  switch (op) {
     case Op::SizeValue:
     case Op::View:
     case Op::Update:
     case Op::Conv:
-    case Op::Pad:
-      for (const int64_t bits : attrs(id).subspan(op(id) == Op::Pad ? 1 : 0)) {
-        visit(Size::from_bits(bits));
-      }
-      break;
-    default: break;
+    case Op::ConvInputs:
+    case Op::ConvWeights: return 0;
+    case Op::Pad: return 1;
+    default: return attribute_count;
   }
+}
+
+void Graph::for_each_size(NodeId id, const std::function<void(Size)>& visit) const {
+  for (const Size size : shape(id)) visit(size);
+  const std::span<const int64_t> all = attrs(id);
+  for (const int64_t bits : all.subspan(first_size_of(op(id), all.size())))
+    visit(Size::from_bits(bits));
 }
 
 }  // namespace dy2st::graph

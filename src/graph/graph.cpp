@@ -237,18 +237,46 @@ NodeId Graph::next_of(NodeId carry) const {
   return found == tables_->nexts.end() ? carry : found->second;
 }
 
+namespace {
+
+template <typename Visit>
+void visit_dependencies(const Graph& graph, NodeId id, bool has_gradients, bool has_binds,
+                        const Visit& visit) {
+  const Op op = graph.op(id);
+  std::span<const NodeId> inputs = graph.inputs(id);
+  if (op == Op::While) inputs = inputs.first(2);
+  if ((op == Op::Route || op == Op::Rule) && !has_gradients) inputs = inputs.first(1);
+  for (const NodeId input : inputs) visit(input);
+  if (const std::optional<NodeId> scope = graph.scope(id)) visit(*scope);
+  if (op == Op::If || op == Op::Loop) visit(graph.end_of(id));
+  if (op == Op::Carry) visit(graph.next_of(id));
+  if (op == Op::Exit) {
+    for (const Output& output : graph.exits.at(graph.attrs(id)[0])) visit(output.node);
+  }
+  if (!has_binds) return;
+  const auto visit_bind = [&](SymbolId symbol) {
+    if (const std::optional<NodeId> bind = graph.bind_of(symbol)) visit(*bind);
+  };
+  graph.for_each_size(id, [&](Size size) {
+    if (!size.is_known_at_entry()) for_each_symbol(size, visit_bind);
+  });
+}
+
+}  // namespace
+
+void for_each_dependency(const Graph& graph, NodeId id, bool has_gradients,
+                         const std::function<void(NodeId)>& visit) {
+  visit_dependencies(graph, id, has_gradients, true, visit);
+}
+
 std::vector<bool> live_nodes(const Graph& graph) {
   const Symbols::Use use(graph.symbols());
   std::vector<bool> live(graph.size());
   std::vector<NodeId> waiting;
-  const auto need = [&](std::optional<NodeId> id) {
-    if (!id || live[index(*id)]) return;
-    live[index(*id)] = true;
-    waiting.push_back(*id);
-  };
-  const std::function<void(Size)> need_binds = [&](Size size) {
-    if (!size.is_known_at_entry())
-      for_each_symbol(size, [&](SymbolId n) { need(graph.bind_of(n)); });
+  const auto need = [&](NodeId id) {
+    if (live[index(id)]) return;
+    live[index(id)] = true;
+    waiting.push_back(id);
   };
   for (const Output& output : graph.outputs) need(output.node);
   bool has_binds = false;
@@ -262,16 +290,7 @@ std::vector<bool> live_nodes(const Graph& graph) {
   while (!waiting.empty()) {
     const NodeId id = waiting.back();
     waiting.pop_back();
-    const Op op = graph.op(id);
-    const std::span<const NodeId> inputs = graph.inputs(id);
-    for (const NodeId input : op == Op::While ? inputs.first(2) : inputs) need(input);
-    need(graph.scope(id));
-    if (op == Op::If || op == Op::Loop) need(graph.end_of(id));
-    if (op == Op::Carry) need(graph.next_of(id));
-    if (op == Op::Exit) {
-      for (const Output& output : graph.exits.at(graph.attrs(id)[0])) need(output.node);
-    }
-    if (has_binds) graph.for_each_size(id, need_binds);
+    visit_dependencies(graph, id, false, has_binds, need);
   }
   return live;
 }

@@ -121,7 +121,7 @@ enum class Combine : uint8_t { Replace, Add, Mul, Min, Max };
 
 // clang-format off
 enum class Kind : uint8_t {
-  Leaf, Pointwise, Compare, Movement, Reduce, Scan, Product, Effect, Host, Control,
+  Leaf, Pointwise, Compare, Movement, Reduce, Scan, Product, Effect, Host, Control, Mark,
 };
 // clang-format on
 
@@ -211,6 +211,8 @@ class Graph {
   std::vector<Output> outputs;     // With the Check nodes, all that has to be computed.
   // What each Exit node gives in place of `outputs`. Each is handed over or overwrites an input.
   std::vector<std::vector<Output>> exits;
+  // For how many orders of derivative the formulas that are being built give rules of their own.
+  int rule_orders = 0;
 
  private:
   struct Tables;
@@ -221,9 +223,15 @@ class Graph {
 // Throws InternalError unless every node agrees with its row of the op table and its shape rule.
 void verify(const Graph& graph);
 
+// Calls `visit` with what the node itself depends on, as live_nodes has it. With `has_gradients`,
+// that includes all the inputs of a Route or a Rule.
+void for_each_dependency(const Graph& graph, NodeId id, bool has_gradients,
+                         const std::function<void(NodeId)>& visit);
+
 // For each node, whether it is an effect, a Call, an Exit or an output, or one depends on it. A
 // node depends on its inputs, the Binds of its symbols and both markers of its scope, and a Carry
-// on its next. A While does not keep its Carries alive, so some that it names may be dead.
+// on its next. A While does not keep its Carries alive, so some that it names may be dead. Nor
+// does a Route or a Rule keep more than its value.
 std::vector<bool> live_nodes(const Graph& graph);
 
 // Such as "f32[9,384]".

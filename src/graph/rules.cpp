@@ -75,7 +75,7 @@ class Rules {
     require(row.arity < 0 ? !node_.inputs.empty() : std::ssize(node_.inputs) == row.arity,
             "wrong number of inputs");
     if (row.kind == Kind::Control && node_.op != Op::Cond) return control_dtype();
-    if (node_.op == Op::Constant) return node_.dtype;
+    if (node_.op == Op::Constant || row.kind == Kind::Mark) return node_.dtype;
     const DType data = data_dtype();
     if (gives_positions(node_.op) || node_.op == Op::Search) return DType::Int64;
     if (row.kind == Kind::Compare || row.kind == Kind::Effect) return DType::Bool;
@@ -96,9 +96,11 @@ class Rules {
   Shape shape() const {
     if (info(node_.op).kind == Kind::Reduce) return reduce();
     if (info(node_.op).kind == Kind::Control) return control_shape();
+    if (info(node_.op).kind == Kind::Mark) return declared();
     if (gives_positions(node_.op)) return positions();
     switch (node_.op) {
       case Op::Input:
+      case Op::Blank:
       case Op::SizeValue:
       case Op::Constant: require_attrs(1); return declared();
       case Op::Literal: require_attrs(element_count(node_.shape).bits()); return declared();
