@@ -68,12 +68,15 @@ std::string print_attrs(const Graph& graph, NodeId id) {
     case Op::Update: return " " + print_map(graph.index_map(id));
     case Op::Pad:
       return " low=" + print_list(graph.low_pads(id)) + " fill=" + print_scalar(graph.constant(id));
-    case Op::Attention: {
+    case Op::Attention:
+    case Op::AttentionGrads: {
       const auto [scale, causal] = graph.attention_options(id);
       return " scale=" + print_scalar(Scalar::of_float(graph.dtype(id), scale)) +
              (causal ? " causal" : "");
     }
-    case Op::Conv: {
+    case Op::Conv:
+    case Op::ConvInputs:
+    case Op::ConvWeights: {
       const auto [stride, padding, dilation, groups] = graph.conv_options(id);
       return " stride=" + print_list(stride) + " padding=" + print_list(padding) +
              " dilation=" + print_list(dilation) + " groups=" + print(groups);

@@ -59,6 +59,24 @@ Value complex_matmul(Value a, Value b, const Shape& shape) {
   return from_interleaved(matmul(interleaved(a), right));
 }
 
+// With the last batch axes, where b has only one matrix, folded into the rows of a. The gradient
+// for b is then one deeper product, and not a batch of them and a sum.
+std::optional<Value> with_batch_as_rows(Value a, Value b) {
+  if (a.rank() < 3 || b.rank() < 2) return std::nullopt;
+  Shape left = shape_of(a), right = shape_of(b), rows = {left.end()[-2]};
+  while (left.size() > 2 && (right.size() == 2 || surely(right.end()[-3] == 1))) {
+    rows.insert(rows.begin(), left.end()[-3]);
+    left.erase(left.end() - 3);
+    if (right.size() > 2) right.erase(right.end() - 3);
+  }
+  if (rows.size() == 1) return std::nullopt;
+  left.end()[-2] = element_count(rows);
+  const Value tall = reshape(a, left), product = matmul(tall, reshape(b, right));
+  Shape shape = shape_of(product);
+  shape.insert(shape.erase(shape.end() - 2), rows.begin(), rows.end());
+  return reshape(product, shape);
+}
+
 // Positions along the last axis. They are 0 when that axis is empty.
 Value positions(Op op, Value x, std::span<const int64_t> attrs, Size count) {
   require(x.rank() > 0, "a scalar has no positions");
@@ -78,6 +96,9 @@ Value matmul(Value a, Value b) {
     const DType wide = dtype == DType::Bool ? DType::Int64 : widened(dtype);
     const Value left = cast(a, wide);
     return cast(matmul(left, cast(b, wide)), dtype);
+  }
+  if (a.graph->rule_orders > 0) {
+    if (const std::optional<Value> product = with_batch_as_rows(a, b)) return *product;
   }
   std::array operands = {a, b};
   broadcast_batches(operands);

@@ -116,8 +116,11 @@ class Rules {
       case Op::CumMin:
       case Op::CumMax: axis(in(0)); return copy(in(0));
       case Op::MatMul: return matmul();
-      case Op::Attention: return attention();
-      case Op::Conv: return conv();
+      case Op::Attention: return attention(3);
+      case Op::AttentionGrads: return attention_grads();
+      case Op::Conv: return conv(in(0), in(1));
+      case Op::ConvInputs: return conv_gradient(node_.shape, in(1), in(0));
+      case Op::ConvWeights: return conv_gradient(in(0), node_.shape, in(1));
       case Op::Search: return search();
       case Op::Scatter: return scatter();
       case Op::Check: return {};
@@ -246,18 +249,33 @@ class Rules {
     return matrices(in(0), from_end(in(0), 2), columns);
   }
 
-  Shape attention() const {
-    require(node_.inputs.size() == 3 || node_.inputs.size() == 4, "wrong number of inputs");
+  Shape attention(size_t bias) const {
+    const bool has_bias = node_.inputs.size() == bias + 1;
+    require(has_bias || node_.inputs.size() == bias, "wrong number of inputs");
     decode_attention_options(node_.attrs);
     const Size queries = from_end(in(0), 2), keys = from_end(in(1), 2), width = from_end(in(2), 1);
     require_equal(in(1), matrices(in(0), keys, from_end(in(0), 1)));
     require_equal(in(2), matrices(in(0), keys, width));
-    if (node_.inputs.size() == 4) require_equal(in(3), matrices(in(0), queries, keys));
+    if (has_bias) require_equal(in(bias), matrices(in(0), queries, keys));
     return matrices(in(0), queries, width);
   }
 
-  Shape conv() const {
-    const Sizes x = in(0), weight = in(1);
+  Shape attention_grads() const {
+    Shape shape = attention(4);
+    require_equal(in(3), shape);
+    shape.pop_back();
+    shape.back() = 0;
+    for (size_t i = 0; i < 3; ++i) shape.back() += element_count(in(i).last(2));
+    return shape;
+  }
+
+  Shape conv_gradient(Sizes x, Sizes weight, Sizes g) const {
+    const auto may_agree = [](Size a, Size b) { return possibly(a == b); };
+    require(std::ranges::equal(conv(x, weight), g, may_agree), "shapes disagree");
+    return declared();
+  }
+
+  Shape conv(Sizes x, Sizes weight) const {
     require(x.size() >= 3 && x.size() <= 5 && weight.size() == x.size(), "ranks are wrong");
     const ConvOptions options = decode_conv_options(node_.attrs, x.size() - 2);
     require(possibly(options.groups > 0) && possibly(weight[0] % options.groups == 0) &&

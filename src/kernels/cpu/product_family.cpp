@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "graph/product_kinds.h"
 #include "kernels/cpu/products/any_product.h"
 #include "kernels/cpu/products/kernel.h"
 
@@ -37,7 +38,7 @@ Problem problem_of(const fusion::ProductCall& call, const Function& value) {
   for (const fusion::Tensor& operand : call.operands) problem.operands.push_back(layout(operand));
   problem.right_dtype = call.right_dtype;
   if (!call.attrs.empty()) problem.option = call.attrs[0];
-  if (call.op == graph::Op::Conv) {
+  if (graph::is_convolution(call.op)) {
     problem.conv = {numbers(call.conv.stride), numbers(call.conv.padding),
                     numbers(call.conv.dilation), numbers({call.conv.groups})[0]};
   }

@@ -37,7 +37,7 @@ struct Location {
 
 // A kernel, a product, or a product and its epilogue.
 struct Stage {
-  static constexpr size_t kMostSlots = 1024, kMostOperands = 4;
+  static constexpr size_t kMostSlots = 1024, kMostOperands = 5;
 
   bool is_product() const { return product != nullptr || family >= 0; }
   bool has_tasks() const { return is_product() || tasks.constant != 1; }  // To share out.

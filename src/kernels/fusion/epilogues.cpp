@@ -18,7 +18,7 @@ constexpr int64_t kSmallMultiplyAdds = 1 << 17;
 // and stores along the columns.
 bool try_as_epilogue(Kernel& kernel, const ProductCall& call) {
   const int slot = kernel.slot_of(call.result.buffer);
-  const size_t column_axis = call.op == Op::Conv ? 2 : call.result.shape.size() - 1;
+  const size_t column_axis = call.op == Op::MatMul ? call.result.shape.size() - 1 : 2;
   const Size columns = graph::element_count(std::span(call.result.shape).subspan(column_axis));
   if (identical(columns, 1) || std::ranges::count(kernel.terms, slot, &Term::slot) != 1)
     return false;
@@ -44,7 +44,7 @@ bool try_as_epilogue(Kernel& kernel, const ProductCall& call) {
 }  // namespace
 
 bool takes_epilogue(Op op, std::span<const Size> first, std::span<const Size> result, DType dtype) {
-  if (op != Op::MatMul) return op == Op::Conv;
+  if (op != Op::MatMul) return op == Op::Conv || op == Op::ConvInputs;
   const Size count = graph::element_count(result);
   if (!are_constant(count, first.back())) return true;
   return count.pin() * item_size(dtype) > kSmallResultBytes ||

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "graph/product_kinds.h"
 #include "kernels/fusion/draft.h"
 #include "kernels/fusion/lower.h"
 #include "kernels/fusion/survey.h"
@@ -279,11 +280,11 @@ class Partition {
       ProductCall call{graph_.op(id), graph_.dtype(graph_.inputs(id)[0]), {}, tensor_of(id)};
       call.attrs.assign(graph_.attrs(id).begin(), graph_.attrs(id).end());
       for (const NodeId input : product_operands(id)) call.operands.push_back(tensor_of(input));
-      if (call.op == Op::Attention) call.attention = graph_.attention_options(id);
+      if (is_attention(call.op)) call.attention = graph_.attention_options(id);
       if (call.op == Op::MatMul && is_narrow(graph_.dtype(graph_.inputs(id)[1]))) {
         call.right_dtype = graph_.dtype(graph_.inputs(id)[1]);
       }
-      if (call.op == Op::Conv) call.conv = graph_.conv_options(id);
+      if (is_convolution(call.op)) call.conv = graph_.conv_options(id);
       program_.steps.push_back({.product = std::move(call)});
     } else {
       const BufferId flag = homes_[index(survey_.dense_source(*prepared_.passed))];

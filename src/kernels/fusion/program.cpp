@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "graph/product_kinds.h"
+
 namespace dy2st::kernels::fusion {
 namespace {
 
@@ -53,8 +55,7 @@ std::string summarize(const Step& step) {
   if (step.checkpoint) return "check";
   if (!step.product) return summarize(*step.kernel);
   const ProductCall& call = *step.product;
-  const bool gives_values = call.op == Op::MatMul || call.op == Op::Conv ||
-                            call.op == Op::Attention || call.op == Op::Scatter;
+  const bool gives_values = sums_products(call.op) || call.op == Op::Scatter;
   const DType dtype = gives_values ? call.dtype : DType::Int64;
   return lower_name(call.op) + " " + graph::print_type(dtype, call.result.shape) +
          (step.kernel ? " + " + op_names(*step.kernel) : "");

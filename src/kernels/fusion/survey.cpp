@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "graph/product_kinds.h"
 #include "kernels/fusion/epilogues.h"
 
 namespace dy2st::kernels::fusion {
@@ -90,9 +91,11 @@ Survey::Survey(const Prepared& prepared) : prepared_(prepared), graph_(prepared.
   // A window reads each element many times, which repays a copy that makes rows adjacent.
   std::vector<bool> is_convolved(graph.size());
   for (size_t n = 0; n < graph.size(); ++n) {
-    const auto inputs = graph.inputs(static_cast<NodeId>(n));
-    if (graph.op(static_cast<NodeId>(n)) != Op::Conv) continue;
-    if (!identical(graph::element_count(graph.shape(inputs[1]).subspan(2)), 1)) {
+    const auto id = static_cast<NodeId>(n);
+    if (!is_convolution(graph.op(id))) continue;
+    const auto inputs = graph.inputs(id);
+    if (graph.op(id) == Op::ConvWeights ||
+        !identical(graph::element_count(graph.shape(inputs[1]).subspan(2)), 1)) {
       is_convolved[index(inputs[0])] = true;
     }
   }

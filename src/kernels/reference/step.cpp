@@ -99,7 +99,10 @@ class Step {
       case Op::CumMax: scan(Op::Amax); break;
       case Op::MatMul: matmul(); break;
       case Op::Attention: attention(); break;
-      case Op::Conv: conv(); break;
+      case Op::AttentionGrads: attention_grads(); break;
+      case Op::Conv:
+      case Op::ConvInputs:
+      case Op::ConvWeights: convolution(op); break;
       case Op::ArgSort:
       case Op::NonZero: positions(op); break;
       case Op::Search: search(); break;
@@ -217,6 +220,7 @@ class Step {
   std::vector<Wide> attention_weights(int64_t batch, int64_t query) const {
     const auto [scale, causal] = graph_.attention_options(id_);
     const Tensor &q = in(0), &k = in(1);
+    const size_t bias = graph_.op(id_) == Op::Attention ? 3 : 4;
     std::vector<Wide> weights(causal ? std::min(query + 1, k.rows()) : k.rows());
     constexpr Wide kHidden = -std::numeric_limits<Wide>::infinity();
     Wide highest = kHidden;
@@ -226,7 +230,7 @@ class Step {
         score += q.entry(batch, query, e) * k.entry(batch, key, e);
       }
       score *= scale;
-      if (arity() == 4) score += in(3).entry(batch, query, key);
+      if (arity() > bias) score += in(bias).entry(batch, query, key);
       weights[key] = score;
       highest = std::max(highest, score);
     }
@@ -252,28 +256,71 @@ class Step {
     });
   }
 
-  void conv() {
+  void attention_grads() {
+    const Tensor &q = in(0), &k = in(1), &v = in(2), &g = in(3);
+    const Wide scale = graph_.attention_options(id_).scale;
+    std::vector<Wide> sums(count_of(out_.shape));
+    for (int64_t batch = 0; batch * out_.columns() < std::ssize(sums); ++batch) {
+      Wide* const of_q = &sums[batch * out_.columns()];
+      Wide* const of_k = of_q + q.rows() * q.columns();
+      Wide* const of_v = of_k + k.rows() * k.columns();
+      for (int64_t query = 0; query < q.rows(); ++query) {
+        const std::vector<Wide> weights = attention_weights(batch, query);
+        std::vector<Wide> of_weights(weights.size());
+        for (int64_t key = 0; key < std::ssize(weights); ++key) {
+          for (int64_t f = 0; f < v.columns(); ++f) {
+            of_weights[key] += g.entry(batch, query, f) * v.entry(batch, key, f);
+            of_v[key * v.columns() + f] += weights[key] * g.entry(batch, query, f);
+          }
+        }
+        const Wide mean =
+            std::inner_product(weights.begin(), weights.end(), of_weights.begin(), Wide{0});
+        for (int64_t key = 0; key < std::ssize(weights); ++key) {
+          const Wide of_product = weights[key] * (of_weights[key] - mean) * scale;
+          for (int64_t e = 0; e < q.columns(); ++e) {
+            of_q[query * q.columns() + e] += of_product * k.entry(batch, key, e);
+            of_k[key * q.columns() + e] += of_product * q.entry(batch, query, e);
+          }
+        }
+      }
+    }
+    each([&](int64_t i) { return rounded(sums[i]); });
+  }
+
+  // A term joins an element each of the input, the weight and the result. Whichever of the three
+  // is being computed gets the product of the other two.
+  void convolution(Op op) {
     const ConvOptions options = graph_.conv_options(id_);
     const Index stride = values_of(options.stride, size_of_);
     const Index dilation = values_of(options.dilation, size_of_);
     const Index padding = values_of(options.padding, size_of_);
-    const Tensor &x = in(0), &weight = in(1);
+    const Tensor& x = op == Op::ConvInputs ? out_ : in(0);
+    const Tensor& weight = op == Op::ConvWeights ? out_ : in(1);
+    const Tensor& y = op == Op::Conv ? out_ : in(op == Op::ConvInputs ? 0 : 1);
     const int64_t filter_size = count_of(std::span(weight.shape).subspan(1));
-    each_index([&](const Index& at) {
+    std::vector<Wide> sums(count_of(out_.shape));
+    for_each_index(y.shape, [&](const Index& at) {
       const int64_t group = at[1] / (weight.shape[0] / size_of_(options.groups));
+      const int64_t in_y = y.position(at);
       Index from = at;
       int64_t next_weight = at[1] * filter_size;
-      Wide sum = 0;
       for_each_index(std::span(weight.shape).subspan(1), [&](const Index& tap) {
         from[1] = group * weight.shape[1] + tap[0];
         for (size_t a = 0; a < stride.size(); ++a) {
           from[2 + a] = at[2 + a] * stride[a] + tap[1 + a] * dilation[a] - padding[a];
         }
-        const Wide value = x.contains(from) ? x[from].as_float() : 0;
-        sum += value * weight[next_weight++].as_float();
+        const int64_t in_weight = next_weight++;
+        if (op != Op::ConvInputs) {
+          const Wide value = x.contains(from) ? x[from].as_float() : 0;
+          const bool is_forward = op == Op::Conv;
+          sums[is_forward ? in_y : in_weight] +=
+              value * in(1)[is_forward ? in_weight : in_y].as_float();
+        } else if (x.contains(from)) {
+          sums[x.position(from)] += Wide{y[in_y].as_float()} * weight[in_weight].as_float();
+        }
       });
-      return rounded(sum);
     });
+    each([&](int64_t i) { return rounded(sums[i]); });
   }
 
   // For the row of the operand that starts at `first`.

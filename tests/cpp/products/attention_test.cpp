@@ -3,6 +3,8 @@
 #include <cfloat>
 #include <cmath>
 
+#include "graph/attrs.h"
+#include "graph/operands.h"
 #include "products/harness.h"
 
 namespace dy2st::kernels::cpu {
@@ -33,6 +35,20 @@ Case attention_case(Random& random, DType dtype, Sizes n, bool has_bias, bool ca
   return test;
 }
 
+Case gradients_case(Random& random, Case test) {
+  Numbers shape = test.operands[0].layout().shape;
+  shape.back() = test.operands[2].layout().shape.back();
+  test.operands.insert(test.operands.begin() + 3,
+                       random.normal(test.problem.dtype, random.layout(shape)));
+  test.problem.op = graph::Op::AttentionGrads;
+  test.meaning = [options = test.problem.attention](auto inputs) {
+    return emit(*inputs[0].graph, {graph::Op::AttentionGrads, ids(inputs), encode(options)});
+  };
+  test.tolerance = 1000;
+  test.result_strides = {};
+  return test;
+}
+
 TEST(Attention, RandomShapesAndStrides) {
   Families families = Families::partly_open();
   for (unsigned seed = 0; seed < 150 && !HasFailure(); ++seed) {
@@ -44,8 +60,10 @@ TEST(Attention, RandomShapesAndStrides) {
     } while (n.heads * n.queries * n.keys * (n.depth + n.width + 20) > 2'000'000);
     const DType dtype = random.one_in(3) ? DType::Float64 : DType::Float32;
     const bool has_bias = random.one_in(2), causal = random.one_in(3);
-    expect_matches_reference(attention_case(random, dtype, n, has_bias, causal),
-                             seed % 3 == 0 ? &families : nullptr);
+    const Case test = attention_case(random, dtype, n, has_bias, causal);
+    Families* const open = seed % 3 == 0 ? &families : nullptr;
+    expect_matches_reference(test, open);
+    if (seed % 2 == 0) expect_matches_reference(gradients_case(random, test), open, 2);
   }
 }
 
@@ -56,7 +74,9 @@ TEST(Attention, OneFamilyServesEverySize) {
   for (int i = 0; i < 150 && !HasFailure(); ++i) {
     const Sizes n{size(2), size(i % 8 == 0 ? 70 : 7), size(i % 8 == 1 ? 600 : 40), size(24),
                   size(24)};
-    expect_matches_reference(attention_case(random, DType::Float32, n, true, false), &families, 2);
+    const Case test = attention_case(random, DType::Float32, n, true, false);
+    expect_matches_reference(test, &families, 2);
+    if (i % 3 == 0) expect_matches_reference(gradients_case(random, test), &families, 2);
   }
 }
 
@@ -77,6 +97,22 @@ TEST(Attention, AGrowingCacheNeedsNoNewKernels) {
 TEST(Attention, CausalOverSeveralBlocksOfKeys) {
   Random random(1);
   expect_matches_reference(attention_case(random, DType::Float32, {1, 600, 570, 8, 5}, true, true));
+}
+
+TEST(Attention, CausalGradientsOverSeveralBlocksOfQueries) {
+  Random random(3);
+  for (const Sizes n : {Sizes{2, 130, 101, 8, 20}, Sizes{1, 50, 150, 33, 5}}) {
+    expect_matches_reference(
+        gradients_case(random, attention_case(random, DType::Float32, n, false, true)));
+  }
+}
+
+TEST(Attention, AHiddenRowGivesNoGradient) {
+  Random random(0);
+  Case test = attention_case(random, DType::Float32, {1, 3, 21, 8, 8}, true, false);
+  test.operands[3] = random.normal(DType::Float32, dense({1, 3, 21}));
+  for (int64_t key = 0; key < 30; ++key) test.operands[3].set(key, -INFINITY);
+  expect_matches_reference(gradients_case(random, test));
 }
 
 TEST(Attention, HiddenAndSpoiledRows) {

@@ -3,16 +3,23 @@
 
 #include <cmath>
 
+#include "graph/autodiff/products.h"
 #include "products/harness.h"
 
 namespace dy2st::kernels::cpu {
 namespace {
 
-int64_t positions(const Numbers& input, const Numbers& weight, const ConvSteps& options) {
+Numbers result_shape(const Numbers& input, const Numbers& weight, const ConvSteps& options) {
   graph::Graph graph;
   const auto x = graph::input(graph, DType::Float32, to_shape(input));
   const auto y = conv(x, graph::input(graph, x.dtype(), to_shape(weight)), to_options(options));
-  return product_of(to_numbers(y.shape().subspan(2)));
+  return to_numbers(y.shape());
+}
+
+int64_t positions_in(const Numbers& shape) { return product_of(std::span(shape).subspan(2)); }
+
+int64_t positions(const Numbers& input, const Numbers& weight, const ConvSteps& options) {
+  return positions_in(result_shape(input, weight, options));
 }
 
 Case conv_case(Random& random, const Layout& input, const Layout& weight,
@@ -23,6 +30,31 @@ Case conv_case(Random& random, const Layout& input, const Layout& weight,
           {.op = graph::Op::Conv, .dtype = DType::Float32, .conv = options},
           8.0 * depth,
           {input.shape[0], weight.shape[0], positions(input.shape, weight.shape, options)}};
+}
+
+void expect_gradients(Random& random, const Layout& input, const Layout& weight,
+                      const ConvSteps& options, Families* families = nullptr) {
+  const Numbers shape = result_shape(input.shape, weight.shape, options);
+  const Array g =
+      random.normal(DType::Float32, random.one_in(3) ? random.layout(shape) : dense(shape));
+  const Case of_input{{g, random.normal(g.dtype(), weight)},
+                      [&](auto in) {
+                        return conv_inputs(in[0], in[1], to_shape(input.shape),
+                                           to_options(options));
+                      },
+                      {.op = graph::Op::ConvInputs, .dtype = g.dtype(), .conv = options},
+                      8.0 * shape[1] * positions_in(weight.shape),
+                      {shape[0], input.shape[1], positions_in(input.shape)}};
+  const Case of_weight{{random.normal(g.dtype(), input), g},
+                       [&](auto in) {
+                         return conv_weights(in[0], in[1], to_shape(weight.shape),
+                                             to_options(options));
+                       },
+                       {.op = graph::Op::ConvWeights, .dtype = g.dtype(), .conv = options},
+                       40 * std::sqrt(shape[0] * positions_in(shape))};
+  // Their workers wait for each other, which is slow with more of them than cores.
+  expect_matches_reference(of_input, families, 2);
+  expect_matches_reference(of_weight, families, 2);
 }
 
 Layout channels_last(const Numbers& s) { return {s, {s[1] * s[2] * s[3], 1, s[1] * s[3], s[1]}}; }
@@ -55,8 +87,9 @@ TEST(Conv, RandomShapesOptionsAndStrides) {
       return random.one_in(3) ? random.layout(s) : dense(s);
     };
     const Layout input_layout = layout(input);
-    expect_matches_reference(conv_case(random, input_layout, layout(weight), options),
-                             seed % 3 == 0 ? &families : nullptr);
+    Families* const open = seed % 3 == 0 ? &families : nullptr;
+    expect_matches_reference(conv_case(random, input_layout, layout(weight), options), open);
+    if (seed % 2 == 0) expect_gradients(random, input_layout, layout(weight), options, open);
   }
 }
 
@@ -78,6 +111,7 @@ TEST(Conv, OneFamilyServesEveryImage) {
                              random.size_up_to(30)};
       const Layout input = i % 4 == 0 ? random.layout(shape) : dense(shape);
       expect_matches_reference(conv_case(random, input, dense(weight), steps), &families, 2);
+      if (i % 2 == 0) expect_gradients(random, input, dense(weight), steps, &families);
     }
   }
 }
@@ -105,6 +139,29 @@ TEST(Conv, EmptyInputsGiveZeros) {
                            &families);
   expect_matches_reference(conv_case(random, dense({2, 0, 9}), dense({4, 0, 2}), padded),
                            &families);
+}
+
+TEST(Conv, GradientsOfEmptyTensors) {
+  Random random(5);
+  Families families = Families::all_open();
+  const ConvSteps padded{{2}, {2}, {1}, 1};
+  expect_gradients(random, dense({2, 3, 0}), dense({4, 3, 2}), padded, &families);
+  expect_gradients(random, dense({2, 3, 9}), dense({0, 3, 2}), padded, &families);
+}
+
+TEST(Conv, GradientsOverSeveralTilesAndParts) {
+  Random random(7);
+  const ConvSteps same{{1, 1}, {1, 1}, {1, 1}, 1};
+  expect_gradients(random, dense({2, 35, 3, 3}), dense({131, 35, 3, 3}), same);
+  expect_gradients(random, dense({5, 2, 25, 27}), dense({14, 1, 2, 2}),
+                   {{1, 1}, {0, 1}, {1, 1}, 2});
+  expect_gradients(random, dense({2, 1, 500}), dense({7, 1, 300}), {{3}, {5}, {1}, 1});
+  expect_gradients(random, dense({1, 1, 131, 600}), dense({1, 1, 2, 2}), same);
+  expect_gradients(random, dense({140, 2, 9}), dense({2, 1, 3}), {{1}, {1}, {1}, 2});
+  // Phases that share a convolution, and phases that meet no tap.
+  expect_gradients(random, dense({2, 3, 13, 12}), dense({9, 3, 4, 4}), {{4, 4}, {0, 0}, {1, 1}, 1});
+  expect_gradients(random, dense({2, 9, 11, 12}), dense({9, 9, 1, 3}), {{2, 4}, {0, 1}, {1, 2}, 1});
+  expect_gradients(random, dense({1, 2, 1}), dense({3, 2, 1}), {{2}, {1}, {1}, 1});
 }
 
 TEST(Conv, SeveralBlocksOfTapsAndPositions) {

@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "graph/product_kinds.h"
+
 namespace dy2st::kernels::cpu {
 namespace {
 
@@ -29,7 +31,7 @@ class OnZeros final : public Product {
   void run(const void* const* operands, void* result, const Epilogue& epilogue,
            const Worker& worker) const override {
     static constexpr double kZero = 0;
-    const void* replaced[4] = {};
+    const void* replaced[5] = {};
     for (size_t i = 0; i < operands_; ++i) replaced[i] = i < zeros_ ? &kZero : operands[i];
     inner_->run(replaced, result, epilogue, worker);
   }
@@ -46,14 +48,15 @@ bool is_empty(const Layout& layout) { return std::ranges::count(layout.shape, 0)
 // A sum of no terms is a sum of one that is zero. Returns how many operands became zeros.
 size_t fill_empty_sums(Problem& problem) {
   std::vector<Layout>& operands = problem.operands;
-  const bool sums =
-      problem.op == Op::MatMul || problem.op == Op::Conv || problem.op == Op::Attention;
-  if (!sums || std::ranges::none_of(operands, is_empty)) return 0;
-  if (problem.op == Op::Conv) {
-    const Numbers& result = problem.result.shape;
+  if (!graph::sums_products(problem.op) || std::ranges::none_of(operands, is_empty)) return 0;
+  const Numbers& result = problem.result.shape;
+  if (graph::is_convolution(problem.op)) {
     const int64_t positions = product_of(std::span(result).subspan(2));
     problem.op = Op::MatMul;
     operands = {{{result[0], result[1], 0}}, {{result[0], 0, positions}}};
+  } else if (problem.op == Op::AttentionGrads && (is_empty(operands[2]) || is_empty(operands[3]))) {
+    problem.op = Op::MatMul;
+    operands = {{{1, 0}}, {{0, product_of(result)}}};
   }
   const bool has_no_keys = problem.op == Op::Attention && is_empty(operands[2]);
   if (has_no_keys) operands.resize(3);
@@ -72,6 +75,13 @@ std::unique_ptr<Product> make_filled(Isa isa, const Problem& problem) {
     case Op::MatMul:
       return make_matmul(isa, problem.dtype, operands[0], operands[1], problem.right_dtype);
     case Op::Conv: return make_conv(isa, operands[0], operands[1], problem.conv);
+    case Op::ConvInputs:
+      return make_conv_inputs(isa, operands[0], operands[1], problem.result.shape, problem.conv);
+    case Op::ConvWeights:
+      return make_conv_weights(isa, operands[0], operands[1], problem.result.shape, problem.conv);
+    case Op::AttentionGrads:
+      return make_attention_grads(isa, problem.dtype, operands, problem.result.shape.back(),
+                                  problem.attention);
     case Op::Attention:
       return make_attention(isa, problem.dtype, operands, problem.result, problem.attention);
     case Op::ArgSort:
@@ -102,6 +112,13 @@ double estimate_cycles(const Problem& problem) {
   }
   int64_t depth = problem.operands[0].shape.back();
   if (problem.op == Op::Conv) depth = product_of(second) / second[0];
+  if (problem.op == Op::ConvInputs) {
+    depth = product_of(second) / problem.result.shape[1] / product_of(problem.conv.stride) + 1;
+  }
+  if (problem.op == Op::ConvWeights) depth = product_of(second) / second[1];
+  if (problem.op == Op::AttentionGrads) {
+    depth = 3 * std::min(problem.operands[0].shape.end()[-2], second.end()[-2]);
+  }
   if (problem.op == Op::Attention) depth = 4 * second.end()[-2];  // With the softmax.
   return results * static_cast<double>(depth) / kMultiplyAddsPerCycle +
          static_cast<double>(product_of(second)) / kWeightsPerCycle;

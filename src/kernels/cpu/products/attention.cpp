@@ -1,96 +1,15 @@
 // Attention, a block of queries against a block of keys at a time. softmax.h has the method.
 #include <bit>
 
-#include "kernels/cpu/products/batch.h"
+#include "kernels/cpu/products/head_product.h"
 #include "kernels/cpu/products/makers.h"
-#include "kernels/cpu/products/pack.h"
 #include "kernels/cpu/products/shares.h"
 #include "kernels/cpu/products/softmax.h"
 
 namespace dy2st::kernels::cpu {
 namespace {
 
-constexpr int64_t kQueryBlock = 48;
 constexpr int64_t kKeyBlock = 256;  // A multiple of every tile of columns.
-
-// Rows of v are copied together when there are this many queries to read them.
-constexpr int64_t kQueriesWorthPacking = 64;
-
-// One of the two products. Its right operand is read in place, or packed once for each head.
-class HeadProduct {
- public:
-  HeadProduct(Multiply spec, const Matrices& right, bool packs)
-      : format_(spec.format),
-        right_(right),
-        column_tile_(spec.columns.tile),
-        columns_(right.columns) {
-    if (packs) {
-      spec.read_panels(right.rows);
-      pack_ = Kernel(Pack(spec, right.strides));
-      pitch_ = spec.b.row;
-      panel_stride_ = spec.panel_stride;
-      // The panels and the result have room for whole vectors, so an open axis needs no masks.
-      if (right.columns.is_open) {
-        columns_ = round_up(columns_, spec.lanes);
-        spec.tile_columns(columns_, spec.columns.tile);
-      }
-    }
-    multiply = Kernel(spec);
-  }
-
-  // What to ask the kernel for, to get `count` columns from `first`.
-  int64_t tiled(int64_t first, int64_t count) const {
-    return std::min(round_up(count, column_tile_), columns_ - first);
-  }
-
-  int64_t panel_bytes() const {
-    return format_.bytes(panel_stride_ * ceil_div(right_.columns, column_tile_));
-  }
-
-  // Returns the matrix that at() takes.
-  const std::byte* prepare(const void* operand, int64_t head, std::byte* panels) const {
-    const std::byte* const matrix =
-        static_cast<const std::byte*>(operand) + format_.bytes(right_.offset(head, 0, 0));
-    if (!pack_) return matrix;
-    pack_({matrix, panels, right_.rows, right_.columns});
-    return panels;
-  }
-
-  const std::byte* at(const std::byte* matrix, int64_t row, int64_t column) const {
-    return matrix + format_.bytes(pack_ ? column / column_tile_ * panel_stride_ + row * pitch_
-                                        : right_.offset(0, row, column));
-  }
-
-  Kernel<Multiply> multiply;
-
- private:
-  Format format_;
-  Matrices right_;
-  Kernel<Pack> pack_;
-  int64_t column_tile_, columns_, pitch_ = 0, panel_stride_ = 0;
-};
-
-// Both kernels are tiled so that they can take any block of queries, and the last one.
-Multiply for_query_blocks(Multiply spec, int64_t queries) {
-  while (queries > kQueryBlock && kQueryBlock % spec.rows.tile != 0) {
-    spec.rows = {queries, spec.rows.tile + 1};
-  }
-  return spec;
-}
-
-HeadProduct scoring(Format format, const Matrices& q, const Matrices& keys) {
-  const Form form = choose_form(format, q.rows, keys.columns, q.columns, q.strides, keys.strides);
-  Multiply spec(format, form, q.rows, keys.columns, q.columns, q.strides, keys.strides);
-  if (!q.columns.is_open) spec.fixed_depth = q.columns;
-  return {for_query_blocks(spec, q.rows), keys, form == Form::Outer};
-}
-
-HeadProduct weighting(Format format, int64_t queries, int64_t scores_stride, const Matrices& v) {
-  const Multiply spec(format, Form::Outer, queries, v.columns, v.rows, {scores_stride, 1},
-                      v.strides);
-  const bool scattered = v.strides.row != v.columns.value && queries >= kQueriesWorthPacking;
-  return {for_query_blocks(spec, queries), v, scattered || v.strides.column != 1};
-}
 
 class Attention final : public Product {
  public:
@@ -110,7 +29,7 @@ class Attention final : public Product {
             format.lanes()),
         sums_stride_(round_up(result_.columns, format.lanes()), result_.columns.is_open),
         score_(scoring(format, q_, Matrices(operands[1]).transposed())),
-        weigh_(weighting(format, q_.rows, scores_stride_, Matrices(operands[2]))),
+        weigh_(weighting(format, q_.rows, {scores_stride_, 1}, Matrices(operands[2]))),
         softmax_({format, std::bit_cast<int64_t>(options.scale), causal_, has_bias_, bias_.strides,
                   scores_stride_, sums_stride_}),
         normalize_({format, Tiling::of_vectors(result_.columns, format.lanes(), format.lanes()),

@@ -15,23 +15,6 @@
 namespace dy2st::kernels::cpu {
 namespace {
 
-// The place in a Window of an axis of the input or the weight, past the first.
-size_t window_axis(size_t axis, size_t rank) { return axis == 1 ? 0 : axis + 4 - rank; }
-
-Window window_of(const Layout& input, const Layout& weight, const ConvSteps& options) {
-  Window window;
-  window[kChannels] = {weight.shape[1], input.stride(1), weight.shape[1]};
-  for (size_t a = 2; a < input.shape.size(); ++a) {
-    window[window_axis(a, input.shape.size())] = {input.size(a),          input.stride(a),
-                                                  weight.shape[a],        options.stride[a - 2],
-                                                  options.padding[a - 2], options.dilation[a - 2]};
-  }
-  for (size_t a = 1; a < weight.shape.size(); ++a) {
-    window[window_axis(a, weight.shape.size())].tap_step = weight.strides[a];
-  }
-  return window;
-}
-
 // Numbers the taps in the order that a filter lies in memory, be it channels first or last.
 // Returns the stride between them, if they are evenly spaced.
 std::optional<int64_t> order_taps(Window& window, const Layout& weight) {
@@ -54,7 +37,8 @@ std::optional<int64_t> pointwise_stride(const Window& window) {
   int64_t positions = 1, stride = 1;
   for (size_t a = window.size() - 1; a > 0; --a) {
     const WindowAxis& axis = window[a];
-    if (axis.taps != 1 || axis.stride != 1 || axis.padding != 0) return std::nullopt;
+    if (axis.taps != 1 || axis.stride != 1 || axis.padding != 0 || axis.overhang != 0)
+      return std::nullopt;
     if (axis.size == 1) continue;
     if (positions == 1) stride = axis.memory_stride;
     if (axis.memory_stride != stride * positions) return std::nullopt;
@@ -141,7 +125,7 @@ std::unique_ptr<Product> make_conv(Isa isa, const Layout& input, const Layout& w
     result.push_back(window[window_axis(a, input.shape.size())].outputs());
   }
   const int64_t positions = product_of(result) / images / weight.shape[0];
-  if (suits_onednn(format, input, weight, positions)) {
+  if (options.overhang.empty() && suits_onednn(format, input, weight, positions)) {
     if (auto product = make_onednn_conv(isa, input.shape, weight.shape, result, options))
       return product;
   }

@@ -67,17 +67,13 @@ class OutputTile {
           const Value at_z = z + kz * depth.dilation;
           const Value pixel = channels.offset(c) + depth.offset(at_z) + width.offset(at_x);
           const Value tap = c * channels.tap_step + kz * depth.tap_step + kx * width.tap_step;
-          if_inside(depth, at_z, [&] { add_plane(reader, pixel, tap, y); });
+          depth.if_inside(at_z, [&] { add_plane(reader, pixel, tap, y); });
         });
       });
     });
   }
 
  private:
-  void if_inside(const WindowAxis& axis, Value position, const loop::Builder::Body& body) const {
-    axis.padding == 0 ? body() : b_.if_then(axis.contains(position), body);
-  }
-
   void add_plane(const RowReader& reader, Value pixel, Value tap, Value y) const {
     const WindowAxis& height = group_.window[kHeight];
     std::map<int64_t, std::vector<std::pair<int, int>>> users;  // Rows and taps, by input row.
@@ -91,7 +87,7 @@ class OutputTile {
       const Value pixels = at(image_, pixel + height.offset(top));
       const Value taps = at(weights_, tap + first_ky * height.tap_step);
       for (const auto& [below, uses] : users) {
-        if_inside(height, top + below, [&] {
+        height.if_inside(top + below, [&] {
           const std::vector<Value> values = reader.read(pixels, height.offset(b_.int64(below)));
           for (int kx = 0; kx < std::ssize(values); ++kx) {
             for (const auto& [row, ky] : uses) {

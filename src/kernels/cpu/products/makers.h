@@ -17,6 +17,8 @@ namespace dy2st::kernels::cpu {
 struct ConvSteps {
   Numbers stride, padding, dilation;
   int64_t groups;
+  // If given, how much more padding follows each axis than precedes it. Either may be negative.
+  Numbers overhang;
 };
 
 // Operands are read where they lie, with any strides. These two write a row-major result. b may
@@ -25,6 +27,16 @@ std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Layout& 
                                      std::optional<graph::DType> b_dtype);
 std::unique_ptr<Product> make_conv(Isa isa, const Layout& input, const Layout& weight,
                                    const ConvSteps& options);
+
+// graph/autodiff/products.h has the meaning of these. Results are row-major, and only the first
+// takes an epilogue.
+std::unique_ptr<Product> make_conv_inputs(Isa isa, const Layout& g, const Layout& weight,
+                                          const Numbers& result, const ConvSteps& options);
+std::unique_ptr<Product> make_conv_weights(Isa isa, const Layout& input, const Layout& g,
+                                           const Numbers& result, const ConvSteps& options);
+std::unique_ptr<Product> make_attention_grads(Isa isa, graph::DType dtype,
+                                              const std::vector<Layout>& operands,
+                                              int64_t row_length, graph::AttentionOptions options);
 
 // See small_product() in product_family.h.
 std::optional<loop::Function> small_matmul(Isa isa, graph::DType dtype, const Layout& a,

@@ -22,6 +22,12 @@ Address highest_of(Value state, Value query) { return {state, query * kState}; }
 Address total_of(Value state, Value query) { return {state, query * kState + 1}; }
 Address earlier_highest_of(Value state, Value query) { return {state, query * kState + 2}; }
 
+// Zero for a query that sees no key.
+Value inverse_total(Format format, Value state, Value query) {
+  const Value total = state.builder().load(format.dtype, total_of(state, query));
+  return select(total == 0, 0, 1 / total);
+}
+
 // Scales, biases and masks a row, and returns its highest score. A NaN may be passed over here,
 // since it spreads through the weights.
 Value finish_scores(const Softmax& spec, Value row, Value query, Value keys) {
@@ -99,12 +105,38 @@ void Softmax::emit(loop::Builder& b) const {
   });
 }
 
+void SoftmaxBackward::emit(loop::Builder& b) const {
+  const loop::Type vector = format.vector();
+  const Value keys = argument(b, offsetof(Call, keys));
+  b.for_range(0, argument(b, offsetof(Call, queries)), 1, [&](Value query) {
+    const auto row = [&](size_t member) {
+      return loop::pointer_to(format.dtype, {argument(b, member), query * stride});
+    };
+    const Value weights = row(offsetof(Call, weights)), gradients = row(offsetof(Call, gradients));
+    const Value factor = inverse_total(format, argument(b, offsetof(Call, state)), query);
+    const Variable sum = b.variable(b.constant(vector, 0));
+    const auto add = [&](Value key, Value mask) {
+      const Value gradient = b.load(vector, {gradients, key}, mask);
+      sum.set(fma(b.load(vector, {weights, key}), gradient, sum.get()));
+    };
+    const Value whole = keys & -vector.lanes;
+    b.for_range(0, whole, vector.lanes, [&](Value key) { add(key, {}); });
+    b.if_then(whole < keys, [&] { add(whole, b.first_lanes(keys - whole, vector.lanes)); });
+    const Value mean = reduce(Op::Add, sum.get()) * factor;
+    b.for_range(0, keys, vector.lanes, [&](Value key) {
+      const Value weight = b.load(vector, {weights, key}) * factor;
+      b.store({weights, key}, weight);
+      const Value centred = b.load(vector, {gradients, key}) - mean;
+      b.store({gradients, key}, weight * centred * std::bit_cast<double>(scale_bits));
+    });
+  });
+}
+
 void Normalize::emit(loop::Builder& b) const {
   const Value state = argument(b, offsetof(Call, state)), sums = argument(b, offsetof(Call, sums));
   const Value result = argument(b, offsetof(Call, result));
   b.for_range(0, argument(b, offsetof(Call, queries)), 1, [&](Value query) {
-    const Value total = b.load(format.dtype, total_of(state, query));
-    const Value factor = select(total == 0, 0, 1 / total);
+    const Value factor = inverse_total(format, state, query);
     for_extents(read(b, width), vectors, [&](Value i, Extent extent) {
       const Value value = b.load(format.vector(), {sums, query * read(b, sums_stride) + i});
       b.store({result, query * read(b, result_stride) + i}, value * factor,

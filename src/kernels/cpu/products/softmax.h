@@ -33,6 +33,23 @@ struct Softmax {
   Number sums_stride;
 };
 
+// Follows a Softmax over all of the keys. It divides the weights by their total, and turns their
+// gradients into those of the dot products, in place.
+struct SoftmaxBackward {
+  struct Call {
+    std::byte *weights, *gradients;
+    const std::byte* state;
+    int64_t queries, keys;
+  };
+
+  static constexpr const char* kName = "softmax_backward";
+  void emit(loop::Builder& b) const;
+  auto operator<=>(const SoftmaxBackward&) const = default;
+
+  Format format;
+  int64_t scale_bits, stride;
+};
+
 // Divides each query's sums by its total, into the result.
 struct Normalize {
   struct Call {

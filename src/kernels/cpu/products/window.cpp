@@ -7,6 +7,25 @@ namespace dy2st::kernels::cpu {
 using graph::DType;
 using loop::Value;
 
+Window window_of(const Layout& input, const Layout& weight, const ConvSteps& options) {
+  Window window;
+  window[kChannels] = {weight.shape[1], input.stride(1), weight.shape[1]};
+  for (size_t a = 2; a < input.shape.size(); ++a) {
+    window[window_axis(a, input.shape.size())] = {
+        input.size(a),
+        input.stride(a),
+        weight.shape[a],
+        options.stride[a - 2],
+        options.padding[a - 2],
+        options.dilation[a - 2],
+        options.overhang.empty() ? 0 : options.overhang[a - 2]};
+  }
+  for (size_t a = 1; a < weight.shape.size(); ++a) {
+    window[window_axis(a, weight.shape.size())].tap_step = weight.strides[a];
+  }
+  return window;
+}
+
 RowReader::RowReader(const WindowAxis& width, int taps, Value x, Value wanted)
     : width_(width), taps_(taps), wanted_(wanted) {
   const int lanes = wanted.lanes();
