@@ -1,5 +1,6 @@
 #include "bytecode/actions.h"
 
+#include "frame_hook/names.h"
 #include "guards/guards.h"
 
 namespace dy2st::bytecode::actions {
@@ -47,6 +48,11 @@ Ref set_field(Operands operands, size_t offset) {
   if (operands[0] == nullptr) return {};
   return Ref::steal(
       std::exchange(guards::field_at(operands[0], offset), Ref::borrow(operands[1]).release()));
+}
+
+Ref set_gradient(Operands operands, size_t) {
+  check(PyObject_GenericSetAttr(operands[0], "grad"_s, operands[1]));
+  return {};
 }
 
 Ref instance_dict(Operands operands, size_t) {

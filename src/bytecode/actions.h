@@ -13,6 +13,7 @@ Ref allocate(Operands operands, size_t);          // built-in base, class, argum
 Ref make_tuple(Operands operands, size_t);        // items...
 Ref make_function(Operands operands, size_t);     // code, globals
 Ref set_field(Operands operands, size_t offset);  // object, value or null
+Ref set_gradient(Operands operands, size_t);      // tensor, tensor or None
 Ref instance_dict(Operands operands, size_t);     // object
 Ref append(Operands operands, size_t);            // list, items...
 Ref extend(Operands operands, size_t);            // list, list
@@ -23,5 +24,8 @@ Ref choose(Operands operands, size_t);            // position, alternatives or n
 Ref set_items(Operands operands, size_t);         // dict, then keys and values in turn
 Ref delete_item(Operands operands, size_t);       // dict, key
 Ref add_all(Operands operands, size_t);           // set, items...
+
+constexpr size_t kGradient = 2;  // The offset of no real field, which stands for a tensor's `grad`.
+inline Action to_set(size_t offset) { return offset == kGradient ? set_gradient : set_field; }
 
 }  // namespace dy2st::bytecode::actions

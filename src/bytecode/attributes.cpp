@@ -40,6 +40,24 @@ PyObject* applicable(Trace& t, Sym descriptor, Sym instance) {
   return real;
 }
 
+// A tensor's `grad` is kept as a field. Its table row only refuses what a field would get wrong.
+bool is_gradient(Trace& t, PyObject* descriptor) {
+  return PyUnicode_Compare(PyDescr_NAME(descriptor), "grad"_s) == 0 &&
+         t.framework.knows(descriptor);
+}
+
+Sym get_gradient(Trace& t, PyObject* descriptor, Sym tensor) {
+  t.call_framework(descriptor, {{tensor}});
+  return t.field(tensor, actions::kGradient, Writer::Anyone);
+}
+
+void set_gradient(Trace& t, PyObject* descriptor, Sym tensor, Sym value) {
+  if (!tensor->real && tensor->is_shared)
+    refuse("setting the gradient of a tensor that a branch or a loop has merged");
+  t.call_framework(descriptor, {{tensor, value}});
+  t.set_field(tensor, actions::kGradient, value);
+}
+
 Sym get_member(Trace& t, PyObject* descriptor, Sym instance) {
   const PyMemberDef& definition = definition_of(descriptor);
   if (t.is_constant_type(PyDescr_TYPE(descriptor)) || t.framework.knows(descriptor)) {
@@ -120,7 +138,9 @@ void set_through(Trace& t, Sym descriptor, Sym object, Sym value) {
     if (setter == nullptr) raise_error(t, PyExc_AttributeError);
     call(t, setter, args);
   } else if (type == &PyGetSetDescr_Type) {
-    PyObject* const real = t.identity_of(descriptor);
+    PyObject* const real = applicable(t, descriptor, object);
+    if (is_gradient(t, real))
+      return set_gradient(t, real, object, value != nullptr ? value : t.none());
     refuse("setting the attribute '" + text_of(PyDescr_NAME(real)) + "'",
            t.framework.owns(real) ? Reason::EagerOp : Reason::Break);
   } else if (!call_special(t, descriptor, value != nullptr ? "__set__"_s : "__delete__"_s, args)) {
@@ -187,6 +207,7 @@ Sym bind(Trace& t, Sym attribute, Sym instance, PyTypeObject* owner) {
     PyObject* const getter = applicable(t, attribute, instance);
     const bool is_dict = PyUnicode_Compare(PyDescr_NAME(getter), "__dict__"_s) == 0;
     if (is_dict && !t.is_a(instance, &PyType_Type)) return t.instance_dict(instance, true);
+    if (is_gradient(t, getter)) return get_gradient(t, getter, instance);
     return call_builtin(t, getter, {{instance}});
   }
   // A named tuple's field pickles as (class, (position, doc)).

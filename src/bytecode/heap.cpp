@@ -6,6 +6,7 @@
 
 #include "bytecode/actions.h"
 #include "bytecode/limits.h"
+#include "frame_hook/names.h"
 
 namespace dy2st::bytecode {
 namespace {
@@ -13,6 +14,10 @@ namespace {
 using guards::Source;
 
 bool is_immutable(PyTypeObject* type) { return (type->tp_flags & Py_TPFLAGS_IMMUTABLETYPE) != 0; }
+
+Ref read_gradient(PyObject* leaf, PyObject*) {
+  return Ref::checked(PyObject_GenericGetAttr(leaf, "grad"_s));
+}
 
 Sym* find_field(Sym object, size_t offset) {
   const auto found = std::ranges::find(object->fields, offset, &std::pair<size_t, Sym>::first);
@@ -290,6 +295,7 @@ Sym Heap::field(Sym object, size_t offset, Writer writer) {
   type_of(object);
   if (writer == Writer::Anyone) object = canonical(object);
   if (const Sym* known_value = find_field(object, offset)) return *known_value;
+  if (offset == actions::kGradient) return object->real ? read(read_gradient, object) : none();
   if (!object->real) return nullptr;
   if (writer == Writer::Nobody && object->is_fixed) {
     return fixed(guards::field_at(object->real.get(), offset));
@@ -306,8 +312,10 @@ void Heap::set_field(Sym object, size_t offset, Sym value) {
     object->fields.emplace_back(offset, value);
   }
   if (!object->real) return;
-  check_dropped(guards::field_at(object->real.get(), offset));
-  note_store({actions::set_field, {object, value}, offset}, field_stores_[{object, offset}]);
+  PyObject* const real = object->real.get();
+  check_dropped(offset == actions::kGradient ? read_gradient(real, nullptr).get()
+                                             : guards::field_at(real, offset));
+  note_store({actions::to_set(offset), {object, value}, offset}, field_stores_[{object, offset}]);
 }
 
 Sym Heap::instance_dict(Sym object, bool create) {

@@ -51,6 +51,7 @@ Sym Trace::tensor(TensorId id) {
 // An attribute of one object would be missed through the other.
 std::optional<TensorId> Trace::id_for_sharing(Sym object) {
   if (object == nullptr || is_choice(object) || !is_tensor(object)) return std::nullopt;
+  if (!object->real && !object->fields.empty()) return std::nullopt;
   const Sym attributes = instance_dict(object, false);
   if (attributes != nullptr && dict_length(attributes) > 0) return std::nullopt;
   canonical(object)->is_shared = true;

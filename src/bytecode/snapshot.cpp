@@ -162,7 +162,7 @@ class RecipeBuilder {
       fill_with(actions::add_all, object, members_of(t, object));
     }
     for (const auto& [offset, value] : object->fields) {
-      add_step(actions::set_field, {object, value}, offset);
+      add_step(actions::to_set(offset), {object, value}, offset);
     }
     place(object->dict);
   }
