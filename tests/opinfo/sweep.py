@@ -20,8 +20,6 @@ SPECIAL = (float("nan"), float("inf"), -float("inf"), 0.0, -0.0, 1.0, -1.0)
 
 # Eager's own result is a difference of terms near 1, so near a zero its error is absolute.
 CANCELLING = ("digamma",)
-# Eager gives -0 or +0 by whether its vector loop or its scalar loop reaches the element.
-UNSETTLED_ZEROS = ("nn.functional.softshrink",)
 
 # The database wraps some operators to seed them, which observe() does outside the compiled call.
 database.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
@@ -115,7 +113,6 @@ def sweep(name, dtypes=DTYPES, variants=USUAL_VARIANTS, most=None, announce=lamb
     usual = Manner(
         is_pointwise=is_ufunc and name not in CANCELLING,
         has_values=not entry.has_nondeterministic_output,
-        has_signed_zeros=name not in UNSETTLED_ZEROS,
     )
     with warnings.catch_warnings(action="ignore"):
         calls = list(calls_of(entry, dtypes, variants, most))

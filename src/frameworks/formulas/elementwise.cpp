@@ -1,7 +1,7 @@
 #include "frameworks/formulas/elementwise.h"
 
+#include <array>
 #include <cmath>
-#include <numbers>
 
 namespace dy2st::frameworks::formulas {
 namespace {
@@ -11,6 +11,27 @@ bool is_bool(Value x) { return x.dtype() == DType::Bool; }
 // Whether truncation rounded the quotient up, given the remainder that it left.
 Value was_rounded_up(Value remainder, Value divisor) {
   return truth(remainder) & not_equal(remainder < 0, divisor < 0);
+}
+
+Value plain_power(Value x, double exponent) {
+  if (exponent == 0.5) return sqrt(x);
+  if (exponent == -0.5) return rsqrt(x);
+  // Each product rounds, so longer chains would lose more than pow does.
+  if (exponent == std::floor(exponent) && exponent >= -2 && exponent <= 4) {
+    const Value product = integer_power(x, static_cast<int64_t>(std::abs(exponent)));
+    return exponent < 0 ? 1 / product : product;
+  }
+  return apply(Op::Pow, x, scalar_like(x, exponent));
+}
+
+// The logarithm is that of x + shift.
+Value weighted_logarithm(Op op, double shift, Value weight, Value x) {
+  const Value product = select(equal(weight, 0) & ~is_nan(x), 0, weight * apply(op, x));
+  return with_gradient(product, std::array{weight, x}, [&](Value g, Value) {
+    const Value is_hidden = equal(weight, 0) & (x <= -shift);
+    return std::vector{select(is_hidden, 0, weighted_logarithm(op, shift, g, x)),
+                       g * weight / (shift == 0 ? x : x + shift)};
+  });
 }
 
 }  // namespace
@@ -33,7 +54,7 @@ Value rounded(Op op, Value x) { return is_float(x.dtype()) ? apply(op, x) : x; }
 
 Value truncating_divide(Value x, Value y) {
   if (is_integer(x.dtype())) check(truth(y));
-  return rounded(Op::Trunc, x / y);
+  return detached(rounded(Op::Trunc, x / y));
 }
 
 Value truncating_remainder(Value x, Value y) {
@@ -42,7 +63,9 @@ Value truncating_remainder(Value x, Value y) {
 
 Value floor_remainder(Value x, Value y) {
   const Value remainder = truncating_remainder(x, y);
-  return where(was_rounded_up(remainder, y), remainder + y, remainder);
+  return with_gradient(where(was_rounded_up(remainder, y), remainder + y, remainder),
+                       std::array{x, y},
+                       [&](Value g, Value) { return std::vector{g, -g * floor_divide(x, y)}; });
 }
 
 Value floor_divide(Value x, Value y) {
@@ -53,7 +76,7 @@ Value floor_divide(Value x, Value y) {
   const Value quotient = (x - remainder) / y - excess;
   const Value whole = rounded(Op::Floor, quotient);
   const Value nearest = where(quotient - whole > 0.5, whole + 1, whole);
-  return where(equal(y, 0), x / y, where(equal(quotient, 0), x / y * 0, nearest));
+  return detached(where(equal(y, 0), x / y, where(equal(quotient, 0), x / y * 0, nearest)));
 }
 
 Value integer_power(Value x, int64_t exponent) {
@@ -63,59 +86,53 @@ Value integer_power(Value x, int64_t exponent) {
   return exponent % 2 == 0 ? half * half : half * half * x;
 }
 
+Value reciprocal(Value x) {
+  return with_gradient(1 / x, x, [](Value g, Value y) { return -g * (y * y); });
+}
+
+Value rsqrt(Value x) {
+  return with_gradient(1 / sqrt(x), x, [](Value g, Value y) { return -0.5 * g * (y * y * y); });
+}
+
 Value power(Value x, double exponent) {
-  if (exponent == 0.5) return sqrt(x);
-  if (exponent == -0.5) return rsqrt(x);
-  // Each product rounds, so longer chains would lose more than pow does.
-  if (exponent == std::floor(exponent) && exponent >= -2 && exponent <= 4) {
-    const Value product = integer_power(x, static_cast<int64_t>(std::abs(exponent)));
-    return exponent < 0 ? 1 / product : product;
-  }
-  return apply(Op::Pow, x, scalar_like(x, exponent));
+  if (exponent == 0 || exponent == 1) return plain_power(x, exponent);
+  return with_gradient(plain_power(x, exponent), x,
+                       [&](Value g, Value) { return g * (exponent * power(x, exponent - 1)); });
 }
 
 Value power(Value x, Value exponent) {
   if (const auto known = as_constant(exponent)) return power(x, known->as_float());
   // The roots differ from pow at -0 and at minus infinity.
   const Value root = where(exponent > 0, sqrt(x), rsqrt(x));
-  return where(equal(abs(exponent), 0.5), root, apply(Op::Pow, x, exponent));
+  const Value y = where(equal(abs(exponent), 0.5), root, apply(Op::Pow, x, exponent));
+  return with_gradient(y, x, [&](Value g, Value) {
+    return select(equal(exponent, 0), 0, g * (exponent * power(x, exponent - 1)));
+  });
 }
 
 Value log_add_exp(Value x, Value y) {
-  return where(is_infinite(x) & equal(x, y), x, maximum(x, y) + log1p(exp(-abs(x - y))));
+  const Value sum = where(is_infinite(x) & equal(x, y), x, maximum(x, y) + log1p(exp(-abs(x - y))));
+  return with_gradient(sum, std::array{x, y}, [&](Value g, Value) {
+    return std::vector{g / (1 + exp(y - x)), g / (1 + exp(x - y))};
+  });
 }
+
+Value times_log(Value weight, Value x) { return weighted_logarithm(Op::Log, 0, weight, x); }
+Value times_log1p(Value weight, Value x) { return weighted_logarithm(Op::Log1p, 1, weight, x); }
 
 Value lerp(Value start, Value end, Value weight) {
   // Starting from the nearer end makes both ends exact.
   const Value is_near_start = abs(weight) < 0.5;
-  return where(is_near_start, weight, weight - 1) * (end - start) +
-         where(is_near_start, start, end);
+  const Value y =
+      where(is_near_start, weight, weight - 1) * (end - start) + where(is_near_start, start, end);
+  return with_gradient(y, std::array{start, end, weight}, [&](Value g, Value) {
+    return std::vector{g * (1 - weight), g * weight, g * (end - start)};
+  });
 }
 
 Value is_close(Value x, Value y, Value relative, Value absolute) {
   const Value error = abs(x - y);
   return equal(x, y) | (is_finite(error) & (error <= absolute + abs(relative * y)));
 }
-
-Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
-Value log_sigmoid(Value x) { return at_most(x, 0) - log1p(exp(-abs(x))); }
-Value silu(Value x) { return x / (1 + exp(-x)); }
-Value gelu(Value x) { return x * 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2))); }
-
-Value gelu_by_tanh(Value x) {
-  constexpr double kSqrtTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return 0.5 * x * (1 + tanh(kSqrtTwoOverPi * (x + 0.044715 * (x * x * x))));
-}
-
-Value softplus(Value x, double beta, double threshold) {
-  return where(x * beta > threshold, x, log1p(exp(x * beta)) / beta);
-}
-
-Value elu(Value x, double alpha, double scale) {
-  return where(x < 0, expm1(x) * (alpha * scale), x * scale);
-}
-
-Value hard_sigmoid(Value x) { return at_most(at_least(x + 3, 0), 6) / 6; }
-Value hard_swish(Value x) { return x * at_most(at_least(x + 3, 0), 6) / 6; }
 
 }  // namespace dy2st::frameworks::formulas

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "frameworks/layout.h"
+#include "graph/autodiff/marks.h"
 
 namespace dy2st::frameworks::formulas {
 
@@ -19,7 +20,6 @@ inline Value size_like(Value x, Size size) { return cast(as_value(*x.graph, size
 
 inline Value abs(Value x) { return apply(Op::Abs, x); }
 inline Value sqrt(Value x) { return apply(Op::Sqrt, x); }
-inline Value rsqrt(Value x) { return 1 / sqrt(x); }
 inline Value exp(Value x) { return apply(Op::Exp, x); }
 inline Value expm1(Value x) { return apply(Op::Expm1, x); }
 inline Value log(Value x) { return apply(Op::Log, x); }
@@ -38,6 +38,11 @@ inline Value not_equal(Value x, Value y) { return apply(Op::Ne, x, y); }
 inline Value truth(Value x) { return cast(x, DType::Bool); }
 inline Value select(Value condition, double x, Value y) {
   return where(condition, scalar_like(y, x), y);
+}
+
+// The value, with the gradient that another formula for it has.
+inline Value differentiated_as(Value value, Value other) {
+  return with_gradient(value, other, [](Value g, Value) { return g; });
 }
 
 // These take Bool as well, ordered false before true.
@@ -66,21 +71,16 @@ Value floor_divide(Value x, Value y);
 Value truncating_remainder(Value x, Value y);
 Value floor_remainder(Value x, Value y);
 
+Value reciprocal(Value x);
+Value rsqrt(Value x);
 Value power(Value x, double exponent);           // For floats.
 Value power(Value x, Value exponent);            // The same, for a scalar that may not be constant.
 Value integer_power(Value x, int64_t exponent);  // The exponent is not negative.
 Value log_add_exp(Value x, Value y);
+// A weight of zero hides an infinite logarithm, but not a NaN.
+Value times_log(Value weight, Value x);
+Value times_log1p(Value weight, Value x);
 Value lerp(Value start, Value end, Value weight);
 Value is_close(Value x, Value y, Value relative, Value absolute);  // Tolerances, for floats.
-
-Value sigmoid(Value x);
-Value log_sigmoid(Value x);
-Value silu(Value x);
-Value gelu(Value x);
-Value gelu_by_tanh(Value x);
-Value softplus(Value x, double beta, double threshold);
-Value elu(Value x, double alpha, double scale);
-Value hard_sigmoid(Value x);
-Value hard_swish(Value x);
 
 }  // namespace dy2st::frameworks::formulas

@@ -38,7 +38,9 @@ Value power_of_two(Value exponent, Value like) {
 Value sign_bit(Value x) { return bits_of(x) < 0; }
 
 Value copy_sign(Value x, Value sign) {
-  return bitcast((bits_of(x) & ~sign_mask(x)) | (bits_of(sign) & sign_mask(x)), x.dtype());
+  const Value y = bitcast((bits_of(x) & ~sign_mask(x)) | (bits_of(sign) & sign_mask(x)), x.dtype());
+  return with_gradient(y, x,
+                       [&](Value g, Value) { return g * select(equal(x, 0), 0, detached(y / x)); });
 }
 
 Value next_after(Value x, Value towards) {
@@ -46,7 +48,8 @@ Value next_after(Value x, Value towards) {
   const Value moved = where(equal(x < towards, x > 0), bits + 1, bits - 1);
   const Value least = (bits_of(towards) & sign_mask(x)) | 1;
   const Value next = bitcast(where(equal(x, 0), least, moved), x.dtype());
-  return where(is_nan(x), x, where(equal(x, towards) | is_nan(towards), towards, next));
+  const Value y = where(is_nan(x), x, where(equal(x, towards) | is_nan(towards), towards, next));
+  return with_gradient(y, x, [&](Value g, Value) { return select(equal(x, towards), 0, g); });
 }
 
 Value ldexp(Value x, Value exponent) {
@@ -78,7 +81,9 @@ std::pair<Value, Value> frexp(Value x) {
   const Value exponent =
       where(is_denormal, biased - format.fraction_width, biased) + 1 - format.bias;
   const Value is_special = equal(x, 0) | ~is_finite(x);
-  return {where(is_special, x, fraction), select(is_special, 0, exponent)};
+  const Value power = select(is_special, 0, exponent);
+  const auto rule = [&](Value g, Value) { return ldexp(g, -power); };
+  return {with_gradient(where(is_special, x, fraction), x, rule), power};
 }
 
 }  // namespace dy2st::frameworks::formulas

@@ -90,7 +90,19 @@ Value take_along(Value x, size_t axis, Value index) {
   for (size_t a = 0; a < x.rank(); ++a) {
     all.push_back(a == axis ? index : iota(*x.graph, shape_of(index), a));
   }
-  return gather(x, all);
+  Shape one_each = shape_of(x);
+  one_each[axis] = 1;
+  if (!surely_equal(index.shape(), one_each)) return gather(x, all);
+  // Unlike a scatter, a comparison fuses with what reads it.
+  return with_gradient(gather(x, all), x,
+                       [&](Value g, Value) { return placed_at(g, index, x, axis); });
+}
+
+Value placed_at(Value part, Value index, Value like, size_t axis) {
+  const bool is_narrow = item_size(part.dtype()) <= 4 && surely(like.shape()[axis] < INT32_MAX);
+  const DType dtype = is_narrow ? DType::Int32 : DType::Int64;
+  const Value places = cast(iota(*like.graph, shape_of(like), axis), dtype);
+  return select(not_equal(places, cast(index, dtype)), 0, part);
 }
 
 Value flip(Value x, const Axes& axes) {

@@ -17,6 +17,8 @@ Value take(Value x, size_t first, std::span<const Value> indices);
 inline Value take(Value x, size_t axis, Value index) { return take(x, axis, {&index, 1}); }
 // result[i, j] = x[i, index[i, j]] for axis 1. The index has the rank of x.
 Value take_along(Value x, size_t axis, Value index);
+// Zeros in the shape of `like`, but for `part` at `index`. Both have size 1 along the axis.
+Value placed_at(Value part, Value index, Value like, size_t axis);
 
 // Gives x `before` leading and `after` trailing axes of size 1.
 Value with_unit_axes(Value x, size_t before, size_t after);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frameworks/formulas/activations.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/layers.h"
@@ -39,7 +40,7 @@ State step(Cell cell, Value from_input, Value from_state, const State& state) {
   };
   const auto gate = [&](Size which) { return part(from_state, which) + part(from_input, which); };
   if (cell == Cell::Tanh) return {tanh(gate(0))};
-  if (cell == Cell::Relu) return {at_least(gate(0), 0)};
+  if (cell == Cell::Relu) return {relu(gate(0))};
   if (cell == Cell::Gru) {
     const Value candidate = tanh(part(from_input, 2) + part(from_state, 2) * sigmoid(gate(0)));
     return {(state[0] - candidate) * sigmoid(gate(1)) + candidate};

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <vector>
 
+#include "frameworks/formulas/activations.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
@@ -19,7 +20,9 @@ Value far_cubic(Value d, double slope) {
 }
 
 Value floor(Value x) { return apply(Op::Floor, x); }
-Value clamped(Value x, Size size) { return minimum(at_least(x, 0), size_like(x, size - 1)); }
+Value clamped(Value x, Size size) {
+  return hard_tanh(x, scalar_like(x, 0), size_like(x, size - 1));
+}
 
 struct Tap {
   Value position, weight;  // Both are floats.
@@ -52,7 +55,10 @@ Value reflected(Value at, Size size, bool aligns_corners) {
   const Value period = size_like(at, 2 * (aligns_corners ? size - 1 : size));
   const Value distance = abs(at - low);
   const Value rest = distance - floor(distance / period) * period;
-  return select(equal(period, 0), 0, minimum(rest, period - rest) + low);
+  const Value inside = select(equal(period, 0), 0, minimum(rest, period - rest) + low);
+  return with_gradient(inside, at, [&](Value g, Value) {
+    return select(equal(period, 0), 0, where(equal(at < low, rest < period * 0.5), -g, g));
+  });
 }
 
 Value brought_inside(Value at, Size size, const Sampling& sampling) {

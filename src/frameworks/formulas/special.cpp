@@ -106,9 +106,33 @@ Value scaled_bessel(Value x) {
   return where(x < 0, -positive, positive);
 }
 
+// How far the derivatives of log_gamma are moved up, to where Stirling's series converges.
+constexpr int kShift = 8;
+
+Value trigamma(Value x) {
+  const Value wide = cast(x, DType::Float64), z = where(wide < 0, 1 - wide, wide);
+  const Value inverse = 1 / (z + kShift), square = inverse * inverse;
+  Value sum =
+      inverse + square * (0.5 + inverse * stirling_series(square, [](double) { return 1.0; }));
+  for (int k = kShift - 1; k >= 0; --k) sum = sum + power(z + k, -2);
+  const Value angle = select(~(wide < 0), 1, reduced_angle(wide));
+  return cast(where(wide < 0, pi * pi * power(sin(angle), -2) - sum, sum), x.dtype());
+}
+
+// The slope of I1, given I0 and I1, or the same with all three scaled.
+Value bessel_slope(Value x, Value i0, Value i1) {
+  const Value is_tiny = abs(x) <= (x.dtype() == DType::Float64 ? 0x1p-52 : 0x1p-23);
+  return select(is_tiny, 0.5, i0 - i1 / select(is_tiny, 1, x));
+}
+
 }  // namespace
 
-Value sinc(Value x) { return select(equal(x, 0), 1, sin(x * pi) / (x * pi)); }
+Value sinc(Value x) {
+  const Value angle = x * pi;
+  return with_gradient(select(equal(x, 0), 1, sin(angle) / angle), x, [&](Value g, Value) {
+    return select(equal(x, 0), 0, g * ((angle * cos(angle) - sin(angle)) / (angle * x)));
+  });
+}
 
 // Both gamma functions work in Float64, since their terms cancel near their zeros.
 Value log_gamma(Value x) {
@@ -126,43 +150,68 @@ Value log_gamma(Value x) {
   const Value positive = where(z < kEdge, where(z < 1, near - logarithm, near + 0), far);
   const Value reflected = -log(abs(sin(reduced_angle(z))) * (1 / pi)) - logarithm - positive;
   const Value is_pole = (wide <= 0) & equal(z, rounded(Op::Round, z));
-  return cast(select(is_pole, kInfinity, where(wide < 0, reflected, positive)), x.dtype());
+  const Value y = select(is_pole, kInfinity, where(wide < 0, reflected, positive));
+  return with_gradient(cast(y, x.dtype()), x, [&](Value g, Value) { return g * digamma(x); });
 }
 
 Value digamma(Value x) {
-  constexpr int kShift = 8;
   const Value wide = cast(x, DType::Float64), z = where(wide < 0, 1 - wide, wide);
   const Value inverse = 1 / (z + kShift), square = inverse * inverse;
   Value sum = 0.5 * inverse + square * stirling_series(square, [](double n) { return n; });
   for (int k = kShift - 1; k > 0; --k) sum = sum + 1 / (z + k);
   const Value positive = log(z + kShift) - sum - 1 / z, angle = reduced_angle(wide);
   const Value reflected = select(equal(angle, 0), kNan, positive - pi / tan(angle));
-  return cast(where(wide < 0, reflected, positive), x.dtype());
+  return with_gradient(cast(where(wide < 0, reflected, positive), x.dtype()), x,
+                       [&](Value g, Value) { return g * trigamma(x); });
 }
 
 Value inverse_erf(Value x) {
   // As far as the floats next to 1 reach.
   static const ChebyshevFit single_tail = erf_tail(16.5), double_tail = erf_tail(37);
-  return x * erf_ratio(-log((1 - x) * (1 + x)),
-                       x.dtype() == DType::Float64 ? double_tail : single_tail);
+  const Value ratio =
+      erf_ratio(-log((1 - x) * (1 + x)), x.dtype() == DType::Float64 ? double_tail : single_tail);
+  return with_gradient(x * ratio, x,
+                       [](Value g, Value y) { return std::sqrt(pi) / 2 * exp(y * y) * g; });
 }
 
 Value scaled_erfc(Value x) {
   const Value positive = scaled_erfc_of_size(x);
-  return where(x < 0, 2 * exp(x * x) - positive, positive);
+  return with_gradient(where(x < 0, 2 * exp(x * x) - positive, positive), x,
+                       [&](Value g, Value y) { return (2 * x * y - 2 / std::sqrt(pi)) * g; });
 }
 
 Value log_normal_cdf(Value x) {
   const Value t = x * (sqrt2 / 2);
-  return where(x < -1, log(scaled_erfc_of_size(t) * 0.5) - t * t, log1p(erfc(t) * -0.5));
+  return with_gradient(
+      where(x < -1, log(scaled_erfc_of_size(t) * 0.5) - t * t, log1p(erfc(t) * -0.5)), x,
+      [&](Value g, Value y) { return g * (1 / std::sqrt(2 * pi)) * exp(-(y + x * x * 0.5)); });
 }
 
 Value inverse_normal_cdf(Value p) {
   static const ChebyshevFit tail = erf_tail(745);  // As far as the least float reaches.
-  return (p - 0.5) * (2 * sqrt2) * erf_ratio(-log(4 * p * (1 - p)), tail);
+  return with_gradient((p - 0.5) * (2 * sqrt2) * erf_ratio(-log(4 * p * (1 - p)), tail), p,
+                       [](Value g, Value y) { return g * std::sqrt(2 * pi) * exp(y * y * 0.5); });
 }
 
-Value scaled_bessel_i0(Value x) { return scaled_bessel<0>(x); }
-Value scaled_bessel_i1(Value x) { return scaled_bessel<1>(x); }
+Value bessel_i0(Value x) {
+  return with_gradient(exp(abs(x)) * scaled_bessel<0>(x), x,
+                       [&](Value g, Value) { return g * bessel_i1(x); });
+}
+
+Value bessel_i1(Value x) {
+  return with_gradient(exp(abs(x)) * scaled_bessel<1>(x), x,
+                       [&](Value g, Value y) { return g * bessel_slope(x, bessel_i0(x), y); });
+}
+
+Value scaled_bessel_i0(Value x) {
+  return with_gradient(scaled_bessel<0>(x), x,
+                       [&](Value g, Value y) { return g * (scaled_bessel_i1(x) - sign(x) * y); });
+}
+
+Value scaled_bessel_i1(Value x) {
+  return with_gradient(scaled_bessel<1>(x), x, [&](Value g, Value y) {
+    return g * bessel_slope(x, scaled_bessel_i0(x) - sign(x) * y, y);
+  });
+}
 
 }  // namespace dy2st::frameworks::formulas

@@ -14,7 +14,9 @@ Value scaled_erfc(Value x);  // Times e^(x^2).
 Value log_normal_cdf(Value x);
 Value inverse_normal_cdf(Value p);
 
-// The modified Bessel functions of the first kind, times e^-|x|.
+// The modified Bessel functions of the first kind, and the same times e^-|x|.
+Value bessel_i0(Value x);
+Value bessel_i1(Value x);
 Value scaled_bessel_i0(Value x);
 Value scaled_bessel_i1(Value x);
 

@@ -1,5 +1,7 @@
 #include "frameworks/formulas/windows.h"
 
+#include <algorithm>
+
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
@@ -53,6 +55,48 @@ Value elements_at(Value x, const Taps& taps, Scalar fill) {
   }
   indices.insert(indices.end(), taps.positions.begin(), taps.positions.end());
   return where(taps.inside, take(x, 0, indices), constant(*x.graph, fill));
+}
+
+// The least key of the largest elements in each window, or the greatest of its NaNs.
+Value key_of_largest(Value elements, Value inside, Value keys, size_t spatial) {
+  // One minimum finds both: a NaN's key is made negative, and lower the later it lies.
+  const Value largest = with_unit_axes(reduce_last(Op::Amax, elements, spatial), 0, spatial);
+  const Value none =
+      constant(*keys.graph, {keys.dtype(), keys.dtype() == DType::Int32 ? INT32_MAX : INT64_MAX});
+  Value candidates = where(equal(elements, largest) & inside, keys, none);
+  if (is_float(elements.dtype())) candidates = where(is_nan(elements), ~keys, candidates);
+  const Value key = reduce_last(Op::Amin, candidates, spatial);
+  return where(key < 0, ~key, key);
+}
+
+// Row-major positions among these sizes. Narrow ones fill as many vector lanes as floats do.
+Value merged_positions(const std::vector<Value>& positions, std::span<const Size> sizes) {
+  Value position = positions[0];
+  for (size_t i = 1; i < sizes.size(); ++i)
+    position = position * size_like(position, sizes[i]) + positions[i];
+  return surely(graph::element_count(sizes) < INT32_MAX) ? cast(position, DType::Int32) : position;
+}
+
+// One element of each window gets all of its gradient.
+Value largest_among(Value elements, Value inside, size_t spatial) {
+  return with_gradient(reduce_last(Op::Amax, elements, spatial), elements, [&](Value g, Value) {
+    const std::span<const Size> sizes = elements.shape().last(spatial);
+    std::vector<Value> indices;
+    for (size_t i = 0; i < spatial; ++i)
+      indices.push_back(element_index(*g.graph, sizes[i], i, spatial));
+    const Value keys = merged_positions(indices, sizes);
+    const Value chosen =
+        with_unit_axes(key_of_largest(elements, inside, keys, spatial), 0, spatial);
+    return select(not_equal(keys, chosen), 0, with_unit_axes(g, 0, spatial));
+  });
+}
+
+// Between [leading..., counts..., sizes...] and [leading..., sizes..., counts...].
+Value exchanged(Value x, size_t spatial) {
+  Axes order = axis_range(0, x.rank());
+  const auto count = static_cast<ptrdiff_t>(spatial);
+  std::rotate(order.end() - 2 * count, order.end() - count, order.end());
+  return permute(x, order);
 }
 
 Value padded_along(Value x, size_t axis, Size low, Size high) {
@@ -123,22 +167,34 @@ Value under_windows(Value x, const Windows& windows, Scalar fill) {
     shape[axis] = window.count;
     shape.push_back(window.size);
   }
-  return view(pad(x, low, high, fill), shape, map);
+  const Value elements = view(pad(x, low, high, fill), shape, map);
+  const auto is_apart = [](const Window& one) {
+    return surely(one.span() <= one.stride) || surely(one.count == 1);
+  };
+  if (std::ranges::all_of(windows, is_apart)) return elements;
+  return with_gradient(elements, x, [&](Value g, Value) {
+    return overlap_add(exchanged(g, windows.size()), windows,
+                       Shape(x.shape().begin() + first, x.shape().end()));
+  });
 }
 
 Value overlap_add(Value parts, const Windows& windows, const Shape& sizes) {
   const size_t spatial = windows.size(), leading = parts.rank() - 2 * spatial;
+  Value sums = parts;
   // The last axis comes last, when there is least left to interleave.
   for (size_t i = 0; i < spatial; ++i) {
-    parts = overlap_add_along(parts, leading + i, leading + spatial + i, windows[i], sizes[i]);
+    sums = overlap_add_along(sums, leading + i, leading + spatial + i, windows[i], sizes[i]);
   }
-  Shape shape = shape_of(parts);
+  Shape shape = shape_of(sums);
   shape.erase(shape.begin() + leading, shape.end() - spatial);
-  return reshape(parts, shape);
+  return with_gradient(reshape(sums, shape), parts, [&](Value g, Value) {
+    return exchanged(under_windows(g, windows, Scalar::of_int(g.dtype(), 0)), spatial);
+  });
 }
 
 Value max_pool(Value x, const Windows& windows) {
-  return reduce_last(Op::Amax, under_windows(x, windows, lowest(x.dtype())), windows.size());
+  const Value elements = under_windows(x, windows, lowest(x.dtype()));
+  return largest_among(elements, taps_of(x, windows).inside, windows.size());
 }
 
 Value average_pool(Value x, const Windows& windows, bool counts_padding,
@@ -215,27 +271,14 @@ Value adaptive_average(Value x, size_t first, const Shape& counts) {
 }
 
 Value largest_of(Value x, const Taps& taps) {
-  return reduce_last(Op::Amax, elements_at(x, taps, lowest(x.dtype())), taps.positions.size());
+  return largest_among(elements_at(x, taps, lowest(x.dtype())), taps.inside, taps.positions.size());
 }
 
 Value position_of_largest(Value x, const Taps& taps) {
   const size_t spatial = taps.positions.size();
   const Value elements = elements_at(x, taps, lowest(x.dtype()));
-  Value position = taps.positions[0];
-  for (size_t i = 1; i < spatial; ++i) {
-    position =
-        position * size_like(position, x.shape()[x.rank() - spatial + i]) + taps.positions[i];
-  }
-  // Narrow positions fill as many vector lanes as 32-bit elements do.
-  const bool is_narrow = surely(graph::element_count(x.shape().last(spatial)) < INT32_MAX);
-  if (is_narrow) position = cast(position, DType::Int32);
-  // One minimum finds both: a NaN's key is negative, and lower the later it lies.
-  const Value is_largest = equal(elements, with_unit_axes(largest_of(x, taps), 0, spatial));
-  const Value none = constant(*x.graph, {position.dtype(), is_narrow ? INT32_MAX : INT64_MAX});
-  Value keys = where(is_largest & taps.inside, position, none);
-  if (is_float(x.dtype())) keys = where(is_nan(elements), ~position, keys);
-  const Value key = reduce_last(Op::Amin, keys, spatial);
-  return cast(where(key < 0, ~key, key), DType::Int64);
+  const Value positions = merged_positions(taps.positions, x.shape().last(spatial));
+  return cast(key_of_largest(elements, taps.inside, positions, spatial), DType::Int64);
 }
 
 }  // namespace dy2st::frameworks::formulas

@@ -1,6 +1,7 @@
 // The activations of neural networks.
-#include "frameworks/formulas/elementwise.h"
+#include "frameworks/formulas/activations.h"
 #include "frameworks/torch/operators/elementwise.h"
+#include "frameworks/torch/operators/gradients.h"
 
 namespace dy2st::frameworks::torch {
 namespace {
@@ -9,7 +10,8 @@ using namespace formulas;
 
 Value hardtanh(Value x, const Args& args) {
   cover(!is_unsigned(x.dtype()), "the input is unsigned");
-  return minimum(parameter(x, args, "max_val"), maximum(parameter(x, args, "min_val"), x));
+  return hard_tanh(x, args.value_as(args["min_val"], args.input().dtype),
+                   args.value_as(args["max_val"], args.input().dtype));
 }
 
 Value gelu_of_kind(Value x, const Args& args) {
@@ -22,24 +24,45 @@ Value threshold(Value x, const Args& args) {
   return where(x <= parameter(x, args, "threshold"), parameter(x, args, "value"), x);
 }
 
-Value leaky_relu(Value x, const Args& args) {
-  return where(x > 0, x, x * parameter(x, args, "negative_slope"));
+// In place, eager goes by the result, and so raises in backward where that hides the input's sign.
+void check_slope(const Args& args, Args::Name name) {
+  if (args.is_in_place() && needs_gradient(args, "input"))
+    cover(args.real(name) > 0 || (args.real(name) == 0 && name != "alpha"),
+          "the slope is not positive");
+}
+
+Value leaky(Value x, const Args& args) {
+  check_slope(args, "negative_slope");
+  return leaky_relu(x, parameter(x, args, "negative_slope"));
+}
+
+Value plain_elu(Value x, const Args& args) {
+  check_slope(args, "alpha");
+  return elu(x, args.real("alpha"), 1, 1);
 }
 
 Value celu(Value x, const Args& args) {
   const double alpha = args.real("alpha");
   require(alpha != 0, "alpha is zero");
-  return where(x < 0, expm1(x * (1 / alpha)) * alpha, x);
+  check_slope(args, "alpha");
+  return elu(x, alpha, 1, 1 / alpha);
+}
+
+Value shrunk(Value y, Value x, Value width) {
+  return with_gradient(y, x, [&](Value g, Value) { return select(~(abs(x) > width), 0, g); });
 }
 
 Value hardshrink(Value x, const Args& args) {
-  return select(abs(x) <= args.value_as(args["lambd"], args.input().dtype), 0, x);
+  const Value width = args.value_as(args["lambd"], args.input().dtype);
+  return shrunk(select(abs(x) <= width, 0, x), x, width);
 }
 
 Value softshrink(Value x, const Args& args) {
   require(args.real("lambd") >= 0, "lambd is negative");
+  cover(is_dense(args.input().layout), "where there are gaps, eager may give -0");
   const Value width = args.value_as(args["lambd"], args.input().dtype);
-  return where(x > width, x - width, where(x < -width, x + width, select(~is_nan(x), 0, x)));
+  return shrunk(where(x > width, x - width, where(x < -width, x + width, select(~is_nan(x), 0, x))),
+                x, width);
 }
 
 Operand record_glu(const Args& args) {
@@ -53,31 +76,33 @@ Operand record_glu(const Args& args) {
                      elementwise_strides(part.shape, {&part, 1}));
 }
 
-Value selu(Value x) { return elu(x, 1.6732632423543772, 1.0507009873554805); }
+Value selu(Value x) { return elu(x, 1.6732632423543772, 1.0507009873554805, 1); }
 
 }  // namespace
 
 Rows activation_rows() {
   using enum Domain;
   return {
-      {"relu relu_", kBare, unary(Numbers, [](Value x) { return at_least(x, 0); })},
+      {"relu relu_", kBare, unary(Numbers, relu)},
       {"selu selu_", kBare, unary(Floats, selu)},
       {"threshold threshold_", "Tensor input, Scalar threshold, Scalar value",
        unary(Numbers, threshold)},
       {"_nn.gelu _nn.gelu_", "Tensor input, *, str approximate='none'",
        unary(Floats, gelu_of_kind)},
       {"_nn.silu _nn.silu_", kBare, unary(Floats, silu)},
-      {"_nn.mish _nn.mish_", kBare, unary(Floats, [](Value x) { return x * tanh(log1p(exp(x))); })},
+      {"_nn.mish _nn.mish_", kBare, unary(Floats, mish)},
       {"_nn.hardsigmoid _nn.hardsigmoid_", kBare, unary(Floats, hard_sigmoid)},
       {"_nn.hardswish _nn.hardswish_", kBare, unary(Floats, hard_swish)},
       {"_nn.hardtanh _nn.hardtanh_", "Tensor input, Scalar min_val=-1, Scalar max_val=1",
        like_input(Numbers, hardtanh)},
       {"_nn.relu6 _nn.relu6_", kBare,
-       like_input(Numbers, [](Value x, const Args&) { return at_most(at_least(x, 0), 6); })},
+       like_input(Numbers,
+                  [](Value x, const Args&) {
+                    return hard_tanh(x, scalar_like(x, 0), scalar_like(x, 6));
+                  })},
       {"_nn.leaky_relu _nn.leaky_relu_", "Tensor input, Scalar negative_slope=0.01",
-       unary(Floats, leaky_relu)},
-      {"_nn.elu _nn.elu_", "Tensor input, Scalar alpha=1",
-       unary(Floats, [](Value x, const Args& a) { return elu(x, a.real("alpha"), 1); })},
+       unary(Floats, leaky)},
+      {"_nn.elu _nn.elu_", "Tensor input, Scalar alpha=1", unary(Floats, plain_elu)},
       {"celu celu_", "Tensor input, Scalar alpha=1", unary(Floats, celu)},
       {"hardshrink", "Tensor input, Scalar lambd=0.5", unary(Floats, hardshrink)},
       {"_nn.softshrink", "Tensor input, Scalar lambd=0.5", unary(Floats, softshrink)},

@@ -41,10 +41,27 @@ Operand record_divide(const Args& args) {
   return binary(Domain::Numbers, floor_divide)(args);
 }
 
+// Eager looks for its special cases before it rounds the exponent, and for float16 has no roots.
+Value number_power(const Args& args, Value x, DType dtype) {
+  const Value exponent = args.value_as(args["exponent"], dtype);
+  if (dtype != DType::Float64) {
+    const Value given = args.value_as(args["exponent"], DType::Float64);
+    const Value is_root = equal(abs(exponent), 0.5);
+    const Value is_exact = equal(cast(exponent, DType::Float64), given);
+    cover_at_run_time(is_exact | ~(is_root | equal(exponent, 0)),
+                      "the exponent rounds to a special one");
+    if (dtype == DType::Float16) {
+      const std::optional<graph::Scalar> known = as_constant(is_root);
+      if (!known || known->as_int() != 0) return apply(Op::Pow, x, exponent);
+    }
+  }
+  return power(x, exponent);
+}
+
 Operand record_number_power(const Args& args) {
   const std::vector operands{&args["input"], &args["exponent"]};
   const Elementwise x(args, computation_type(args, Domain::Numbers, operands), {operands[0]});
-  if (is_float(x.dtype())) return x.result(power(x[0], args.value_as(args["exponent"], x.dtype())));
+  if (is_float(x.dtype())) return x.result(number_power(args, x[0], x.dtype()));
   const graph::Scalar exponent = args.number("exponent");
   require(exponent.as_int() >= 0, "an integer is raised to a negative power");
   return x.result(integer_power(x[0], converted(exponent, x.dtype()).as_int()));
@@ -74,7 +91,7 @@ Operand record_float_power(const Args& args) {
 Operand record_square(const Args& args) {
   const DType dtype = args.input().dtype;
   const Elementwise x(args, dtype == DType::Bool ? DType::Int64 : dtype, args.array_operands());
-  return x.result(x[0] * x[0]);
+  return x.result(is_float(dtype) ? power(x[0], 2) : x[0] * x[0]);
 }
 
 Operand record_lerp(const Args& args) {
@@ -99,7 +116,8 @@ Operand record_addcdiv(const Args& args) {
 Value rounded_to_decimals(Value x, const Args& args) {
   const int64_t decimals = args.integer("decimals");
   const double unit = std::pow(10.0, std::abs(static_cast<double>(decimals)));
-  return decimals < 0 ? rounded(Op::Round, x / unit) * unit : rounded(Op::Round, x * unit) / unit;
+  return detached(decimals < 0 ? rounded(Op::Round, x / unit) * unit
+                               : rounded(Op::Round, x * unit) / unit);
 }
 
 Operand record_ldexp(const Args& args) {
@@ -107,6 +125,7 @@ Operand record_ldexp(const Args& args) {
   // Eager's strides depend on its version and on the exponent's dtype.
   cover(is_surely_plain(input.layout) && is_surely_plain(other.layout),
         "an operand is not contiguous");
+  cover(other.dtype != DType::Bool, "the exponent is bool");
   const Elementwise x(args, Domain::Reals);
   if (!is_float(input.dtype) || is_float(other.dtype)) {
     // The power is rounded to its own dtype.
@@ -181,8 +200,9 @@ Rows arithmetic_rows() {
       {"ceil ceil_", kUnary, unary(Numbers, rounding<Op::Ceil>)},
       {"round round_", kUnary, unary(Numbers, rounding<Op::Round>)},
       {"trunc trunc_ fix fix_", kUnary, unary(Numbers, rounding<Op::Trunc>)},
-      {"frac frac_", kUnary, unary(Floats, [](Value x) { return x - rounded(Op::Trunc, x); })},
-      {"reciprocal reciprocal_", kUnary, unary(Reals, [](Value x) { return 1 / x; })},
+      {"frac frac_", kUnary,
+       unary(Floats, [](Value x) { return x - detached(rounded(Op::Trunc, x)); })},
+      {"reciprocal reciprocal_", kUnary, unary(Reals, reciprocal)},
       {"round round_", "Tensor input, *, int decimals, out", unary(Floats, rounded_to_decimals)},
       {"_special.special_round", kUnary, unary(Floats, rounding<Op::Round>)},
       {"deg2rad deg2rad_", kUnary,

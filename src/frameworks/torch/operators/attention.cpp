@@ -2,10 +2,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "frameworks/formulas/activations.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
 #include "frameworks/torch/operators/layers.h"
+#include "frameworks/torch/operators/random.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
@@ -68,8 +70,25 @@ Value attention_bias(const Args& args, Value query, Value key) {
   return broadcast_to(select(args.value("attn_mask"), 0, scalar_like(query, -kInfinity)), shape);
 }
 
+// Eager then makes the whole matrix of weights too, and draws for each.
+Value attention_with_dropout(const Args& args, Value query, Value key, Value value, double scale,
+                             std::optional<Value> bias) {
+  const size_t last = query.rank() - 1;
+  Value scores = matmul(query * scale, swap_with_last(key, last - 1));
+  if (args.flag("is_causal")) {
+    const Value is_later =
+        diagonal_number(args.graph(), scores.shape()[last - 1], scores.shape()[last]) > 0;
+    bias = select(is_later, -kInfinity, scalar_like(query, 0));
+  }
+  if (bias) scores = scores + *bias;
+  const Layout layout{shape_of(scores), contiguous_strides(shape_of(scores))};
+  const Value factors = dropout_factors(args, layout, scores.dtype(), args.real("dropout_p"));
+  return matmul(softmax(scores, {last}, true) * factors, value);
+}
+
 Operand record_attention(const Args& args) {
-  cover(args.real("dropout_p") == 0, "it draws random numbers");
+  const double dropped = args.real("dropout_p");
+  cover(dropped >= 0 && dropped < 1, "dropout_p is out of range");
   cover(args.recording.pin("_get_math_sdp_enabled").get() == Py_True, "a backend is turned off");
   const Value query = args.floats("query");
   cover(query.rank() >= 2 && !is_empty(query.shape()), "the query is empty");
@@ -85,6 +104,7 @@ Operand record_attention(const Args& args) {
   cover(scale > 0 || !args.flag("is_causal"), "eager may scale the causal mask's infinities");
   const auto bias =
       args.has("attn_mask") ? std::optional(attention_bias(args, query, key)) : std::nullopt;
+  if (dropped > 0) return args.result(attention_with_dropout(args, query, key, value, scale, bias));
   const Value result = attention(query, key, value, bias, {scale, args.flag("is_causal")});
   return args.result(result, attention_strides(args, shape_of(result)));
 }
@@ -166,8 +186,8 @@ Operand record_encoder_layer(const Args& args) {
   const auto add_block = [&](Args::Name weight, Args::Name bias, const auto& block) {
     const auto normalized = [&](Value y) {
       const Shape row{y.shape()[2]};
-      return standardize(y, {2}, args.real("eps")) * parameter(args, weight, y, row) +
-             parameter(args, bias, y, row);
+      const Value factors = parameter(args, weight, y, row);
+      return standardize(y, {2}, args.real("eps"), factors, parameter(args, bias, y, row));
     };
     const Value change = block(args.flag("norm_first") ? normalized(x) : x);
     require(match(change.shape(), x.shape()), "a weight does not fit");
@@ -177,7 +197,7 @@ Operand record_encoder_layer(const Args& args) {
             [&](Value y) { return self_attention(args, y, "num_heads", false).result; });
   add_block("norm_weight_2", "norm_bias_2", [&](Value y) {
     const Value wide = affine_map(args, y, "ffn_weight_1", "ffn_bias_1");
-    return affine_map(args, args.flag("use_gelu") ? gelu(wide) : at_least(wide, 0), "ffn_weight_2",
+    return affine_map(args, args.flag("use_gelu") ? gelu(wide) : relu(wide), "ffn_weight_2",
                       "ffn_bias_2");
   });
   return args.result(x);

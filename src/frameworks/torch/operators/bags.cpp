@@ -5,6 +5,8 @@
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/recurrent.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/formulas/scatters.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/layers.h"
 #include "frameworks/torch/table.h"
 
@@ -59,6 +61,19 @@ Value positions(const Args& args, Args::Name name) {
   return cast(args.value(name), DType::Int64);
 }
 
+// The same sums or means with no loop, which is how they are differentiated.
+Value scattered_bags(BagMode mode, Value rows, Value is_kept, Value bounds) {
+  const Size count = rows.shape()[0], bags = bounds.shape()[0] - 1;
+  const Value bag =
+      cumsum(sums_by_bin(slice(bounds, 0, 1, bags), scalar_like(bounds, 1), count), 0);
+  const Value kept = select(~with_unit_axes(is_kept, 0, 1), 0, rows);
+  const Value sums =
+      scatter_slices(zeros(rows, {bags, rows.shape()[1]}), 0, bag, kept, Combine::Add);
+  if (mode == BagMode::Sum) return sums;
+  return sums /
+         with_unit_axes(at_least(sums_by_bin(bag, cast(is_kept, rows.dtype()), bags), 1), 0, 1);
+}
+
 Operand record_embedding_bag(const Args& args) {
   const Value table = args.floats("weight");
   cover(table.rank() == 2 && !is_empty(table.shape()), "the weight is empty or not a matrix");
@@ -95,7 +110,15 @@ Operand record_embedding_bag(const Args& args) {
             result, bag,
             reduce_bag(mode, factors ? rows * column(*factors) : rows, column(is_kept)));
       });
-  return with_unused_results(args, mode, reduced_bags);
+  if (!needs_gradient(args, "weight") && !needs_gradient(args, "per_sample_weights")) {
+    return with_unused_results(args, mode, reduced_bags);
+  }
+  cover(mode != BagMode::Max && !args.flag("sparse") && !args.flag("scale_grad_by_freq"),
+        "this gradient is not covered");
+  const Value rows = take(table, 0, indices);
+  const Value same =
+      scattered_bags(mode, factors ? rows * with_unit_axes(*factors, 0, 1) : rows, is_kept, bounds);
+  return with_unused_results(args, mode, differentiated_as(reduced_bags, same));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "frameworks/formulas/activations.h"
 #include "frameworks/formulas/elementary.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/special.h"
@@ -12,30 +13,27 @@ namespace {
 
 using namespace formulas;
 
-// A weight of zero hides an infinite logarithm, but not a NaN.
-template <Value (*logarithm)(Value)>
-Value weighted(Value weight, Value x) {
-  return select(equal(weight, 0) & ~is_nan(x), 0, weight * logarithm(x));
-}
-
 Value logit(Value x, const Args& args) {
-  if (args.has("eps") && args.real("eps") >= 0) {
-    cover(args.real("eps") <= 0.5, "eps is over a half");
-    const Value least = parameter(x, args, "eps");
-    x = minimum(1 - least, maximum(least, x));
+  const auto slope = [&](Value g) { return g / (x * (1 - x)); };
+  if (!args.has("eps") || !(args.real("eps") >= 0)) {
+    return with_gradient(log(x / (1 - x)), x, [&](Value g, Value) {
+      return select((x < 0) | (x > 1), std::nan(""), slope(g));
+    });
   }
-  return log(x / (1 - x));
+  cover(args.real("eps") <= 0.5, "eps is over a half");
+  const Value least = parameter(x, args, "eps"), inside = minimum(1 - least, maximum(least, x));
+  return with_gradient(log(inside / (1 - inside)), x, [&](Value g, Value) {
+    return select(~((x >= least) & (x <= 1 - least)), 0, slope(g));
+  });
 }
 
-Value entropy(Value x) { return select(x < 0, -kInfinity, select(equal(x, 0), 0, -x * log(x))); }
+Value entropy(Value x) {
+  return with_gradient(select(x < 0, -kInfinity, select(equal(x, 0), 0, -x * log(x))), x,
+                       [&](Value g, Value) { return g * -(1 + log(x)); });
+}
 
 // Eager adds 1 to erf, so its lower tail is a multiple of the spacing of the floats near 1.
 Value normal_cdf(Value x) { return (erfc(x * (-std::numbers::sqrt2 / 2)) - 1 + 1) * 0.5; }
-
-template <Value (*scaled_form)(Value)>
-Value unscaled(Value x) {
-  return exp(abs(x)) * scaled_form(x);
-}
 
 // In float64 both of their branches are long, and eager computes only one.
 template <Value (*formula)(Value)>
@@ -88,8 +86,8 @@ Rows function_rows() {
       {"hypot hypot_", kTwoTensors, binary(Floats, formulas::hypot)},
       {"logaddexp", kTwoTensors, binary(Floats, log_add_exp)},
       {"logaddexp2", kTwoTensors, binary(Floats, log_add_exp2)},
-      {"xlogy xlogy_ _special.special_xlogy", kTwoOperands, binary(Reals, weighted<formulas::log>)},
-      {"_special.special_xlog1py", kTwoOperands, binary(Reals, weighted<formulas::log1p>)},
+      {"xlogy xlogy_ _special.special_xlogy", kTwoOperands, binary(Reals, times_log)},
+      {"_special.special_xlog1py", kTwoOperands, binary(Reals, times_log1p)},
       {"logit logit_ _special.special_logit", "Tensor input, Scalar eps=None, *, out",
        unary(Reals, logit)},
 
@@ -110,9 +108,8 @@ Rows function_rows() {
       {"mvlgamma mvlgamma_ _special.special_multigammaln", "Tensor input, int p",
        record_multivariate_log_gamma},
       {"i0 i0_ _special.special_i0 _special.special_modified_bessel_i0", kUnary,
-       unary(Reals, unscaled<scaled_bessel_i0>)},
-      {"_special.special_i1 _special.special_modified_bessel_i1", kUnary,
-       unary(Reals, unscaled<scaled_bessel_i1>)},
+       unary(Reals, bessel_i0)},
+      {"_special.special_i1 _special.special_modified_bessel_i1", kUnary, unary(Reals, bessel_i1)},
       {"_special.special_i0e", kUnary, unary(Reals, scaled_bessel_i0)},
       {"_special.special_i1e", kUnary, unary(Reals, scaled_bessel_i1)},
   };

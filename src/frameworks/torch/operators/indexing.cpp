@@ -4,6 +4,7 @@
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/promotion.h"
 #include "frameworks/torch/table.h"
 
@@ -90,7 +91,13 @@ Operand record_embedding(const Args& args) {
   const Tensor& weight = args.tensor("weight");
   require(weight.rank() == 2, "the weight is not a matrix");
   const Value indices = indices_in(args, "indices", weight.shape()[0]);
-  return args.result(take(args.value("weight"), 0, indices));
+  const Value rows = take(args.value("weight"), 0, indices);
+  if (args.flag("sparse") || args.flag("scale_grad_by_freq")) forbid_gradient(args, "weight");
+  return args.result(with_gradient(rows, rows, [&](Value g, Value) {
+    if (surely(args.size("padding_idx") < 0)) return g;
+    return select(
+        with_unit_axes(equal(indices, size_like(indices, args.size("padding_idx"))), 0, 1), 0, g);
+  }));
 }
 
 Operand record_index_select(const Args& args) {
@@ -108,6 +115,7 @@ Operand record_index_select(const Args& args) {
 Operand record_gather(const Args& args) {
   const Tensor& given = args.tensor("index");
   const size_t axis = args.axis("dim", args.input().rank());
+  if (args.flag("sparse_grad")) forbid_gradient(args, "input");
   // Eager asks nothing of an empty index.
   if (surely(given.element_count() == 0)) {
     return args.result(broadcast_to(scalar_like(args.value("input"), 0), given.shape()));

@@ -93,12 +93,13 @@ Operand record_cartesian_prod(const Args& args) {
 Operand record_block_diag(const Args& args) {
   std::vector<Array> blocks = listed_arrays(args);
   cover(!blocks.empty(), "there are no tensors");
-  DType dtype = blocks[0].dtype;
+  std::vector<const Operand*> operands;
+  for (const Operand& item : args["tensors"].items) operands.push_back(&item);
+  const DType dtype = result_type(args.recording, operands);
   Size before = 0, after = 0;
   for (Array& block : blocks) {
     require(block.rank() <= 2, "a tensor has more than two dimensions");
     block.layout = with_least_rank(block.layout, 2);
-    dtype = promoted(dtype, block.dtype);
     after += block.shape()[1];
   }
   std::vector<Value> bands;

@@ -1,9 +1,11 @@
 // Comparing, choosing and classifying, and logic.
+#include <array>
 #include <limits>
 
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/float_parts.h"
 #include "frameworks/torch/operators/elementwise.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/promotion.h"
 
 namespace dy2st::frameworks::torch {
@@ -16,6 +18,27 @@ Value logical(Value x, Value y) {
   return apply(op, truth(x), truth(y));
 }
 
+// A tie with one bound is split. If the bounds cross, the upper one is the result.
+Value between_tensors(Value x, Value low, Value high) {
+  return with_gradient(
+      minimum(high, maximum(low, x)), std::array{x, low, high}, [&](Value g, Value) {
+        const auto ties = [&](Value bound) { return equal(x, bound) & (low < high); };
+        const auto share = [&](Value bound, Value wins) {
+          return where(wins, g, select(~ties(bound), 0, g / 2));
+        };
+        return std::vector{
+            select((x < low) | (x > high), 0, where(ties(low) | ties(high), g / 2, g)),
+            share(low, (x < low) & (low <= high)),
+            share(high, ((x > high) & (low <= high)) | (low > high))};
+      });
+}
+
+void require_least_slopes(const Args& args) {
+  for (const char* name : {"input", "other", "min", "max"}) {
+    cover(!needs_gradient(args, name) || has_least_slopes(args), "this gradient is not covered");
+  }
+}
+
 Operand record_clamp(const Args& args) {
   std::vector operands{&args["input"]};
   for (const char* bound : {"min", "max"}) {
@@ -26,10 +49,27 @@ Operand record_clamp(const Args& args) {
   const Elementwise x(args,
                       computation_type(args, takes_bool ? Domain::All : Domain::Numbers, operands),
                       args.array_operands());
-  Value value = x[0];
-  if (args.has("min")) value = maximum(args.value_as(args["min"], x.dtype()), value);
-  if (args.has("max")) value = minimum(args.value_as(args["max"], x.dtype()), value);
-  return x.result(value);
+  const auto bound = [&](Args::Name name) {
+    return args.has(name) ? std::optional(args.value_as(args[name], x.dtype())) : std::nullopt;
+  };
+  const std::optional<Value> low = bound("min"), high = bound("max");
+  if (operands[1]->kind != Kind::Tensor) return x.result(clamped(args, x[0], low, high));
+  require_least_slopes(args);
+  if (low && high) return x.result(between_tensors(x[0], *low, *high));
+  return x.result(low ? maximum(*low, x[0]) : minimum(high.value(), x[0]));
+}
+
+// A NaN loses to any number.
+template <bool takes_larger>
+Operand record_extreme_number(const Args& args) {
+  const Elementwise both(args, Domain::All);
+  const Value x = both[0], y = both[1];
+  require_least_slopes(args);
+  const Value takes_y = (takes_larger ? less(x, y) : less(y, x)) | is_nan(x);
+  return both.result(with_gradient(where(takes_y, y, x), std::array{x, y}, [&](Value g, Value) {
+    const Value is_y = takes_y & ~is_nan(y), tied = equal(x, y), share = where(tied, g / 2, g);
+    return std::vector{select(is_y, 0, share), select(~(is_y | tied), 0, share)};
+  }));
 }
 
 Operand record_where(const Args& args) {
@@ -75,9 +115,10 @@ Value nan_to_num(Value x, const Args& args) {
   const auto replacement = [&](Args::Name name, double otherwise) {
     return args.has(name) ? parameter(x, args, name) : scalar_like(x, otherwise);
   };
-  return where(is_nan(x), replacement("nan", 0),
-               where(equal(x, kInfinity), replacement("posinf", largest),
-                     where(equal(x, -kInfinity), replacement("neginf", -largest), x)));
+  const Value y = where(is_nan(x), replacement("nan", 0),
+                        where(equal(x, kInfinity), replacement("posinf", largest),
+                              where(equal(x, -kInfinity), replacement("neginf", -largest), x)));
+  return with_gradient(y, x, [&](Value g, Value) { return g * cast(is_finite(x), x.dtype()); });
 }
 
 }  // namespace
@@ -95,10 +136,8 @@ Rows logic_rows() {
        binary(All, [](Value x, Value y) { return less_equal(y, x); })},
       {"minimum min", kTwoTensors, binary(All, minimum)},
       {"maximum max", kTwoTensors, binary(All, maximum)},
-      {"fmin", kTwoTensors,
-       binary(All, [](Value x, Value y) { return where(less(y, x) | is_nan(x), y, x); })},
-      {"fmax", kTwoTensors,
-       binary(All, [](Value x, Value y) { return where(less(x, y) | is_nan(x), y, x); })},
+      {"fmin", kTwoTensors, record_extreme_number<false>},
+      {"fmax", kTwoTensors, record_extreme_number<true>},
       {"clamp clamp_ clip clip_", "Tensor input, Scalar min=None, Scalar max=None, *, out",
        record_clamp},
       {"clamp clamp_ clip clip_", "Tensor input, Tensor min=None, Tensor max=None, *, out",

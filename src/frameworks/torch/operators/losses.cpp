@@ -3,9 +3,11 @@
 #include <cmath>
 #include <numbers>
 
+#include "frameworks/formulas/activations.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/layers.h"
 #include "frameworks/torch/table.h"
 
@@ -24,11 +26,16 @@ Reduction reduction_of(const Args& args) {
 }
 
 // `count` is what a mean divides by.
-Operand loss_result(const Args& args, Value losses, std::optional<Value> count = {}) {
-  if (reduction_of(args) == Reduction::None) return args.result(losses);
-  if (reduction_of(args) == Reduction::Sum) return args.result(overall(sum, losses));
+Value reduced_loss(const Args& args, Value losses, std::optional<Value> count = {}) {
+  if (reduction_of(args) == Reduction::None) return losses;
+  if (losses.rank() == 0) losses = flattened(losses);  // So that the sum starts from +0.
+  if (reduction_of(args) == Reduction::Sum) return overall(sum, losses);
   cover(is_float(losses.dtype()), "a mean of integers is asked for");
-  return args.result(count ? overall(sum, losses) / *count : overall(mean, losses));
+  return count ? overall(sum, losses) / *count : overall(mean, losses);
+}
+
+Operand loss_result(const Args& args, Value losses, std::optional<Value> count = {}) {
+  return args.result(reduced_loss(args, losses, count));
 }
 
 // Eager takes several steps, with the operands in any order, so their axes have to nest alike.
@@ -40,6 +47,7 @@ Shape agreed_strides(const Args& args, const Shape& shape) {
   const Shape strides = elementwise_strides(shape, layouts);
   const Layout result{shape, strides};
   for (const Layout& layout : layouts) {
+    cover(is_surely_plain(layout) || !is_empty(layout.shape), "an empty operand has odd strides");
     const Layout copy{layout.shape, elementwise_strides(layout.shape, {&layout, 1})};
     for (const auto& pair : {std::array{layout, result}, std::array{copy, result}}) {
       cover(elementwise_strides(shape, pair) == strides, "the operands' axes nest differently");
@@ -81,48 +89,64 @@ Recorder pairwise(Value (*formula)(const Args&, Value, Value)) {
   };
 }
 
-Value squared_error(const Args& /*args*/, Value x, Value y) { return (x - y) * (x - y); }
+Value squared_error(const Args& /*args*/, Value x, Value y) { return power(x - y, 2); }
 Value absolute_error(const Args& /*args*/, Value x, Value y) { return abs(x - y); }
 
 Value smooth_l1(const Args& args, Value x, Value y) {
   const double beta = args.real("beta");
   require(beta >= 0, "beta is negative");
-  const Value error = abs(x - y);
-  return where(error < beta, 0.5 * error * error / beta, error - 0.5 * beta);
+  const Value gap = x - y, error = abs(gap);
+  return with_gradient(
+      where(error < beta, 0.5 * error * error / beta, error - 0.5 * beta), gap,
+      [&](Value g, Value) { return g * where(error >= beta, sign(gap), gap / beta); });
 }
 
 Value huber(const Args& args, Value x, Value y) {
   const double delta = args.real("delta");
   require(delta > 0, "delta is not positive");
-  const Value error = abs(x - y);
-  return where(error < delta, 0.5 * error * error, delta * (error - 0.5 * delta));
+  const Value gap = x - y, error = abs(gap);
+  return with_gradient(
+      where(error < delta, 0.5 * error * error, delta * (error - 0.5 * delta)), gap,
+      [&](Value g, Value) { return g * where(error >= delta, sign(gap) * delta, gap); });
 }
 
 Value weighted(const Args& args, Value losses) {
+  forbid_gradient(args, "weight");
   return args.has("weight") ? losses * within(args, "weight", losses) : losses;
 }
 
 Value binary_cross_entropy(const Args& args, Value x, Value y) {
   check((x >= 0) & (x <= 1) & (y >= 0) & (y <= 1));
-  return weighted(args, (y - 1) * at_least(log1p(-x), -100) - y * at_least(log(x), -100));
+  const Value losses = (y - 1) * at_least(log1p(-x), -100) - y * at_least(log(x), -100);
+  return weighted(args, with_gradient(losses, std::array{x, y}, [&](Value g, Value) {
+                    constexpr double kGuard = 1e-12F;  // Eager's own, against dividing by zero.
+                    return std::vector{g * (x - y) / at_least((1 - x) * x, kGuard),
+                                       -log(x / (1 - x)) * g};
+                  }));
 }
 
 Value cross_entropy_of_logits(const Args& args, Value x, Value y) {
-  Value likelihood = log_sigmoid(x);
-  if (args.has("pos_weight"))
-    likelihood = likelihood * ((within(args, "pos_weight", x) - 1) * y + 1);
-  return weighted(args, (1 - y) * x - likelihood);
+  forbid_gradient(args, "pos_weight");
+  const bool is_even = !args.has("pos_weight");
+  const Value boost = is_even ? scalar_like(x, 1) : within(args, "pos_weight", x);
+  const Value factor = is_even ? boost : (boost - 1) * y + 1, likelihood = log_sigmoid(x);
+  const Value losses = (1 - y) * x - likelihood * factor;
+  return weighted(args, with_gradient(losses, std::array{x, y}, [&](Value g, Value) {
+                    return std::vector{(factor * sigmoid(x) - boost * y) * g,
+                                       (is_even ? -x : log_sigmoid(-x) - boost * likelihood) * g};
+                  }));
 }
 
 Operand record_soft_margin_loss(const Args& args) {
   const Value x = args.floats("input");
+  forbid_gradient(args, "target");
   return elementwise_loss(args, log1p(exp(-x * within(args, "target", x))));
 }
 
 Operand record_kl_div(const Args& args) {
   const Value x = args.floats("input"), y = beside(args, "target", x);
   if (args.flag("log_target")) return elementwise_loss(args, exp(y) * (y - x));
-  return elementwise_loss(args, select(equal(y, 0), 0, y * log(y)) - y * x);
+  return elementwise_loss(args, times_log(y, y) - y * x);
 }
 
 Operand record_poisson_nll_loss(const Args& args) {
@@ -137,11 +161,14 @@ Operand record_poisson_nll_loss(const Args& args) {
   return elementwise_loss(args, losses);
 }
 
+Value hinge(const Args& args, Value x) { return clamped(args, x, scalar_like(x, 0)); }
+
 Operand record_hinge_embedding_loss(const Args& args) {
   const Value x = args.floats("input");
   broadcast(x.shape(), args.tensor("target").shape());
+  forbid_gradient(args, "target");
   const Value y = args.value_as(args["target"], DType::Float64);
-  return elementwise_loss(args, select(equal(y, 1), 0, at_least(args.real("margin") - x, 0)) +
+  return elementwise_loss(args, select(equal(y, 1), 0, hinge(args, args.real("margin") - x)) +
                                     select(equal(y, -1), 0, x));
 }
 
@@ -157,7 +184,7 @@ Operand record_margin_ranking_loss(const Args& args) {
   require(args.tensor("input2").rank() == x.rank() && args.tensor("target").rank() == x.rank(),
           "the ranks differ");
   const Value lead = as_float(args, -labels_beside(args, gap) * gap);
-  return elementwise_loss(args, at_least(lead + args.real("margin"), 0));
+  return elementwise_loss(args, hinge(args, lead + args.real("margin")));
 }
 
 Value without_axis(Value x, size_t axis) {
@@ -177,10 +204,11 @@ Operand record_cosine_embedding_loss(const Args& args) {
   const Value cosine = total(multiply(x, y)) /
                        sqrt((total(multiply(x, x)) + 1e-12) * (total(multiply(y, y)) + 1e-12));
   broadcast(cosine.shape(), args.tensor("target").shape());
+  forbid_gradient(args, "target");
   const Value label = args.value_as(args["target"], DType::Float64);
   return loss_result(args,
                      select(~equal(label, 1), 0, 1 - cosine) +
-                         select(~equal(label, -1), 0, at_least(cosine - args.real("margin"), 0)));
+                         select(~equal(label, -1), 0, hinge(args, cosine - args.real("margin"))));
 }
 
 double norm_order(const Args& args, Size length) {
@@ -196,6 +224,10 @@ Value distance(const Args& args, Args::Name from, Args::Name to) {
   const Value x = floats_or_longs(args, from);
   const Value gap = as_float(args, x - beside(args, to, x)) + args.real("eps");
   cover(gap.rank() > 0, "the operands have no axes");
+  // Eager then gives None for a gradient.
+  for (const Args::Name name : {from, to}) {
+    if (args.number("p").as_float() == 0) forbid_gradient(args, name);
+  }
   return norm(gap, {gap.rank() - 1}, norm_order(args, gap.shape().back()));
 }
 
@@ -212,7 +244,7 @@ Operand record_triplet_margin_loss(const Args& args) {
   Value far = distance(args, "anchor", "negative");
   broadcast(near.shape(), far.shape());
   if (args.flag("swap")) far = minimum(far, distance(args, "positive", "negative"));
-  return loss_result(args, without_axis(at_least(args.real("margin") + near - far, 0), rank - 1));
+  return loss_result(args, without_axis(hinge(args, args.real("margin") + near - far), rank - 1));
 }
 
 Operand record_pdist(const Args& args) {
@@ -222,6 +254,7 @@ Operand record_pdist(const Args& args) {
   const double order = norm_order(args, x.shape()[1]);
   require(order >= 0, "the order is negative");
   if (order == 0 || std::isinf(order)) check(is_finite(x));
+  if (std::isinf(order)) forbid_gradient(args, "input");  // Eager does not share it out among ties.
   // The pairs come row by row from the upper triangle, and a quadratic gives the row of each.
   const Value pair = cast(iota(args.graph(), {pairs}, 0), DType::Float64);
   const Value rows = size_like(pair, count), half = rows - 0.5;
@@ -242,7 +275,8 @@ Operand record_cosine_similarity(const Args& args) {
     x = with_unit_axes(x, shape.size() - x.rank(), 0);
     Shape stretched = shape_of(x);
     stretched[axis] = shape[axis];
-    return x / at_least(norm(broadcast_to(x, stretched), {axis}, 2), args.real("eps"));
+    const Value length = norm(broadcast_to(x, stretched), {axis}, 2);
+    return x / differentiated_as(at_least(length, args.real("eps")), length);
   };
   return args.result(without_axis(sum(unit(first) * unit(second), {axis}), axis));
 }
@@ -258,6 +292,7 @@ Value class_scores(const Args& args) {
 
 Value class_weights(const Args& args, Value scores) {
   const Shape shape{scores.shape()[1]};
+  forbid_gradient(args, "weight");
   if (args.has("weight")) return parameter(args, "weight", scores, shape);
   return broadcast_to(scalar_like(scores, 1), shape);
 }
@@ -289,13 +324,21 @@ Operand record_class_loss(const Args& args) {
     Value target =
         reshape(parameter(args, "target", scores, args.input().shape()), shape_of(scores));
     if (smoothing > 0) target = target * (1 - smoothing) + smoothing / classes;
-    return loss_result(args, reshape(-sum(logs * target * each_weight, {1}), sample_shape(args)));
+    const Value gains = reshape(sum(logs * target * each_weight, {1}), sample_shape(args));
+    return args.result(-reduced_loss(args, gains));
   }
   const Value target = target_classes(args, scores);
   const Value is_ignored = equal(target, args.value_as(args["ignore_index"], DType::Int64));
   const Value index = checked_index(select(is_ignored, 0, target), scores.shape()[1]);
   const Value weight = select(is_ignored, 0, take(weights, 0, index));
-  Value losses = -take_along(logs, 1, index) * weight;
+  Value likelihood = take_along(logs, 1, index);
+  if (takes_logits) {
+    // This needs no sum over the classes.
+    likelihood = with_gradient(likelihood, scores, [&](Value g, Value) {
+      return placed_at(g, index, scores, 1) - exp(logs) * g;
+    });
+  }
+  Value losses = -likelihood * weight;
   if (smoothing > 0) {
     losses = (1 - smoothing) * losses - sum(logs * each_weight, {1}) * (smoothing / classes);
   }

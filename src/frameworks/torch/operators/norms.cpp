@@ -1,11 +1,14 @@
 // Normalisation.
 #include <array>
 #include <limits>
+#include <optional>
 #include <utility>
 
+#include "frameworks/formulas/activations.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/layers.h"
 #include "frameworks/torch/table.h"
 
@@ -19,14 +22,22 @@ Value per_channel(const Args& args, Args::Name name, Value x) {
   return with_unit_axes(parameter(args, name, x, {x.shape()[1]}), 0, x.rank() - 2);
 }
 
+// The weight or the bias, lined up with x.
+std::optional<Value> affine(const Args& args, Args::Name name, Value x) {
+  if (!args.has(name)) return {};
+  return args.has("normalized_shape") ? parameter(args, name, x, args.ints("normalized_shape"))
+                                      : per_channel(args, name, x);
+}
+
 Value scale_and_shift(const Args& args, Value x) {
-  const auto get = [&](Args::Name name) {
-    return args.has("normalized_shape") ? parameter(args, name, x, args.ints("normalized_shape"))
-                                        : per_channel(args, name, x);
-  };
-  if (args.has("weight")) x = x * get("weight");
-  if (args.has("bias")) x = x + get("bias");
-  return x;
+  if (const auto weight = affine(args, "weight", x)) x = x * *weight;
+  const std::optional<Value> bias = affine(args, "bias", x);
+  return bias ? x + *bias : x;
+}
+
+Value standardized(const Args& args, Value x, const Axes& axes) {
+  const std::optional<Value> weight = affine(args, "weight", x);
+  return standardize(x, axes, args.real("eps"), weight, affine(args, "bias", x));
 }
 
 Value spread(Value x, const Axes& axes) {
@@ -52,9 +63,7 @@ Axes normalized_axes(const Args& args) {
 }
 
 Operand record_layer_norm(const Args& args) {
-  const Value x = standardize(args.floats("input"), normalized_axes(args), args.real("eps"));
-  // Eager adds a bias of zero in place of none, which turns -0.0 into +0.0.
-  return args.result(args.has("bias") ? scale_and_shift(args, x) : scale_and_shift(args, x) + 0.0);
+  return args.result(standardized(args, args.floats("input"), normalized_axes(args)));
 }
 
 Operand record_native_layer_norm(const Args& args) {
@@ -102,9 +111,17 @@ Value in_groups(const Args& args, Args::Name count) {
 }
 
 Operand group_norm_result(const Args& args, Value grouped) {
-  const Value normal = standardize(grouped, axis_range(2, grouped.rank()), args.real("eps"));
-  return result_like(args, scale_and_shift(args, reshape(normal, args.input().shape())),
-                     args.input().layout);
+  const auto in_groups_too = [&](Args::Name name) {
+    const std::optional<Value> given = affine(args, name, args.value("input"));
+    if (!given) return given;
+    return std::optional(with_unit_axes(reshape(*given, {grouped.shape()[1], grouped.shape()[2]}),
+                                        0, grouped.rank() - 3));
+  };
+  std::optional<Value> weight = in_groups_too("weight"), bias = in_groups_too("bias");
+  if (!weight && !bias) bias = scalar_like(grouped, -0.0);  // Eager then adds nothing.
+  const Value y =
+      standardize(grouped, axis_range(2, grouped.rank()), args.real("eps"), weight, bias);
+  return result_like(args, reshape(y, args.input().shape()), args.input().layout);
 }
 
 Operand record_group_norm(const Args& args) {
@@ -124,11 +141,17 @@ Operand record_native_group_norm(const Args& args) {
 
 Value by_running_statistics(const Args& args, Value x) {
   require(args.has("running_mean") && args.has("running_var"), "there are no running statistics");
+  forbid_gradient(args, "running_mean");
+  forbid_gradient(args, "running_var");
+  const Value unit = rsqrt(per_channel(args, "running_var", x) + args.real("eps"));
+  const Value centre = per_channel(args, "running_mean", x);
+  const Value weight = affine(args, "weight", x).value_or(scalar_like(x, 1)), scale = unit * weight;
+  const Value bias = affine(args, "bias", x).value_or(scalar_like(x, 0));
   // As in eager, each element takes only one multiply and one add.
-  Value scale = rsqrt(per_channel(args, "running_var", x) + args.real("eps"));
-  if (args.has("weight")) scale = scale * per_channel(args, "weight", x);
-  const Value bias = args.has("bias") ? per_channel(args, "bias", x) : scalar_like(x, 0);
-  return x * scale + (bias - per_channel(args, "running_mean", x) * scale);
+  const Value y = x * scale + (bias - centre * scale);
+  return with_gradient(y, std::array{x, weight, bias}, [&](Value g, Value) {
+    return std::vector{g * scale, sum_to(g * (x - centre), unit.shape()) * unit, g};
+  });
 }
 
 // What the running mean and variance become, if there are any, given the statistics along `axes`.
@@ -141,12 +164,13 @@ std::vector<std::pair<const Tensor*, Value>> new_statistics(const Args& args, Va
   const Value momentum = args.value_as(args["momentum"], x.dtype());
   const auto moved = [&](Args::Name name, Value towards) {
     const Tensor& target = args.tensor(name);
+    forbid_gradient(args, name);
     for (const Operand* other : args.array_operands()) {
       if (other != &args[name])
         args.forbid_overlap(target, args.recording.tensor(other->tensor), false);
     }
     const Value next = momentum * towards + (1 - momentum) * per_channel(args, name, x);
-    return std::pair(&target, reshape(mean(next, {0}), target.shape()));
+    return std::pair(&target, detached(reshape(mean(next, {0}), target.shape())));
   };
   return {moved("running_mean", mean(x, axes)),
           moved("running_var", spread(x, axes) * size_like(x, count) / size_like(x, count - 1))};
@@ -155,16 +179,9 @@ std::vector<std::pair<const Tensor*, Value>> new_statistics(const Args& args, Va
 Operand record_instance_norm(const Args& args) {
   const Value x = channelled_input(args);
   cover(!is_empty(x.shape()), "the input is empty");
-  if (!args.flag("use_input_stats")) {
-    // Eager writes their means back even so.
-    const Operand result = args.result(by_running_statistics(args, x));
-    for (const char* name : {"running_mean", "running_var"}) {
-      args.recording.write(args.tensor(name), args.value(name));
-    }
-    return result;
-  }
+  if (!args.flag("use_input_stats")) return args.result(by_running_statistics(args, x));
   const Axes axes = axis_range(2, x.rank());
-  Operand result = args.result(scale_and_shift(args, standardize(x, axes, args.real("eps"))));
+  Operand result = args.result(standardized(args, x, axes));
   for (const auto& [target, value] : new_statistics(args, x, axes)) {
     args.recording.write(*target, value);
   }
@@ -181,7 +198,8 @@ Format batch_norm_format(const Layout& layout) {
 template <bool is_native>
 Operand record_batch_norm(const Args& args) {
   if (is_empty(args.input().shape())) {
-    cover(!is_native, "the input is empty");
+    cover(!is_native && (args.input().rank() < 2 || !happens(args.input().shape()[1] == 0)),
+          "the input is empty");
     const Value x =
         args.has("weight") || args.has("bias") ? channelled_input(args) : args.floats("input");
     return args.result(scale_and_shift(args, x), preserved_strides(args.input().layout));
@@ -196,8 +214,7 @@ Operand record_batch_norm(const Args& args) {
   Axes axes = axis_range(1, x.rank());
   axes[0] = 0;
   cover(args.real("eps") > 0, "eps is not positive");
-  Operand result =
-      args.result(scale_and_shift(args, standardize(x, axes, args.real("eps"))), strides);
+  Operand result = args.result(standardized(args, x, axes), strides);
   for (const auto& [target, value] : new_statistics(args, x, axes)) {
     // Eager writes them behind the back of their version counters, and of inference mode.
     cover(!may_overlap_itself(target->layout), "a running statistic overlaps itself");
@@ -227,7 +244,7 @@ Operand record_prelu(const Args& args) {
   } else {
     slope = per_channel(args, "weight", channelled_input(args));
   }
-  return args.result(where(x > 0, x, slope * x), preserved_strides(args.input().layout));
+  return args.result(leaky_relu(x, slope), preserved_strides(args.input().layout));
 }
 
 }  // namespace

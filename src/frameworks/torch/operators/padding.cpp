@@ -94,6 +94,8 @@ Operand record_pad(const Args& args) {
     x = is_circular ? pad_circularly(x, axis, before, after)
                     : pad_from_edges(x, axis, before, after, mode == "reflect");
   }
+  cover(has_batch || is_circular || suggested_format(input.layout) == Format::Contiguous,
+        "one image passes for a channels-last batch");
   const bool keeps_format = has_batch && !is_circular;
   return args.result(
       x,

@@ -3,6 +3,7 @@
 
 #include "frameworks/formulas/complex.h"
 #include "frameworks/formulas/elementwise.h"
+#include "frameworks/formulas/float_parts.h"
 #include "frameworks/reinterpret.h"
 #include "frameworks/torch/promotion.h"
 #include "frameworks/torch/table.h"
@@ -119,10 +120,11 @@ Operand record_isreal(const Args& args) {
                                          : preserved_strides(z.layout));
 }
 
-// Of a real number it is 0 or pi, whatever the sign of a zero.
 Operand record_real_angle(const Args& args) {
   const Value x = args.floats("input");
-  return args.elementwise_result(formulas::angle(x + 0.0),
+  // Versions of torch differ on whether that of -0 is pi.
+  check(~(formulas::equal(x, 0) & formulas::sign_bit(x)));
+  return args.elementwise_result(detached(formulas::angle(x)),
                                  elementwise_strides(shape_of(x), {&args.input().layout, 1}));
 }
 

@@ -55,14 +55,19 @@ Value added_to_input(const Args& args, Value x) {
 }
 
 // With an alpha of zero, some of eager's kernels skip the product, and others spread its NaNs.
-Operand added_result(const Args& args, Value product) {
+Operand added_result(const Args& args, Value product, Args::Name right) {
+  if (is_float(product.dtype()) && is_empty(args.tensor(right).shape())) {
+    cover(product.rank() > 1 || match(args.input().shape(), product.shape()), "eager warns");
+    // Eager then adds nothing, which is as adding -0.
+    product = constant_like(product, std::copysign(0.0, -args.real("alpha")));
+  }
   if (args.real("alpha") == 0 && is_float(product.dtype())) check(is_finite(product));
   return args.result(added_to_input(args, product));
 }
 
 Recorder added_product(Args::Name left, Args::Name right, size_t left_rank, size_t right_rank) {
   return [=](const Args& args) {
-    return added_result(args, strict_product(args, left, right, left_rank, right_rank));
+    return added_result(args, strict_product(args, left, right, left_rank, right_rank), right);
   };
 }
 
@@ -74,7 +79,7 @@ Operand record_addbmm(const Args& args) {
   const Size depth = a.shape()[0] * a.shape()[2];
   const Value x = matrix_product(reshape(permute(a, Axes{1, 0, 2}), {a.shape()[1], depth}),
                                  reshape(b, {depth, b.shape()[2]}));
-  return added_result(args, x);
+  return added_result(args, x, "batch2");
 }
 
 struct Outer {
@@ -231,6 +236,7 @@ Operand record_bilinear(const Args& args) {
   const Value x = numbers(args, "input1"), weight = args.value_of("weight", x.dtype());
   require(x.rank() > 0 && weight.rank() == 3 && expect(x.shape().back() == weight.shape()[1]),
           "the weight does not fit");
+  cover(!is_empty(weight.shape()), "the weight is empty");
   const Size outputs = weight.shape()[0], left = weight.shape()[1], right = weight.shape()[2];
   Shape shape = shape_of(x);
   shape.back() = right;

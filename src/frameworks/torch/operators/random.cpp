@@ -1,9 +1,12 @@
 // Random draws, which are library calls on torch's own generators.
+#include "frameworks/torch/operators/random.h"
+
 #include <algorithm>
 #include <array>
 
 #include "frame_hook/internals.h"
 #include "frame_hook/names.h"
+#include "frameworks/formulas/elementwise.h"
 #include "frameworks/torch/calls.h"
 #include "frameworks/torch/operators/conversions.h"
 #include "frameworks/torch/table.h"
@@ -114,7 +117,6 @@ Operand record_multinomial(const Args& args) {
 // map.
 Recorder dropout(bool by_channel) {
   return [=](const Args& args) {
-    Recording& recording = args.recording;
     const Tensor& input = args.input();
     if (!args.flag("train")) {
       const Value p = args.value_as(args["p"], DType::Float64);
@@ -124,28 +126,16 @@ Recorder dropout(bool by_channel) {
     const double p = args.real("p");
     require(p >= 0 && p <= 1, "p is not a probability");
     if (p == 0 || is_empty(input.shape())) return args["input"];
-    cover(p < 1 && is_float(input.dtype) && !is_narrow(input.dtype) &&
-              (!by_channel || input.rank() >= 2),
+    cover(p < 1 && is_float(input.dtype) && (!by_channel || input.rank() >= 2),
           "the dtype, the rank or p is not covered");
     Layout mask{input.shape(), preserved_strides(input.layout)};
     if (by_channel) {
       std::fill(mask.shape.begin() + 2, mask.shape.end(), 1);
       mask.strides = contiguous_strides(mask.shape);
     }
-    const Ref fill = recording.library.tensor_base.attr("bernoulli_");
-    const std::array operands{
-        tensor_operand(
-            recording.allocate(constant(args.graph(), {input.dtype, 0}, mask.shape), mask.strides)),
-        constant_operand(Ref::checked(PyFloat_FromDouble(1 - p)))};
-    const Value kept =
-        call_torch(recording, {"bernoulli_",
-                               {fill.get(), operands},
-                               {expected(args, input.dtype, mask.shape, mask.strides)},
-                               0,
-                               0,
-                               drawing(args)})[0];
+    const Value x = args.value("input");
     return args.elementwise_result(
-        recording.read(input) * (kept / (1 - p)),
+        x * dropout_factors(args, mask, input.dtype, p),
         elementwise_strides(input.shape(), std::array{input.layout, mask}));
   };
 }
@@ -156,6 +146,25 @@ Operand record_alpha_dropout(const Args& args) {
 }
 
 }  // namespace
+
+Value dropout_factors(const Args& args, const Layout& layout, DType dtype, double p) {
+  // The draws are the same in any dtype, and a bool is the least for backward to keep.
+  Recording& recording = args.recording;
+  const Ref fill = recording.library.tensor_base.attr("bernoulli_");
+  const std::array operands{
+      tensor_operand(recording.allocate(constant(args.graph(), {DType::Bool, 0}, layout.shape),
+                                        layout.strides)),
+      constant_operand(Ref::checked(PyFloat_FromDouble(1 - p)))};
+  const Value is_kept =
+      call_torch(recording, {"bernoulli_",
+                             {fill.get(), operands},
+                             {expected(args, DType::Bool, layout.shape, layout.strides)},
+                             0,
+                             0,
+                             drawing(args)})[0];
+  const Value one = constant(args.graph(), graph::Scalar::of_int(widened(dtype), 1));
+  return formulas::select(~is_kept, 0, cast(one / (1 - p), dtype));
+}
 
 Rows random_rows() {
   const std::string from = ", *, Any generator=None";

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "frameworks/formulas/elementwise.h"
+#include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
 
 namespace dy2st::frameworks::torch {
@@ -67,12 +68,18 @@ Value nonempty_input(const Args& args, const Axes& axes) {
   return x;
 }
 
-template <Op op>
-Value accumulation(const Args& args, const Axes& axes) {
-  return reduced(op, accumulated_input(args), axes);
+// Eager starts from +0 even if there is no axis to sum over.
+Value from_zero(Value x) { return x.rank() == 0 && is_float(x.dtype()) ? x + 0.0 : x; }
+
+Value total(const Args& args, const Axes& axes) {
+  return sum(from_zero(accumulated_input(args)), axes);
 }
 
-Value without_nans(Value x) { return is_float(x.dtype()) ? select(is_nan(x), 0, x) : x; }
+Value product(const Args& args, const Axes& axes) {
+  return reduced(Op::Prod, accumulated_input(args), axes);
+}
+
+Value without_nans(Value x) { return is_float(x.dtype()) ? from_zero(select(is_nan(x), 0, x)) : x; }
 
 Value nan_sum(const Args& args, const Axes& axes) {
   const Value x = accumulated_input(args);
@@ -86,11 +93,18 @@ Value nan_mean(const Args& args, const Axes& axes) {
   return sum(without_nans(x), axes) / cast(count_nonzero(~is_nan(x), axes), x.dtype());
 }
 
-Value average(const Args& args, const Axes& axes) { return mean(float_input(args), axes); }
+Value average(const Args& args, const Axes& axes) {
+  return mean(from_zero(float_input(args)), axes);
+}
 
 template <Op op>
 Value extreme(const Args& args, const Axes& axes) {
   return reduced(op, nonempty_input(args, axes), axes);
+}
+
+template <Op op>
+Value overall_extreme(const Args& args, const Axes& axes) {
+  return shared_among_ties(extreme<op>(args, axes), args.value("input"), axes);
 }
 
 template <Op op>
@@ -103,9 +117,12 @@ template <Op op>
 Operand record_extreme_and_position(const Args& args) {
   const Axes axes = reduced_axes(args);
   const Value x = nonempty_input(args, axes);
+  const Value position = position_of(op, x, axes);
+  const Value value = with_gradient(reduced(op, x, axes), x, [&](Value g, Value) {
+    return axes.empty() ? g : placed_at(g, position, x, axes[0]);
+  });
   return named_tuple(args, op == Op::Amax ? "max" : "min",
-                     {reduction_result(args, reduced(op, x, axes), axes),
-                      reduction_result(args, position_of(op, x, axes), axes)});
+                     {reduction_result(args, value, axes), reduction_result(args, position, axes)});
 }
 
 Operand record_both_extremes(const Args& args) {
@@ -142,12 +159,15 @@ Operand record_sum_to_size(const Args& args) {
     if (shape[axis - added] != whole[axis]) axes.push_back(axis);
   }
   if (axes.empty() && !shape.empty()) return args["input"];
-  return args.result(reshape(sum(accumulated_input(args), axes), shape));
+  return args.result(reshape(total(args, axes), shape));
 }
 
-template <Value (*formula)(Value, const Axes&)>
-Operand along_axis(const Args& args) {
-  return args.result(formula(float_input(args), reduced_axes(args)));
+Operand record_softmax(const Args& args) {
+  return args.result(softmax(float_input(args), reduced_axes(args)));
+}
+
+Operand record_log_softmax(const Args& args) {
+  return args.result(log_softmax(float_input(args), reduced_axes(args)));
 }
 
 }  // namespace
@@ -160,14 +180,14 @@ Rows reduction_rows() {
   const std::string typed = ", *, dtype dtype=None, out";
   const std::string one_axis = "Tensor input, int dim, dtype dtype=None";
   return {
-      {"sum", typed_whole, reduction(accumulation<Op::Sum>)},
-      {"sum", over + typed, reduction(accumulation<Op::Sum>)},
-      {"prod", typed_whole, reduction(accumulation<Op::Prod>)},
-      {"prod", along + typed, reduction(accumulation<Op::Prod>)},
+      {"sum", typed_whole, reduction(total)},
+      {"sum", over + typed, reduction(total)},
+      {"prod", typed_whole, reduction(product)},
+      {"prod", along + typed, reduction(product)},
       {"mean", typed_whole, reduction(average)},
       {"mean", over + typed, reduction(average)},
-      {"min", whole, reduction(extreme<Op::Amin>)},
-      {"max", whole, reduction(extreme<Op::Amax>)},
+      {"min", whole, reduction(overall_extreme<Op::Amin>)},
+      {"max", whole, reduction(overall_extreme<Op::Amax>)},
       {"min", along, record_extreme_and_position<Op::Amin>},
       {"max", along, record_extreme_and_position<Op::Amax>},
       {"amin", optionally_over + ", *, out", reduction(extreme<Op::Amin>)},
@@ -187,10 +207,10 @@ Rows reduction_rows() {
       {".sum_to_size", "Tensor input, Ints size", record_sum_to_size},
       {"logsumexp _special.special_logsumexp", "Tensor input, Dims dim, bool keepdim=False",
        reduction(log_of_summed_exponentials)},
-      {"softmax _special.special_softmax", one_axis, along_axis<softmax>},
-      {"log_softmax", one_axis, along_axis<log_softmax>},
+      {"softmax _special.special_softmax", one_axis, record_softmax},
+      {"log_softmax", one_axis, record_log_softmax},
       {"_special.special_log_softmax", "Tensor input, int dim, *, dtype dtype=None",
-       along_axis<log_softmax>},
+       record_log_softmax},
   };
 }
 

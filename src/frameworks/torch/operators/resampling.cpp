@@ -133,8 +133,10 @@ Operand record_grid_sampler(const Args& args) {
   // Eager's kernels differ among themselves for points that no int holds.
   check(abs(grid) < 100);
   constexpr Filter kFilters[] = {Filter::Linear, Filter::Nearest, Filter::Cubic};
-  return args.result(sample_grid(
-      x, grid, {kFilters[mode], static_cast<Surround>(padding), args.flag("align_corners")}));
+  const Value samples = sample_grid(
+      x, grid, {kFilters[mode], static_cast<Surround>(padding), args.flag("align_corners")});
+  // In three dimensions, eager's sums start from +0.
+  return args.result(x.rank() == 5 && mode == 0 ? samples + 0.0 : samples);
 }
 
 Operand record_affine_grid(const Args& args) {

@@ -16,14 +16,14 @@ Value only_element(const Args& args) {
   return reshape(args.value("input"), {});
 }
 
-Value only_number(const Args& args) {
+Operand record_float(const Args& args) {
   cover(!args.input().traits.requires_grad || !args.recording.is_grad_enabled(),
         "eager may warn of a tensor that requires grad");
-  return only_element(args);
+  return number_operand(cast_as_eager(only_element(args), DType::Float64));
 }
 
 Operand record_int(const Args& args) {
-  const Value x = only_number(args);
+  const Value x = only_element(args);
   cover(!is_complex(x.dtype()), "the number is complex");
   return number_operand(is_integer(x.dtype()) ? x : converted(x, DType::Int64));
 }
@@ -80,11 +80,10 @@ Rows scalar_rows() {
   return {
       {"__bool__ is_nonzero", bare,
        [](const Args& a) { return number_operand(truth(only_element(a))); }},
-      {".item", bare, [](const Args& a) { return number_operand(only_number(a)); }},
+      {".item", bare, [](const Args& a) { return number_operand(only_element(a)); }},
       {"__int__", bare, record_int},
       {"__index__", bare, record_index},
-      {"__float__", bare,
-       [](const Args& a) { return number_operand(cast_as_eager(only_number(a), DType::Float64)); }},
+      {"__float__", bare, record_float},
       {".tolist", bare, record_tolist},
       {"equal", "Tensor input, Tensor other", record_equal},
       {"allclose",

@@ -2,6 +2,8 @@
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/formulas/scatters.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/reductions.h"
 
 namespace dy2st::frameworks::torch {
@@ -16,10 +18,29 @@ Value along_dim(const Args& args, Value x, const Formula& formula) {
   return x.rank() == 0 ? reshape(formula(flattened(x), 0), {}) : formula(x, axis);
 }
 
-Value running_product(Value x, size_t axis) {
+// Its gradient is right only if no factor is zero.
+Value product_of_factors(Value x, size_t axis) {
   // Eager carries a float64, which overflows later.
   const DType carried = is_float(x.dtype()) ? DType::Float64 : x.dtype();
-  return cast(scan(Op::CumProd, cast(x, carried), axis), x.dtype());
+  const Value products = cast(scan(Op::CumProd, cast(x, carried), axis), x.dtype());
+  return with_gradient(products, x, [&](Value g, Value y) {
+    return flip(cumsum(flip(g * y, {axis}), axis), {axis}) / x;
+  });
+}
+
+Value running_product(Value x, size_t axis) {
+  const Value products = product_of_factors(x, axis);
+  if (x.graph->rule_orders == 0 || !is_float(x.dtype())) return products;
+  // The zeros are taken apart from the other factors. Past two, they hide each other from the
+  // second derivative too.
+  const Value is_zero = equal(x, 0), zeros = select(~is_zero, 0, x);
+  const Value count = cumsum(cast(is_zero, DType::Int64), axis), first = cumsum(zeros, axis);
+  const Value second = 0.5 * (first * first - cumsum(zeros * zeros, axis));
+  const Value of_zeros =
+      select(count < 1, 1, where(count < 2, first, select(count > 2, 0, second)));
+  const Value others = product_of_factors(select(is_zero, 1, x), axis);
+  check(is_finite(others));
+  return differentiated_as(products, others * of_zeros);
 }
 
 template <Value (*formula)(Value, size_t)>
@@ -48,7 +69,12 @@ Value running_position(Value x, size_t axis) {
 template <Op op>
 Operand record_running_extreme(const Args& args) {
   const Value x = args.value("input");
-  const Value values = along_dim(args, x, running_extreme<op>);
+  const Value values = along_dim(args, x, [](Value y, size_t axis) {
+    return with_gradient(running_extreme<op>(y, axis), y, [&](Value g, Value) {
+      return scatter_along(constant_like(y, 0), axis, running_position<op>(y, axis), g,
+                           Combine::Add);
+    });
+  });
   return named_tuple(args, op == Op::CumMax ? "cummax" : "cummin",
                      {args.result(values), args.result(along_dim(args, x, running_position<op>))});
 }
@@ -58,6 +84,7 @@ Value running_log_sum_exp(Value x, size_t axis) {
   constexpr int64_t kLongest = 256;  // Past this, eager's one pass is faster.
   const Size size = x.shape()[axis];
   cover(size.is_known_at_entry() && size <= kLongest, "the dimension is long");
+  if (x.graph->rule_orders > 0) check(is_finite(x));  // Else the gradients' NaNs are not eager's.
   for (int64_t reach = 1; reach < size; reach *= 2) {
     Shape low(x.rank());
     low[axis] = reach;
@@ -78,7 +105,12 @@ Value doubled_areas(const Args& args) {
   cover(expect(count >= 0), "there are no points");
   const Value y = args.value("y"), sums = slice(y, axis, 0, count) + slice(y, axis, 1, count);
   const DType real = is_float(y.dtype()) ? y.dtype() : args.recording.default_dtype();
-  if (!args.has("x")) return cast(sums, real) * args.value_as(args["dx"], real);
+  if (!args.has("x")) {
+    // Eager multiplies last, which shows with a width of zero or an infinite one.
+    const Value width = args.value_as(args["dx"], real);
+    cover_at_run_time(truth(width) & is_finite(width), "dx is zero or not finite");
+    return cast(sums, real) * width;
+  }
 
   Value x = args.value_of("x", heights.dtype);
   cover(x.rank() > 0 && x.rank() <= y.rank() && is_contiguous(args.tensor("x").layout),

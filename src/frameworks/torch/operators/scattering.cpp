@@ -1,5 +1,6 @@
 // Writing, adding and reducing by index.
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <optional>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "frameworks/formulas/scatters.h"
 #include "frameworks/torch/coverage.h"
 #include "frameworks/torch/operators/elementwise.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/indexing.h"
 
 namespace dy2st::frameworks::torch {
@@ -32,7 +34,22 @@ Value identity_of(Combine combine, Value like) {
   return combine == Combine::Min ? ~lowest : lowest;
 }
 
-Value reduced_into(const Args& args, Value x, Value source, const Scatter& scatter) {
+// All that equal an extreme share its gradient. As in eager, an element of x that does counts even
+// if it took no part. `read` gives what lies at the places that the source went to.
+Value shared_out(Value extremes, Value x, Value source, bool includes_self, const Scatter& scatter,
+                 const std::function<Value(Value)>& read) {
+  return with_gradient(extremes, std::array{x, source}, [&](Value g, Value) {
+    const Value in_base = cast(equal(x, extremes), x.dtype());
+    const Value in_source = cast(equal(source, read(extremes)), x.dtype());
+    const Value share = g / scatter(in_base, in_source, Combine::Add), own = in_base * share;
+    return std::vector{
+        includes_self ? own : scatter(own, constant_like(source, 0), Combine::Replace),
+        in_source * read(share)};
+  });
+}
+
+Value reduced_into(const Args& args, Value x, Value source, const Scatter& scatter,
+                   const std::function<Value(Value)>& read) {
   constexpr std::pair<std::string_view, Combine> kReductions[] = {{"sum", Combine::Add},
                                                                   {"mean", Combine::Add},
                                                                   {"prod", Combine::Mul},
@@ -44,8 +61,15 @@ Value reduced_into(const Args& args, Value x, Value source, const Scatter& scatt
   cover(known != std::end(kReductions), "the reduction is not covered");
   const auto spread = [&](Value number) { return broadcast_to(number, shape_of(source)); };
   const bool includes_self = args.flag("include_self");
-  if (!includes_self) x = scatter(x, spread(identity_of(known->second, x)), Combine::Replace);
-  const Value total = scatter(x, source, known->second);
+  const Combine combine = known->second;
+  const Value start =
+      includes_self ? x : scatter(x, spread(identity_of(combine, x)), Combine::Replace);
+  const Value total = scatter(start, source, combine);
+  if (combine == Combine::Min || combine == Combine::Max)
+    return shared_out(total, x, source, includes_self, scatter, read);
+  for (const char* operand : {"input", "src"}) {
+    if (combine == Combine::Mul) forbid_gradient(args, operand);
+  }
   if (name != "mean") return total;
   require(x.dtype() != DType::Bool, "the input is bool");
   const Value first = broadcast_to(scalar_like(x, includes_self ? 1 : 0), shape_of(x));
@@ -53,14 +77,11 @@ Value reduced_into(const Args& args, Value x, Value source, const Scatter& scatt
   return is_float(x.dtype()) ? total / count : floor_divide(total, count);
 }
 
-Operand scattered(const Args& args, Value source, const Scatter& scatter, Combine combine,
-                  const Shape& strides) {
+// The input, with an axis at least, as what the source is written to.
+Value target_for(const Args& args, Value source) {
   if (args.is_in_place())
     forbid_sparse_scatter(args.input().layout, graph::element_count(source.shape()));
-  const Value x = with_an_axis(args.value("input"));
-  const Value written =
-      args.has("reduce") ? reduced_into(args, x, source, scatter) : scatter(x, source, combine);
-  return args.result(reshape(written, args.input().shape()), strides);
+  return with_an_axis(args.value("input"));
 }
 
 Value source_along(const Args& args, const Shape& shape) {
@@ -69,6 +90,9 @@ Value source_along(const Args& args, const Shape& shape) {
   cover(source.rank() == shape.size(), "the ranks differ");
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     cover(expect(shape[axis] <= source.shape()[axis]), "the index is too large");
+    // Eager's gradient has the shape of the index, so backward raises.
+    if (needs_gradient(args, "src"))
+      cover(expect(shape[axis] == source.shape()[axis]), "the source is larger than the index");
     source = slice(source, axis, 0, shape[axis]);
   }
   return source;
@@ -99,8 +123,13 @@ Operand record_scatter(const Args& args) {
     return slices ? scatter_slices(x, axis, index, source, how)
                   : scatter_along(x, axis, index, source, how);
   };
-  return scattered(args, source_along(args, shape_of(given)), scatter, combine,
-                   contiguous_strides(args.input().shape()));
+  const auto read = [&](Value x) {
+    return slices ? take(x, axis, index) : take_along(x, axis, index);
+  };
+  const Value source = source_along(args, shape_of(given)), x = target_for(args, source);
+  const Value written = args.has("reduce") ? reduced_into(args, x, source, scatter, read)
+                                           : scatter(x, source, combine);
+  return args.result(reshape(written, args.input().shape()));
 }
 
 template <Combine combine>
@@ -115,18 +144,19 @@ Operand record_index_write(const Args& args) {
   const Value index = flattened(is_fill ? wrapped_index(args.value("index"), shape[axis])
                                         : indices_in(args, "index", shape[axis]));
   shape[axis] = index.shape()[0];
-  const auto scatter = [&](Value x, Value source, Combine how) {
-    return scatter_slices(x, axis, index, source, how);
+  const auto written = [&](Value source) {
+    return reshape(scatter_slices(target_for(args, source), axis, index, source, combine),
+                   input.shape());
   };
   if (is_fill) {
-    return scattered(args, broadcast_to(fill_value(args, input), shape), scatter, combine,
-                     preserved_strides(input.layout));
+    forbid_gradient(args, "value");  // Eager counts an index once, however often it comes.
+    return args.result(written(broadcast_to(fill_value(args, input), shape)),
+                       preserved_strides(input.layout));
   }
   const Value source = with_an_axis(args.value_of("source", input.dtype));
   cover(args.tensor("source").rank() == input.rank() && match(source.shape(), shape),
         "the source has another shape");
-  return scattered(args, scaled(source, args, "alpha"), scatter, combine,
-                   contiguous_strides(input.shape()));
+  return args.result(written(scaled(source, args, "alpha")));
 }
 
 Operand record_put(const Args& args) {

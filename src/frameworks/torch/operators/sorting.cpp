@@ -8,6 +8,8 @@
 #include "frameworks/formulas/reductions.h"
 #include "frameworks/formulas/sorting.h"
 #include "frameworks/torch/calls.h"
+#include "frameworks/torch/operators/gradients.h"
+#include "frameworks/torch/operators/indexing.h"
 #include "frameworks/torch/operators/reductions.h"
 
 namespace dy2st::frameworks::torch {
@@ -108,8 +110,16 @@ std::vector<Operand> sorted_prefix(const Args& args, std::optional<Size> count, 
           eagers_positions(args, positions, ~*std::exchange(are_positions_settled, {}), results);
     }
   }
+  Value values = chosen(sorted);
   if (gives != Gives::Positions) args.recording.forbid_autograd(input);
-  return {tensor_operand(args.recording.allocate(chosen(sorted), strides, are_values_settled)),
+  if (gives != Gives::Positions && needs_gradient(args, "input")) {
+    // The gradient goes to eager's positions.
+    const Value last =
+        swap_with_last(with_an_axis(positions), input.rank() == 0 ? 0 : reduced_axes(args)[0]);
+    values = lines.restored(lines.at(last));
+    are_values_settled = are_positions_settled;
+  }
+  return {tensor_operand(args.recording.allocate(values, strides, are_values_settled)),
           tensor_operand(args.recording.allocate(positions, strides, are_positions_settled))};
 }
 
@@ -176,7 +186,7 @@ Operand record_median(const Args& args) {
   const Value position = take_along(order, lines.last(), rank), median = lines.at(position);
   if (!args.has("dim")) {
     check(has_settled_zeros(lines.rows, median));
-    return lines.result(median);
+    return lines.result(shared_among_ties(median, lines.rows, {0}));
   }
   // Eager's choice among NaNs is left open.
   if (skips_nans) check(count > 0);
@@ -195,6 +205,7 @@ Operand record_kthvalue(const Args& args) {
       equal(lines.rows, chosen) | (is_nan(lines.rows) & is_nan(chosen)), {lines.last()});
   check(has_settled_zeros(lines.rows, chosen));
   // Eager may give the position of any of the elements that tie.
+  if (needs_gradient(args, "input")) check(equal(peers, 1));
   const Value placed = lines.only(position);
   const Tensor& positions = args.recording.allocate(placed, contiguous_strides(shape_of(placed)),
                                                     overall(all, equal(peers, 1)));
@@ -212,7 +223,8 @@ Value interpolated(const Args& args, const Lines& lines, Value sorted, Value pla
   if (method == "nearest") return at(Op::Round);
   require(method == "linear" || method == "midpoint", "the interpolation is unknown");
   return lerp(at(Op::Floor), at(Op::Ceil),
-              method == "linear" ? places - rounded(Op::Floor, places) : scalar_like(places, 0.5));
+              method == "linear" ? places - detached(rounded(Op::Floor, places))
+                                 : scalar_like(places, 0.5));
 }
 
 template <bool skips_nans>
@@ -233,7 +245,9 @@ Operand record_quantile(const Args& args) {
               end = size_like(count, lines.length() - 1);
   const Value places = skips_nans ? flattened(q) * at_least(count - 1, 0)
                                   : where(count <= end, end, flattened(q) * end);
-  const Value found = interpolated(args, lines, lines.at(argsort(lines.rows, false)), places);
+  const Value sorted = lines.at(argsort(lines.rows, false));
+  if (needs_gradient(args, "input")) check(has_no_ties(sorted));
+  const Value found = interpolated(args, lines, sorted, places);
   check(has_settled_zeros(lines.rows, found));
   if (q.rank() == 0) return lines.result(found);
   // Eager makes the result with the quantiles innermost, and then moves that axis to the front.

@@ -3,6 +3,7 @@
 
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/reductions.h"
 #include "frameworks/torch/promotion.h"
 
@@ -20,8 +21,7 @@ Value spread(const Args& args, const Axes& axes) {
   cover(std::abs(correction) < INT32_MAX && !is_empty(x.shape()) &&
             expect(count_along(x, axes) > static_cast<int64_t>(std::floor(correction))),
         "there are no degrees of freedom, and eager warns");
-  const Value wide = variance(x, axes, correction);
-  return cast(takes_root ? sqrt(wide) : wide, x.dtype());
+  return cast((takes_root ? standard_deviation : variance)(x, axes, correction), x.dtype());
 }
 
 template <bool takes_root>
@@ -35,7 +35,12 @@ Operand record_spread_and_mean(const Args& args) {
   return tuple_operand({reduction(spread<takes_root>)(args), reduction(centre)(args)});
 }
 
-Value checked_norm(Value x, const Axes& axes, double order) {
+Value checked_norm(const Args& args, Value x, const Axes& axes, double order) {
+  // Eager then gives None for a gradient.
+  for (const char* name : {"input", "other"}) {
+    if (order == 0) forbid_gradient(args, name);
+  }
+  cover(!std::isnan(order), "the order is NaN");
   require((order >= 0 && order < kInfinity) || expect(count_along(x, axes) > 0),
           "the norm has no identity");
   return norm(x, axes, order);
@@ -46,7 +51,7 @@ Value vector_norm(const Args& args, const Axes& axes) {
   args.floats("input");
   const Value x = float_input(args);
   require(promoted(given, dtype) == dtype, "the dtype is narrower than the input's");
-  return checked_norm(x, axes, args.has("ord") ? args.real("ord") : 2);
+  return checked_norm(args, x, axes, args.has("ord") ? args.real("ord") : 2);
 }
 
 Value frobenius_norm(const Args& args, const Axes& axes) {
@@ -86,7 +91,7 @@ Operand record_renorm(const Args& args) {
 Operand record_dist(const Args& args) {
   const Value x = args.floats("input"), y = args.value_of("other", x.dtype());
   const Axes axes = axis_range(0, broadcast(x.shape(), y.shape()).size());
-  return reduction_result(args, checked_norm(x - y, axes, args.real("p")), axes);
+  return reduction_result(args, checked_norm(args, x - y, axes, args.real("p")), axes);
 }
 
 Operand record_cdist(const Args& args) {
@@ -100,6 +105,10 @@ Operand record_cdist(const Args& args) {
   const Size features = x.shape().back();
   require(expect(features == y.shape().back()), "the columns differ");
   cover(expect(features <= kMostFeatures), "there are many columns");
+  // Eager does not share out the gradient among ties here.
+  for (const char* name : {"x1", "x2"}) {
+    if (std::isinf(order)) forbid_gradient(args, name);
+  }
   // That product gives NaN where a square overflows.
   for (Value points : {x, y}) check(is_finite(points * points * (4 * kMostFeatures)));
   const auto with_new_axis = [](Value points, ptrdiff_t from_end) {

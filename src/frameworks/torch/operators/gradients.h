@@ -1,0 +1,21 @@
+// What rows need to know of eager's gradients.
+#pragma once
+
+#include <optional>
+
+#include "frameworks/torch/args.h"
+
+namespace dy2st::frameworks::torch {
+
+// Whether the argument is a tensor that autograd follows through this call.
+bool needs_gradient(const Args& args, Args::Name name);
+// For an operand for which eager has no gradient, or one that our formula would not give.
+void forbid_gradient(const Args& args, Args::Name name);
+
+// Whether clamp, fmin and fmax have the least slope at a kink. In older versions of torch, the
+// input gets all of the gradient there.
+bool has_least_slopes(const Args& args);
+// Between bounds that are numbers, with the gradient that clamp has for those.
+Value clamped(const Args& args, Value x, std::optional<Value> low, std::optional<Value> high = {});
+
+}  // namespace dy2st::frameworks::torch
