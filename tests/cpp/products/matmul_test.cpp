@@ -112,6 +112,18 @@ TEST(MatMul, SeveralBlocksOfEveryLoop) {
   }
 }
 
+TEST(MatMul, ATransposedLeftOperandIsTurnedInStrips) {
+  Random random(4);
+  Families families = Families::all_open();
+  for (const auto& [rows, depth, columns] :
+       {std::tuple{50, 530, 49}, {61, 13, 260}, {49, 290, 140}}) {
+    const DType dtype = depth == 13 ? DType::Float64 : DType::Float32;
+    const Case test = matmul_case(random, dtype, transposed(rows, depth), dense({depth, columns}));
+    expect_matches_reference(test, nullptr, 2);
+    expect_matches_reference(test, &families, 1);
+  }
+}
+
 TEST(MatMul, FewRowsTimesALargeMatrix) {
   Families families = Families::all_open();
   for (unsigned seed = 0; seed < 14 && !HasFailure(); ++seed) {

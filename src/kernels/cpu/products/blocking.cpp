@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <bit>
+#include <numeric>
 
 #include "kernels/cpu/products/stray_columns.h"
 
@@ -16,10 +17,12 @@ constexpr int64_t kMostPackedColumns = 512;
 constexpr int64_t kStreamedDepth = 32;
 constexpr int64_t kMostStreamedRows = 24;
 
-// Addresses this far apart share a cache set. If the columns of a transposed a do, every tile
-// would fetch them again, so it is copied this many rows at a time.
+// A transposed a takes a cache line for each step of a tile. With this many rows and columns, it is
+// turned a strip at a time.
+constexpr int64_t kWorthCopying = 48, kCopiedRows = 24;
+
+// Addresses this far apart share a set of the L1 cache, which cannot hold two tiles of such rows.
 constexpr int64_t kCacheWay = 4096;
-constexpr int64_t kCopiedRows = 48;
 
 constexpr int64_t kFitsL1 = 32 << 10;
 constexpr int64_t kMostLookaheadLines = 16;
@@ -41,6 +44,7 @@ class Chooser {
     Blocking blocks = in_memory ? for_matrix() : packed(implicit_unit);
     if (in_memory && !b_is_small()) blocks.kernel.lookahead = lookahead(blocks);
     blocks.kernel.prefetches_a = blocks.kernel.form == Form::Outer && a_.strides.column == 1 &&
+                                 bytes(a_.strides.row) % kCacheWay != 0 &&
                                  bytes(rows_ * depth_) > quarter_of_l2();
     if (blocks.depth >= depth_ && !a_.columns.is_open) blocks.kernel.fixed_depth = depth_;
     return blocks;
@@ -85,14 +89,21 @@ class Chooser {
   }
 
   Blocking packed(int64_t depth_unit) const {
-    const int64_t depth = std::min(even_piece(depth_, kBlockDepth, depth_unit), depth_);
-    Blocking blocks = start(Form::Outer, StrayColumns::count(format_, columns_, depth, a_.strides));
+    const bool copies_a =
+        a_.strides.row == 1 && a_.strides.column != 1 && std::min(rows_, columns_) >= kWorthCopying;
+    // Shallower blocks are wider, so a is copied fewer times.
+    const bool is_wide = copies_a && bytes(columns_ * kBlockDepth) > 2 * quarter_of_l2();
+    const int64_t most_depth = is_wide ? kBlockDepth / 2 : kBlockDepth;
+    const int64_t unit = copies_a ? std::lcm(depth_unit, kCopiedDepth) : depth_unit;
+    const int64_t depth = std::min(even_piece(depth_, most_depth, unit), depth_);
+    const Strides a =
+        copies_a ? Strides{in_whole_lines(std::max(most_depth, unit) + 1), 1} : a_.strides;
+    Blocking blocks = start(Form::Outer, StrayColumns::count(format_, columns_, depth, a));
     blocks.depth = depth;
     blocks.kernel.read_panels({depth, a_.columns.is_open});
-    blocks.copies_a = a_.strides.row == 1 && bytes(a_.strides.column) % kCacheWay == 0 &&
-                      rows_ >= kCopiedRows && columns_ > blocks.kernel.columns.tile;
+    blocks.kernel.a = a;
+    blocks.copies_a = copies_a;
     cut_result(blocks, std::min(quarter_of_l2() / bytes(depth), kMostPackedColumns));
-    if (blocks.copies_a) blocks.kernel.a = {1, in_whole_lines(blocks.strip)};
     return blocks;
   }
 

@@ -8,6 +8,8 @@ namespace dy2st::kernels::cpu {
 
 constexpr int64_t kEpilogueBytes = 8 << 10;  // Of one finished block.
 
+constexpr int64_t kCopiedDepth = 32;  // A copy of a is made in pieces of this many columns.
+
 struct Blocking {
   Multiply kernel;
 

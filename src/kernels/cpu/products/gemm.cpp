@@ -1,6 +1,5 @@
 #include "kernels/cpu/products/gemm.h"
 
-#include <cstring>
 #include <optional>
 
 #include "kernels/cpu/products/blocking.h"
@@ -46,7 +45,13 @@ class BlockedGemm final : public Product {
     }
     strays_offset_ = bytes(kernel.panel_stride * ceil_div(blocks_.columns, kernel.columns.tile));
     a_offset_ = strays_offset_ + (strays_ ? strays_->scratch_bytes() : 0);
-    sums_offset_ = a_offset_ + (blocks_.copies_a ? bytes(blocks_.depth * kernel.a.column) : 0);
+    sums_offset_ = a_offset_;
+    if (blocks_.copies_a) {
+      const Format format = gemm.format.with_b(gemm.format.dtype);
+      const Tiling pieces = Tiling::of_vectors(gemm.a.columns, kCopiedDepth, format.lanes());
+      copy_a_ = Kernel(Pack(format, pieces, gemm.a.strides, kernel.a.row));
+      sums_offset_ += bytes(round_up(blocks_.strip, format.lanes()) * kernel.a.row);
+    }
   }
 
   void run(const void* const* operands, void* result, const Epilogue& epilogue,
@@ -109,7 +114,10 @@ class BlockedGemm final : public Product {
         call.c = direct ? job.result + bytes(result_row * columns_ + columns.begin)
                         : job.scratch + sums_offset_ + bytes(kept_rows * call.c_stride);
         call.rows = rows.piece(row, blocks_.strip).size();
-        if (blocks_.copies_a) copy_a(call, job.scratch + a_offset_);
+        if (copy_a_) {
+          copy_a_({call.a, job.scratch + a_offset_, call.rows, call.depth});
+          call.a = job.scratch + a_offset_;
+        }
         multiply_(call);
         if (has_strays) strays_->multiply(call, job.scratch + strays_offset_);
         if (direct || depth.end < depth_) continue;
@@ -117,14 +125,6 @@ class BlockedGemm final : public Product {
                      columns);
       }
     }
-  }
-
-  void copy_a(Multiply::Call& call, std::byte* to) const {
-    for (int64_t k = 0; k < call.depth; ++k) {
-      std::memcpy(to + bytes(k * blocks_.kernel.a.column),
-                  call.a + bytes(k * gemm_.a.strides.column), bytes(call.rows));
-    }
-    call.a = to;
   }
 
   // Aims the lookahead at the part of b that is needed after this block, paced to arrive in time.
@@ -153,6 +153,7 @@ class BlockedGemm final : public Product {
   Blocking blocks_;
   Kernel<Multiply> multiply_;
   Packer pack_;
+  Kernel<Pack> copy_a_;
   std::optional<StrayColumns> strays_;
 
   // What follows the panels in a worker's scratch. The sums are for the epilogue to read.

@@ -23,6 +23,14 @@ struct Pack {
         pitch(reader.b.row),
         panel_stride(reader.panel_stride) {}
 
+  // Panels side by side, which make a row-major matrix with room for whole panels and squares.
+  Pack(Format format, Tiling columns, Strides source, int64_t pitch)
+      : format(format),
+        columns(columns),
+        source(source),
+        pitch(pitch),
+        panel_stride(columns.tile) {}
+
   static constexpr const char* kName = "pack";
   void emit(loop::Builder& b) const;
   void emit(loop::Value from, loop::Value panels, loop::Value depth, loop::Value count) const;
