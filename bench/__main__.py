@@ -24,6 +24,8 @@ SETS = (
     "pretrained",
     "dynamic",
     "training",
+    "learning",
+    "finetuning",
     "arrays",
     "science",
 )

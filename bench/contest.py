@@ -74,7 +74,9 @@ def contest(program, settings, progress):
             result["warm_up_seconds"], arrays = worker.call("warm_up", limit=settings.compile_limit)
             if name == "eager":
                 expected.extend(arrays)
-            if difference := mismatch(arrays, expected):
+            # Inductor has random numbers of its own.
+            is_comparable = name != "torch.compile" or not worker.call("has_dropout")
+            if is_comparable and (difference := mismatch(arrays, expected)):
                 raise Failure(f"wrong result: {difference}")
             if name == "torch.compile" and not worker.call("has_vector_inductor"):
                 raise ScalarInductor(
@@ -87,7 +89,8 @@ def contest(program, settings, progress):
             result.setdefault("rounds", []).append(seconds)
 
         def conclude(name, worker, result):
-            result.update(worker.call("facts"), seconds=statistics.median(result["rounds"]))
+            facts = worker.call("facts", limit=settings.compile_limit)
+            result.update(facts, seconds=statistics.median(result["rounds"]))
 
         each("setting up", lambda name, worker, result: result.update(worker.call("environment")))
         each("compiling", warm_up)

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import re
 import time
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ import numpy as np
 import dy2st
 
 WARM_UPS = 3
+SAMPLES = 256  # Of each tensor of a model that is trained.
 
 
 class Entry:
@@ -27,6 +29,9 @@ class Entry:
         np.random.seed(0)
         make = getattr(module, name)
         fn, calls, *driver = make() if size == "usual" else make(size)
+        self._grad = getattr(module, "GRAD", False)
+        variables = inspect.getclosurevars(fn).nonlocals.values() if self._grad else ()
+        self._models = [v for v in variables if isinstance(v, self._torch.nn.Module)]
         fullgraph = getattr(module, "FULLGRAPH", False)
         if contender == "torch.compile":
             fn = self._torch.compile(fn)
@@ -45,12 +50,11 @@ class Entry:
             for fn, args in zip(fns, calls, strict=True)
         ]
         self._mode = dy2st.enable if contender == "dy2st.enable" else contextlib.nullcontext
-        self._grad = getattr(module, "GRAD", False)
         self._contender = contender
         self._compiles = []  # The total after each call of the warm-up.
 
     def warm_up(self):
-        """The seconds that the first timings took, and every array that they returned."""
+        """The seconds that the first timings took, and what they returned and left in models."""
         seconds, arrays = 0.0, []
         for _ in range(WARM_UPS):
             for call in self._calls:
@@ -58,7 +62,15 @@ class Entry:
                 self._compiles.append(dy2st.stats().compiles)
                 seconds += elapsed
                 arrays += _arrays(result)
+        for model in self._models:
+            gradients = [p.grad for p in model.parameters() if p.grad is not None]
+            for tensor in (*model.state_dict().values(), *gradients):
+                arrays += _arrays(tensor.flatten()[:: tensor.numel() // SAMPLES + 1])
         return seconds, arrays
+
+    def has_dropout(self):
+        layers = [layer for model in self._models for layer in model.modules()]
+        return any(isinstance(layer, self._torch.nn.Dropout) and layer.training for layer in layers)
 
     def time(self, duration):
         """The seconds that one timing takes, as the mean over about `duration` seconds."""

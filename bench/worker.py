@@ -1,12 +1,14 @@
 """An Entry in a process of its own, so that it starts cold and can crash or hang alone."""
 
 import contextlib
+import ctypes
 import multiprocessing
 import os
 import signal
 import traceback
 
 EXIT_SECONDS = 5
+PR_SET_PDEATHSIG = 1
 
 
 class Failure(Exception):
@@ -27,6 +29,7 @@ class Worker:
         try:
             self._pipe.send((method, args))
             if not self._pipe.poll(limit):
+                self._kill()
                 raise Failure(f"not finished after {limit:g} s")
             error, answer = self._pipe.recv()
         except (EOFError, ConnectionError):
@@ -39,6 +42,9 @@ class Worker:
     def close(self):
         self._pipe.close()
         self._process.join(EXIT_SECONDS)
+        self._kill()
+
+    def _kill(self):
         # The whole group, since torch.compile starts processes of its own.
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
@@ -48,6 +54,8 @@ class Worker:
 
 def _serve(pipe, arguments, environment):
     os.setsid()
+    # No signal for the run reaches this session, and a busy worker would not see its pipe close.
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     # Some machines set these two, which slow NumPy.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)

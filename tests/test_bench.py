@@ -1,12 +1,15 @@
 """The benchmark harness. Nothing here depends on how long anything takes."""
 
 import json
+import multiprocessing
 
 import numpy as np
 import pytest
 
 from bench import contest, demo, report
 from bench.__main__ import main, settings_for
+from bench.entry import WARM_UPS, Entry
+from bench.worker import Worker
 
 QUICK = ["--rounds", "2", "--round-seconds", "0.001"]
 
@@ -57,6 +60,21 @@ def test_a_program_that_cannot_be_set_up_is_reported():
     assert "AttributeError" in results["eager"]["error"]
 
 
+def test_a_worker_that_runs_out_of_time_is_killed():
+    worker = Worker(("arrays.gravity", "eager", "small"), {})
+    with pytest.raises(contest.Failure, match="not finished"):
+        worker.call("time", 1000, limit=0)
+    assert not multiprocessing.active_children()
+    worker.close()
+
+
+def test_training_is_checked_by_its_weights_and_gradients_too():
+    entry = Entry("training.mlp_adam", "eager")
+    assert len(entry.warm_up()[1]) == WARM_UPS + 6 + 6
+    assert not entry.has_dropout()
+    assert Entry("learning.citation_graph", "eager").has_dropout()
+
+
 def fake_workers(monkeypatch, **faults):
     """Workers that take set times. A fault replaces one of torch.compile's answers."""
 
@@ -67,6 +85,7 @@ def fake_workers(monkeypatch, **faults):
                 "environment": {},
                 "warm_up": (1.0, [np.ones(3)]),
                 "has_vector_inductor": True,
+                "has_dropout": False,
                 "time": {"eager": 4.0, "torch.compile": 2.0, "numba": 5.0}.get(contender, 1.0),
                 "facts": {"peak_bytes": 0},
             } | (faults if contender == "torch.compile" else {})
@@ -88,6 +107,7 @@ def fake_workers(monkeypatch, **faults):
     [
         ({}, 2, None),
         ({"warm_up": contest.Failure("not finished after 1 s")}, 4, "not finished after 1 s"),
+        ({"warm_up": (1.0, [np.zeros(3)]), "has_dropout": True}, 2, None),
         ({"time": contest.Failure("died with status -11")}, 4, "died with status -11"),
         (
             {"warm_up": (1.0, [np.arange(3.0)])},

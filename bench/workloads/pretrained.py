@@ -5,7 +5,7 @@ from PIL import Image
 
 FULLGRAPH = True
 
-_SENTENCES = [
+SENTENCES = [
     "The ferry leaves at dawn.",
     "A tracing compiler records what a program does and turns it into machine code.",
     "Bake the loaf for forty minutes, then let it cool on a rack before you slice it.",
@@ -29,11 +29,11 @@ def _call_by_keyword(model, inputs):
 
 
 def minilm_padded_batch():
-    return _minilm(_SENTENCES)
+    return _minilm(SENTENCES)
 
 
 def minilm_one_sentence():
-    return _minilm(_SENTENCES[:1])
+    return _minilm(SENTENCES[:1])
 
 
 def resnet50_image():
