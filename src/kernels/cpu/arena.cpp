@@ -96,13 +96,15 @@ void Arena::move_to_next_block(size_t bytes) {
     // Pages cost nothing until they are touched, so a generous size saves growing again.
     const size_t last = blocks_.empty() ? 0 : blocks_.back().size();
     bytes = std::max({bytes, std::exchange(first_bytes_, 0), last + last / 4, kHugePage});
+    // A huge page is resident as a whole, so the last part, which is less than one, has small ones.
+    const size_t huge_bytes = bytes > kHugePage ? bytes / kHugePage * kHugePage : 0;
     bytes = (bytes + kHugePage - 1) / kHugePage * kHugePage;
     unmap_from(used_blocks_);
     blocks_.reserve(used_blocks_ + 1);
     void* const start =
         mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) throw std::bad_alloc();
-    if (bytes > kHugePage) madvise(start, bytes, MADV_HUGEPAGE);
+    if (huge_bytes > 0) madvise(start, huge_bytes, MADV_HUGEPAGE);
     blocks_.emplace_back(static_cast<std::byte*>(start), bytes);
   }
   top_ = blocks_[used_blocks_++].data();

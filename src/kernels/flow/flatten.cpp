@@ -70,7 +70,7 @@ class Flattener {
     const Scope& scope = outline_.scopes()[loop];
     if (scope.loop != loop) return std::nullopt;
     Candidate candidate{loop};
-    bool has_elements = false;
+    bool may_gain = false;
     for (size_t n = index(scope.opener) + 1; n < index(scope.closer); ++n) {
       const auto id = static_cast<NodeId>(n);
       const Op op = graph_.op(id);
@@ -82,12 +82,12 @@ class Flattener {
       }
       if (!outline_.is_scalar(id) && op != Op::Update && op != Op::Cond) return std::nullopt;
       candidate.core.push_back(id);
-      has_elements |= op == Op::View || op == Op::Update;
+      may_gain |= op == Op::View || op == Op::Update || op == Op::If;
       const int cost = fusion::is_elementwise(op) ? fusion::cost_of(op) : 0;
       candidate.cost += cost;
       if (scope_of(id) != loop) candidate.cost_in_branches += std::max(cost, 1);
     }
-    return has_elements ? std::optional(candidate) : std::nullopt;
+    return may_gain ? std::optional(candidate) : std::nullopt;
   }
 
   void find_last_readers() {
@@ -242,12 +242,16 @@ class Flattener {
     }
   }
 
-  // A branch on a counter is easy to predict.
-  bool depends_on_elements(NodeId id, int loop, int depth = 6) const {
-    if (!is_inside(id, loop) || graph_.op(id) == Op::Carry || depth == 0) return false;
+  // Whether it depends on an element, or on a number that an earlier trip's branch has chosen. A
+  // branch on a counter is easy to predict.
+  bool depends_on_data(NodeId id, int loop, int depth = 6) const {
+    if (!is_inside(id, loop) || depth == 0) return false;
+    if (graph_.op(id) == Op::Carry) {
+      return is_integer(graph_.dtype(id)) && graph_.op(outline_.operands(id)[1]) == Op::Cond;
+    }
     return graph_.op(id) == Op::View ||
            std::ranges::any_of(outline_.operands(id), [&](NodeId operand) {
-             return depends_on_elements(operand, loop, depth - 1);
+             return depends_on_data(operand, loop, depth - 1);
            });
   }
 
@@ -258,7 +262,7 @@ class Flattener {
     for (const NodeId carry : outline_.carries(candidate.loop)) copy(carry);
     const auto is_if = [&](NodeId id) { return graph_.op(id) == Op::If; };
     const auto is_erratic = [&](NodeId id) {
-      return is_if(id) && depends_on_elements(outline_.operands(id)[0], candidate.loop);
+      return is_if(id) && depends_on_data(outline_.operands(id)[0], candidate.loop);
     };
     const auto branches = std::ranges::find_if(candidate.core, is_if);
     std::for_each(candidate.core.begin(), branches, [&](NodeId id) { copy(id); });

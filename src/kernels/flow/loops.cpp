@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 #include <span>
 #include <unordered_map>
@@ -147,6 +148,31 @@ class Surveyor {
   LoopFacts& facts_;
 };
 
+void find_results_for_driver(Script& script) {
+  const std::vector<Scope>& scopes = script.outline.scopes();
+  std::set<int> with_blocks = {-1};  // Loops.
+  for (const Statement& statement : script.statements) {
+    if (statement.kind == Kind::Launch) with_blocks.insert(scopes[statement.scope].loop);
+  }
+  std::set<NodeId> wanted;
+  for (const Statement& statement : script.statements | std::views::reverse) {
+    if ((statement.kind == Kind::Load || statement.kind == Kind::Store) &&
+        !with_blocks.contains(scopes[statement.scope].loop)) {
+      wanted.insert(statement.operands[0]);
+    }
+    if (statement.kind == Kind::Launch) {
+      Block& block = script.blocks[statement.index];
+      for (const Block::Result& result : block.results) {
+        if (wanted.contains(result.node))
+          block.bytes_for_driver += static_cast<double>(script.outline.bytes(result.node).hint());
+      }
+    }
+    for (const Transfer& transfer : statement.transfers) {
+      if (wanted.contains(transfer.to)) wanted.insert(transfer.from);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<std::pair<NodeId, NodeId>> find_lodgers(const Script& script, int opener) {
@@ -193,6 +219,7 @@ void survey_loops(Script& script, const Lifetimes& lifetimes) {
   for (auto s = static_cast<int>(script.statements.size()); s-- > 0;) {  // Inner ones first.
     if (script.statements[s].kind == Kind::Loop) Surveyor(script, lifetimes, s).run();
   }
+  find_results_for_driver(script);
 }
 
 }  // namespace dy2st::kernels::flow

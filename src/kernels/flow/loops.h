@@ -13,7 +13,7 @@ namespace dy2st::kernels::flow {
 // only pass one piece of memory round, so their swaps can go. `opener` is the Loop statement.
 std::vector<std::pair<NodeId, NodeId>> find_lodgers(const Script& script, int opener);
 
-// Fills in Script::loops, once the values have their places.
+// Fills in Script::loops and Block::bytes_for_driver, once the values have their places.
 void survey_loops(Script& script, const Lifetimes& lifetimes);
 
 }  // namespace dy2st::kernels::flow

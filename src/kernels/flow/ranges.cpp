@@ -19,8 +19,12 @@ using graph::Size;
 constexpr int kDepth = 5;           // Of the arithmetic and logic that is looked through.
 constexpr size_t kMostPairs = 200;  // That one proof of a difference visits.
 
+constexpr int kMostWalks = 10;  // In search of ranges that hold in every trip.
+
 // Both ends are included.
 struct Range {
+  bool operator==(const Range&) const = default;
+
   int64_t least = INT64_MIN, most = INT64_MAX;
 };
 
@@ -41,6 +45,15 @@ Range combine(Op op, Range a, Range b) {
     }
   }
   return all;
+}
+
+// Takes in `more`, in a few large steps. The middle one is as far as the recorder lets an int go.
+Range widen(Range range, Range more) {
+  constexpr int64_t kFar = (int64_t{1} << 62) - 1;
+  if (more.least < -kFar || more.most > kFar) return {};
+  if (more.least < range.least) range.least = more.least >= 0 ? 0 : -kFar;
+  if (more.most > range.most) range.most = kFar;
+  return range;
 }
 
 // What is known at one point of a walk through the graph.
@@ -114,6 +127,27 @@ class Knowledge {
     return std::nullopt;
   }
 
+  // Of an Int64 scalar.
+  Range range(NodeId id, int depth = kDepth) const {
+    const Op op = graph_.op(id);
+    const Range known = known_[index(id)];
+    if (op == Op::Constant) return {graph_.constant(id).bits, graph_.constant(id).bits};
+    if (depth == 0) return known;
+    const auto of_input = [&](size_t i) { return range(graph_.inputs(id)[i], depth - 1); };
+    switch (op) {
+      case Op::SizeValue: return known & range(graph_.size_value(id), depth - 1);
+      case Op::Add:
+      case Op::Sub:
+      case Op::Mul: return known & combine(op, of_input(0), of_input(1));
+      case Op::Cond:
+      case Op::Where: return known & (of_input(1) | of_input(2));
+      case Op::Carry: return graph_.next_of(id) == id ? known & of_input(1) : known;
+      default: return known;
+    }
+  }
+
+  void suppose(NodeId carry, Range range) { known_[index(carry)] = range; }  // In every scope.
+
  private:
   // The node whose value a SizeValue of a bare symbol is.
   std::optional<NodeId> bound_node(NodeId id) const {
@@ -139,25 +173,6 @@ class Knowledge {
     const Range parts = combine(formula.form == Formula::Form::Sum ? Op::Add : Op::Mul,
                                 range(formula.left, depth - 1), range(formula.right, depth - 1));
     return size.surely_fits() ? bounds & parts : parts;
-  }
-
-  // Of an Int64 scalar.
-  Range range(NodeId id, int depth = kDepth) const {
-    const Op op = graph_.op(id);
-    const Range known = known_[index(id)];
-    if (op == Op::Constant) return {graph_.constant(id).bits, graph_.constant(id).bits};
-    if (depth == 0) return known;
-    const auto of_input = [&](size_t i) { return range(graph_.inputs(id)[i], depth - 1); };
-    switch (op) {
-      case Op::SizeValue: return known & range(graph_.size_value(id), depth - 1);
-      case Op::Add:
-      case Op::Sub:
-      case Op::Mul: return known & combine(op, of_input(0), of_input(1));
-      case Op::Cond:
-      case Op::Where: return known & (of_input(1) | of_input(2));
-      case Op::Carry: return graph_.next_of(id) == id ? known & of_input(1) : known;
-      default: return known;
-    }
   }
 
   // Proves by induction over the trips that two values differ, as the tags of two arrays do in a
@@ -194,16 +209,57 @@ class Knowledge {
   std::vector<size_t> marks_;
 };
 
-// Maps each node that is sure to equal one of its operands to that, and a Check that is sure to
-// pass to itself.
-std::map<NodeId, NodeId> find_folds(const graph::Graph& graph, const std::vector<bool>& is_live) {
+// Each node that is sure to equal one of its operands, and that. A Check that is sure to pass is
+// paired with itself.
+using Folds = std::map<NodeId, NodeId>;
+using Ranges = std::map<NodeId, Range>;  // Of the Carries that are Int64 scalars.
+
+struct Walk {
+  Folds folds;
+  Ranges reached;     // The first and next values, if each trip starts within what was supposed.
+  bool holds = true;  // They are within that too, and so by induction the folds are right.
+};
+
+// Calls `visit(carry, next)` for the Int64 scalars that a loop carries.
+template <typename Visit>
+void for_each_integer(const graph::Graph& graph, NodeId closer, const Visit& visit) {
+  const auto inputs = graph.inputs(closer);
+  for (size_t i = 2; i < inputs.size(); i += 2) {
+    if (graph.dtype(inputs[i]) == DType::Int64 && graph.shape(inputs[i]).empty()) {
+      visit(inputs[i], inputs[i + 1]);
+    }
+  }
+}
+
+// Widens `supposed` where it does not hold. Without it, nothing is supposed of Carries.
+Walk walk(const graph::Graph& graph, const std::vector<bool>& is_live, Ranges* supposed) {
   Knowledge knowledge(graph);
-  std::map<NodeId, NodeId> folds;
+  Walk result;
+  Folds& folds = result.folds;
+  const auto enter = [&](NodeId carry, NodeId) {
+    const Range first = result.reached[carry] = knowledge.range(graph.inputs(carry)[1]);
+    Range& range = supposed->try_emplace(carry, first).first->second;
+    if ((range | first) != range) range = widen(range, first);
+    knowledge.suppose(carry, range);
+  };
+  const auto repeat = [&](NodeId carry, NodeId id) {
+    const Range next = knowledge.range(id);
+    result.reached[carry] = result.reached[carry] | next;
+    Range& range = supposed->at(carry);
+    if ((range | next) == range) return;
+    range = widen(range, next);
+    result.holds = false;
+  };
   for (size_t n = 0; n < graph.size(); ++n) {
     const auto id = static_cast<NodeId>(n);
     const Op op = graph.op(id);
     const auto inputs = graph.inputs(id);
     if (!is_live[n]) continue;
+    if (op == Op::Loop && supposed != nullptr) for_each_integer(graph, graph.end_of(id), enter);
+    if (op == Op::While && supposed != nullptr) {
+      if (graph.shape(inputs[1]).empty()) knowledge.assume(inputs[1], true);
+      for_each_integer(graph, id, repeat);
+    }
     if (op == Op::If || op == Op::Loop) knowledge.open_scope();
     if (op == Op::EndIf || op == Op::While) knowledge.close_scope();
     if (inputs.empty() || !graph.shape(inputs[0]).empty()) continue;
@@ -217,20 +273,34 @@ std::map<NodeId, NodeId> find_folds(const graph::Graph& graph, const std::vector
     } else if (op == Op::Cond || op == Op::Where) {
       const std::optional<bool> picks_first = knowledge.truth(inputs[0]);
       const NodeId picked = inputs[picks_first == true ? 1 : 2];
-      if (picks_first && identical(graph.shape(picked), graph.shape(id))) folds[id] = picked;
+      if (!picks_first || !identical(graph.shape(picked), graph.shape(id))) continue;
+      folds[id] = picked;
+      if (graph.dtype(id) == DType::Int64) knowledge.narrow(id, knowledge.range(picked), 0);
     } else if (op == Op::And && graph.dtype(id) == DType::Bool) {
       if (knowledge.truth(inputs[0]) == true) folds[id] = inputs[1];
       if (knowledge.truth(inputs[1]) == true) folds[id] = inputs[0];
     }
   }
-  return folds;
+  return result;
+}
+
+Folds find_folds(const graph::Graph& graph, const std::vector<bool>& is_live) {
+  Ranges supposed;
+  for (int walks = 0; walks < kMostWalks; ++walks) {
+    Walk wide = walk(graph, is_live, &supposed);
+    if (!wide.holds) continue;
+    if (wide.reached == supposed) return std::move(wide.folds);
+    // Widening overshoots. What was reached is proved already, whatever this walk finds.
+    return walk(graph, is_live, &wide.reached).folds;
+  }
+  return walk(graph, is_live, nullptr).folds;
 }
 
 }  // namespace
 
 std::optional<graph::Graph> fold_by_ranges(const graph::Graph& graph) {
   const std::vector<bool> is_live = live_nodes(graph);
-  const std::map<NodeId, NodeId> folds = find_folds(graph, is_live);
+  const Folds folds = find_folds(graph, is_live);
   if (folds.empty()) return std::nullopt;
   Rewriter rewriter(graph);
   for (size_t n = 0; n < graph.size(); ++n) {

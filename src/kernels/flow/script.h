@@ -52,6 +52,7 @@ struct Block {
   std::vector<NodeId> arguments;  // By parameter.
   std::vector<Result> results;    // By output.
   fusion::Program program;        // Made last, once it is known what may be overwritten.
+  double bytes_for_driver = 0;    // Of results that a loop then goes through by elements.
 };
 
 struct Statement {

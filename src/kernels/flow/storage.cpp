@@ -57,6 +57,7 @@ class Storage {
     copy_fleeting_results();
     for (int s = 0; s < count; ++s) {
       if (script_.statements[s].kind != Kind::Loop) continue;
+      if (script_.statements[s].scope == 0) keep_first_cells(script_.statements[s]);
       for (const auto& [id, carry] : find_lodgers(script_, s)) facts(id).host = facts(carry).host;
     }
     survey_groups();
@@ -157,6 +158,16 @@ class Storage {
     const auto [to, from, how] = transfer;
     if (how == How::Swap && !is_input(from) && lifetimes_.scope_of(from) == statement.scope) {
       facts(to).host = facts(from).host;
+    }
+  }
+
+  // The Carries of an outermost loop stay where their first values are, which saves a cell each.
+  void keep_first_cells(const Statement& loop) {
+    for (const auto& [to, from, how] : loop.transfers) {
+      if (how == How::Swap && !is_input(from) && graph_.op(from) != Op::Result &&
+          Premises(outline_).has_run(from)) {
+        facts(to).host = facts(from).host;
+      }
     }
   }
 

@@ -90,7 +90,7 @@ TEST_F(Driven, ScalarsNeedNoKernel) {
   void* const buffers[] = {&start, &count};
   ASSERT_TRUE(plan()->run({buffers}));
   EXPECT_EQ(count, 111);
-  EXPECT_EQ(plan()->describe(), (Lines{"loop", "  if", "  if"}));
+  EXPECT_EQ(plan()->describe(), Lines{"loop"});
   EXPECT_TRUE(plan()->is_short(nullptr));
 }
 
@@ -133,6 +133,36 @@ TEST_F(Driven, ArraysThatALoopExchangesAreProvedApart) {
   graph_.outputs = {{flow_.get(u).id}};
   EXPECT_FALSE(copies());
   EXPECT_EQ(disagreement(graph_), "");
+}
+
+TEST_F(Driven, OnlyChecksThatEveryTripPassesAreDropped) {
+  flow_.open_loop();
+  const Value up = flow_.carry(integer(0), {}), down = flow_.carry(integer(9), {});
+  check(up >= 0.0);
+  check(up < 20.0);
+  check(down < 10.0);
+  check(down >= 0.0);
+  const Value higher = up + 2.0, lower = down - 1.0;
+  flow_.set_next(up, higher);
+  flow_.set_next(down, lower);
+  flow_.close_loop(higher < 20.0);
+  graph_.outputs = {{lower.id}};
+  const kernels::flow::Script script = kernels::flow::write_script(graph_);
+  using kernels::flow::Statement;
+  EXPECT_EQ(std::ranges::count(script.statements, Statement::Kind::Check, &Statement::kind), 1);
+}
+
+TEST_F(Driven, ATableThatLoopsFillNeedsOneCell) {
+  const Flow::Variable table = flow_.declare(apply(Op::Sqrt, floats({50, 4})));
+  for (int pass = 0; pass < 2; ++pass) {
+    repeat(49, [&](Value, Size i) {
+      const Value old = flow_.get(table);
+      flow_.set(table, with_row(old, i + 1, apply(Op::Sqrt, row_of(old, i))));
+    });
+  }
+  graph_.outputs = {{row_of(flow_.get(table), 49).id}};
+  const auto holds_table = [](const auto& cell) { return cell.bytes == 50 * 4 * 4; };
+  EXPECT_EQ(std::ranges::count_if(kernels::flow::write_script(graph_).cells, holds_table), 1);
 }
 
 TEST_F(Driven, OneResultOfACallMaySizeAnother) {
