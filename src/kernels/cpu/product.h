@@ -31,6 +31,9 @@ struct Worker {
   std::byte* shared;  // shared_bytes() of scratch, the same for all workers.
   std::byte* own;     // own_bytes() of scratch. Both are aligned to 64 bytes.
 
+  // On a busy machine a lone worker stands in for this many. Only this may decide a result's bits.
+  int planned = count;
+
   void barrier() const;
 };
 

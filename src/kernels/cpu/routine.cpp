@@ -1,14 +1,15 @@
 #include "kernels/cpu/routine.h"
 
-#include <omp.h>
 #include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <span>
 
 #include "kernels/cpu/emit.h"
 #include "kernels/cpu/float_flags.h"
+#include "kernels/cpu/team.h"
 
 namespace dy2st::kernels::cpu {
 namespace {
@@ -43,6 +44,16 @@ struct Frame {
     return most_threads(cycles_of(stage), stage.is_product() ? INT64_MAX : stage.tasks.in(words));
   }
 
+  // How many of `threads` are given a part. A product may have barriers, which all have to reach.
+  int busy_for(const Stage& stage, int threads) const {
+    const int most = threads_for(stage);
+    return stage.is_product() && most > 1 ? threads : std::min(threads, most);
+  }
+
+  bool favours_threads(const Stage& stage, team::Ledger& ledger) const {
+    return !ledger.may_be_resting() || ledger.favours_threads(cycles_of(stage), team::now());
+  }
+
   void* const* buffers;
   const int64_t* words;
   const intptr_t* bases;  // By the complement of a Location's base.
@@ -51,6 +62,7 @@ struct Frame {
   const std::shared_ptr<const Product>* products;  // By family.
   std::byte* shared;                               // For those products.
   bool is_watched;
+  double least_shared_cycles, alone_below;
 };
 
 size_t bytes_of(const Routine::Pool& pool, const int64_t* words) {
@@ -60,20 +72,20 @@ size_t bytes_of(const Routine::Pool& pool, const int64_t* words) {
 }
 
 void run_product(const Stage& stage, const Frame& frame, void* const* slots, int thread,
-                 int threads) {
+                 int threads, int planned) {
   const void* operands[Stage::kMostOperands];
   for (size_t i = 0; i < stage.operands.size(); ++i) operands[i] = frame.at(stage.operands[i]);
   const Epilogue epilogue{stage.code.as<void(void* const*, const Block*)>(), slots};
   std::byte* const shared =
       stage.family < 0 ? static_cast<std::byte*>(frame.at(stage.shared)) : frame.shared;
   frame.product_of(stage)->run(operands, stage.code ? nullptr : frame.at(stage.result), epilogue,
-                               {thread, threads, shared, frame.scratch_of(thread)});
+                               {thread, threads, shared, frame.scratch_of(thread), planned});
 }
 
-void run_stage(const Stage& stage, const Frame& frame, int thread, int threads) {
+void run_stage(const Stage& stage, const Frame& frame, int thread, int threads, int planned) {
   void* slots[Stage::kMostSlots];
   for (size_t i = 0; i < stage.slots.size(); ++i) slots[i] = frame.at(stage.slots[i]);
-  if (stage.is_product()) return run_product(stage, frame, slots, thread, threads);
+  if (stage.is_product()) return run_product(stage, frame, slots, thread, threads, planned);
   if (stage.takes_pointers) {
     return stage.code.as<void(void*, void*, void*)>()(slots[0], slots[1], slots[2]);
   }
@@ -87,64 +99,88 @@ void run_stage(const Stage& stage, const Frame& frame, int thread, int threads) 
   stage.code.as<KernelFunction>()(slots, tasks, frame.scratch_of(thread));
 }
 
-// Called by each thread of a region, which may have fewer threads than were asked for.
-void run_together(const Phase& phase, const Frame& frame) {
-  const int thread = omp_get_thread_num(), threads = omp_get_num_threads();
-  int previous = 0;
-  for (const Stage& stage : phase.stages) {
-    const int most = frame.threads_for(stage);
-    if (previous > 0 && (previous > 1 || most > 1)) {
-#pragma omp barrier
+// Brings the float flags that helpers raise to the calling thread.
+class HelpersFlags {
+ public:
+  explicit HelpersFlags(const Frame& frame) : is_watched_(frame.is_watched) {}
+  HelpersFlags(const HelpersFlags&) = delete;
+  ~HelpersFlags() {
+    if (has_raised_) float_flags::raise();
+  }
+
+  void clear(int thread) const {
+    if (is_watched_ && thread != 0) float_flags::clear();
+  }
+  void gather() {
+    if (is_watched_ && float_flags::are_raised()) has_raised_ = true;
+  }
+
+ private:
+  const bool is_watched_;
+  std::atomic<bool> has_raised_ = false;
+};
+
+// Returns how many stages it has run. It stops at one that the ledger wants on one thread.
+size_t run_together(std::span<const Stage> stages, const Frame& frame, int threads) {
+  HelpersFlags flags(frame);
+  std::atomic<size_t> end = stages.size();
+  team::run(threads, [&, stages](int thread, int count) {
+    flags.clear(thread);
+    int previous = 0;
+    for (size_t s = 0; s < stages.size(); ++s) {
+      const int busy = frame.busy_for(stages[s], count);
+      if (previous > 0 && (previous > 1 || busy > 1)) {
+        if (thread == 0 && !frame.favours_threads(stages[s], team::ledger())) end = s;
+        team::barrier();
+        if (end == s) break;
+      }
+      previous = busy;
+      if (thread < busy) run_stage(stages[s], frame, thread, busy, busy);
     }
-    previous = most;
-    // A product may have barriers of its own, which every thread has to reach.
-    const int busy = stage.is_product() && most > 1 ? threads : std::min(threads, most);
-    if (thread < busy) run_stage(stage, frame, thread, busy);
-  }
+    flags.gather();
+  });
+  return end;
 }
 
-bool is_worth_threads(const Phase& phase, const Frame& frame) {
-  double shared = 0;
+// The waits inside a library cannot be seen, so it is held to a generous multiple of its estimate.
+void run_library(const Stage& stage, const Frame& frame, int threads) {
+  constexpr double kLeeway = 4;
+  HelpersFlags flags(frame);
+  if (frame.is_watched) team::run(threads, [&](int thread, int) { flags.clear(thread); });
+  const team::Ticks start = team::now();
+  run_stage(stage, frame, 0, threads, threads);
+  const team::Ticks end = team::now();
+  const auto allowed = static_cast<team::Ticks>(kLeeway * frame.cycles_of(stage));
+  team::ledger().enter(allowed - (end - start), threads, end);
+  if (frame.is_watched) team::run(threads, [&](int, int) { flags.gather(); });
+}
+
+// Whether threads can share that many of its cycles.
+bool shares(const Phase& phase, const Frame& frame, double cycles) {
   for (const Stage& stage : phase.stages) {
-    if (frame.threads_for(stage) > 1) shared += frame.cycles_of(stage);
-    if (shared >= kCyclesPerRegion) return true;
+    if (cycles <= 0) break;
+    if (frame.threads_for(stage) > 1) cycles -= frame.cycles_of(stage);
   }
-  return false;
-}
-
-// Always the whole team: libgomp ends the threads that a smaller one leaves out.
-template <typename Action>
-void run_on_team(int threads, const Action& action) {
-#pragma omp parallel num_threads(threads)
-  action();
-}
-
-void clear_helpers_flags() {
-  if (omp_get_thread_num() != 0) float_flags::clear();
-}
-
-void run_watched(const Phase& phase, const Frame& frame, int threads) {
-  std::atomic<bool> has_raised = false;
-  const auto gather = [&] {
-    if (float_flags::are_raised()) has_raised.store(true, std::memory_order_relaxed);
-  };
-  if (phase.starts_threads) {
-    run_on_team(threads, clear_helpers_flags);
-    run_stage(phase.stages[0], frame, 0, threads);
-    run_on_team(threads, gather);
-  } else {
-    run_on_team(threads, [&] { clear_helpers_flags(), run_together(phase, frame), gather(); });
-  }
-  if (has_raised) float_flags::raise();
+  return cycles <= 0;
 }
 
 void run_phase(const Phase& phase, const Frame& frame, int threads) {
-  if (threads > 1 && !is_worth_threads(phase, frame)) threads = 1;
-  if (threads > 1 && frame.is_watched) return run_watched(phase, frame, threads);
-  if (threads > 1 && !phase.starts_threads) {
-    return run_on_team(threads, [&] { run_together(phase, frame); });
+  if (threads == 1 || !shares(phase, frame, frame.least_shared_cycles)) {
+    for (const Stage& stage : phase.stages) run_stage(stage, frame, 0, 1, 1);
+    return;
   }
-  for (const Stage& stage : phase.stages) run_stage(stage, frame, 0, threads);
+  const bool is_short = !shares(phase, frame, frame.alone_below);
+  for (std::span rest = phase.stages; !rest.empty();) {
+    size_t done = 1;
+    if (is_short || !frame.favours_threads(rest[0], team::ledger())) {
+      run_stage(rest[0], frame, 0, 1, frame.busy_for(rest[0], threads));
+    } else if (phase.starts_threads) {
+      run_library(rest[0], frame, threads);
+    } else {
+      done = run_together(rest, frame, threads);
+    }
+    rest = rest.subspan(done);
+  }
 }
 
 bool passes(const Phase& checkpoint, const Frame& frame) {
@@ -182,6 +218,8 @@ bool Routine::run(const Call& call) const {
   bases[~Location::kLiterals] = std::bit_cast<intptr_t>(literals.data());
   Frame frame{call.buffers, call.words, bases, scratch_bytes};
   frame.is_watched = is_watched;
+  frame.least_shared_cycles = least_shared_cycles;
+  frame.alone_below = call.alone_below;
   if (pools.empty() && scratch.empty() && families.empty() && arena_bytes + scratch_bytes == 0) {
     return run_phases(phases, frame, threads, call.cycles);
   }

@@ -74,6 +74,7 @@ struct Routine {
     const int64_t* words;
     int threads;
     double* cycles = nullptr;  // If set, an estimate of the work is added to it.
+    double alone_below = 0;    // For a phase of fewer cycles, one thread stands in for the team.
   };
 
   // Memory for whichever is largest of some symbolic numbers of bytes.
@@ -98,6 +99,7 @@ struct Routine {
   size_t scratch_bytes = 0;  // Each thread has the largest of this and of `scratch`.
   Pool scratch;
   bool may_use_threads = false;
+  double least_shared_cycles = kCyclesPerRegion;  // For which a phase opens a region.
   bool is_watched = false;  // The float flags of its threads are added to those of the caller.
 };
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/cpu/driver/thread_trial.h"
 #include "kernels/cpu/routine.h"
 #include "kernels/cpu/workload.h"
 
@@ -74,6 +75,7 @@ struct Driver {
 
   bool is_watched = false;  // By the float flags.
 
+  mutable ThreadTrial::Findings findings;
   Workload workload;
   std::vector<std::string> description;
 };

@@ -19,6 +19,7 @@ constexpr size_t kMostSplicedNodes = 2000;   // Of all the copies of one kernel.
 constexpr int64_t kPoolBytes = 256 << 10;    // For the symbolic temporaries of a direct block.
 constexpr int64_t kStageCycles = 10;
 constexpr int64_t kFewCycles = 1500, kFewBytes = 16 << 10;
+constexpr double kCachedBytes = 1 << 20;
 constexpr int64_t kOneTask[] = {0, 1};
 
 // Whether it is small enough, if its symbolic sizes are.
@@ -51,6 +52,8 @@ Launches::Launches(Writer& writer, Cells& cells, Assembler& assembler)
       return entry->second;
     });
     routine.is_watched = writer.driver().is_watched;
+    // What a helper writes stays in its cache, and the driver pays about a cycle a byte for it.
+    routine.least_shared_cycles += std::min(block.bytes_for_driver, kCachedBytes);
     notes.description = std::move(description);
     notes.can_be_direct = can_be_direct(routine);
     if (notes.can_be_direct) {

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int64_t kLeastCapacity = 1024;
 constexpr int64_t kCopiedBytesPerCycle = 16;
+constexpr double kShortBlockCycles = 300000;
 constexpr auto kPollPeriod = std::chrono::milliseconds(1);
 
 }  // namespace
@@ -105,7 +106,13 @@ int64_t Session::launch(Session* session, int64_t block, void* const* arguments)
     const auto& [routine, buffer_count] = session->driver_.blocks[block];
     const auto* const words = reinterpret_cast<const int64_t*>(arguments + buffer_count);
     double cycles = 0;
-    const bool has_passed = routine.run({arguments, words, session->run_.threads, &cycles});
+    const int threads = session->run_.threads;
+    const double alone_below = session->trial_.wants_one_thread() ? kShortBlockCycles : 0;
+    const bool has_passed = routine.run({arguments, words, threads, &cycles, alone_below});
+    if (threads > 1 && routine.may_use_threads && cycles >= routine.least_shared_cycles &&
+        cycles < kShortBlockCycles) {
+      session->trial_.count(cycles, team::now());
+    }
     return has_passed ? static_cast<int64_t>(std::clamp<double>(cycles, 0, 2 * kPollCycles))
                       : Driver::kFailed;
   });

@@ -59,6 +59,7 @@ class Session {
   int64_t* sizes_;
   std::span<UndoLog> logs_;
   std::exception_ptr error_;
+  ThreadTrial trial_{driver_.findings};
 
   std::optional<std::chrono::steady_clock::time_point> next_poll_;
   bool is_pausing_ = false;

@@ -130,31 +130,15 @@ class StreamedRows final : public Streamed<Float> {
 
   void run(const void* const* operands, void* result, const Epilogue& epilogue,
            const Worker& worker) const override {
-    int parts = std::min(worker.count, most_parts_);
-    while (worker.count % parts != 0) --parts;
-    const int part = worker.index % parts;
-    const auto sums_of = [&](int p) {
-      return reinterpret_cast<Float*>(worker.shared) + p * rows_ * pitch_;
-    };
-    const Range depth = share(depth_, {part, parts});
-    const Range tiles =
-        share(ceil_div(columns_, tile_), {worker.index / parts, worker.count / parts});
-    const Range mine{tiles.begin * tile_, std::min(tiles.end * tile_, columns_)};
-    auto* const later = reinterpret_cast<Float*>(worker.own);
-    const int64_t piece = even_piece(depth.size(), kLongestSum * kStreams, kStreams);
-    for (int64_t first = mine.begin; first < mine.end; first += block_) {
-      const Range columns = mine.piece(first, block_);
-      Float* const sums = sums_of(part) + first;
-      multiply(operands, depth.piece(depth.begin, piece), columns, sums, pitch_);
-      for (int64_t k = depth.begin + piece; k < depth.end; k += piece) {
-        multiply(operands, depth.piece(k, piece), columns, later, block_);
-        combine(sums, pitch_, later, block_, columns.size(), true);
-      }
+    int parts = std::min(worker.planned, most_parts_);
+    while (worker.planned % parts != 0) --parts;
+    for (int index = worker.index; index < worker.planned; index += worker.count) {
+      sum_part(operands, worker, {index % parts, parts}, {index / parts, worker.planned / parts});
     }
     worker.barrier();
     this->for_blocks(result, epilogue, worker, [&](Range columns, Float* to, int64_t stride) {
       for (int p = 0; p < parts; ++p) {
-        combine(to, stride, sums_of(p) + columns.begin, pitch_, columns.size(), p > 0);
+        combine(to, stride, sums_of(worker, p) + columns.begin, pitch_, columns.size(), p > 0);
       }
     });
   }
@@ -164,6 +148,29 @@ class StreamedRows final : public Streamed<Float> {
 
  private:
   static constexpr int64_t kMostParts = 16, kLeastPartDepth = 64;
+
+  Float* sums_of(const Worker& worker, int part) const {
+    return reinterpret_cast<Float*>(worker.shared) + part * rows_ * pitch_;
+  }
+
+  // For one share of the depth and one of the columns.
+  void sum_part(const void* const* operands, const Worker& worker, const Worker& down,
+                const Worker& across) const {
+    const Range depth = share(depth_, down);
+    const Range tiles = share(ceil_div(columns_, tile_), across);
+    const Range mine{tiles.begin * tile_, std::min(tiles.end * tile_, columns_)};
+    auto* const later = reinterpret_cast<Float*>(worker.own);
+    const int64_t piece = even_piece(depth.size(), kLongestSum * kStreams, kStreams);
+    for (int64_t first = mine.begin; first < mine.end; first += block_) {
+      const Range columns = mine.piece(first, block_);
+      Float* const sums = sums_of(worker, down.index) + first;
+      multiply(operands, depth.piece(depth.begin, piece), columns, sums, pitch_);
+      for (int64_t k = depth.begin + piece; k < depth.end; k += piece) {
+        multiply(operands, depth.piece(k, piece), columns, later, block_);
+        combine(sums, pitch_, later, block_, columns.size(), true);
+      }
+    }
+  }
 
   void multiply(const void* const* operands, Range depth, Range columns, Float* to,
                 int64_t stride) const {
