@@ -258,3 +258,32 @@ def test_lists_grown_in_a_loop():
 )
 def test_errors_and_odd_arguments(source):
     check(source, sample((3, 4)), compiles=False, exact=True)
+
+
+@pytest.mark.parametrize(
+    "source",
+    lines("""
+        np.tri(3, k=x)
+        np.triu(np.ones((3, 3)), x)
+        np.tile([1, 2], x)
+        np.delete(np.arange(300), x)
+        np.split(np.arange(400), x)
+        np.lib.stride_tricks.sliding_window_view(np.arange(300), x)
+    """),
+)
+def test_narrow_sizes_wrap_in_numpys_python_code(source):
+    check_outcomes(source, [(x,) for x in (np.uint8(200), np.int8(-128), np.uint64(2))])
+
+
+@pytest.mark.parametrize(
+    "source",
+    lines("""
+        np.where(x > 0, 2**63, 1)
+        np.select([x > 0], [2**63])
+        np.full(2, 2**63)
+        np.full(2, 2**63, bool)
+        np.logical_and(x, 2**63)
+    """),
+)
+def test_an_int_of_64_bits_has_no_dtype_of_ours(source):
+    check(source, np.arange(3, dtype="u1"), compiles=False)

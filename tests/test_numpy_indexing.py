@@ -178,6 +178,31 @@ def test_overlapping_vectors_of_any_steps(shift):
         check(f"x[10::{to}][:4] = x[{10 + shift}::{step}][:4]; x", np.arange(24.0), compiles=False)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x[x >= 0] = x.ravel()[::-1]; x",
+        "m = x.ravel() % 3 < 2; m[1:][m[:-1]] = True; m",
+        "m = x > 1; m[m[::-1]] = False; m",
+        "x[:] = [x[1], x[0], x[2]]; x",
+        "x[:] = [x[i - 1] for i in range(len(x))]; x",
+        "x[:] = list(x[::-1]); x",
+        "x[0] = (x[0, 1, ...], x[0, 0, ...], 7); x",
+    ],
+)
+def test_masks_and_sequences_are_read_while_the_target_is_written(source):
+    check_outcomes(source, [(np.arange(9.0).reshape(3, 3),)])
+
+
+def test_masks_and_sequences_that_do_no_harm_compile():
+    for source in (
+        "x[:2] = [x[2], -x[0]]; x",
+        "m = x > 1; m[m] = False; m",
+        "x[x > 1] = x[0, :1]; x",
+    ):
+        check(source, sample((3, 3)))
+
+
 NUMBERS = [True, 3, -1, 300, 2**31, 2**53 + 2**29 + 1, 2**63, -0.5, 300.5, 1e39, NAN, 2j]
 SCALARS = [np.int64(300), np.int64(-1), np.uint64(2**63), np.float64(300.5), np.float32(NAN)]
 

@@ -19,6 +19,8 @@ from numpy_oracle import (
     seeds,
 )
 
+import dy2st
+
 SHAPES = [(7,), (3, 5), (2, 3, 4), (3, 1, 4), (2, 3, 2, 2)]
 # NumPy's own sums in float16 are too coarse to compare with.
 WIDE = tuple(dtype for dtype in DTYPES if dtype != FLOATS[0])
@@ -239,3 +241,13 @@ def test_sizes_may_vary():
     source = """x.sum(0), x.mean(), x.std(1), x.argmax(0), x.cumsum(1), x @ y, x.T @ x, y @ y, \
         np.einsum('ij,j->i', x, y), np.convolve(y, y[:3], 'same'), np.linalg.norm(x, axis=1)"""
     check_calls(source, calls)
+
+
+@pytest.mark.parametrize(
+    "source", ["x.any()", "np.all(x)", "x.argmax()", "np.argmin(x, axis=-1)", "x.ravel().argmax(0)"]
+)
+def test_numpy_searches_long_stored_masks(source):
+    check(source, sample((70, 1000), bool), runs=False)
+    assert dy2st.stats().library_calls == 1
+    check(source.replace("x", "(~x)", 1), sample((70, 1000), bool))
+    assert dy2st.stats().library_calls == 0

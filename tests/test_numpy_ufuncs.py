@@ -1,5 +1,6 @@
 """NumPy's ufuncs and operators: dtypes, layouts, values and floating-point errors."""
 
+import contextlib
 import itertools
 import random
 
@@ -185,6 +186,12 @@ def test_constant_powers(exponent):
         check_if_valid(f"x**{exponent}", sample((5,), dtype))
 
 
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, quietly])
+def test_negative_powers_reach_the_denormals(mode):
+    for source, x in (("x**-2 * 1e300 * 1e10", 1e155), ("x**-1.5 * 1e300 * 1e9", 1e206)):
+        check_outcomes(source, [(np.full(3, x),)], mode=mode)
+
+
 @pytest.mark.parametrize("constant", ["0.0", "1e-30", "0.5", "-1", "3", "1e30", "1e300", "INF"])
 def test_errors_with_a_constant_operand(constant):
     for form in ("x + {}", "{} - x", "x * {}", "x / {}", "{} / x"):
@@ -336,7 +343,7 @@ def test_at(name):
             f"np.{name}.at(x, y, z[:, None]); np.{name}.at(x, (y, y % 3), z); x", x, places, values
         )
     calls = [(np.zeros(4), y, np.full(6, z)) for y in (places, places + 2) for z in (1, 1e308, NAN)]
-    check_outcomes(f"np.{name}.at(x, y, z); x", calls)
+    check_outcomes(f"np.{name}.at(x, y, z); x", [(np.full(4, NAN), places, np.ones(6)), *calls])
 
 
 def test_a_numpy_tolerance_keeps_its_precision():
@@ -346,3 +353,12 @@ def test_a_numpy_tolerance_keeps_its_precision():
     np.isclose(x, 2, atol=0, rtol=below / 2), np.isclose(x, 2, atol=0, rtol=strong)
     """
     check(source, np.ones(2, np.float32))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "uint16", "int32", "uint32"])
+def test_division_by_a_constant_is_exact_beside_its_multiples(dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    for divisor in (3, 7, 100, most // 3, most):
+        multiples = np.linspace(least, most, 3000).astype(int) // divisor * divisor
+        x = (multiples[:, None] + [-1, 0, 1, divisor - 1]).clip(least, most).astype(dtype)
+        check(f"x // {divisor}", x)

@@ -114,15 +114,7 @@ ArrayLike from_constant(Recording& recording, const Ref& object) {
     };
     return {.value = make_complex(part(number.real), part(number.imag)), .is_weak = true};
   }
-  if (PyLong_CheckExact(object.get())) {
-    // It is too large for an int64.
-    const uint64_t number = PyLong_AsUnsignedLongLong(object.get());
-    const bool fits = PyErr_Occurred() == nullptr;
-    PyErr_Clear();
-    cover(fits, "an int is too large");
-    return {.value = constant(graph, {DType::UInt64, static_cast<int64_t>(number)}),
-            .is_weak = true};
-  }
+  cover(!PyLong_CheckExact(object.get()), "an int is too large");
   cover(PyRange_Check(object.get()), "an operand is not made of numbers");
   const auto part = [&](const char* name) { return as_int(constant_operand(object.attr(name))); };
   const std::optional<Size> start = part("start"), step = part("step");
@@ -162,9 +154,23 @@ ArrayLike array_like(Recording& recording, const Operand& operand) {
   return from_constant(recording, operand.object);
 }
 
+ArrayLike weak_or_array_like(Recording& recording, const Operand& operand) {
+  if (operand.kind != Kind::Constant || number_type(operand) ||
+      !PyLong_CheckExact(operand.object.get())) {
+    return array_like(recording, operand);
+  }
+  const uint64_t number = PyLong_AsUnsignedLongLong(operand.object.get());
+  const bool fits = PyErr_Occurred() == nullptr;
+  PyErr_Clear();
+  cover(fits, "an int is too large");
+  return {.value = constant(recording.graph(), {DType::UInt64, static_cast<int64_t>(number)}),
+          .is_weak = true};
+}
+
 Value values_as(Recording& recording, const Operand& operand, DType dtype) {
   if (is_sequence(operand)) return from_sequence(recording, operand, dtype);
-  const Value value = array_like(recording, operand).value;
+  const Value value =
+      (dtype == DType::Bool ? array_like : weak_or_array_like)(recording, operand).value;
   if (value.dtype() == dtype) return value;
   const bool has_own_dtype =
       operand.kind == Kind::Tensor || (operand.kind == Kind::Series && !is_integer(dtype));
@@ -205,6 +211,17 @@ size_t wrap_axis(int64_t axis, size_t rank) {
   return axis < 0 ? axis + count : axis;
 }
 
+bool gets_narrow_sizes(Recording& recording, const bytecode::Call& call, const Operand& operand) {
+  if (operand.kind != Kind::Tensor) {
+    return std::ranges::any_of(operand.items, [&](const Operand& item) {
+      return gets_narrow_sizes(recording, call, item);
+    });
+  }
+  const DType dtype = recording.tensor(operand.tensor).dtype;
+  return is_integer(dtype) && dtype != DType::Int32 && dtype != DType::Int64 &&
+         PyFunction_Check(recording.library.implementation_of(call.callable).get());
+}
+
 Shape sizes_in(Recording& recording, const Operand& given) {
   std::vector<Operand> items = is_sequence(given) ? given.items : std::vector{given};
   if (given.kind == Kind::Tensor && recording.tensor(given.tensor).rank() == 1) {
@@ -222,6 +239,11 @@ Shape sizes_in(Recording& recording, const Operand& given) {
     values.push_back(*size);
   }
   return values;
+}
+
+Shape Args::sizes(Name parameter) const {
+  cover(!gets_narrow_sizes(recording, call, (*this)[parameter]), "a size is a narrow scalar");
+  return sizes_in(recording, (*this)[parameter]);
 }
 
 Axes Args::distinct_axes(Name parameter, size_t rank) const {

@@ -20,6 +20,9 @@ struct ArrayLike {
 
 // Takes arrays, scalars, Python's numbers, series, ranges, and nested sequences of those.
 ArrayLike array_like(Recording& recording, const Operand& operand);
+// The same, and a Python int that needs all 64 bits, as a weak UInt64. It is only for where another
+// dtype takes over, since NumPy makes a `ulonglong` of it.
+ArrayLike weak_or_array_like(Recording& recording, const Operand& operand);
 // Its elements as np.asarray(operand, dtype) has them. A Python number has to fit.
 Value values_as(Recording& recording, const Operand& operand, DType dtype);
 // The same as an assignment has them, where a scalar too has to fit a signed integer.
@@ -32,6 +35,9 @@ DType common_dtype(const Library& library, std::vector<ArrayLike> arrays);
 
 // The Python number that a scalar or an array of rank 0 holds, or else the operand as it is.
 Operand as_scalar(Recording& recording, const Operand& operand);
+
+// Whether a function written in Python would get integers that wrap in its arithmetic on sizes.
+bool gets_narrow_sizes(Recording& recording, const bytecode::Call& call, const Operand& operand);
 
 // Takes an int, or a sequence or a short vector of ints.
 Shape sizes_in(Recording& recording, const Operand& operand);
@@ -47,7 +53,7 @@ class Args : public Arguments {
   const Tensor& tensor(Name name) const { return recording.tensor((*this)[name].tensor); }
   ArrayLike array(Name name) const { return array_like(recording, (*this)[name]); }
   const Tensor& as_array(Name name) const { return numpy::as_array(recording, (*this)[name]); }
-  Shape sizes(Name name) const { return sizes_in(recording, (*this)[name]); }
+  Shape sizes(Name name) const;
   size_t axis(Name name, size_t rank) const { return wrap_axis(integer(name), rank); }
   Axes distinct_axes(Name name, size_t rank) const;  // In the order given.
   // The argument `a` and its axis `axis`, or if that is None, all its elements as a vector.

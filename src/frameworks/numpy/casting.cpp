@@ -148,6 +148,7 @@ bool surely_fits(const ArrayLike& x, DType dtype) {
 }
 
 Value weak_cast(Recording& recording, const ArrayLike& x, DType dtype) {
+  cover(!x.is_weak || x.dtype() != DType::UInt64 || dtype != DType::Bool, "an int is too large");
   if (!x.is_weak || dtype == DType::Bool) return checked_cast(recording, x.value, dtype);
   if (is_integer(dtype)) {
     cover(is_integer(x.dtype()), "a Python float is taken for an integer");

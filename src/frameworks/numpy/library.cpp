@@ -69,7 +69,9 @@ class ArrayMaker final : public Maker {
   }
 
   Ref lend(const Recipe& recipe, const Words& words, const void* elements) const override {
-    return make_array(recipe, words, const_cast<void*>(elements), 0);
+    // NumPy's argmax would copy a mask that is read-only. No call writes to one, or gives a view.
+    const int flags = recipe.dtype == DType::Bool ? NPY_ARRAY_WRITEABLE : 0;
+    return make_array(recipe, words, const_cast<void*>(elements), flags);
   }
 
   std::optional<const void*> find_elements(PyObject* array, const Recipe& recipe,
@@ -130,6 +132,11 @@ Library::Library(Ref numpy)
 Family Library::family_of(PyTypeObject* type) const {
   if (PyType_IsSubtype(type, array_type) != 0) return Family::Array;
   return dtype_of_scalar(type) ? Family::Scalar : Family::None;
+}
+
+Ref Library::implementation_of(PyObject* callable) const {
+  const Ref function = Ref::borrow(callable);
+  return Py_IS_TYPE(callable, dispatcher_type) ? function.attr("_implementation") : function;
 }
 
 bool Library::is_dtype_type(PyTypeObject* type) const {

@@ -30,7 +30,8 @@ struct Library {
   explicit Library(Ref numpy);  // Throws PythonError for a version before 2.
 
   bytecode::Family family_of(PyTypeObject* type) const;
-  bool is_dtype_type(PyTypeObject* type) const;  // Of a number's dtype, or np.dtype itself.
+  bool is_dtype_type(PyTypeObject* type) const;     // Of a number's dtype, or np.dtype itself.
+  Ref implementation_of(PyObject* callable) const;  // What is behind a dispatcher, or else itself.
 
   // For a constant that np.dtype takes. Nothing if it does not, or if kernels cannot.
   std::optional<DType> dtype_named_by(PyObject* object) const;

@@ -132,7 +132,9 @@ std::optional<Operand> Table::record_row(Recording& recording, const bytecode::C
   }
   try {
     // An overload that takes a scalar as such comes before one that takes it for a number.
-    const Signature::AsScalar reading = [&](const Operand& x) { return as_scalar(recording, x); };
+    const Signature::AsScalar reading = [&](const Operand& x) {
+      return gets_narrow_sizes(recording, call, x) ? x : as_scalar(recording, x);
+    };
     for (const Signature::AsScalar& scalars : {Signature::AsScalar(), reading}) {
       for (const Overload* overload : spelling.overloads) {
         const auto& parameters = overload->signature.parameters();
@@ -154,10 +156,9 @@ std::optional<Operand> Table::record_row(Recording& recording, const bytecode::C
 Operand Table::record(Recording& recording, const bytecode::Call& call) const {
   required_isa();
   if (std::optional<Operand> result = record_row(recording, call)) return *std::move(result);
-  Ref function = Ref::borrow(call.callable);
-  const std::string name = text_of(function.attr("__name__").get());
+  Ref function = library_.implementation_of(call.callable);
+  const std::string name = text_of(Ref::borrow(call.callable).attr("__name__").get());
   const bool is_dispatcher = Py_IS_TYPE(call.callable, library_.dispatcher_type);
-  if (is_dispatcher) function = function.attr("_implementation");
   const auto overrides = [&](const Operand& arg) { return may_override(recording, arg); };
   if (PyFunction_Check(function.get()) &&
       !(is_dispatcher && std::ranges::any_of(call.args, overrides))) {

@@ -109,6 +109,7 @@ class Folder {
       case Opcode::ShiftLeft:
       case Opcode::ShiftRight:
       case Opcode::ShiftSigned: return bits(1) == 0 ? operand(0) : Value();
+      case Opcode::Convert: return fold_conversion();
       case Opcode::Select: return fold_select();
       case Opcode::Bitcast:
         return source(0).op == Opcode::Bitcast ? bitcast(inner(0), dtype()) : Value();
@@ -209,6 +210,15 @@ class Folder {
     const bool is_exact =
         std::abs(std::frexp(divisor, &exponent)) == 0.5 && std::abs(exponent) < 126;
     return is_exact ? operand(0) * (1 / divisor) : Value();
+  }
+
+  // A UInt32 is held as an Int64, and often only passes through that.
+  Value fold_conversion() const {
+    if (dtype() != DType::Int32 || source(0).type.dtype != DType::Int64) return {};
+    if (source(0).op == Opcode::And && bits_of(source(0).in[1]) == UINT32_MAX) {
+      return cast(inner(0), DType::Int32);
+    }
+    return source(0).op == Opcode::Convert && inner(0).dtype() == DType::Int32 ? inner(0) : Value();
   }
 
   Value fold_negations() const {

@@ -88,6 +88,20 @@ Value integer_division(const Elements& e, Value (*formula)(Value, Value)) {
   return select(is_zero, 0, formula(e.x, select(is_zero, 1, e.y)));
 }
 
+// For integers of up to 32 bits and a divisor above 2, in floats, since those are quick in vectors.
+// Half a unit keeps the quotient further from a whole number than rounding can move it.
+Value floor_divide_in_floats(Value x, int64_t divisor) {
+  const DType real = item_size(x.dtype()) < 4 ? DType::Float32 : DType::Float64;
+  const bool is_shifted = x.dtype() == DType::UInt32;
+  const Value whole = cast(x, DType::Int32);
+  const Value centred = is_shifted
+                            ? cast(apply(Op::Xor, whole, least_like(whole)), real) + (0x1p31 + 0.5)
+                            : cast(whole, real) + 0.5;
+  Value quotient = centred * (1 / static_cast<double>(divisor));
+  if (!is_unsigned(x.dtype())) quotient = apply(Op::Floor, quotient);
+  return cast(cast(quotient, DType::Int32), x.dtype());
+}
+
 // As pow has it, which is not as sqrt at -0 and at minus infinity.
 Value root_as_power(Recording& recording, Value x) {
   return watched(recording, Op::Sqrt, select(equal(x, -kInfinity), kInfinity, x + 0.0));
@@ -103,13 +117,17 @@ std::optional<Value> power_by_products(Recording& recording, Value x, double exp
   if (exponent == 4) return times(times(x, x), times(x, x));
   if (exponent == 0.5) return root_as_power(recording, x);
   if (exponent == 1.5) return times(abs(x), root_as_power(recording, x));
-  if (exponent != -0.5 && exponent != -1 && exponent != -1.5 && exponent != -2) return std::nullopt;
-  cover_underflow(recording);
-  const Value divisor = exponent == -1     ? x
-                        : exponent == -2   ? x * x
-                        : exponent == -0.5 ? root_as_power(recording, x)
-                                           : abs(x) * root_as_power(recording, x);
-  return watched_result(recording, 1 / divisor, {x}, equal(x, 0));
+  const auto inverse = [&](Value a) { return watched(recording, Op::Div, scalar_like(a, 1), a); };
+  if (exponent == -1) return inverse(x);
+  if (exponent == -2) return times(inverse(x), inverse(x));
+  if (exponent == -0.5) return inverse(root_as_power(recording, x));
+  if (exponent != -1.5) return std::nullopt;
+  // One division will do if NumPy takes over where its divisor overflows, and gives a denormal.
+  const Value root = root_as_power(recording, x);
+  if (!recording.errors.reported().overflow) {
+    return watched(recording, Op::Div, inverse(abs(x)), root);
+  }
+  return watched_result(recording, 1 / times(abs(x), root), {x}, equal(x, 0));
 }
 
 Value float_power(const Elements& e) {
@@ -193,6 +211,11 @@ Value floor_divide(const Elements& e) {
   }
   if (const auto n = exponent_of_two(e.y)) return apply(Op::ShiftRight, e.x, integer_like(e.x, *n));
   const std::optional<graph::Scalar> known = as_constant(e.y);
+  // Kernels have a quicker way for unsigned bytes.
+  if (known && known->bits > 2 && e.x.rank() > 0 && item_size(e.dtype) <= 4 &&
+      e.dtype != DType::UInt8) {
+    return floor_divide_in_floats(e.x, known->bits);
+  }
   if (!is_unsigned(e.dtype) && (!known || known->bits == -1) &&
       e.recording.errors.reported().overflow) {
     demand(not_equal(e.x, least_like(e.x)) | ~equal(e.y, -1), "an integer overflows");

@@ -157,8 +157,7 @@ Operand record_copyto(const Args& args) {
     const ArrayLike mask = args.array("where");
     cover(mask.dtype() == DType::Bool && fits_into(mask.shape(), target.shape()),
           "the mask is not of bools, or does not fit");
-    cover(mask.tensor == nullptr || mask.tensor->storage != target.storage,
-          "the mask shares the target's memory");
+    forbid_overlap(args.recording, target, args["where"]);
     value = where(mask.value, value, args.recording.read(target));
   }
   args.recording.write(target, value);

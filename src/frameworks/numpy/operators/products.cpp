@@ -77,13 +77,14 @@ Shape matmul_strides(const Shape& shape, const ArrayLike& a, const ArrayLike& b)
 std::optional<Operand> product_by_blas(const Args& args, const ArrayLike& a, const ArrayLike& b) {
   constexpr double kLargeMatrix = 1 << 12, kLargeProduct = 1 << 21;
   constexpr int64_t kManyRows = 64;
-  if (a.rank() != 2 || b.rank() < 1 || b.rank() > 2 || a.tensor == nullptr || b.tensor == nullptr) {
+  if (a.rank() > 2 || b.rank() > a.rank() || b.rank() < 1 || a.tensor == nullptr ||
+      b.tensor == nullptr) {
     return std::nullopt;
   }
-  Shape shape{a.shape()[0]};
+  Shape shape(a.shape().begin(), a.shape().end() - 1);
   if (b.rank() == 2) shape.push_back(b.shape()[1]);
   const double work = static_cast<double>(graph::element_count(shape).hint()) *
-                      static_cast<double>(a.shape()[1].hint());
+                      static_cast<double>(a.shape().back().hint());
   const DType dtype = args.recording.library.promoted(a.dtype(), b.dtype());
   const auto is_symmetric = [&] {
     return a.tensor->storage == b.tensor->storage && surely(a.layout.offset == b.layout.offset) &&
@@ -97,7 +98,7 @@ std::optional<Operand> product_by_blas(const Args& args, const ArrayLike& a, con
   }
   const bool has_vector = b.rank() == 1 || shape[0].hint() == 1 || shape.back().hint() == 1;
   if (!is_complex(dtype) || !has_vector || work < kLargeMatrix) return std::nullopt;
-  require(expect(a.shape()[1] == b.shape()[0]), "the inner sizes differ");
+  require(expect(a.shape().back() == b.shape()[0]), "the inner sizes differ");
   check_shape(shape);
   return call_as_given(args, {expected(args.recording, dtype, shape)});
 }
@@ -206,6 +207,10 @@ Operand record_dot(const Args& args) {
 }
 
 Operand record_vdot(const Args& args) {
+  if (const ArrayLike left = args.array("a"), right = args.array("b"); left.rank() == 1) {
+    if (std::optional<Operand> result = product_by_blas(args, left, right))
+      return *std::move(result);
+  }
   const auto [a, b] = promoted_pair(args);
   return args.result(product_of(args.recording, flattened(conjugate(a)), flattened(b)));
 }

@@ -6,6 +6,7 @@
 #include "frameworks/formulas/float_parts.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/numpy/calls.h"
 #include "frameworks/numpy/float_errors.h"
 #include "frameworks/numpy/strides.h"
 #include "frameworks/numpy/table.h"
@@ -50,6 +51,27 @@ Shape without(const Shape& shape, const Axes& axes) {
   return rest;
 }
 
+// NumPy stops at the first element that settles a search of booleans, and kernels read them all.
+// So it gets the long ones, if they lie in an input and there is nothing to fuse with.
+std::optional<Operand> search_by_library(const Args& args, int64_t least_count) {
+  const ArrayLike x = args.array("a");
+  const graph::Graph& graph = args.graph();
+  graph::NodeId source = x.value.id;
+  while (graph.op(source) == Op::Reshape) source = graph.inputs(source)[0];
+  if (x.dtype() != DType::Bool || graph.op(source) != Op::Input ||
+      graph::element_count(x.shape()).hint() < least_count || args.has("out") || mask_of(args)) {
+    return std::nullopt;
+  }
+  const bool is_position = args.name.starts_with("arg");
+  const Axes axes = axes_of(args, x.rank());
+  constexpr int64_t kLongRow = 512;
+  const bool has_long_rows =
+      is_position && axes == Axes{x.rank() - 1} && x.shape().back().hint() >= kLongRow;
+  if ((axes.size() < x.rank() && !has_long_rows) || args.flag("keepdims")) return std::nullopt;
+  return call_as_given(args, {expected(args.recording, is_position ? DType::Int64 : DType::Bool,
+                                       without(x.shape(), axes))});
+}
+
 Operand record_reduction(const Args& args, std::string_view ufunc, Args::Name array) {
   const ArrayLike x = args.array(array);
   return deliver(args, reduce(args.recording, ufunc, x, reduction_of(args, x)), out_of(args));
@@ -57,6 +79,13 @@ Operand record_reduction(const Args& args, std::string_view ufunc, Args::Name ar
 
 Recorder reduction(std::string_view ufunc) {
   return [=](const Args& args) { return record_reduction(args, ufunc, "a"); };
+}
+
+Recorder logical_reduction(std::string_view ufunc) {
+  return [=](const Args& args) {
+    const std::optional<Operand> found = search_by_library(args, 1 << 16);
+    return found ? *found : record_reduction(args, ufunc, "a");
+  };
 }
 
 Operand record_count_nonzero(const Args& args) {
@@ -69,8 +98,10 @@ Operand record_count_nonzero(const Args& args) {
 }
 
 Recorder position(Op extreme) {
-  return
-      [=](const Args& args) { return position_of_extreme(args, extreme, args.array("a").value); };
+  return [=](const Args& args) {
+    const std::optional<Operand> found = search_by_library(args, 1 << 14);
+    return found ? *found : position_of_extreme(args, extreme, args.array("a").value);
+  };
 }
 
 Recorder accumulation(std::string_view ufunc) {
@@ -214,10 +245,10 @@ Rows reduction_rows() {
   const std::string typed = "Any dtype=None, ", keep = "Any out=None, bool keepdims=False";
   const std::string masked = keep + ", *, Operand where=True";
   Rows rows{
-      {"np.any", start + masked, reduction("logical_or")},
-      {"np.all", start + masked, reduction("logical_and")},
-      {".any", start + "*, " + masked, reduction("logical_or")},
-      {".all", start + "*, " + masked, reduction("logical_and")},
+      {"np.any", start + masked, logical_reduction("logical_or")},
+      {"np.all", start + masked, logical_reduction("logical_and")},
+      {".any", start + "*, " + masked, logical_reduction("logical_or")},
+      {".all", start + "*, " + masked, logical_reduction("logical_and")},
       {"np.count_nonzero", start + "*, bool keepdims=False", record_count_nonzero},
       {"argmax", one_axis + "*, bool keepdims=False", position(Op::Amax)},
       {"argmin", one_axis + "*, bool keepdims=False", position(Op::Amin)},

@@ -73,6 +73,9 @@ void write_view(const Args& args, const Tensor& a, const Subscript& subscript) {
   cover(value.rank() <= view.shape.size(), "an element is set to a sequence");
   require(fits_into(value.shape(), view.shape), "the value does not fit");
   forbid_uneven_overlap(args.recording, {a.storage, a.dtype, view}, args["value"]);
+  if (args["value"].kind != Kind::Tensor) {
+    forbid_overlap(args.recording, {a.storage, a.dtype, view}, args["value"]);
+  }
   args.recording.write(a, view, value);
 }
 
@@ -85,6 +88,12 @@ void write_selection(const Args& args, const Tensor& a, const Subscript& subscri
   const Index& first = subscript.indices[0];
   // NumPy has a rule of its own for one mask over all axes.
   const bool keeps_axes = first.is_mask() && first.axis_count() == a.rank();
+  if (keeps_axes) {
+    forbid_overlap(args.recording, a, args["key"]);
+    if (args["value"].kind == Kind::Tensor && !surely(args.tensor("value").element_count() == 1)) {
+      forbid_overlap(args.recording, a, args["value"]);
+    }
+  }
   scatter_into(args.recording, a, subscript,
                assigned_value(args.recording, args["value"], a.dtype,
                               keeps_axes ? kMostAxes : rank + chosen));
@@ -147,6 +156,25 @@ Value assigned_value(Recording& recording, const Operand& value, DType dtype, si
     shape.erase(shape.begin());
   }
   return reshape(all, shape);
+}
+
+void forbid_overlap(Recording& recording, const Array& target, const Operand& source) {
+  for (const Operand& item : source.items) forbid_overlap(recording, target, item);
+  if (source.kind != Kind::Tensor && source.kind != Kind::Series) return;
+  const Tensor& tensor = recording.tensor(source.tensor);
+  if (tensor.is_empty_series() || recording.is_scalar(tensor)) return;
+  const Array other = source.kind == Kind::Series ? stacked(tensor) : Array(tensor);
+  if (source.kind == Kind::Series && other.storage != target.storage) {
+    const std::optional<Mirror>& mirror = recording.memory.mirror_of(other.storage);
+    return cover(!mirror || mirror->bases.empty(), "a list's items may be views of the target");
+  }
+  if (other.storage == target.storage) {
+    return cover(other.dtype == target.dtype && !may_overlap(target.layout, other.layout, true),
+                 "an operand shares the target's memory");
+  }
+  const bool flips_alike = surely_equal(target.layout.strides, other.layout.strides);
+  recording.memory.keep_apart({target.storage, target.dtype, unflipped(target.layout)},
+                              {other.storage, other.dtype, unflipped(other.layout)}, flips_alike);
 }
 
 void forbid_uneven_overlap(Recording& recording, const Array& target, const Operand& value) {

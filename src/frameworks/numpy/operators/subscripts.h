@@ -37,6 +37,9 @@ void scatter_into(Recording& recording, const Tensor& target, const Subscript& s
 
 // What is assigned to an array of this dtype and rank. It sheds leading axes of size 1.
 Value assigned_value(Recording& recording, const Operand& value, DType dtype, size_t rank);
+// Refuses arrays in `source`, or in its items, that share memory with the target. That is for where
+// NumPy reads them while it writes. One that is the same elements in the same places does no harm.
+void forbid_overlap(Recording& recording, const Array& target, const Operand& source);
 // Refuses to copy between overlapping vectors where NumPy would read what it has just written.
 void forbid_uneven_overlap(Recording& recording, const Array& target, const Operand& value);
 

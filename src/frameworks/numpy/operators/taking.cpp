@@ -152,11 +152,7 @@ Operand record_fill_diagonal(const Args& args) {
   const Value values = values_as(args.recording, args["val"], a.dtype);
   cover(values.rank() == 0 || match(values.shape(), diagonal.shape), "the values are repeated");
   if (args["val"].kind == Kind::Tensor && values.rank() > 0) {
-    const Tensor& source = args.tensor("val");
-    cover(source.storage != a.storage, "the values share the matrix's memory");
-    args.recording.memory.keep_apart({a.storage, a.dtype, unflipped(a.layout)},
-                                     {source.storage, source.dtype, unflipped(source.layout)},
-                                     false);
+    forbid_overlap(args.recording, {a.storage, a.dtype, diagonal}, args["val"]);
   }
   args.recording.write(a, diagonal, values);
   return constant_operand(Py_None);

@@ -52,6 +52,10 @@ Operand record_at(const Args& args) {
     cover(combine != Combine::Mul, "floats are multiplied");
     // NumPy's minimum and maximum report a NaN here, though not elsewhere.
     demand(formulas::abs(value) < negligible_term(dtype), "a value is huge or NaN");
+    if (combine != Combine::Add && recording.errors.reported().invalid) {
+      const Value old = array_like(recording, gathered(args, target, subscript)).value;
+      demand(~formulas::is_nan(old), "an element is NaN");
+    }
   }
   scatter_into(recording, target, subscript, ufunc == "subtract" ? -value : value, combine);
   return constant_operand(Py_None);

@@ -14,9 +14,13 @@ struct Operator {
   std::string_view ufunc;
 };
 
+ArrayLike input(const Args& args, Args::Name name) {
+  return weak_or_array_like(args.recording, args[name]);
+}
+
 Operand record_ufunc(const Args& args) {
-  std::vector inputs{args.array("x1")};
-  if (find_ufunc(args.name)->arity == 2) inputs.push_back(args.array("x2"));
+  std::vector inputs{input(args, "x1")};
+  if (find_ufunc(args.name)->arity == 2) inputs.push_back(input(args, "x2"));
   // `out=...` asks for an array even where the result has no axes.
   const bool has_no_out = is_object(args["out"], Py_Ellipsis) &&
                           is_at_least(args.recording.library, 3) &&
@@ -87,7 +91,7 @@ Recorder binary_operator(std::string_view ufunc, Form form) {
   return [=](const Args& args) {
     Recording& recording = args.recording;
     if (form != Form::Reflected && defers(args)) return constant_operand(Py_NotImplemented);
-    std::array inputs{args.array("self"), args.array("other")};
+    std::array inputs{args.array("self"), input(args, "other")};
     const bool is_of_array = is_array(recording, inputs[0]);
     cover(
         is_of_array || inputs[1].tensor != nullptr || inputs[1].rank() == 0 || ufunc != "multiply",
@@ -135,7 +139,7 @@ void add_functions(Rows& rows) {
   rows.push_back({names[0], "Any x1" + rest, record_ufunc});
   rows.push_back({names[1], "Any x1, Any x2" + rest, record_ufunc});
   rows.push_back({"np.divmod", "Any x1, Any x2, /", [](const Args& args) {
-                    const std::array inputs{args.array("x1"), args.array("x2")};
+                    const std::array inputs{input(args, "x1"), input(args, "x2")};
                     return record_divmod(args, inputs, Path::Ufunc);
                   }});
 }

@@ -202,9 +202,9 @@ Layout slide_windows(const Layout& layout, const Args& args) {
 // Where each piece but the first begins.
 Shape cuts_of(const Args& args, Size size) {
   constexpr int64_t kMostPieces = 1000;
-  const std::optional<Size> given = as_int(as_scalar(args.recording, args["indices_or_sections"]));
-  if (!given) return args.sizes("indices_or_sections");
-  const int64_t count = given->pin();
+  Shape given = args.sizes("indices_or_sections");
+  if (!as_int(as_scalar(args.recording, args["indices_or_sections"]))) return given;
+  const int64_t count = given[0].pin();
   cover(count > 0 && count <= kMostPieces, "there are no pieces, or too many");
   const bool is_even = args.name != "array_split";
   require(!is_even || expect(size % count == 0), "the pieces are not equal");
