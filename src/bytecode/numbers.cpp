@@ -180,7 +180,7 @@ bool may_compute_from_sizes(Trace& t) {
 bool belongs_in_graph(Trace& t, Sym left, Sym right, bool gives_float) {
   if (!t.options.converts() || !fits_in_graph(t, left) || !fits_in_graph(t, right)) return false;
   return is_late(left) || is_late(right) ||
-         (gives_float && !(left->real && right->real) && may_compute_from_sizes(t));
+         (gives_float && !(is_readable(left) && is_readable(right)) && may_compute_from_sizes(t));
 }
 
 template <typename Operand>
@@ -343,7 +343,10 @@ Sym apply_to_numbers(Trace& t, int operation, Sym left, Sym right) {
   if (!is_float(left) && !is_float(right)) {
     const std::optional<Size> a = known_size(t, left), b = known_size(t, right);
     if (const auto size = a && b ? on_sizes(t, operation, *a, *b) : std::nullopt) {
-      return number(t, *size);
+      const Sym result = number(t, *size);
+      if (!result->real && is_readable(left, 1) && is_readable(right, 1))
+        result->parts = {left, right, t.integer(operation)};
+      return result;
     }
   }
   const bool gives_float = is_float(left) || is_float(right) || operation == NB_TRUE_DIVIDE;
@@ -380,7 +383,7 @@ Sym call_on_number(Trace& t, PyObject* pure_callable, Sym operand) {
       (name == "__index__" || name == "__pos__" || (function && function->keeps_an_int))) {
     return operand;
   }
-  if (operand->real || !t.options.converts()) return nullptr;
+  if (is_readable(operand) || !t.options.converts()) return nullptr;
   if (is_float(operand) && (negates || is_absolute)) {
     return number(t, apply(negates ? Op::Neg : Op::Abs, *operand->value));
   }
@@ -399,9 +402,9 @@ std::optional<Value> finite_formula(Trace& t, std::string_view name,
 
 Sym call_formula(Trace& t, PyObject* pure_callable, const Syms& operands) {
   const auto fits = [&](Sym x) { return fits_in_graph(t, x); };
-  const auto is_real = [](Sym x) { return static_cast<bool>(x->real); };
+  const auto is_for_guards = [](Sym x) { return is_readable(x); };
   if (!PyCFunction_Check(pure_callable) || !t.options.converts() ||
-      std::ranges::all_of(operands, is_real) || !std::ranges::all_of(operands, fits) ||
+      std::ranges::all_of(operands, is_for_guards) || !std::ranges::all_of(operands, fits) ||
       !(std::ranges::any_of(operands, is_late) || t.options.computes_from_sizes)) {
     return nullptr;
   }
@@ -411,6 +414,17 @@ Sym call_formula(Trace& t, PyObject* pure_callable, const Syms& operands) {
   if (!result) return nullptr;
   if (std::ranges::none_of(operands, is_late)) may_compute_from_sizes(t);
   return number(t, *result);
+}
+
+bool is_readable(Sym object, int depth) {
+  constexpr int kMostOperations = 4;  // One within another.
+  if (object->real) return true;
+  return depth < kMostOperations && object->size && !object->parts.empty() &&
+         is_readable(object->parts[0], depth + 1) && is_readable(object->parts[1], depth + 1);
+}
+
+bool is_varying_key(Trace& t, Sym object) {
+  return t.type_of(object) == &PyLong_Type && t.is_open(object) && is_readable(object);
 }
 
 bool can_be_forced(Sym object) {

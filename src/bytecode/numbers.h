@@ -24,6 +24,12 @@ std::optional<Size> size_of(Trace& t, Sym int_or_bool);  // Nothing if it is ver
 Sym truth_of(Trace& t, graph::Fact fact);
 Sym negation(Trace& t, Sym boolean);
 
+// Whether the guards can come by it: it is real, or an int that a few operators made of such. The
+// `parts` of that are its operands and the number of its operator.
+bool is_readable(Sym object, int depth = 0);
+Sym as_read(Trace& t, Sym object);  // Such an object, or a new tuple of them, as a real one.
+bool is_varying_key(Trace& t, Sym object);  // A readable int that is better not held to its value.
+
 // These take numbers of which at least one is open. They give null to leave it to CPython.
 Sym apply_to_numbers(Trace& t, int operation, Sym left, Sym right);  // As numbered by BINARY_OP.
 Sym compare_numbers(Trace& t, int operation, Sym left, Sym right);

@@ -4,6 +4,7 @@
 
 #include "bytecode/actions.h"
 #include "bytecode/numbers.h"
+#include "bytecode/operator_table.h"
 #include "bytecode/protocol.h"
 
 namespace dy2st::bytecode {
@@ -17,20 +18,25 @@ Ref read_prepended(PyObject* first, PyObject* rest) {
   return Ref::checked(PySequence_Concat(actions::make_tuple({&first, 1}, 0).get(), rest));
 }
 
-bool is_real_scalar(Trace& t, Sym object) {
-  return object->real && (is_number(t, object) || object->type == &PyUnicode_Type);
+Ref read_operation(PyObject* operands, PyObject* operation) {
+  const Operator& op = binary_operator(PyLong_AsLong(operation));
+  return Ref::checked(op.apply(PyTuple_GET_ITEM(operands, 0), PyTuple_GET_ITEM(operands, 1)));
+}
+
+bool is_readable_scalar(Trace& t, Sym object) {
+  return is_readable(object) && (is_number(t, object) || object->type == &PyUnicode_Type);
 }
 
 bool can_be_read(Trace& t, Sym object) {
-  if (object->real || t.type_of(object) != &PyTuple_Type) return is_real_scalar(t, object);
+  if (object->real || t.type_of(object) != &PyTuple_Type) return is_readable_scalar(t, object);
   return !object->series &&
-         std::ranges::all_of(object->items, [&](Sym item) { return is_real_scalar(t, item); });
+         std::ranges::all_of(object->items, [&](Sym item) { return is_readable_scalar(t, item); });
 }
 
 // The guards make the call on each run. If it raises, it is left to be evaluated on constants.
 Sym call_in_guards(Trace& t, PyObject* callable, const Syms& arguments) try {
   Syms operands = arguments;
-  for (Sym& operand : operands) operand = operand->real ? operand : read_tuple(t, operand->items);
+  for (Sym& operand : operands) operand = as_read(t, operand);
   const Ref sample = read_call(callable, read_tuple(t, operands)->real.get());
   if (!t.is_constant_type(Py_TYPE(sample.get()))) return nullptr;  // It must never be written.
   const Sym result = t.read(read_call, t.fixed(callable), read_tuple(t, operands));
@@ -126,6 +132,14 @@ Sym read_tuple(Trace& t, const Syms& reals) {
   return tuple;
 }
 
+Sym as_read(Trace& t, Sym object) {
+  if (object->real) return object;
+  Syms parts = object->size ? Syms{object->parts[0], object->parts[1]} : object->items;
+  for (Sym& part : parts) part = as_read(t, part);
+  const Sym tuple = read_tuple(t, parts);
+  return object->size ? t.read(read_operation, tuple, object->parts[2]) : tuple;
+}
+
 Sym evaluate_on_open(Trace& t, PyObject* pure_callable, const Args& args) {
   const auto is_open = [&](Sym x) {
     const bool is_new_tuple = !x->real && x->type == &PyTuple_Type;
@@ -150,10 +164,10 @@ Sym evaluate_on_open(Trace& t, PyObject* pure_callable, const Args& args) {
   const bool is_method = Py_IS_TYPE(pure_callable, &PyWrapperDescr_Type) ||
                          Py_IS_TYPE(pure_callable, &PyMethodDescr_Type);
   if (is_method && t.is_a(args[0], &PyTuple_Type)) return call_on_shape(t, pure_callable, args);
-  const bool is_readable =
+  const bool is_for_guards =
       PyCallable_Check(pure_callable) != 0 &&
       std::ranges::all_of(args.values, [&](Sym x) { return can_be_read(t, x); });
-  return is_readable ? call_in_guards(t, pure_callable, args.values) : nullptr;
+  return is_for_guards ? call_in_guards(t, pure_callable, args.values) : nullptr;
 }
 
 // Text is mostly made to be printed, so it is put together only when the segment ends.

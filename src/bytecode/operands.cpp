@@ -141,6 +141,7 @@ Sym Trace::from_operand(const Operand& operand) {
   using enum Operand::Kind;
   if (operand.kind == Constant) return constant(operand.object.get());
   if (operand.kind == Tensor) return tensor(operand.tensor);
+  if (operand.kind == Other) return make(reinterpret_cast<PyTypeObject*>(operand.object.get()));
   if (operand.kind == Integer) return number(*this, operand.size);
   if (operand.kind == Number) return number(*this, operand.value);
   if (operand.kind == Numbers) {
@@ -155,6 +156,7 @@ Sym Trace::from_operand(const Operand& operand) {
   if (operand.kind == List) return make_list(std::move(parts));
   if (!operand.object) return make_tuple(std::move(parts));
   auto* const type = reinterpret_cast<PyTypeObject*>(operand.object.get());
+  if (type == &PyDict_Type) return call(*this, fixed(type), {{make_list(std::move(parts))}});
   const bool is_named_tuple =
       PyType_HasFeature(type, Py_TPFLAGS_BASETYPE) && PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE);
   return is_named_tuple ? make_tuple_of(type, std::move(parts))
@@ -188,6 +190,7 @@ Sym Trace::call_framework(PyObject* callable, const Args& args) {
   if (result.kind == Operand::Kind::Forward) {
     return inline_call(*this, fixed(result.object.get()), {args.values, args.keywords});
   }
+  if (result.kind == Operand::Kind::Other && !result.object) return args[0];
   met_tensor |= result.kind == Operand::Kind::Tensor;
   return from_operand(result);
 }

@@ -177,6 +177,7 @@ class Framework final : public bytecode::Framework {
   void refresh() override {
     bind(torch_, "torch");
     bind(numpy_, "numpy");
+    if (torch_) torch_->table.add_new_modules();
     if (numpy_) numpy_->table.add_new_modules();
   }
 

@@ -184,8 +184,27 @@ Sym call_uncached(Trace& t, const Args& args) {
   return result;
 }
 
+// What `typing` caches, such as Optional[int], follows from the arguments. Null for anything else.
+Sym evaluate_type_hint(Trace& t, const Args& args) {
+  PyObject* const function =
+      args[0]->real ? frame_hook::cached_function(args[0]->real.get()) : nullptr;
+  const auto is_real = [](Sym x) { return static_cast<bool>(x->real); };
+  if (function == nullptr || !PyFunction_Check(function) || !args.keywords.empty() ||
+      PyFunction_GET_GLOBALS(function) != PyModule_GetDict(import_module("typing").get()) ||
+      !std::ranges::all_of(args.values, is_real)) {
+    return nullptr;
+  }
+  std::vector<PyObject*> operands;
+  for (const Sym value : args.values) {
+    PyObject* const constant = t.constant_of(value);
+    operands.push_back(constant != nullptr ? constant : t.identity_of(value));
+  }
+  return t.constant(actions::call(operands, 0).get());
+}
+
 // The real call is still made, to keep the cache's counts and order.
 Sym call_cached(Trace& t, Args& args) {
+  if (const Sym hint = evaluate_type_hint(t, args)) return hint;
   if (t.canonical(args[0])->is_written) refuse("a cached function whose cache has just changed");
   const auto is_new_tensor = [&](Sym x) { return !x->real && t.family_of(x) == Family::Tensor; };
   if (std::ranges::any_of(args.values, is_new_tensor)) return call_uncached(t, args);

@@ -1,6 +1,8 @@
 // dict, OrderedDict, defaultdict, their views, and mappingproxy.
 #include "bytecode/actions.h"
 #include "bytecode/models/model.h"
+#include "bytecode/numbers.h"
+#include "frame_hook/dicts.h"
 
 namespace dy2st::bytecode {
 namespace {
@@ -70,6 +72,20 @@ Sym get(Trace& t, Args& args) {
   const Sym value = call_special(t, args[0], "__missing__"_s, {{args[1]}});
   if (value == nullptr) key_error(t, args[1]);
   return value;
+}
+
+Ref read_has(PyObject* dict, PyObject* key) {
+  PyObject* const value = frame_hook::find_key(dict, key);
+  if (value == frame_hook::dict_is_unsure()) return {};
+  return Ref::borrow(value != nullptr ? Py_True : Py_False);
+}
+
+// `step in milestones` holds only the answer, and not the step.
+Sym has(Trace& t, Args& args) {
+  if (args[0]->real && is_varying_key(t, args[1]) && !t.canonical(args[0])->is_written) {
+    if (const Sym answer = t.read(read_has, args[0], as_read(t, args[1]))) return answer;
+  }
+  return t.boolean(t.dict_get(args[0], args[1]));
 }
 
 Sym pop(Trace& t, Args& args) {
@@ -173,8 +189,7 @@ Sym forward_to_mapping(Trace& t, Args& args) {
 
 constexpr Model kModels[] = {
     {"dict.__len__", 1, 1, [](Trace& t, Args& a) { return t.integer(t.dict_length(a[0])); }},
-    {"dict.__contains__", 2, 2,
-     [](Trace& t, Args& a) { return t.boolean(t.dict_get(a[0], a[1])); }},
+    {"dict.__contains__", 2, 2, has},
     {"dict.__getitem__", 2, 2, get},
     {"dict.get", 2, 3,
      [](Trace& t, Args& a) {

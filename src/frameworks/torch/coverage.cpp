@@ -28,6 +28,8 @@ uint16_t coverage_of(std::string_view name) {
     }
     return found;
   }();
+  // These pass each tensor on to another row.
+  if (name.starts_with("_foreach_") || name.starts_with("_group_tensors")) return kIgnoresTensors;
   if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);
   if (name.starts_with("special_")) name.remove_prefix(name.find('_') + 1);
   const auto found = all.find(name);

@@ -11,6 +11,7 @@ namespace dy2st::frameworks::torch {
 #include "frameworks/torch/operators/rows.def"
 #undef DY_ROWS
 Rows complex_rows();
+Rows foreach_rows(const Table& table);
 
 namespace {
 
@@ -64,7 +65,23 @@ Table::Table(const Library& library) {
        }) {
     add(library, rows_of_file(), false);
   }
+  add(library, foreach_rows(*this), false);
   add(library, complex_rows(), true);
+}
+
+void Table::add_new_modules() {
+  // Looking a name up may run Python code, and with it another thread that comes here.
+  for (auto& [name, overload] : std::exchange(waiting_, {})) {
+    const size_t colon = name.find(':');
+    Ref found = imported_module(name.substr(0, colon).c_str());
+    if (!found) waiting_.emplace_back(name, overload);
+    std::string last;
+    for (const auto part : std::views::split(std::string_view(name).substr(colon + 1), '.')) {
+      last.assign(part.begin(), part.end());
+      found = find_attribute(found, last);
+    }
+    if (found) spellings_.try_emplace(found.get(), Spelling{found, last, false, 0, {overload}});
+  }
 }
 
 void Table::add(const Library& library, Rows rows, bool is_for_complex) {
@@ -77,6 +94,7 @@ void Table::add(const Library& library, Rows rows, bool is_for_complex) {
 }
 
 void Table::add(const Library& library, std::string_view name, const Overload& overload) {
+  if (name.find(':') != std::string_view::npos) return void(waiting_.emplace_back(name, &overload));
   const size_t dot = name.find('.');
   const bool is_bare = dot == std::string_view::npos;
   const std::string_view prefix = name.substr(0, dot), base = is_bare ? name : name.substr(dot + 1);

@@ -17,6 +17,7 @@ struct Row {
   // Separated by spaces. "name" is both the function and the method or attribute, as far as they
   // exist. ".name" is only the method, and "torch.name" only the function. Any other prefix is a
   // path from torch._C, as in "_nn.gelu", or is that module itself, as "_C." is.
+  // "module:path" is any object of a Python module, from when the program has imported that.
   // "name_" and augmented assignments such as "__iadd__" write their result to the first argument.
   std::string_view names;
   std::string signature;  // See signature.h. Rows that share a name are tried in order.
@@ -28,6 +29,7 @@ class Table {
  public:
   explicit Table(const Library& library);
 
+  void add_new_modules();
   bool knows(PyObject* callable) const { return spellings_.contains(callable); }
   Operand record(Recording& recording, const bytecode::Call& call) const;
 
@@ -54,6 +56,7 @@ class Table {
                                              std::vector<Operand> operands);
 
   std::deque<Overload> overloads_;
+  std::vector<std::pair<std::string, const Overload*>> waiting_;  // For their modules.
   // Keyed by the objects that torch defined, so a name that is rebound later finds no row.
   std::unordered_map<PyObject*, Spelling> spellings_;
 };
