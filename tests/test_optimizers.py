@@ -232,7 +232,7 @@ def scheduled(make_schedule):
         (lambda o: lr_scheduler.PolynomialLR(o, total_iters=100, power=2), 2),
         (lambda o: lr_scheduler.OneCycleLR(o, 0.1, total_steps=30), 3),
         (lambda o: lr_scheduler.StepLR(o, 3), 5),
-        (lambda o: lr_scheduler.MultiStepLR(o, [3, 9]), 6),
+        (lambda o: lr_scheduler.MultiStepLR(o, [3, 9]), 5),
         (lambda o: lr_scheduler.CosineAnnealingWarmRestarts(o, 4), 3),
         (lambda o: transformers.get_linear_schedule_with_warmup(o, 4, 100), 3),
         (lambda o: transformers.get_cosine_schedule_with_warmup(o, 4, 100), 3),

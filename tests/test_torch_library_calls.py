@@ -49,14 +49,30 @@ DRAWS = """
 
 
 @pytest.mark.parametrize("draw", DRAWS)
-@without_other_threads
 def test_draws_keep_eagers_stream(draw):
     check(f"drawn = {draw}; drawn, torch.rand(2) * 2", sample((4, 6)), mode=seeded)
     assert dy2st.stats().library_calls == 2
 
 
-@without_other_threads
-def test_a_failed_run_puts_the_streams_back():
+@contextlib.contextmanager
+def another_thread(work=lambda: None):
+    is_done = threading.Event()
+
+    def run():
+        while not is_done.wait(1e-4):
+            work()
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_done.set()
+        thread.join()
+
+
+@pytest.mark.parametrize("company", [contextlib.nullcontext, another_thread])
+def test_a_failed_run_puts_the_streams_back(company):
     def f(x, index):
         noise = torch.randn(3) + torch.rand(3, generator=generator)
         return (x + noise)[index]
@@ -64,7 +80,7 @@ def test_a_failed_run_puts_the_streams_back():
     outcomes = []
     for function in (f, dy2st.compile(f)):
         generator = torch.Generator().manual_seed(1)
-        with seeded():
+        with seeded(), company():
             first = function(torch.ones(3), torch.tensor([1]))
             with pytest.raises(IndexError):
                 function(torch.ones(3), torch.tensor([7]))
@@ -80,14 +96,22 @@ def test_draws_in_a_loop():
     assert dy2st.stats().exits == 0 and dy2st.stats().library_calls > 50
 
 
-def test_a_draw_is_an_exit_beside_other_threads():
-    is_done = threading.Event()
-    threading.Thread(target=is_done.wait).start()
-    try:
+def test_a_draw_beside_other_threads():
+    with another_thread():
         check("x * 2 + torch.rand(3)", sample((3,)), mode=seeded)
-    finally:
-        is_done.set()
-    assert (dy2st.stats().exits, dy2st.stats().library_calls) == (1, 0)
+    assert (dy2st.stats().exits, dy2st.stats().library_calls) == (0, 1)
+
+
+def test_a_failed_run_does_not_take_back_another_threads_draws():
+    dy2st.reset()
+    f = dy2st.compile(lambda index: torch.rand(1 << 21)[index])
+    f(torch.tensor([0]))
+    drawn = []
+    with seeded(), another_thread(lambda: drawn.append(torch.randint(1 << 62, ()).item())):
+        for _ in range(3):
+            with pytest.raises(IndexError):
+                f(torch.tensor([1 << 22]))
+    assert len(set(drawn)) == len(drawn) and dy2st.stats().library_calls == 1
 
 
 FACTORIZATIONS = """

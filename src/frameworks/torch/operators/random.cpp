@@ -4,44 +4,13 @@
 #include <algorithm>
 #include <array>
 
-#include "frame_hook/internals.h"
-#include "frame_hook/names.h"
 #include "frameworks/formulas/elementwise.h"
-#include "frameworks/torch/calls.h"
+#include "frameworks/torch/draws.h"
 #include "frameworks/torch/operators/conversions.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
 namespace {
-
-// torch's generators have no lock to hold, so undoing a run could take back another thread's draws.
-class ThreadProbe final : public guards::Probe {
- public:
-  bool check(PyObject* /*object*/, void*& /*found*/, int64_t* /*readings*/) const override {
-    return frame_hook::has_other_threads(PyThreadState_Get()) == has_others;
-  }
-  std::string describe() const override {
-    return has_others ? "there are other threads" : "there is no other thread";
-  }
-
-  const bool has_others = frame_hook::has_other_threads(PyThreadState_Get());
-};
-
-CallHooks drawing(const Args& args) {
-  auto probe = std::make_unique<ThreadProbe>();
-  const bool has_others = probe->has_others;
-  args.recording.guards.probe(guards::Source::None, std::move(probe));
-  if (has_others) refuse(Reason::ValueExit, "a random draw, while other threads exist");
-  const Library* const library = &args.recording.library;
-  return {[library](PyObject* given) -> Undo {
-    const Ref generator =
-        given != nullptr ? Ref::borrow(given) : library->c_module.attr("default_generator");
-    const Ref state = Ref::checked(PyObject_CallMethodNoArgs(generator.get(), "get_state"_s));
-    return [generator, state] {
-      Ref::checked(PyObject_CallMethodOneArg(generator.get(), "set_state"_s, state.get()));
-    };
-  }};
-}
 
 CallRequest draw(const Args& args, Expected result) {
   cover(!args.flag("requires_grad") && !args.flag("pin_memory"),
@@ -51,9 +20,7 @@ CallRequest draw(const Args& args, Expected result) {
     cover(args["generator"].object.get() == args.recording.library.c_module.attr("Generator").get(),
           "the generator is not a plain one");
   }
-  CallRequest request = as_given(args, {std::move(result)});
-  request.hooks = drawing(args);
-  return request;
+  return as_draw(args.recording, as_given(args, {std::move(result)}));
 }
 
 // The order of the draws follows the strides, and is another where there are gaps.
@@ -155,13 +122,9 @@ Value dropout_factors(const Args& args, const Layout& layout, DType dtype, doubl
       tensor_operand(recording.allocate(constant(args.graph(), {DType::Bool, 0}, layout.shape),
                                         layout.strides)),
       constant_operand(Ref::checked(PyFloat_FromDouble(1 - p)))};
-  const Value is_kept =
-      call_torch(recording, {"bernoulli_",
-                             {fill.get(), operands},
-                             {expected(args, DType::Bool, layout.shape, layout.strides)},
-                             0,
-                             0,
-                             drawing(args)})[0];
+  const Expected mask = expected(args, DType::Bool, layout.shape, layout.strides);
+  const Value is_kept = call_torch(
+      recording, as_draw(recording, {"bernoulli_", {fill.get(), operands}, {mask}, 0, 0}))[0];
   const Value one = constant(args.graph(), graph::Scalar::of_int(widened(dtype), 1));
   return formulas::select(~is_kept, 0, cast(one / (1 - p), dtype));
 }
