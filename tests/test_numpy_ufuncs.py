@@ -362,3 +362,12 @@ def test_division_by_a_constant_is_exact_beside_its_multiples(dtype):
         multiples = np.linspace(least, most, 3000).astype(int) // divisor * divisor
         x = (multiples[:, None] + [-1, 0, 1, divisor - 1]).clip(least, most).astype(dtype)
         check(f"x // {divisor}", x)
+
+
+@pytest.mark.parametrize("source", ["a + b", "a - b", "5 - a", "a * 3", "a * b", "divmod(a, 4)"])
+def test_python_ints_from_an_array_never_wrap(source):
+    source = f"a, b = int(x[0]), int(x[1]); {source}"
+    check(source, np.array([-7, 3]))
+    edges = (-7, 2**62 - 1, 2**62, 2**63 - 1, -(2**63))
+    for pair in itertools.product(edges, repeat=2):
+        check(source, np.array(pair), compiles=False)

@@ -6,9 +6,11 @@
 #include <cmath>
 #include <map>
 #include <unordered_set>
+#include <utility>
 
 #include "bytecode/operator_table.h"
 #include "bytecode/protocol.h"
+#include "graph/powers_of_two.h"
 
 namespace dy2st::bytecode {
 namespace {
@@ -60,20 +62,26 @@ Value to_integer(Value whole) {
 
 Value without_overflow(Op op, Value a, Value b) {
   const Value result = apply(op, a, b);
-  const auto is_small = [](Value x) {
-    const std::optional<Scalar> known = as_constant(x);
-    return known && known->bits > -kMostInteger / 2 && known->bits < kMostInteger / 2;
+  const auto check_within = [](Value x, int64_t bound) {
+    const auto limit = [&](int64_t n) { return constant(*x.graph, {DType::Int64, n}); };
+    check((x < limit(bound)) & (x > limit(-bound)));
   };
-  // If such a sum wraps around, it ends up far from 0.
-  if (op != Op::Mul && (is_small(a) || is_small(b))) {
-    check((result < kMostInteger) & (result > -kMostInteger));
+  if (as_constant(a)) std::swap(a, b);
+  const std::optional<Scalar> known = as_constant(b);
+  if (op != Op::Mul) {
+    // With one term in range, a sum that wraps around ends up out of it.
+    check_within(b, kMostInteger);
+    check_within(result, kMostInteger);
+  } else if (known && known->bits > 0) {
+    check_within(a, kMostInteger / known->bits);
   } else {
-    check(magnitude(apply(op, cast(a, DType::Float64), cast(b, DType::Float64))) < kMostInteger);
+    check(magnitude(cast(a, DType::Float64) * cast(b, DType::Float64)) < kMostInteger);
   }
   return result;
 }
 
 Value floor_divide(Value a, Value b) {
+  if (const auto n = exponent_of_two(b)) return apply(Op::ShiftRight, a, constant_like(a, *n));
   check(~equal(b, 0));
   if (const auto divisor = as_constant(b); !divisor || divisor->bits < 0) check(a > -kMostInteger);
   const Value rest = a - a / b * b;
@@ -120,7 +128,7 @@ std::optional<Value> on_integers(int operation, Value a, Value b) {
     case NB_SUBTRACT: return without_overflow(Op::Sub, a, b);
     case NB_MULTIPLY: return without_overflow(Op::Mul, a, b);
     case NB_FLOOR_DIVIDE: return floor_divide(a, b);
-    case NB_REMAINDER: return a - floor_divide(a, b) * b;
+    case NB_REMAINDER: return exponent_of_two(b) ? a & (b - 1) : a - floor_divide(a, b) * b;
     case NB_LSHIFT:
       if (known && !is_within(kMostShift)) return std::nullopt;
       check((b >= 0) & (b <= kMostShift));

@@ -47,6 +47,14 @@ Range combine(Op op, Range a, Range b) {
   return all;
 }
 
+// Of a cast to Int64.
+Range range_of(DType from) {
+  if (from == DType::Bool) return {0, 1};
+  if (!is_integer(from) || item_size(from) == sizeof(int64_t)) return {};
+  const int64_t count = int64_t{1} << 8 * item_size(from);
+  return is_unsigned(from) ? Range{0, count - 1} : Range{-count / 2, count / 2 - 1};
+}
+
 // Takes in `more`, in a few large steps. The middle one is as far as the recorder lets an int go.
 Range widen(Range range, Range more) {
   constexpr int64_t kFar = (int64_t{1} << 62) - 1;
@@ -139,6 +147,16 @@ class Knowledge {
       case Op::Add:
       case Op::Sub:
       case Op::Mul: return known & combine(op, of_input(0), of_input(1));
+      case Op::ShiftRight: {
+        const Range x = of_input(0), count = of_input(1);
+        if (count.least != count.most || count.least < 0 || count.least > 63) return known;
+        return known & Range{x.least >> count.least, x.most >> count.least};
+      }
+      case Op::And: {
+        const Range mask = of_input(1);
+        return mask.least >= 0 ? known & Range{0, mask.most} : known;
+      }
+      case Op::Cast: return known & range_of(graph_.dtype(graph_.inputs(id)[0]));
       case Op::Cond:
       case Op::Where: return known & (of_input(1) | of_input(2));
       case Op::Carry: return graph_.next_of(id) == id ? known & of_input(1) : known;

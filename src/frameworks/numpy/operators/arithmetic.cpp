@@ -1,6 +1,5 @@
 #include "frameworks/numpy/operators/arithmetic.h"
 
-#include <bit>
 #include <cmath>
 
 #include "frameworks/formulas/complex.h"
@@ -9,6 +8,7 @@
 #include "frameworks/formulas/integers.h"
 #include "frameworks/numpy/casting.h"
 #include "frameworks/numpy/float_errors.h"
+#include "graph/powers_of_two.h"
 
 namespace dy2st::frameworks::numpy::loops {
 namespace {
@@ -66,14 +66,6 @@ Value arithmetic(const Elements& e, Op op) {
   const Value result = watched(e.recording, op, e.x, e.y);
   if (reports_wrapping(e)) demand(has_not_wrapped(op, e.x, e.y, result), "an integer overflows");
   return result;
-}
-
-// The n for which an integer is the constant 2^n, if there is one.
-std::optional<int> exponent_of_two(Value y) {
-  const std::optional<graph::Scalar> known = as_constant(y);
-  if (!known || known->bits <= 0) return std::nullopt;
-  const auto bits = static_cast<uint64_t>(known->bits);
-  return std::has_single_bit(bits) ? std::optional(std::countr_zero(bits)) : std::nullopt;
 }
 
 // The formulas fail a check at a zero divisor. Unless NumPy reports that, it gives 0.

@@ -120,7 +120,11 @@ void write_check(Writer& writer, NodeId condition) {
   }
   if (op == Op::Or) {  // The first is the usual reason to pass.
     const auto parts = outline.operands(condition);
-    return b.if_rarely(~writer.scalar(parts[0]), [&] { write_check(writer, parts[1]); });
+    const bool is_both = outline.graph().op(parts[0]) == Op::And && writer.is_put_off(parts[0]);
+    for (const NodeId reason : is_both ? outline.operands(parts[0]) : parts.first(1)) {
+      b.if_rarely(~writer.scalar(reason), [&] { write_check(writer, parts[1]); });
+    }
+    return;
   }
   const std::optional<Bounded> bounds = as_bounds(outline, condition);
   if (!bounds || !writer.has(bounds->index) || !writer.has(bounds->extent)) {
