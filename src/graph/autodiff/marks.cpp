@@ -10,12 +10,18 @@ Value mark(Op op, Value like, std::span<const NodeId> inputs, std::span<const in
   return {like.graph, like.graph->add(op, like.dtype(), like.shape(), inputs, attrs)};
 }
 
+Value placeholder_like(Value value) {
+  const int64_t serial[] = {static_cast<int64_t>(value.graph->size())};
+  return mark(Op::Blank, value, {}, serial);
+}
+
 bool takes_rules(Value value) { return value.graph->rule_orders > 0 && is_float(value.dtype()); }
 
 }  // namespace
 
+// A rule's own Blanks are copied along with it. The others have a negative serial, and are not.
 Value blank(Graph& graph, DType dtype, const Shape& shape) {
-  const int64_t serial[] = {static_cast<int64_t>(graph.size())};
+  const int64_t serial[] = {~static_cast<int64_t>(graph.size())};
   return {&graph, graph.add(Op::Blank, dtype, shape, {}, serial)};
 }
 
@@ -26,19 +32,19 @@ Value route(Value value, std::span<const Value> targets, int64_t label) {
 }
 
 Value detached(Value value) {
-  return takes_rules(value) && !is_detached(value) ? route(value, std::span<const Value>(), -1)
-                                                   : value;
+  return takes_rules(value) && !is_detached(value) ? stopped(value) : value;
 }
 
 bool is_detached(Value value) {
+  while (op_of(value) == Op::Cast || op_of(value) == Op::View || op_of(value) == Op::Reshape)
+    value = operand(value);
   return op_of(value) == Op::Route && value.graph->inputs(value.id).size() == 1;
 }
 
 Value with_gradient(Value value, std::span<const Value> inputs, const GradientRule& rule) {
   if (!takes_rules(value)) return value;
   Graph& graph = *value.graph;
-  const Value gradient = blank(graph, value.dtype(), shape_of(value)),
-              result = blank(graph, value.dtype(), shape_of(value));
+  const Value gradient = placeholder_like(value), result = placeholder_like(value);
   --graph.rule_orders;
   const std::vector<Value> gradients = rule(gradient, result);
   ++graph.rule_orders;
@@ -55,6 +61,17 @@ Value with_gradient(Value value, Value input, const std::function<Value(Value, V
   return with_gradient(value, {&input, 1}, [&](Value gradient, Value result) {
     return std::vector{rule(gradient, result)};
   });
+}
+
+void for_each_receiver(const Graph& graph, NodeId id, const std::function<void(NodeId)>& visit) {
+  const Op op = graph.op(id);
+  if (!is_float(graph.dtype(id))) return;
+  const std::span<const NodeId> inputs = graph.inputs(id);
+  const size_t first = op == Op::Rule ? 3 : op == Op::Route ? 1 : 0;
+  for (size_t i = first; i < inputs.size(); i += op == Op::Rule ? 2 : 1) {
+    if (is_float(graph.dtype(inputs[i]))) visit(inputs[i]);
+  }
+  if (op == Op::Carry) visit(graph.next_of(id));
 }
 
 Value sum_to(Value x, std::span<const Size> shape) {

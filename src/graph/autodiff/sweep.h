@@ -29,7 +29,7 @@ struct Gradients {
 };
 
 // The gradients at `targets`, which are Blanks or Routes. With `passes_targets`, a gradient goes on
-// from one target to those behind it. Every scope that it has to go through must have ended.
+// from one target to those behind it. No scope may be open.
 Gradients differentiate(Flow& flow, std::span<const Seed> seeds, std::span<const Value> targets,
                         bool passes_targets);
 

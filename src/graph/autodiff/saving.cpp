@@ -1,0 +1,104 @@
+#include "graph/autodiff/saving.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_set>
+
+#include "graph/autodiff/copier.h"
+
+namespace dy2st::graph {
+namespace {
+
+class Choice {
+ public:
+  Choice(const Graph& graph, NodeId first, const std::function<bool(NodeId)>& is_at_hand)
+      : graph_(graph), first_(first), is_at_hand_(is_at_hand) {}
+
+  std::vector<NodeId> run(std::span<const NodeId> outputs) && {
+    const auto is_forward = [&](NodeId id) { return id < first_ || is_about_forward_loop(id); };
+    std::unordered_set<NodeId> late{first_};
+    std::map<NodeId, bool> needed;  // And whether a product reads it, which needs it in memory.
+    for (const NodeId id : closure(graph_, outputs, false, is_forward)) {
+      bool is_late = id == first_ || graph_.scope(id) || info(graph_.op(id)).kind == Kind::Control;
+      for_each_dependency(graph_, id, false, [&](NodeId input) { is_late |= late.contains(input); });
+      if (!is_late) continue;
+      late.insert(id);
+      for_each_dependency(graph_, id, false, [&](NodeId input) {
+        needed[input] |= info(graph_.op(id)).kind == Kind::Product;
+      });
+    }
+    for (const NodeId id : outputs) needed.try_emplace(id);
+    for (const auto& [id, is_stored] : needed) {
+      if (!late.contains(id)) provide(id, is_stored);
+    }
+    return {saved_.begin(), saved_.end()};
+  }
+
+ private:
+  bool is_about_forward_loop(NodeId id) const {
+    if (graph_.op(id) == Op::Bind) id = graph_.inputs(id)[0];
+    return (graph_.op(id) == Op::Count || graph_.op(id) == Op::Trips) && graph_.inputs(id)[0] < first_;
+  }
+
+  int64_t bytes_of(NodeId id) const {
+    return element_count(graph_.shape(id)).hint() * static_cast<int64_t>(item_size(graph_.dtype(id)));
+  }
+
+  bool is_free(NodeId id) const { return is_at_hand_(id) || provided_.contains(id); }
+  bool is_made_from_nothing(NodeId id) const {
+    return info(graph_.op(id)).kind == Kind::Leaf && graph_.op(id) != Op::Input && !graph_.scope(id);
+  }
+  bool only_renames(NodeId id) const {
+    const Op op = graph_.op(id);
+    return !graph_.scope(id) &&
+           (op == Op::View || op == Op::Reshape || op == Op::Route || op == Op::Rule);
+  }
+
+  // Whether a few pointwise steps make it from what is there anyway, or is much smaller.
+  bool is_cheap(NodeId id, int64_t bytes, int& steps_left) const {
+    constexpr int64_t kSmaller = 4;
+    if (is_free(id) || is_made_from_nothing(id)) return true;
+    if (only_renames(id)) return is_cheap(graph_.inputs(id)[0], bytes, steps_left);
+    if (kSmaller * bytes_of(id) <= bytes) return true;
+    const Kind kind = info(graph_.op(id)).kind;
+    return (kind == Kind::Pointwise || kind == Kind::Compare) && !graph_.scope(id) &&
+           --steps_left >= 0 && std::ranges::all_of(graph_.inputs(id), [&](NodeId input) {
+             return is_cheap(input, bytes, steps_left);
+           });
+  }
+
+  bool is_made_again(NodeId id, bool is_stored) const {
+    if (is_at_hand_(id)) return false;
+    if (is_made_from_nothing(id)) return true;
+    int steps_left = is_stored ? 0 : 16;
+    if (is_cheap(id, bytes_of(id), steps_left) && bytes_of(id) > 0) return true;
+    return only_renames(id) && 2 * bytes_of(id) > bytes_of(graph_.inputs(id)[0]);
+  }
+
+  void provide(NodeId id, bool is_stored) {
+    if (provided_.contains(id)) return;
+    if (is_made_again(id, is_stored)) {
+      for_each_dependency(graph_, id, false,
+                          [&](NodeId input) { provide(input, is_stored && only_renames(id)); });
+    } else {
+      saved_.insert(id);
+    }
+    provided_.insert(id);
+  }
+
+  const Graph& graph_;
+  NodeId first_;
+  const std::function<bool(NodeId)>& is_at_hand_;
+  std::unordered_set<NodeId> provided_;
+  std::set<NodeId> saved_;
+};
+
+}  // namespace
+
+std::vector<NodeId> values_to_save(const Graph& graph, NodeId first, std::span<const NodeId> outputs,
+                                   const std::function<bool(NodeId)>& is_at_hand) {
+  return Choice(graph, first, is_at_hand).run(outputs);
+}
+
+}  // namespace dy2st::graph
