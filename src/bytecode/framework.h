@@ -153,6 +153,8 @@ class Session {
   virtual uint32_t mode() const = 0;
   virtual void set_mode(uint32_t mode) = 0;
 
+  virtual uint32_t backward_passes() const = 0;  // So far.
+
   // Where paths join. Equal forms have equal ids, and uniting reaches a fixed point in a few steps.
   // A form stays good when the loop that its tensor was made in is abandoned. Each tensor that is
   // given with a form has gone into it, and nothing in place of one stands for an absent tensor.

@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kLeastTrips = 8, kLeastCalls = 128;
 constexpr int64_t kLeastTripsWithBreak = 4;  // Each of those nests one branch deeper,
 constexpr int64_t kMostTripsWithBreak = 64;  // so no more than this many are ever unrolled.
+// A loop with a backward pass is never rolled. From this many tensor calls on, nor is it unrolled.
+constexpr int64_t kLeastCallsToStep = 32;
 
 // Gives nothing if the loop has to go on unrolled.
 std::optional<Paths> roll_or_leave(Trace& t, Walker& walker, const Loop& loop, bool can_unroll) {
@@ -26,6 +28,10 @@ std::optional<Paths> roll_or_leave(Trace& t, Walker& walker, const Loop& loop, b
   if (t.undone_steps - progress->undone_steps > kMaxUndoneSteps) {
     t.unrolled.emplace(location, "the loops in it are too many or too deep");
     can_unroll = false;
+  }
+  if (t.last_backward_call > progress->tensor_calls) {
+    t.unrolled.emplace(location, "it has a backward pass");
+    can_unroll &= !frame.can_be_left();
   }
   if (!t.unrolled.contains(location)) {
     try {
@@ -67,6 +73,10 @@ void Walker::note_varying_test() {
 
 std::optional<Paths> Walker::go_round(const Loop& loop) {
   Progress& progress = progress_of(loop.head);
+  if (t.last_backward_call > progress.tensor_calls && frame.can_be_left() &&
+      t.tensor_calls() - progress.tensor_calls >= kLeastCallsToStep) {
+    return roll_or_leave(t, *this, loop, false);
+  }
   if (progress.depth == SIZE_MAX) {
     enter_loop();
     return std::nullopt;

@@ -172,6 +172,7 @@ Sym Trace::call_framework(PyObject* callable, const Args& args) {
     for (const Sym value : args.values) operands.push_back(to_operand(value, 0, spells_out));
     return session().call({callable, operands, args.keywords});
   };
+  const uint32_t backward_passes = session().backward_passes();
   Operand result{};
   try {
     try {
@@ -186,6 +187,7 @@ Sym Trace::call_framework(PyObject* callable, const Args& args) {
   } catch (const PythonError&) {
     raise_pending_error(*this);
   }
+  if (session_->backward_passes() != backward_passes) last_backward_call = tensor_calls_;
   // If any of it cannot be compiled, the whole call is the exit.
   if (result.kind == Operand::Kind::Forward) {
     return inline_call(*this, fixed(result.object.get()), {args.values, args.keywords});

@@ -92,6 +92,7 @@ class Trace final : public Heap, private GuardSink {
   // operands.cpp: the tensor work.
   Sym call_framework(PyObject* callable, const Args& args);
   uint32_t tensor_calls() const { return tensor_calls_; }
+  uint32_t last_backward_call = 0;  // What tensor_calls was after the latest backward pass.
   Session& session();
   TensorId id_of(Sym tensor);
   Sym tensor(TensorId id);

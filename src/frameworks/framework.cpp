@@ -8,7 +8,10 @@
 #include "frameworks/numpy/table.h"
 #include "frameworks/objects/ends.h"
 #include "frameworks/objects/merger.h"
+#include "frameworks/torch/autograd/joined.h"
+#include "frameworks/torch/autograd/pieces.h"
 #include "frameworks/torch/table.h"
+#include "graph/autodiff/sweep.h"
 
 namespace dy2st::frameworks {
 namespace {
@@ -25,6 +28,7 @@ struct Torch {
   torch::Library library;
   torch::Table table;
   Bridge bridge{library};
+  torch::Joined joined{library};
   std::vector<Ref> constant_types;
 };
 
@@ -89,6 +93,7 @@ class Session final : public bytecode::Session {
       return torch_->bridge.record(torch_recording(), *numpy_recording_, call);
     }
     torch::Recording& recording = torch_recording();
+    if (torch_->joined.knows(call.callable)) return torch_->joined.record(recording, call);
     std::vector args(call.args.begin(), call.args.end());
     // Where there is no tensor to go by, as in torch.tensor, a scalar has a say in the dtype.
     if (std::ranges::any_of(args, [&](const Operand& arg) { return is_torchs(arg); })) {
@@ -100,6 +105,10 @@ class Session final : public bytecode::Session {
   uint32_t mode() const override { return torch_recording_ ? torch_recording_->mode : 0; }
   void set_mode(uint32_t mode) override {
     if (torch_recording_) torch_recording_->mode = mode;
+  }
+
+  uint32_t backward_passes() const override {
+    return torch_recording_ ? torch_recording_->tape->backward_passes : 0;
   }
 
   std::optional<FormId> form_of(TensorId tensor) override { return merger_.forms.of(tensor); }
@@ -132,11 +141,20 @@ class Session final : public bytecode::Session {
   TensorId item(TensorId series, Size position) override { return merger_.item(series, position); }
   Size length(TensorId series) override { return objects_.tensor(series).length.value(); }
 
-  size_t exit(const Escaping& escaping) override { return ends_.exit(escaping, mode()); }
+  size_t exit(const Escaping& escaping) override {
+    // A gradient cannot go back through a part of a loop, so CPython has to do the whole again.
+    if (torch_recording_ && torch::needs_nodes(*torch_recording_, escaping.tensors))
+      check(constant(memory_.graph(), {DType::Bool, 0}));
+    return ends_.exit(escaping, mode());
+  }
   std::unique_ptr<bytecode::Program> finish(const Escaping& escaping) override {
-    return ends_.finish(escaping, mode(),
-                        torch_recording_ ? torch_recording_->surroundings()
-                                         : Surroundings{kernels::default_threads});
+    if (!torch_recording_) return ends_.finish(escaping, 0, {kernels::default_threads}, {});
+    try {
+      const std::vector<Link> links = torch::links_for(*torch_recording_, escaping.tensors);
+      return ends_.finish(escaping, mode(), torch_recording_->surroundings(), links);
+    } catch (const graph::NotDifferentiable& failure) {
+      refuse(Reason::EagerOp, failure.cause);
+    }
   }
 
  private:
@@ -196,7 +214,8 @@ class Framework final : public bytecode::Framework {
   }
 
   bool knows(PyObject* callable) const override {
-    return (torch_ && torch_->table.knows(callable)) || (numpy_ && numpy_->table.knows(callable)) ||
+    return (torch_ && (torch_->table.knows(callable) || torch_->joined.knows(callable))) ||
+           (numpy_ && numpy_->table.knows(callable)) ||
            (torch_ && numpy_ && torch_->bridge.knows(callable));
   }
 

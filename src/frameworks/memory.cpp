@@ -124,9 +124,16 @@ Value Memory::used(StorageId id) {
 
 Value Memory::root_of(StorageId id) { return at(id).owner.value(graph()); }
 
-Value Memory::read(const Array& array) {
+Value Memory::read(const Array& array, bool is_for_a_merge) {
   if (surely(array.element_count() == 0)) return constant(graph(), {array.dtype, 0}, array.shape());
-  return read_as(array.dtype, used(array.storage), array.layout);
+  const Value contents = used(array.storage);
+  return tracker != nullptr ? tracker->read(array, contents, is_for_a_merge)
+                            : read_as(array.dtype, contents, array.layout);
+}
+
+std::optional<StorageId> Memory::unchanged_parameter(size_t position) {
+  const StorageId id = parameters_[position];
+  return at(id).is_number || at(id).is_written ? std::nullopt : std::optional(id);
 }
 
 void Memory::set(StorageId id, Value contents, Value version) {
@@ -139,12 +146,14 @@ void Memory::set(StorageId id, Value contents, Value version) {
 
 void Memory::write(const Array& array, Value value, bool advances_version) {
   const StorageId id = array.storage;
+  if (tracker != nullptr) tracker->before_write(array, value);
   const Value next = version(id) + int64_constant(graph(), advances_version ? 1 : 0);
   if (surely(array.element_count() == 0)) {
     flow.set(at(id).version, next);
   } else {
     set(id, write_as(used(id), array.layout, value), next);
   }
+  if (tracker != nullptr) tracker->after_write(array);
   if (!mirrors_.empty()) repeat_write(id);
 }
 
@@ -169,7 +178,9 @@ std::unique_ptr<Computation> Memory::compile(graph::Evaluator& evaluator) {
     parameters.push_back({storage.slot, may_overlap ? entry_word(evaluator, bytes) : Word(),
                           storage.is_number, storage.is_written});
   }
-  return std::make_unique<Computation>(std::move(graph()), std::move(parameters), required_isa());
+  graph::Graph finished = std::move(graph());
+  if (tracker != nullptr) finished = tracker->finish(std::move(finished));
+  return std::make_unique<Computation>(std::move(finished), std::move(parameters), required_isa());
 }
 
 kernels::Isa required_isa() {

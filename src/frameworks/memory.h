@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "bytecode/framework.h"
 #include "frameworks/computation.h"
 #include "frameworks/layout.h"
 #include "frameworks/scopes.h"
@@ -22,6 +23,7 @@ struct Array {
   StorageId storage;
   DType dtype;    // reinterpret.h says how it may differ from its storage's.
   Layout layout;  // Indexing by a value that only the plan knows gives a symbolic offset.
+  std::optional<bytecode::TensorId> reader;  // The object that it is, or is a part of.
 
   const Shape& shape() const { return layout.shape; }
   size_t rank() const { return layout.shape.size(); }
@@ -72,6 +74,19 @@ Axes likely_order(const Shape& strides);
 // As `extent`, but it assumes nothing.
 Size span_of(const Layout& layout);
 
+// Sees each read and write, so that gradients can follow them. It may refuse one.
+class Tracker {
+ public:
+  virtual Value read(const Array& array, Value contents, bool is_for_a_merge) = 0;
+  virtual void before_write(const Array& array, Value value) = 0;
+  virtual void after_write(const Array& array) = 0;
+  // Takes the finished graph, and gives the one to compile.
+  virtual graph::Graph finish(graph::Graph graph) = 0;
+
+ protected:
+  ~Tracker() = default;
+};
+
 class Memory {
  public:
   explicit Memory(graph::Flow& flow) : flow(flow) {}
@@ -89,9 +104,13 @@ class Memory {
   Array allocate(Value value, const Shape& strides, Tag owner, std::optional<Value> proviso = {});
   StorageId add_mirror(Value contents, Value version, Mirror mirror);
 
-  Value read(const Array& array);
+  // What is read for a merge stands for the same object, whatever the grad mode.
+  Value read(const Array& array, bool is_for_a_merge = false);
   // The array does not overlap itself, and `value` has its shape and dtype.
   void write(const Array& array, Value value, bool advances_version);
+
+  // Gives a storage that the plan makes other nodes for the same elements.
+  void restate(StorageId id, Value contents) { flow.set(variable(id), contents); }
 
   // All of a storage's elements, in the order in which they lie. Complex ones come as pairs.
   Value contents(StorageId id);
@@ -104,6 +123,9 @@ class Memory {
 
   Scope scope_of(StorageId id) { return at(id).scope; }
   const std::optional<Mirror>& mirror_of(StorageId id) { return at(id).mirror; }
+  bool is_mirrored(StorageId id);  // Whether it is a mirror, or one may stand for it.
+  // Nothing for a number, or for memory that the plan writes to.
+  std::optional<StorageId> unchanged_parameter(size_t position);
   // As a Mirror has them, for any storage.
   Value root_of(StorageId id);
   Sites sites_of(StorageId id) { return at(id).mirror ? at(id).mirror->sites : Sites{id}; }
@@ -118,6 +140,7 @@ class Memory {
   std::unique_ptr<Computation> compile(graph::Evaluator& evaluator);
 
   graph::Flow& flow;
+  Tracker* tracker = nullptr;
 
  private:
   struct Storage {

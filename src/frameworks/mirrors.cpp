@@ -117,6 +117,13 @@ void Memory::set_where(StorageId id, Value condition, Value contents, Value vers
       where(condition, version, this->version(id)));
 }
 
+bool Memory::is_mirrored(StorageId id) {
+  return at(id).mirror || std::ranges::any_of(mirrors_, [&](StorageId mirror) {
+           return !is_abandoned(flow, at(mirror).scope) &&
+                  std::ranges::binary_search(all_sites_of(mirror), id);
+         });
+}
+
 Sites Memory::all_sites_of(StorageId id) {
   Sites sites = sites_of(id);
   if (!at(id).mirror) return sites;

@@ -27,6 +27,15 @@ Ref make_number(const Words& words, Word word, int64_t row) {
                               : make_int(number.bits);
 }
 
+Ref make_tuple(const Words& words, const Ints& ints) {
+  if (ints.tuple) return ints.tuple;
+  Ref tuple = Ref::checked(PyTuple_New(std::ssize(ints.words)));
+  for (size_t i = 0; i < ints.words.size(); ++i) {
+    PyTuple_SET_ITEM(tuple.get(), i, make_int(words(ints.words[i])).release());
+  }
+  return tuple;
+}
+
 Word entry_word(graph::Evaluator& evaluator, Size size) {
   if (size.is_constant()) return {size.bits()};
   return {static_cast<int64_t>(evaluator.add(size)), Word::Place::Entry};

@@ -40,6 +40,7 @@ struct Ints {
 };
 
 Ref make_number(const Words& words, Word word, int64_t row = 0);  // A bool, an int or a float.
+Ref make_tuple(const Words& words, const Ints& ints);
 
 Word entry_word(graph::Evaluator& evaluator, graph::Size size);
 

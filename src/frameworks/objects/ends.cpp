@@ -24,10 +24,11 @@ size_t Ends::exit(const bytecode::Escaping& escaping, Mode mode) {
   return memory_.flow.exit();
 }
 
-Ends::Draft Ends::draft(const bytecode::Escaping& escaping, Mode mode, bool is_main) {
+Ends::Draft Ends::draft(const bytecode::Escaping& escaping, Mode mode, bool is_main,
+                        std::span<const Link> links) {
   graph::Flow& flow = memory_.flow;
   Draft draft{{flow, objects_.evaluator}, current_scope(flow)};
-  add_recipes(draft, escaping.tensors, is_main);
+  add_recipes(draft, escaping.tensors, is_main, links);
   draft.end.mode = mode;
   for (const Value number : escaping.numbers) {
     const Scope scope = flow.graph().scope(number.id);
@@ -55,10 +56,15 @@ std::vector<TensorId> Ends::bases_of(const Tensor& tensor) {
   return tensor.origin == Origin::Merged ? objects_.bases_of(tensor) : std::vector{tensor.parent};
 }
 
-void Ends::add_recipes(Draft& draft, std::span<const TensorId> escaping, bool is_main) {
+void Ends::add_recipes(Draft& draft, std::span<const TensorId> escaping, bool is_main,
+                       std::span<const Link> links) {
   // Whether each one is wanted in any case. Bases are older, so going down finds them all.
   std::map<TensorId, bool, std::greater<>> needed;
   for (const TensorId id : escaping) needed[id] = true;
+  for (const Link& link : links) {
+    needed.try_emplace(link.tensor);
+    for (const TensorId id : link.operands) needed[id] = true;
+  }
   for (const auto& [id, is_wanted] : needed) {
     const Tensor& tensor = objects_.tensor(id);
     const bool is_sure = has_surely_run(memory_.flow, tensor.scope);
@@ -84,6 +90,13 @@ void Ends::add_recipes(Draft& draft, std::span<const TensorId> escaping, bool is
     draft.tensors.push_back(tensor.id);
   }
   for (const TensorId id : escaping) draft.end.tensors.push_back(position(id));
+  for (const Link& link : links) {
+    draft.end.recipes[position(link.tensor)].link = draft.end.links.size();
+    End::Link& made = draft.end.links.emplace_back(End::Link{link.attach});
+    for (const TensorId id : link.operands) made.operands.push_back(position(id));
+    for (const Value number : link.numbers)
+      made.numbers.words.push_back(draft.handover.word(number, {}));
+  }
 }
 
 Recipe Ends::recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer) {
@@ -173,9 +186,10 @@ std::vector<graph::Output> Ends::complete(Draft& draft) {
 }
 
 std::unique_ptr<bytecode::Program> Ends::finish(const bytecode::Escaping& escaping, Mode mode,
-                                                Surroundings surroundings) {
+                                                Surroundings surroundings,
+                                                std::span<const Link> links) {
   Program::Parts parts{std::move(surroundings)};
-  Draft main = draft(escaping, mode, true);
+  Draft main = draft(escaping, mode, true, links);
   memory_.graph().outputs = complete(main);
   parts.main = std::move(main.end);
   for (size_t i = 0; i < parts.main.recipes.size(); ++i) {
@@ -185,7 +199,7 @@ std::unique_ptr<bytecode::Program> Ends::finish(const bytecode::Escaping& escapi
     return recipe.buffer && recipe.version.is_constant() && recipe.version.value == 0;
   };
   parts.main.is_plain = std::ranges::all_of(parts.main.recipes, is_just_a_buffer) &&
-                        parts.main.numbers.empty() && mode == 0;
+                        parts.main.numbers.empty() && links.empty() && mode == 0;
   parts.exits.resize(exits_.size());
   for (size_t i = 0; i < exits_.size(); ++i) {
     if (is_abandoned(memory_.flow, exits_[i].scope)) continue;

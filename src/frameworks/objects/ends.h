@@ -8,6 +8,14 @@
 
 namespace dy2st::frameworks {
 
+// What a tensor needs in order to be attached, once it is made.
+struct Link {
+  TensorId tensor;
+  Attach attach;
+  std::vector<TensorId> operands;
+  std::vector<Value> numbers;
+};
+
 class Ends {
  public:
   explicit Ends(Objects& objects) : objects_(objects), memory_(objects.memory) {}
@@ -15,7 +23,7 @@ class Ends {
   // As bytecode::Session has them.
   size_t exit(const bytecode::Escaping& escaping, Mode mode);
   std::unique_ptr<bytecode::Program> finish(const bytecode::Escaping& escaping, Mode mode,
-                                            Surroundings surroundings);
+                                            Surroundings surroundings, std::span<const Link> links);
 
  private:
   struct Draft {
@@ -27,8 +35,10 @@ class Ends {
     std::vector<graph::Output> buffers;
   };
 
-  Draft draft(const bytecode::Escaping& escaping, Mode mode, bool is_main);
-  void add_recipes(Draft& draft, std::span<const TensorId> escaping, bool is_main);
+  Draft draft(const bytecode::Escaping& escaping, Mode mode, bool is_main,
+              std::span<const Link> links = {});
+  void add_recipes(Draft& draft, std::span<const TensorId> escaping, bool is_main,
+                   std::span<const Link> links);
   std::vector<TensorId> bases_of(const Tensor& tensor);
   Recipe recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer);
   Word where_made(Draft& draft, Value scalar, Scope scope);

@@ -68,6 +68,7 @@ struct Recipe {
   // What each row adds to the offset and to the tag.
   Word pitch;
   int64_t tag_step = 0;
+  std::optional<size_t> link;  // Its position among those of the end.
 
   // The stride of an axis that is never stepped along counts only if `is_exact`.
   bool has_layout(const Words& words, std::span<const int64_t> sizes,

@@ -126,8 +126,9 @@ void Merger::add_parts(Maybe id, const Scheme& scheme, std::optional<Size> lengt
     const Shape shape = mirror_shape(form, layout);
     Layout block{shape, graph::row_major_strides(shape), tensor ? tensor->layout.offset : 0};
     if (length) block = with_axis(block, 0, *length, tensor ? tensor->pitch : 0);
-    parts.values.push_back(tensor ? objects_.memory.read({tensor->storage, tensor->dtype, block})
-                                  : constant(graph, {form.fixed.dtype, 0}, block.shape));
+    parts.values.push_back(
+        tensor ? objects_.memory.read({tensor->storage, tensor->dtype, block, id}, true)
+               : constant(graph, {form.fixed.dtype, 0}, block.shape));
   }
 
   Ways ways{};
@@ -242,7 +243,7 @@ TensorId Merger::assemble(const Scheme& scheme, std::optional<Size> length, Supp
   if (scheme.is_view) {
     made.origin = Origin::View;
     made.storage = bases[0];
-    made.parent = objects_.owner_of(bases[0]);
+    made.parent = made.taken_from = objects_.owner_of(bases[0]);
     made.layout.offset = as_size(fields[kOffset], 0, 0, kMostSize);
   } else {
     const Value root = where(equals(fields[kWay], 0), fields[kTag], int64_constant(graph, 0));

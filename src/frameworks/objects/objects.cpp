@@ -29,6 +29,7 @@ const Tensor& Objects::tensor(TensorId id) {
   for (const size_t axis : flipped) {
     array.layout = sliced(array.layout, axis, layout.shape[axis] - 1, layout.shape[axis], -1);
   }
+  array.reader = id;
   note_owner(entry.tensor.emplace(Tensor{std::move(array), species.type, species.maker,
                                          species.traits, id, Origin::Imported, id, tag}));
   imports_.push_back(id);
@@ -42,13 +43,27 @@ void Objects::note_owner(const Tensor& tensor) {
 
 const Tensor& Objects::add(Tensor tensor) {
   cover(site_of(next_id()) < Tag::kSites, "there are too many tensors");
-  tensor.id = next_id();
+  tensor.reader = tensor.id = next_id();
   tensor.scope = current_scope(memory.flow);
   if (tensor.origin == Origin::Allocated || tensor.origin == Origin::Merged) {
     tensor.parent = tensor.id;
     note_owner(tensor);
   }
   return *entries_.emplace_back(Entry{std::move(tensor)}).tensor;
+}
+
+const Tensor& Objects::add_holder(Species species, Value value) {
+  const Tag tag = next_tag();
+  const Array array = memory.allocate(value, graph::row_major_strides(value.shape()), tag);
+  Tensor& made = *find(
+      add({array, species.type, species.maker, species.traits, {}, Origin::Allocated, {}, tag}).id);
+  made.scope = graph().scope(value.id);
+  return made;
+}
+
+Tensor* Objects::find(TensorId id) {
+  std::optional<Tensor>& tensor = entries_[index(id)].tensor;
+  return tensor ? &*tensor : nullptr;
 }
 
 Tag Objects::next_tag() {
@@ -87,7 +102,7 @@ Tensor Objects::derived(Species species, const Tensor& from, Origin how) {
   made.maker = species.maker;
   made.traits = species.traits;
   made.origin = how;
-  made.parent = from.id;
+  made.parent = made.taken_from = from.id;
   made.tag = next_tag();
   made.is_merged = false;
   made.converter = nullptr;

@@ -25,6 +25,7 @@ struct Tensor : Array {
   TensorId parent;  // What it is derived from, or itself.
   Tag tag;
   Scope scope;
+  TensorId taken_from;  // Of a view: its parent, or another view of that.
   // Of what is or may be a view: its ViewKind, and its version when it was taken.
   Value view_kind, first_version;
   // Where that is not its storage's, as with `.data`.
@@ -43,7 +44,7 @@ struct Tensor : Array {
 // All the items of a series, along a new first axis.
 inline Array stacked(const Tensor& series) {
   return {series.storage, series.dtype,
-          with_axis(series.layout, 0, series.length.value(), series.pitch)};
+          with_axis(series.layout, 0, series.length.value(), series.pitch), series.id};
 }
 
 // What a library makes of one of its objects.
@@ -92,6 +93,11 @@ class Objects {
 
   // Gives it an id and a scope.
   const Tensor& add(Tensor tensor);
+  // Adds a row-major tensor for any value of the graph. It is absent if its branch does not run.
+  const Tensor& add_holder(Species species, Value value);
+  // For what autograd changes in the tensors that are there.
+  Tensor* find(TensorId id);
+  TensorId next_id() const { return static_cast<TensorId>(entries_.size()); }
   // From here on, new tensors' tags differ from those that earlier trips have given out.
   void advance_serial(Size count);
   Value version_of(const Tensor& tensor);
@@ -117,7 +123,6 @@ class Objects {
     Importer* importer = nullptr;
   };
 
-  TensorId next_id() const { return static_cast<TensorId>(entries_.size()); }
   Tag next_tag();
   void note_owner(const Tensor& tensor);
 

@@ -148,8 +148,24 @@ class Runner final : public Caller {
     const int64_t tag = words_(recipe.tag, row) + row * recipe.tag_step;
     if (tagged_ != nullptr && tag == 0) return nullptr;
     Made& made = tagged_ != nullptr ? (*tagged_)[tag] : made_[position];
-    if (!made.tensor) make(recipe, row, made);
+    if (made.tensor) return &made;
+    make(recipe, row, made);
+    const bool is_merged_view = recipe.origin == Origin::Merged && words_(recipe.way) != 0;
+    if (recipe.link && !is_merged_view) attach(end_->links[*recipe.link], made);
     return &made;
+  }
+
+  // Autograd notes the versions of what it saves, so those have to be final.
+  void attach(const End::Link& link, Made& made) {
+    const Ref operands = Ref::checked(PyTuple_New(std::ssize(link.operands)));
+    for (const size_t position : link.operands) find(position, 0);
+    for (size_t i = 0; i < link.operands.size(); ++i) {
+      const Made* const found = find(link.operands[i], 0);
+      if (found != nullptr) move_version(*found->counter, found->counter->last_version);
+      PyTuple_SET_ITEM(operands.get(), i, Py_NewRef(found ? found->tensor.get() : Py_None));
+    }
+    move_version(*made.counter, made.counter->last_version);
+    link.attach(made.tensor, operands, make_tuple(words_, link.numbers));
   }
 
   void make(const Recipe& recipe, int64_t row, Made& made) {

@@ -21,6 +21,9 @@ struct Surroundings {
   std::function<void(Mode)> enter_mode;  // Only for a mode that is not 0.
 };
 
+// Gives a new tensor its place in the library's graph of gradients. It may throw PythonError.
+using Attach = std::function<void(const Ref& tensor, const Ref& operands, const Ref& numbers)>;
+
 // One way in which a run may end.
 struct End {
   struct Number {
@@ -28,7 +31,14 @@ struct End {
     std::optional<Word> length;  // Of a vector.
   };
 
+  struct Link {
+    Attach attach;
+    std::vector<size_t> operands;  // The positions of their recipes.
+    Ints numbers;
+  };
+
   std::vector<Recipe> recipes;
+  std::vector<Link> links;
   std::vector<size_t> tensors;  // The position of each result's recipe.
   std::vector<Number> numbers;
   bool has_tags = false;  // Whether two recipes may come to one object, or one to none.

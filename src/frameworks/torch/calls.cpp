@@ -9,7 +9,7 @@ void check_operand(Recording& recording, const Operand& operand) {
   cover(!may_override(recording, operand), "an operand overrides torch's functions");
   if (operand.kind == Kind::Tensor) {
     const Tensor& tensor = recording.tensor(operand.tensor);
-    recording.forbid_autograd(tensor);
+    cover(!recording.needs_gradient(tensor), "its gradient is not covered");
     cover(!tensor.traits.is_conjugate, "an operand is a lazy conjugate");
   }
   for (const Operand& item : operand.items) check_operand(recording, item);

@@ -18,6 +18,12 @@ constexpr Group kGroups[] = {
 
 }  // namespace
 
+std::string_view plain_name(std::string_view name) {
+  if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);
+  if (name.starts_with("special_")) name.remove_prefix(name.find('_') + 1);
+  return name;
+}
+
 uint16_t coverage_of(std::string_view name) {
   static const auto all = [] {
     std::unordered_map<std::string_view, uint16_t> found;
@@ -30,9 +36,7 @@ uint16_t coverage_of(std::string_view name) {
   }();
   // These pass each tensor on to another row.
   if (name.starts_with("_foreach_") || name.starts_with("_group_tensors")) return kIgnoresTensors;
-  if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);
-  if (name.starts_with("special_")) name.remove_prefix(name.find('_') + 1);
-  const auto found = all.find(name);
+  const auto found = all.find(plain_name(name));
   return found == all.end() ? 0 : found->second;
 }
 

@@ -30,6 +30,9 @@ enum Coverage : uint16_t {
   kHidesProducts = 1 << 13,  // Autocast acts on what it calls, so it is left to eager.
 };
 
+// Without what marks the in-place form, or that in torch.special.
+std::string_view plain_name(std::string_view name);
+
 uint16_t coverage_of(std::string_view name);
 bool covers(uint16_t coverage, graph::DType dtype);
 

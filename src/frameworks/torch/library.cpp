@@ -70,6 +70,11 @@ bool Library::requires_grad(PyObject* tensor) const {
   return answer.get() != Py_False;
 }
 
+int Library::count_threads() const {
+  const Ref count = get_num_threads();
+  return count ? static_cast<int>(PyLong_AsLong(count.get())) : 1;
+}
+
 bool Library::is_forward_ad_active() const {
   // CPython has one object for each small integer.
   return PyDict_GetItemWithError(forward_ad_globals_.get(), level_name_.get()) != no_level_.get();

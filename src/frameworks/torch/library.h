@@ -44,6 +44,7 @@ struct Library final : Maker {
   // These leave no error set.
   bool requires_grad(PyObject* tensor) const;
   bool is_forward_ad_active() const;
+  int count_threads() const;
 
   // Readies `native` for tensors. Called once no mode is active that could see the sample tensor.
   void calibrate();

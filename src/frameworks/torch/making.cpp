@@ -3,35 +3,9 @@
 #include "frameworks/torch/library.h"
 
 namespace dy2st::frameworks::torch {
-namespace {
-
-Ref tuple_of(const Ints& ints, const Words& words) {
-  if (ints.tuple) return ints.tuple;
-  Ref tuple = Ref::checked(PyTuple_New(std::ssize(ints.words)));
-  for (size_t i = 0; i < ints.words.size(); ++i) {
-    PyTuple_SET_ITEM(tuple.get(), i, make_int(words(ints.words[i])).release());
-  }
-  return tuple;
-}
-
-class GradMode {
- public:
-  GradMode(const Native& native, bool is_enabled)
-      : native_(native), was_enabled_(native.is_grad_enabled()) {
-    native.set_grad_enabled(is_enabled);
-  }
-  GradMode(const GradMode&) = delete;
-  ~GradMode() { native_.set_grad_enabled(was_enabled_); }
-
- private:
-  const Native& native_;
-  bool was_enabled_;
-};
-
-}  // namespace
 
 void* Library::allocate(const Recipe& recipe, const Words& words, Ref& tensor) const {
-  const Ref shape = tuple_of(recipe.shape, words), strides = tuple_of(recipe.strides, words);
+  const Ref shape = make_tuple(words, recipe.shape), strides = make_tuple(words, recipe.strides);
   PyObject* const args[] = {shape.get(), strides.get(), object_for(recipe.dtype).get()};
   tensor = Ref::checked(PyObject_Vectorcall(empty_strided.get(), args, 3, nullptr));
   void* const data = native.data(tensor.get());
@@ -70,8 +44,8 @@ Ref Library::derive(const Recipe& recipe, const Words& words, int64_t row, const
   const GradMode mode(native, kind != ViewKind::WithoutGrad);
   const Ref like = in_dtype_of(recipe, base);
   const int64_t start = native.storage_offset(like.get()) + recipe.offset_of(words, row);
-  Ref view = invoke(as_strided, like, tuple_of(recipe.shape, words),
-                    tuple_of(recipe.strides, words), make_int(start));
+  Ref view = invoke(as_strided, like, make_tuple(words, recipe.shape),
+                    make_tuple(words, recipe.strides), make_int(start));
   if (recipe.traits.is_conjugate) view = invoke(tensor_base.attr("conj"), view);
   if (kind == ViewKind::Detached) return invoke(detach, view);
   if (kind != ViewKind::Piece) return view;

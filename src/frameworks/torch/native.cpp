@@ -70,6 +70,10 @@ Native::Impl Native::impl_of(PyObject* tensor) const {
   return static_cast<Impl>(PyLong_AsVoidPtr(Ref::borrow(tensor).attr("_cdata").get()));
 }
 
+std::span<const uint64_t> Native::words_of(PyObject* tensor) const {
+  return {impl_of(tensor), kImplWords};
+}
+
 void Native::calibrate(const Ref& sample) {
   const Impl impl = impl_of(sample.get());
   const std::span object(reinterpret_cast<const Impl*>(sample.get()),

@@ -39,6 +39,8 @@ class Native {
   // Returns false unless it is an ordinary dense CPU tensor of a dtype that compiles.
   bool describe(PyObject* tensor, Description& description) const;
   bool is_complex(PyObject* tensor) const;
+  // The leading words of its TensorImpl.
+  std::span<const uint64_t> words_of(PyObject* tensor) const;
   void* data(PyObject* tensor) const { return get(get_data_, impl_of(tensor)); }
   int64_t storage_offset(PyObject* tensor) const { return get(get_offset_, impl_of(tensor)); }
 
@@ -76,6 +78,20 @@ class Native {
   Getter<int32_t> get_dtype_;
   bool (*is_grad_enabled_)();
   void (*set_grad_enabled_)(bool);
+};
+
+class GradMode {
+ public:
+  GradMode(const Native& native, bool is_enabled)
+      : native_(native), was_enabled_(native.is_grad_enabled()) {
+    native.set_grad_enabled(is_enabled);
+  }
+  GradMode(const GradMode&) = delete;
+  ~GradMode() { native_.set_grad_enabled(was_enabled_); }
+
+ private:
+  const Native& native_;
+  bool was_enabled_;
 };
 
 }  // namespace dy2st::frameworks::torch

@@ -1,10 +1,22 @@
 #include "frameworks/torch/recording.h"
 
+#include "frameworks/torch/autograd/tape.h"
 #include "frameworks/torch/probes.h"
 #include "frameworks/torch/promotion.h"
 #include "frameworks/torch/strides.h"
 
 namespace dy2st::frameworks::torch {
+
+Recording::Recording(Library& library, bytecode::GuardSink& guards, Objects& objects)
+    : library(library),
+      guards(guards),
+      objects(objects),
+      memory(objects.memory),
+      tape(std::make_unique<Tape>(*this)) {
+  memory.tracker = tape.get();
+}
+
+Recording::~Recording() = default;
 
 void Recording::enter() {
   if (has_entered_) return;
@@ -45,19 +57,19 @@ Species Recording::species(Traits traits) const {
 }
 
 const Tensor& Recording::allocate(Value value, const Shape& strides, std::optional<Value> proviso) {
-  return objects.add(
+  const Tensor& made = objects.add(
       objects.allocated(species({.is_inference = is_inference_mode_}), value, strides, proviso));
+  tape->note_result(made, value);
+  return made;
 }
 
-ViewKind Recording::kind_of_view(const Tensor& of, ViewKind kind) const {
-  forbid_autograd(of);
+ViewKind Recording::kind_of_view(ViewKind kind) const {
   return is_grad_enabled() ? kind : ViewKind::WithoutGrad;
 }
 
 // Even under no_grad, a view says that it requires grad if its base does.
 const Tensor& Recording::view(const Tensor& of, Array array, ViewKind kind) {
-  return objects.add(
-      objects.view_of(species(of.traits), of, std::move(array), kind_of_view(of, kind)));
+  return objects.add(objects.view_of(species(of.traits), of, std::move(array), kind_of_view(kind)));
 }
 
 const Tensor& Recording::view(const Tensor& of, Layout layout, ViewKind kind) {
@@ -67,7 +79,8 @@ const Tensor& Recording::view(const Tensor& of, Layout layout, ViewKind kind) {
 const Tensor& Recording::retyped(const Tensor& of, Array array, bool is_conjugate) {
   Traits traits = of.traits;
   traits.is_conjugate = is_conjugate;
-  const ViewKind kind = kind_of_view(of, ViewKind::Plain);
+  cover(!needs_gradient(of), "an operand requires grad");
+  const ViewKind kind = kind_of_view(ViewKind::Plain);
   return objects.add(objects.view_of(species(traits), of, std::move(array), kind));
 }
 
@@ -86,7 +99,7 @@ const Tensor& Recording::detach(const Tensor& tensor, Origin how) {
 }
 
 const Tensor& Recording::rows_of(const Tensor& tensor, size_t axis) {
-  const ViewKind kind = kind_of_view(tensor, ViewKind::Piece);
+  const ViewKind kind = kind_of_view(ViewKind::Piece);
   return objects.add(objects.rows_of(species(tensor.traits), tensor, axis, kind));
 }
 
@@ -106,9 +119,7 @@ void Recording::write(const Tensor& target, Value value) {
 }
 
 void Recording::forbid_autograd(const Tensor& tensor) const {
-  if (tensor.traits.requires_grad && is_grad_enabled()) {
-    refuse(Reason::HandBack, "an operand requires grad, and grad mode is on");
-  }
+  cover(!needs_gradient(tensor) || tape->is_tracking(), "its gradient is not covered");
 }
 
 DType Recording::default_dtype() {
@@ -142,10 +153,7 @@ void Recording::clear_autocast_cache() {
 
 Surroundings Recording::surroundings() const {
   const Library* const torch = &library;
-  return {[torch] {
-            const Ref count = torch->get_num_threads();
-            return count ? static_cast<int>(PyLong_AsLong(count.get())) : 1;
-          },
+  return {[torch] { return torch->count_threads(); },
           [torch, is_enabled = !was_grad_enabled_, first = first_autocast_](Mode last) {
             if ((last & 1) != 0) torch->native.set_grad_enabled(is_enabled);
             if (last >> 1 != 0) change_autocast(*torch, *first, last >> 1);

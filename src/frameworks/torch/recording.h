@@ -7,10 +7,13 @@
 
 namespace dy2st::frameworks::torch {
 
+class Tape;
+
 class Recording final : public Importer {
  public:
-  Recording(Library& library, bytecode::GuardSink& guards, Objects& objects)
-      : library(library), guards(guards), objects(objects), memory(objects.memory) {}
+  Recording(Library& library, bytecode::GuardSink& guards, Objects& objects);
+  Recording(const Recording&) = delete;
+  ~Recording();
 
   // Guards torch's state, and hands back if nothing can compile in it. Precedes every call.
   void enter();
@@ -36,8 +39,14 @@ class Recording final : public Importer {
   // The series that unbind gives.
   const Tensor& rows_of(const Tensor& tensor, size_t axis);
 
-  // Hands back if autograd would have to record the use of this tensor.
+  // Refuses if autograd would have to record the use of this tensor, in a call that is not
+  // differentiated.
   void forbid_autograd(const Tensor& tensor) const;
+  bool needs_gradient(const Tensor& tensor) const {
+    return tensor.traits.requires_grad && is_grad_enabled();
+  }
+  bool is_inference_mode() const { return is_inference_mode_; }
+  Species species(Traits traits) const;
   bool is_grad_enabled() const { return was_grad_enabled_ != ((mode & 1) != 0); }
   void set_grad_enabled(bool enabled) {
     mode = (mode & ~1U) | (enabled != was_grad_enabled_ ? 1 : 0);
@@ -60,11 +69,11 @@ class Recording final : public Importer {
   bytecode::GuardSink& guards;
   Objects& objects;
   Memory& memory;
+  const std::unique_ptr<Tape> tape;
   Mode mode = 0;  // 1 while grad mode is switched, plus twice the AutocastChanges.
 
  private:
-  Species species(Traits traits) const;
-  ViewKind kind_of_view(const Tensor& of, ViewKind kind) const;
+  ViewKind kind_of_view(ViewKind kind) const;
 
   bool has_entered_ = false, was_grad_enabled_ = false, is_inference_mode_ = false;
   bool was_autocasting_ = false;

@@ -4,6 +4,8 @@
 #include <ranges>
 
 #include "frameworks/torch/admission.h"
+#include "frameworks/torch/autograd/saving.h"
+#include "frameworks/torch/autograd/tape.h"
 
 namespace dy2st::frameworks::torch {
 
@@ -80,7 +82,7 @@ void Table::add_new_modules() {
       last.assign(part.begin(), part.end());
       found = find_attribute(found, last);
     }
-    if (found) spellings_.try_emplace(found.get(), Spelling{found, last, false, 0, {overload}});
+    if (found) spellings_.try_emplace(found.get(), Spelling{found, last, false, 0, {}, {overload}});
   }
 }
 
@@ -112,7 +114,7 @@ void Table::add_from(const Ref& owner, std::string_view name, const Overload& ov
   const Ref callable = find_attribute(owner, name);
   if (!callable || !is_original(callable.get(), name)) return;
   const Spelling spelling{callable, std::string(name), is_descriptor(callable.get()),
-                          coverage_of(name)};
+                          coverage_of(name), saving_of(name)};
   spellings_.try_emplace(callable.get(), spelling).first->second.overloads.push_back(&overload);
 }
 
@@ -125,10 +127,18 @@ std::optional<Operand> Table::try_overload(Recording& recording, const bytecode:
     if (overload.is_for_complex) coverage |= kComplex;
   }
   const bool writes = is_in_place(spelling.name);
-  admit(recording, coverage, overload.signature, writes, operands);
-  Operand result = overload.record(
-      Args(recording, call, overload.signature, std::move(operands), writes, coverage));
+  const Signature& signature = overload.signature;
+  Tape::Call tracked(*recording.tape, signature, operands, spelling.saving.has_value());
+  admit(recording, coverage, signature, writes, operands);
+  if (recording.tape->is_tracking()) tracked.save(*spelling.saving, operands, writes);
+  const std::optional<size_t> flag = signature.position("requires_grad");
+  const bool makes_a_leaf = flag && !writes && is_object(operands[*flag], Py_True);
+  if (makes_a_leaf) operands[*flag] = bool_operand(false);
+  Operand result =
+      overload.record(Args(recording, call, signature, std::move(operands), writes, coverage));
   forbid_stand_ins(recording, result);
+  tracked.finish(result);
+  if (makes_a_leaf) recording.tape->make_leaf(recording.tensor(result.tensor));
   return result;
 }
 

@@ -44,6 +44,7 @@ class Table {
     std::string name;
     bool is_method;
     uint16_t coverage;
+    std::optional<std::string_view> saving;
     std::vector<const Overload*> overloads;
   };
 

@@ -203,11 +203,12 @@ Graph unmarked(const Graph& source) {
 Port gradient_port(const Layout& layout, Value of_node) {
   std::vector<size_t> order(layout.shape.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t axis) { return -layout.strides[axis].hint(); });
+  std::ranges::sort(order, {}, [&](size_t a) { return std::pair(-layout.strides[a].hint(), a); });
   const Value stored = permute(read_strided(of_node, layout), order);
   Shape strides(order.size());
   Size stride = 1;
-  for (size_t i = order.size(); i-- > 0; stride *= max(stored.shape()[i], 1)) strides[order[i]] = stride;
+  for (size_t i = order.size(); i-- > 0; stride *= max(stored.shape()[i], 1))
+    strides[order[i]] = stride;
   // An axis of size 1 keeps its stride, as it does in eager's gradient of a leaf.
   for (size_t axis = 0; axis < order.size(); ++axis) {
     if (identical(layout.shape[axis], 1) && surely(layout.strides[axis] > 0))

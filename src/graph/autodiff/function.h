@@ -19,7 +19,8 @@ struct Port {
   Layout layout;
 };
 
-// The gradient of a port's tensor, dense and with its axes in the same order, from that of its node.
+// The gradient of a port's tensor, dense and with its axes in the same order, from that of its
+// node.
 Port gradient_port(const Layout& layout, Value of_node);
 
 struct Function {

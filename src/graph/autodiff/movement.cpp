@@ -122,9 +122,12 @@ Value through_gather(Value node, Value g) {
   size_t rank = g.rank();
   for (; indices.size() > 1 && rank > 0; --rank) {
     const Value last = indices.back();
-    const auto is_the_same_for_all = [&](Value one) { return is_constant_along(one, rank - 1, kDepth); };
+    const auto is_the_same_for_all = [&](Value one) {
+      return is_constant_along(one, rank - 1, kDepth);
+    };
     const Size size = g.shape()[rank - 1];
-    const bool counts_up = surely(size == 1) || (op_of(last) == Op::Iota && !is_the_same_for_all(last));
+    const bool counts_up =
+        surely(size == 1) || (op_of(last) == Op::Iota && !is_the_same_for_all(last));
     if (!counts_up || !surely(size == source.shape()[indices.size() - 1]) ||
         !std::all_of(indices.begin(), indices.end() - 1, is_the_same_for_all)) {
       break;
@@ -133,7 +136,8 @@ Value through_gather(Value node, Value g) {
   }
   IndexMap first(g.rank(), rank);
   for (size_t axis = 0; axis < rank; ++axis) first.step(axis, axis) = 1;
-  for (Value& index : indices) index = view(index, {g.shape().begin(), g.shape().begin() + rank}, first);
+  for (Value& index : indices)
+    index = view(index, {g.shape().begin(), g.shape().begin() + rank}, first);
   return scattered(source, indices, g);
 }
 
@@ -144,7 +148,8 @@ Value through_scatter(Value node, Value g, bool is_for_base) {
   if (combine != Combine::Add && combine != Combine::Replace)
     throw NotDifferentiable{"a scatter that neither adds nor replaces has no gradient"};
   const Value rows = operand(node, 1), source = operand(node, 2);
-  if (is_for_base) return combine == Combine::Add ? g : scatter(g, rows, zeros_like(source), combine);
+  if (is_for_base)
+    return combine == Combine::Add ? g : scatter(g, rows, zeros_like(source), combine);
   IndexMap along(1, 2);
   along.step(0, 0) = 1;
   const Value row = view(rows, shape_of(source), along);

@@ -96,8 +96,9 @@ Value of_reduction(Value y, Value g) {
       const Value other_zeros = spread(count(is_zero(x))) - cast(is_zero(x), x.dtype());
       // One other zero stays in as a factor, for the sake of the second derivative.
       const Value zeros = zero_where(~is_zero(x), x);
-      const Value last = where(is_zero(other_zeros), constant_like(x, 1),
-                               zero_where(other_zeros > 1, spread(reduce(Op::Sum, zeros, axes)) - zeros));
+      const Value last =
+          where(is_zero(other_zeros), constant_like(x, 1),
+                zero_where(other_zeros > 1, spread(reduce(Op::Sum, zeros, axes)) - zeros));
       return spread(g * reduce(Op::Prod, factors, axes)) / factors * last;
     }
     case Op::CumSum: return reversed(cumsum(reversed(g, axes[0]), axes[0]), axes[0]);

@@ -30,7 +30,8 @@ bool Replay::is_kept(NodeId id) const {
   const auto changes = [&](NodeId node) {
     return graph_.op(node) == Op::Carry && graph_.next_of(node) != node;
   };
-  for (NodeId scope = graph_.scope(id).value(); scope != loop_; scope = graph_.scope(scope).value()) {
+  for (NodeId scope = graph_.scope(id).value(); scope != loop_;
+       scope = graph_.scope(scope).value()) {
     if (graph_.op(scope) == Op::Loop) return false;
   }
   if (!has_one_shape(id)) return false;

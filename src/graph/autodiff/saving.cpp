@@ -21,7 +21,8 @@ class Choice {
     std::map<NodeId, bool> needed;  // And whether a product reads it, which needs it in memory.
     for (const NodeId id : closure(graph_, outputs, false, is_forward)) {
       bool is_late = id == first_ || graph_.scope(id) || info(graph_.op(id)).kind == Kind::Control;
-      for_each_dependency(graph_, id, false, [&](NodeId input) { is_late |= late.contains(input); });
+      for_each_dependency(graph_, id, false,
+                          [&](NodeId input) { is_late |= late.contains(input); });
       if (!is_late) continue;
       late.insert(id);
       for_each_dependency(graph_, id, false, [&](NodeId input) {
@@ -38,16 +39,19 @@ class Choice {
  private:
   bool is_about_forward_loop(NodeId id) const {
     if (graph_.op(id) == Op::Bind) id = graph_.inputs(id)[0];
-    return (graph_.op(id) == Op::Count || graph_.op(id) == Op::Trips) && graph_.inputs(id)[0] < first_;
+    return (graph_.op(id) == Op::Count || graph_.op(id) == Op::Trips) &&
+           graph_.inputs(id)[0] < first_;
   }
 
   int64_t bytes_of(NodeId id) const {
-    return element_count(graph_.shape(id)).hint() * static_cast<int64_t>(item_size(graph_.dtype(id)));
+    return element_count(graph_.shape(id)).hint() *
+           static_cast<int64_t>(item_size(graph_.dtype(id)));
   }
 
   bool is_free(NodeId id) const { return is_at_hand_(id) || provided_.contains(id); }
   bool is_made_from_nothing(NodeId id) const {
-    return info(graph_.op(id)).kind == Kind::Leaf && graph_.op(id) != Op::Input && !graph_.scope(id);
+    return info(graph_.op(id)).kind == Kind::Leaf && graph_.op(id) != Op::Input &&
+           !graph_.scope(id);
   }
   bool only_renames(NodeId id) const {
     const Op op = graph_.op(id);
@@ -96,7 +100,8 @@ class Choice {
 
 }  // namespace
 
-std::vector<NodeId> values_to_save(const Graph& graph, NodeId first, std::span<const NodeId> outputs,
+std::vector<NodeId> values_to_save(const Graph& graph, NodeId first,
+                                   std::span<const NodeId> outputs,
                                    const std::function<bool(NodeId)>& is_at_hand) {
   return Choice(graph, first, is_at_hand).run(outputs);
 }

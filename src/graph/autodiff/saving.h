@@ -8,9 +8,10 @@
 
 namespace dy2st::graph {
 
-// The backward pass starts at the node `first`, and gives `outputs`. A value that `is_at_hand` costs
-// nothing to save. The answer is in order, and has a Bind for each inner symbol to be saved.
-std::vector<NodeId> values_to_save(const Graph& graph, NodeId first, std::span<const NodeId> outputs,
+// The backward pass starts at the node `first`, and gives `outputs`. A value that `is_at_hand`
+// costs nothing to save. The answer is in order, and has a Bind for each inner symbol to be saved.
+std::vector<NodeId> values_to_save(const Graph& graph, NodeId first,
+                                   std::span<const NodeId> outputs,
                                    const std::function<bool(NodeId)>& is_at_hand);
 
 }  // namespace dy2st::graph

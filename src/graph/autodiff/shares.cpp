@@ -69,7 +69,7 @@ std::optional<Value> side_by_side(const Shares& parts, Value like) {
     if (!slab || (!slabs.empty() && slab->axis != slabs[0].axis)) return std::nullopt;
     slabs.push_back(*slab);
   }
-  std::ranges::stable_sort(slabs, {}, [](const Slab& slab) { return slab.start.hint(); });
+  std::ranges::sort(slabs, {}, [](const Slab& slab) { return slab.start.hint(); });
   const size_t axis = slabs[0].axis;
   std::vector<Value> pieces;
   Size end = 0;
@@ -120,7 +120,8 @@ Value any_reached(Flow& flow, const Shares& shares) {
   Value any = constant(flow.graph(), {DType::Bool, 0});
   for (const Share& share : shares) {
     const Value flag = simplified(flow, share.reached);
-    if (flag.id != any.id) any = literal_of(flag) == literal_of(~any) ? flow.reached({}) : any | flag;
+    if (flag.id != any.id)
+      any = literal_of(flag) == literal_of(~any) ? flow.reached({}) : any | flag;
   }
   return any;
 }

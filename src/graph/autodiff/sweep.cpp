@@ -151,7 +151,11 @@ class Sweep {
     // Zero times infinity would be NaN, where eager never comes.
     const bool needs_mask = !is_true(reached) && info(op).kind != Kind::Movement && op != Op::Add;
     const auto takes = [&](NodeId input, Value share, std::optional<IndexMap> place) {
-      if (needs_mask) share = where(reached, share, constant_like(share, 0));
+      if (needs_mask) {
+        // Where fuses, but only Cond tells a second derivative that the path is not taken.
+        const Value nothing = constant_like(share, 0);
+        share = route(where(reached, share, nothing), cond(reached, share, nothing), kNoLabel);
+      }
       give(level, input, {share, reached, true, std::move(place)});
     };
     pass_back(value(id), gradient, {[&](NodeId input) { return is_active(input); }, takes});
@@ -209,7 +213,8 @@ class Sweep {
       for_each_receiver(graph_, id, [&](NodeId input) {
         if (input < loop && is_active(input)) zeros_like(input);
       });
-      if (graph_.op(id) != Op::Carry || graph_.scope(id) != loop || graph_.next_of(id) == id) continue;
+      if (graph_.op(id) != Op::Carry || graph_.scope(id) != loop || graph_.next_of(id) == id)
+        continue;
       first_sizes.emplace_back();
       for (const Size size : returning.emplace_back(first_of(id, loop, seeds)).value.shape())
         first_sizes.back().push_back(as_value(graph_, size));
@@ -250,7 +255,8 @@ class Sweep {
         flow_.set_next(size, as_value(graph_, start.shape()[axis]));
       leaving.emplace_back(graph_.inputs(one.carry)[1], total);
     }
-    for (const auto& [id, shares] : trip.outside) leaving.emplace_back(id, sum_over_trips(id, shares));
+    for (const auto& [id, shares] : trip.outside)
+      leaving.emplace_back(id, sum_over_trips(id, shares));
     replay.close();
     for (const auto& [id, total] : leaving) give(outer, id, {total.value, total.reached});
   }

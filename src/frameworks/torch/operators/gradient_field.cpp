@@ -1,6 +1,7 @@
 // `Tensor.grad`. The recorder keeps it as a field of the object, and asks these rows first whether
 // eager would simply read or write that field.
 
+#include "frameworks/torch/autograd/tape.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
@@ -39,17 +40,12 @@ PyObject* pin_getter(Recording& recording, const Tensor& imported) {
   return answer;
 }
 
-constexpr char kIsLeaf[] = "is_leaf", kGradDtype[] = "grad_dtype";
-
-bool is_leaf(Recording& recording, const Tensor& tensor) {
-  return !tensor.traits.requires_grad ||
-         (tensor.origin == Origin::Imported && pin_getter<kIsLeaf>(recording, tensor) == Py_True);
-}
+constexpr char kGradDtype[] = "grad_dtype";
 
 Operand allow_access(const Args& args) {
   const Tensor& leaf = args.input();
   cover(!leaf.is_merged && !leaf.traits.is_inference, "the tensor may have no gradient of its own");
-  cover(is_leaf(args.recording, leaf), "the tensor is no leaf");
+  cover(args.recording.tape->is_leaf(leaf), "the tensor is no leaf");
   return constant_operand(Py_None);
 }
 

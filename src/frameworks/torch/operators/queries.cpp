@@ -1,6 +1,7 @@
 // Questions about tensors and about torch's state, and the values that stand for its settings.
 #include <algorithm>
 
+#include "frameworks/torch/autograd/tape.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
@@ -73,10 +74,8 @@ Operand record_is_contiguous(const Args& args) {
 
 Operand record_requires_grad(const Args& args) {
   const Tensor& input = args.input();
-  // A view answers for its base, which need not be the tensor that it was taken from.
-  cover((input.origin != Origin::View && input.origin != Origin::Merged) ||
-            !input.traits.requires_grad,
-        "the answer depends on a view's base");
+  // One taken without grad answers for its base, which need not be what it was taken from.
+  if (input.traits.requires_grad) args.recording.tape->check_view(input);
   return bool_operand(input.traits.requires_grad);
 }
 

@@ -1,0 +1,277 @@
+#include "frameworks/torch/autograd/pieces.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "frameworks/torch/autograd/passes.h"
+#include "graph/autodiff/copier.h"
+#include "graph/autodiff/marks.h"
+#include "graph/autodiff/saving.h"
+#include "graph/autodiff/sweep.h"
+
+namespace dy2st::frameworks::torch {
+namespace {
+
+using graph::Function;
+using graph::Op;
+using graph::Port;
+
+Attach calling(const Library& library, Ref function) {
+  return [&library, function = std::move(function)](const Ref& tensor, const Ref& operands,
+                                                    const Ref& numbers) {
+    const bytecode::OwnWork own_work;
+    const GradMode mode(library.native, true);
+    invoke(function, tensor, operands, numbers);
+  };
+}
+
+// What all the pieces of a segment have in common.
+struct Shared {
+  Cuts cuts;
+  std::set<StorageId> visible;
+  std::map<NodeId, TensorId> holders;  // Tensors that are made only to be saved.
+};
+
+class NodeMaker {
+ public:
+  NodeMaker(Recording& recording, Shared& shared, const Piece& piece)
+      : recording_(recording),
+        objects_(recording.objects),
+        tape_(*recording.tape),
+        graph_(recording.graph()),
+        shared_(shared),
+        piece_(piece) {}
+
+  Link run() && {
+    differentiate_piece();
+    std::vector<NodeId> outputs;
+    for (const Port& port : first_.outputs) outputs.push_back(port.node);
+    const auto is_at_hand = [&](NodeId id) { return at_hand_.contains(id); };
+    std::vector<TensorId> for_first, for_again, linked;
+    for (const NodeId id : values_to_save(graph_, seed_.node, outputs, is_at_hand)) {
+      saved_.insert(id);
+      if (graph_.op(id) == Op::Bind) {
+        first_.symbols.push_back(graph_.size_value(id));
+      } else {
+        give(first_, id, is_at_hand(id) ? at_hand_.at(id) : holder_of(id), for_first);
+      }
+    }
+    Function again{tape_.finished_graph(), first_.symbols, {}, first_.outputs, {}, true};
+    prepare_again(again, outputs, for_again, linked);
+    for (Function* const function : {&first_, &again}) function->given.push_back(seed_);
+    again.targets.push_back(seed_);
+    share_symbols(again);
+
+    Link link{piece_.tensor, {}, inputs_};
+    for (const Size symbol : first_.symbols) link.numbers.push_back(value_of(symbol));
+    // In the order in which python/dy2st/_autograd.py takes them.
+    std::vector<TensorId> tensors = checked_;
+    const auto add_all = [&](bool are_ours) {
+      for (const auto* list : {&for_first, &for_again, &linked}) {
+        for (const TensorId id : *list) {
+          if (ours_.contains(id) == are_ours && std::ranges::count(tensors, id) == 0)
+            tensors.push_back(id);
+        }
+      }
+      return tensors.size();
+    };
+    const size_t end_of_ours = add_all(true);
+    add_all(false);
+    const auto positions = [&](const std::vector<TensorId>& ids) {
+      Shape found;
+      for (const TensorId id : ids)
+        found.emplace_back(std::ranges::find(tensors, id) - tensors.begin());
+      return make_int_tuple(found);
+    };
+    link.operands.insert(link.operands.end(), tensors.begin(), tensors.end());
+    const Library& library = recording_.library;
+    const Ref node =
+        invoke(glue("Piece"), make_pass(library, std::move(first_), true), positions(for_first),
+               make_pass(library, std::move(again), false), positions(for_again), positions(linked),
+               make_int_tuple(Shape{inputs_.size(), checked_.size(), end_of_ours}),
+               Ref::borrow(saves_ ? Py_True : Py_False));
+    link.attach = calling(library, node.attr("attach"));
+    return link;
+  }
+
+ private:
+  Value value(NodeId id) const { return {&graph_, id}; }
+
+  void differentiate_piece() {
+    const Tensor& tensor = objects_.tensor(piece_.tensor);
+    const Value output = value(piece_.output);
+    const Value seed = blank(graph_, output.dtype(), shape_of(output));
+    seed_ = {seed.id, tensor.layout};
+    std::vector<Value> targets;
+    for (const auto& [node, id] : shared_.cuts.tensors) {
+      if (id != piece_.tensor) targets.push_back(value(node));
+    }
+    graph::Flow& flow = recording_.memory.flow;
+    const graph::Seed seeds[] = {{output, seed}};
+    const graph::Gradients gradients = differentiate(flow, seeds, targets, false);
+    first_.graph = {std::shared_ptr<void>(), &graph_};
+    for (size_t i = 0; i < targets.size(); ++i) {
+      if (!gradients.of_targets[i]) continue;
+      const Tensor& input = objects_.tensor(shared_.cuts.tensors.at(targets[i].id));
+      cover(!input.is_merged || input.id < tensor.id,
+            "a merged tensor is written into an older one");
+      // A node has the same edges on every run, so a run on which eager would have others fails.
+      check(gradients.of_targets[i]->reached | ~has_run(flow, tensor.scope));
+      inputs_.push_back(input.id);
+      ports_.push_back(tape_.port(input, targets[i].id));
+      first_.outputs.push_back(gradient_port(ports_.back().layout, gradients.of_targets[i]->value));
+    }
+    for (const int64_t label : gradients.labels) {
+      const Tape::Entry* const entry = tape_.entry_of(label);
+      if (entry == nullptr) continue;
+      saves_ |= entry->saves;
+      for (const TensorId id : entry->saved) note_saved(objects_.tensor(id));
+    }
+  }
+
+  // What the program can change is read where it lies only if eager would have saved it too. Then
+  // changing it is an error either way.
+  void note_saved(const Tensor& tensor) {
+    const Tensor& owner = objects_.tensor(objects_.owner_of(tensor.storage));
+    const bool is_visible =
+        owner.origin == Origin::Imported || shared_.visible.contains(owner.storage);
+    if (!is_visible || tensor.version || owner.origin == Origin::Merged || owner.scope ||
+        owner.maker != &recording_.library || std::ranges::count(checked_, owner.id) > 0) {
+      return;
+    }
+    checked_.push_back(owner.id);
+    for (NodeId id = recording_.memory.contents(owner.storage).id;; id = graph_.inputs(id)[0]) {
+      at_hand_[id] = owner.id;
+      if (graph_.op(id) != Op::Route && graph_.op(id) != Op::Rule) break;
+    }
+  }
+
+  TensorId holder_of(NodeId id) {
+    const auto [place, is_new] = shared_.holders.try_emplace(id);
+    if (is_new) place->second = objects_.add_holder(recording_.species({}), value(id)).id;
+    ours_.insert(place->second);
+    return place->second;
+  }
+
+  void give(Function& function, NodeId id, TensorId tensor, std::vector<TensorId>& tensors) {
+    function.given.push_back({id, objects_.tensor(tensor).layout});
+    tensors.push_back(tensor);
+  }
+
+  // A tensor that is there anyway and holds the node's elements, and whose gradient is the node's.
+  std::optional<TensorId> existing_tensor(NodeId id) {
+    if (graph_.op(id) == Op::Input) {
+      const std::optional<StorageId> storage =
+          recording_.memory.unchanged_parameter(graph_.attrs(id)[0]);
+      const Tensor* const owner = storage ? &objects_.tensor(objects_.owner_of(*storage)) : nullptr;
+      return owner && owner->maker == &recording_.library ? std::optional(owner->id) : std::nullopt;
+    }
+    const auto cut = shared_.cuts.tensors.find(id);
+    if (cut == shared_.cuts.tensors.end() || graph_.op(id) == Op::Blank ||
+        cut->second == piece_.tensor || objects_.tensor(cut->second).origin == Origin::View) {
+      return std::nullopt;
+    }
+    return cut->second;
+  }
+
+  // To be differentiated again, the backward pass has to start from the piece's inputs, and not
+  // from values that were saved on the way. It may use those that no gradient goes through.
+  void prepare_again(Function& again, std::span<const NodeId> outputs, std::vector<TensorId>& given,
+                     std::vector<TensorId>& linked) {
+    std::unordered_set<NodeId> active;
+    std::vector<NodeId> ends;
+    const auto find_nodes = [&](bool knows_activity) {
+      ends.clear();
+      return closure(graph_, outputs, true, [&](NodeId id) {
+        const Op op = graph_.op(id);
+        const bool is_there = knows_activity && (saved_.contains(id) || at_hand_.contains(id));
+        const bool is_end = op == Op::Input || op == Op::Result || existing_tensor(id) ||
+                            (is_there && !active.contains(id) && !is_in_a_loop(graph_, id));
+        if (is_end && op != Op::Bind) ends.push_back(id);
+        return is_end || id == seed_.node;
+      });
+    };
+    for (const Port& port : ports_) active.insert(port.node);
+    for (const NodeId id : find_nodes(false)) {
+      bool is_active = graph_.op(id) == Op::Carry && is_float(graph_.dtype(id));
+      for_each_receiver(graph_, id, [&](NodeId input) { is_active |= active.contains(input); });
+      if (is_active) active.insert(id);
+    }
+    const std::vector<NodeId> nodes = find_nodes(true);
+    for (const NodeId id : ends) {
+      cover(!is_in_a_loop(graph_, id), "a loop that is differentiated calls the library");
+      std::optional<TensorId> tensor = existing_tensor(id);
+      if (!tensor && at_hand_.contains(id)) tensor = at_hand_.at(id);
+      give(again, id, tensor ? *tensor : holder_of(id), given);
+    }
+    for (size_t i = 0; i < ports_.size(); ++i) {
+      const NodeId id = ports_[i].node;
+      if (!std::ranges::binary_search(nodes, id) && std::ranges::count(ends, id) == 0) continue;
+      again.targets.push_back(ports_[i]);
+      linked.push_back(inputs_[i]);
+    }
+  }
+
+  // Both passes are given the same numbers.
+  void share_symbols(Function& again) {
+    Function all{first_.graph, {}, again.given, first_.outputs, again.targets};
+    add_symbols_of_ports(all);
+    for (const Size symbol : first_.symbols) {
+      if (std::ranges::count(all.symbols, symbol.bits(), &Size::bits) == 0)
+        all.symbols.push_back(symbol);
+    }
+    first_.symbols = all.symbols;
+    add_symbols_of_ports(first_);
+    again.symbols = first_.symbols;
+  }
+
+  // One whose branch did not run still has to keep to its bounds.
+  Value value_of(Size symbol) {
+    const std::optional<NodeId> bind = graph_.bind_of(formula_of(symbol).symbol);
+    if (!bind) return as_value(graph_, symbol);
+    const graph::Symbols::Frozen anywhere(graph_.symbols());
+    const auto [least, most] = symbol.bounds();
+    return cond(has_run(recording_.memory.flow, graph_.scope(*bind)), as_value(graph_, symbol),
+                int64_constant(graph_, std::clamp<int64_t>(0, least, most)));
+  }
+
+  Recording& recording_;
+  Objects& objects_;
+  Tape& tape_;
+  graph::Graph& graph_;
+  Shared& shared_;
+  const Piece& piece_;
+  Port seed_;
+  Function first_;
+  std::vector<TensorId> inputs_, checked_;
+  std::vector<Port> ports_;  // Of the inputs.
+  std::map<NodeId, TensorId> at_hand_;
+  std::unordered_set<NodeId> saved_;
+  std::set<TensorId> ours_;
+  bool saves_ = false;
+};
+
+}  // namespace
+
+std::vector<Link> links_for(Recording& recording, std::span<const TensorId> escaping) {
+  Shared shared{find_cuts(recording, escaping)};
+  for (const TensorId id : shared.cuts.visible)
+    shared.visible.insert(recording.objects.tensor(id).storage);
+  std::vector<Link> links;
+  std::set leaves(shared.cuts.leaves.begin(), shared.cuts.leaves.end());
+  for (const Piece& piece : shared.cuts.pieces) {
+    links.push_back(piece.is_spent
+                        ? Link{piece.tensor, calling(recording.library, glue("attach_spent"))}
+                        : NodeMaker(recording, shared, piece).run());
+    for (const TensorId id : links.back().operands) {
+      const Tensor& root = recording.tape->root_of(recording.objects.tensor(id));
+      if (root.origin != Origin::Imported && recording.tape->is_source(root))
+        leaves.insert(root.id);
+    }
+  }
+  for (const TensorId id : leaves)
+    links.push_back({id, calling(recording.library, glue("make_leaf"))});
+  return links;
+}
+
+}  // namespace dy2st::frameworks::torch
