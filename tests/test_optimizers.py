@@ -1,5 +1,6 @@
 """Gradients as fields, and torch's optimizers and schedules traced from their own source."""
 
+import copy
 import warnings
 from functools import partial
 
@@ -301,3 +302,24 @@ def test_wrong_calls_on_lists(function):
         return function(a)
 
     assert_matches_eager(program, ([torch.ones(3), torch.ones(4)],), fullgraph=False)
+
+
+def test_one_segment_serves_every_model():
+    @dy2st.compile(fullgraph=True)
+    def step(model, optimizer):
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+
+    dy2st.reset()
+    models = [nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)) for _ in range(3)]
+    models[2][1].weight = models[2][0].weight
+    for first, compiles in zip(models, [2, 2, 4], strict=True):
+        model, twin = copy.deepcopy(first), copy.deepcopy(first)
+        optimizer, reference = optim.Adam(model.parameters()), optim.Adam(twin.parameters())
+        for _ in range(2):
+            for weight in *model.parameters(), *twin.parameters():
+                weight.grad = weight.detach() * 9
+            step(model, optimizer)
+            step.__wrapped__(twin, reference)
+        assert_same(state_of(optimizer), state_of(reference))
+        assert dy2st.stats().compiles == compiles

@@ -151,7 +151,9 @@ class Heap {
 
   // Dicts.
   Key key_of(Sym object);
-  Sym owner_of(PyObject* token) const;  // Null if it is not a key token.
+  // Null if it is not a key token. One comes out of a set in an order that follows from the
+  // addresses of all keys, so from here on those are guarded.
+  Sym owner_of(PyObject* token);
   Sym dict_get(Sym dict, Sym key);
   Sym dict_get(Sym dict, PyObject* name) { return dict_get(dict, constant(name)); }
   void dict_set(Sym dict, Sym key, Sym value);  // A null value deletes a key that is there.
@@ -220,7 +222,8 @@ class Heap {
   std::deque<Object> objects_;
   Syms by_source_;
   std::unordered_map<PyObject*, Sym> known_, canonical_, token_owners_;
-  Syms stateful_;  // The values of canonical_, in the order in which they were met.
+  Syms unplaced_keys_;  // The real ones whose addresses are not guarded yet.
+  Syms stateful_;       // The values of canonical_, in the order in which they were met.
   std::unordered_set<PyTypeObject*> pinned_types_;
   std::map<std::pair<Sym, size_t>, size_t> field_stores_;  // As Table::Store::effect.
 };

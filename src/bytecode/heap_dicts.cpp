@@ -18,6 +18,12 @@ Ref read_keys(PyObject* dict, PyObject*) {
 
 Ref read_value(PyObject* dict, PyObject* key) { return Ref::borrow(PyDict_GetItem(dict, key)); }
 
+// For a key whose __hash__, though written in Python, gives its address.
+Ref read_value_by_address(PyObject* dict, PyObject* key) {
+  PyObject* const value = frame_hook::find_object(dict, key, reinterpret_cast<Py_hash_t>(key));
+  return value == frame_hook::dict_is_unsure() ? read_value(dict, key) : Ref::borrow(value);
+}
+
 bool hashes_as(PyTypeObject* type, PyTypeObject* base) {
   return type->tp_hash == base->tp_hash && type->tp_richcompare == base->tp_richcompare;
 }
@@ -89,9 +95,10 @@ Key Heap::key_of(Sym object) {
   if (!by_identity && framework.family_of(type) != Family::Tensor)
     refuse(std::string("a ") + type->tp_name + " as a key");
   if (may_be_one_tensor(object, object)) throw graph::Undecided();
-  if (object->real && as_class(object) == nullptr) address_of(object);
-  object = canonical(object);
+  // Keys have to stay different objects, just as those that are written do.
+  object = object->real && as_class(object) == nullptr ? for_writing(object) : canonical(object);
   if (!object->token) {
+    if (object->real) unplaced_keys_.push_back(object);
     // Where it can stand for itself, a set of such objects iterates in eager's order.
     object->token = object->real && by_identity
                         ? object->real
@@ -101,9 +108,11 @@ Key Heap::key_of(Sym object) {
   return key_for(object->token, false);
 }
 
-Sym Heap::owner_of(PyObject* token) const {
+Sym Heap::owner_of(PyObject* token) {
   const auto found = token_owners_.find(token);
-  return found == token_owners_.end() ? nullptr : found->second;
+  if (found == token_owners_.end()) return nullptr;
+  for (const Sym key : std::exchange(unplaced_keys_, {})) address_of(key);
+  return found->second;
 }
 
 Table& Heap::table_of(Sym dict) {
@@ -124,7 +133,11 @@ PyObject* Heap::peek_value(Sym dict, const Key& key) {
 Sym Heap::original_value(Sym dict, const Key& key, Sym key_object) {
   peek_value(dict, key);
   if (key.is_constant) return from(guards.dict_item(source_of(dict), key.token.get()));
-  if (key_object->real) return read(read_value, dict, key_object);
+  if (PyObject* const real = key_object->real.get()) {
+    const bool is_by_address = family_of(key_object) == Family::Tensor &&
+                               PyObject_Hash(real) == reinterpret_cast<Py_hash_t>(real);
+    return read(is_by_address ? read_value_by_address : read_value, dict, key_object);
+  }
   if (PyTuple_Check(key.token.get())) refuse("a new tuple of objects as a key");
   return nullptr;  // No older dict can hold an object that the trace made.
 }

@@ -63,6 +63,9 @@ inline PyObject* dict_is_unsure() {
 // The value, null or dict_is_unsure(), for a key that is known to hash without an error.
 PyObject* find_key(PyObject* dict, PyObject* key);
 
+// The same with no call, for a key with this hash that is equal to no other object.
+PyObject* find_object(PyObject* dict, PyObject* key, Py_hash_t hash);
+
 // The same with no call, for an exact str whose hash is computed.
 inline PyObject* find_name(PyObject* object, PyObject* name) {
   struct Entry {

@@ -3,6 +3,7 @@
 
 #include "frame_hook/dicts.h"
 #include "frame_hook/internals.h"
+#include "frame_hook/scratch.h"
 #include "guards/guards.h"
 
 namespace dy2st::guards {
@@ -38,11 +39,19 @@ bool is_referent(PyObject* reference, PyObject* object) {
 }
 
 bool are_distinct(const std::vector<Source>& group, void* const* slots) {
-  std::vector<void*> objects(group.size());
-  std::ranges::transform(group, objects.begin(),
-                         [&](Source source) { return slots[index(source)]; });
-  std::ranges::sort(objects);
-  return std::ranges::adjacent_find(objects) == objects.end();
+  // A hash table that is at most half full.
+  Scratch<void*> seen(std::bit_ceil(2 * group.size()));
+  std::ranges::fill(seen, nullptr);
+  const size_t mask = seen.size() - 1;
+  for (const Source source : group) {
+    void* const object = slots[index(source)];
+    size_t place = reinterpret_cast<uintptr_t>(object) * 0x9e3779b97f4a7c15 >> 32 & mask;
+    for (; seen[place] != nullptr; place = (place + 1) & mask) {
+      if (seen[place] == object) return false;
+    }
+    seen[place] = object;
+  }
+  return true;
 }
 
 bool returns(PyObject* getter, PyObject* expected) {
