@@ -41,7 +41,7 @@ def test_a_corner_compiles(source):
     "F.binary_cross_entropy(y[0, 0, :0, :0], y[0, 0, :0, :0].T, reduction='none')",
     "F.batch_norm(y[:, :0], x[:0], x[:0], x[:0], x[:0])",
     "F.bilinear(y[0, 0, :, :0], y[0, 0, :, :0], y[0, :0, :0, :0])",
-    "torch.addmv(x[5:6], y[0, 0, :, :0], x[:0])",
+    "(x[5:] * 3e-45 + 1e-45j).log()", "torch.addmv(x[5:6], y[0, 0, :, :0], x[:0])",
 ])  # fmt: skip
 def test_a_corner_is_as_in_eager(source):
     check(source, SPECIAL, sample((2, 3, 4, 4)), compiles=False, signed_zeros=True)

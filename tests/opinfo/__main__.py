@@ -14,7 +14,16 @@ import traceback
 
 import torch
 
-from .sweep import DTYPES, OPERATORS, USUAL_VARIANTS, VARIANTS, Tally, sweep
+from .sweep import (
+    DTYPES,
+    GRADIENT_DTYPES,
+    GRADIENT_VARIANTS,
+    OPERATORS,
+    USUAL_VARIANTS,
+    VARIANTS,
+    Tally,
+    sweep,
+)
 
 PATIENCE = 600  # Seconds for one operator.
 
@@ -30,7 +39,8 @@ def isolated(name, options):
             latest.value = label.encode()
 
         try:
-            sender.send(sweep(name, options.dtypes, options.variants, options.most, announce))
+            settings = options.dtypes, options.variants, options.most, options.gradients
+            sender.send(sweep(name, *settings, announce))
         except Exception:
             traceback.print_exc()
 
@@ -77,11 +87,18 @@ def summarize(tallies, options):
 def main():
     parser = argparse.ArgumentParser("python -m tests.opinfo", description=__doc__)
     parser.add_argument("names", nargs="*", default=["*"], help="patterns, such as 'special.*'")
-    parser.add_argument("--dtypes", nargs="+", default=DTYPES, help="any of torch's")
-    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=USUAL_VARIANTS)
+    parser.add_argument("--gradients", action="store_true", help="differentiate each call")
+    parser.add_argument("--dtypes", nargs="+", help="any of torch's")
+    parser.add_argument("--variants", nargs="+", choices={*VARIANTS, *GRADIENT_VARIANTS})
     parser.add_argument("--most", type=int, help="vary only this many samples of each dtype")
     parser.add_argument("--shown", type=int, default=3, help="differences for each operator")
     options = parser.parse_args()
+    options.dtypes = options.dtypes or (GRADIENT_DTYPES if options.gradients else DTYPES)
+    options.variants = options.variants or (
+        GRADIENT_VARIANTS if options.gradients else USUAL_VARIANTS
+    )
+    if not set(options.variants) <= set(GRADIENT_VARIANTS if options.gradients else VARIANTS):
+        parser.error("a variant does not go with --gradients, or needs it")
     names = [name for name in OPERATORS if any(fnmatch.fnmatchcase(name, p) for p in options.names)]
     if not names:
         parser.error("no operator has such a name")

@@ -33,14 +33,6 @@ class Call(NamedTuple):
         return " ".join(f"{args} {kwargs or ''}".replace("'", "").split())[:300]
 
 
-class Manner(NamedTuple):
-    """How an operator's values are compared."""
-
-    is_pointwise: bool = True
-    has_values: bool = True
-    has_signed_zeros: bool = True
-
-
 class Observation(NamedTuple):
     arguments: list  # The tensors among them, after the call.
     results: list
@@ -100,12 +92,33 @@ def invoke(function, args, kwargs):
     return function(*args, **kwargs)
 
 
-def invoke_in_float64(*call):
-    torch.set_default_dtype(torch.float64)
-    try:
-        return invoke(*call)
-    finally:
-        torch.set_default_dtype(torch.float32)
+def forward(wrap):
+    """The plainest way to make a call. A way is given what compiles a function, or leaves it be."""
+    return wrap(invoke)
+
+
+def eagerly(way):
+    return way(lambda function: function)
+
+
+def in_float64(invoker):
+    def wide(*call):
+        torch.set_default_dtype(torch.float64)
+        try:
+            return invoker(*call)
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+    return wide
+
+
+class Manner(NamedTuple):
+    """How an operator's values are compared."""
+
+    is_pointwise: bool = True
+    has_values: bool = True
+    has_signed_zeros: bool = True
+    way: Callable[..., Any] = forward
 
 
 def observe(invoker, call):
@@ -122,13 +135,13 @@ def observe(invoker, call):
     return Observation(call.tensors(), results, error, said, torch.rand(()).item())
 
 
-def observe_compiled(call, dynamic):
+def observe_compiled(call, dynamic, way=forward):
     """Also gives why the call did not stay in compiled code, or None if it did."""
     dy2st.reset()
-    got = observe(dy2st.compile(invoke, fullgraph=True, dynamic=dynamic), call)
+    got = observe(way(lambda f: dy2st.compile(f, fullgraph=True, dynamic=dynamic)), call)
     if isinstance(got.error, dy2st.CaptureError):
         reason = str(got.error).partition("fullgraph=True: ")[2].partition("\n")[0]
-        return observe(dy2st.compile(invoke, dynamic=dynamic), call), reason
+        return observe(way(lambda f: dy2st.compile(f, dynamic=dynamic)), call), reason
     stats = dy2st.stats()
     departures = {
         "it raises": got.error,
@@ -208,7 +221,7 @@ def value_difference(call, got, want, manner):
             return f"{ours.flatten().tolist()[:12]}; eager {theirs.flatten().tolist()[:12]}"
         else:
             if exacts is None:
-                wide = observe(invoke_in_float64, call.mapped(more_exact))
+                wide = observe(in_float64(eagerly(manner.way)), call.mapped(more_exact))
                 exacts = dict(enumerate([] if wide.error else wide.arguments + wide.results))
             exact = real_tensor(exacts.get(i))
             exact = exact if exact is not None and exact.shape == theirs.shape else None

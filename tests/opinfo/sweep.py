@@ -11,11 +11,39 @@ from torch.testing._internal.common_utils import noncontiguous_like
 
 import dy2st
 
-from .comparison import Call, Manner, difference, invoke, is_dense, observe, observe_compiled
+from . import gradients
+from .comparison import (
+    Call,
+    Manner,
+    difference,
+    eagerly,
+    forward,
+    invoke,
+    is_dense,
+    observe,
+    observe_compiled,
+)
 
 DTYPES = ("float32", "float64", "int64", "bool", "bfloat16")
 USUAL_VARIANTS = ("function", "noncontiguous", "method", "inplace", "out", "alias", "error")
 VARIANTS = (*USUAL_VARIANTS, "transposed", "dynamic", "special")
+GRADIENT_DTYPES = ("float32", "float64", "bfloat16")
+# The ways to differentiate each of these variants of a sample.
+GRADIENT_VARIANTS = {
+    "function": (gradients.outside,),
+    "inside": (gradients.inside,),
+    "noncontiguous": (gradients.outside,),
+    "transposed": (gradients.inside,),
+    "dynamic": (gradients.outside,),
+    "special": (gradients.outside,),
+    "ties": (gradients.outside,),
+    "inplace": (gradients.outside, gradients.saved),
+    "alias": (gradients.outside, gradients.saved),
+    "partial": (gradients.outside, gradients.saved),
+    "saved": (gradients.saved,),
+    "second": (gradients.second,),
+    "gradcheck": (gradients.gradcheck,),
+}
 SPECIAL = (float("nan"), float("inf"), -float("inf"), 0.0, -0.0, 1.0, -1.0)
 
 # Eager's own result is a difference of terms near 1, so near a zero its error is absolute.
@@ -61,9 +89,31 @@ def with_special_values(x):
     return torch.where(torch.rand(x.shape) < 0.3, special, x)
 
 
+def with_ties(x):
+    """A few small integers, which tie and lie on kinks."""
+    return (x / 4).round() + 0 if is_dense(x) and x.is_floating_point() else x
+
+
+def on_a_copy(function):
+    """For one that writes to its first argument, which may not be a leaf."""
+    return lambda x, *args, **kwargs: function(x.clone(), *args, **kwargs)
+
+
 def varied(entry, call, variant):
     """The calls that a variant makes of one sample."""
-    changes = {"noncontiguous": gapped, "transposed": transposed, "special": with_special_values}
+    changes = {
+        "noncontiguous": gapped,
+        "transposed": transposed,
+        "special": with_special_values,
+        "ties": with_ties,
+    }
+    if variant == "partial":
+        # Each float alone requires grad, even one that does not in the sample.
+        floats = [x for x in call.tensors() if x.is_floating_point()]
+        return [
+            call.mapped(lambda x, y=y: x.detach().requires_grad_(x is y) if is_dense(x) else x)
+            for y in (floats[:5] if len(floats) > 1 else [])
+        ]
     if variant in changes:
         return [call.mapped(changes[variant])]
     if variant in ("method", "inplace"):
@@ -88,7 +138,7 @@ def spread(items, most):
     return [items[(2 * i + 1) * len(items) // (2 * most)] for i in range(most)]
 
 
-def calls_of(entry, dtypes, variants, most):
+def calls_of(entry, dtypes, variants, most, differentiates):
     def call_of(sample):
         return Call(entry.op, (sample.input, *sample.args), dict(sample.kwargs))
 
@@ -100,26 +150,47 @@ def calls_of(entry, dtypes, variants, most):
         if (dtype := getattr(torch, name)) not in entry.supported_dtypes("cpu"):
             continue
         torch.default_generator.manual_seed(0)
-        samples = [call_of(s) for s in entry.sample_inputs_func(entry, "cpu", dtype, False)]
+        samples = entry.sample_inputs_func(entry, "cpu", dtype, differentiates)
+        samples = [call_of(sample) for sample in samples]
         for variant in [variant for variant in variants if variant != "error"]:
+            if variant == "gradcheck" and dtype != torch.float64:
+                continue
             for call in samples if variant == "function" else spread(samples, most):
                 yield from ((variant, name, made) for made in varied(entry, call, variant))
 
 
-def sweep(name, dtypes=DTYPES, variants=USUAL_VARIANTS, most=None, announce=lambda label: None):
+def differentiated(calls):
+    """Each call that has something to differentiate, with each of its variant's ways."""
+    for variant, dtype, call in calls:
+        if not any(x.requires_grad and x.numel() > 0 for x in call.tensors()):
+            continue
+        if variant == "inplace" or getattr(call.function, "__name__", "").endswith("_"):
+            call = call._replace(function=on_a_copy(call.function))
+        yield from ((variant, dtype, call, way) for way in GRADIENT_VARIANTS[variant])
+
+
+def sweep(name, dtypes, variants, most=None, differentiates=False, announce=lambda label: None):
     """`most` limits the samples that are varied. The plain function always gets them all."""
     entry, tally = OPERATORS[name], Tally()
+    if differentiates and not entry.supports_autograd:
+        return tally
     is_ufunc = isinstance(entry, database.UnaryUfuncInfo | database.BinaryUfuncInfo)
     usual = Manner(
-        is_pointwise=is_ufunc and name not in CANCELLING,
+        # Many derivatives are differences of terms near 1, as that of tanh is.
+        is_pointwise=is_ufunc and name not in CANCELLING and not differentiates,
         has_values=not entry.has_nondeterministic_output,
+        # That of a gradient which is a sum depends on how many zeros eager happens to add.
+        has_signed_zeros=not differentiates or is_ufunc,
     )
     with warnings.catch_warnings(action="ignore"):
-        calls = list(calls_of(entry, dtypes, variants, most))
-    for variant, dtype, call in calls:
+        calls = list(calls_of(entry, dtypes, variants, most, differentiates))
+    calls = differentiated(calls) if differentiates else [(*call, forward) for call in calls]
+    for variant, dtype, call, way in calls:
         announce(f"{variant} {dtype}, call {tally.calls}")
-        want = observe(invoke, call)
-        got, reason = observe_compiled(call, dynamic=variant == "dynamic")
+        want = observe(eagerly(way), call)
+        if want.error and way in (gradients.second, gradients.gradcheck):
+            continue  # Eager has no such derivative, or it is at a kink.
+        got, reason = observe_compiled(call, variant == "dynamic", way)
         tally.calls += 1
         tally.dtypes.add(dtype)
         tally.ran_kernels |= variant == "function" and dy2st.stats().runs > 0
@@ -127,8 +198,11 @@ def sweep(name, dtypes=DTYPES, variants=USUAL_VARIANTS, most=None, announce=lamb
             tally.reasons[variant, dtype].add(reason)
         # A call that raises may have resized `out`, and left it unwritten.
         manner = usual._replace(has_values=False) if want.error and "out" in call.kwargs else usual
+        manner = manner._replace(way=way)
+        if way is gradients.second:
+            manner = manner._replace(has_signed_zeros=False)
         found = difference(call, got, want, manner)
         # torch gives some warnings once, and some of its results vary from call to call.
-        if found and not difference(call, observe(invoke, call), want, manner):
+        if found and not difference(call, observe(eagerly(way), call), want, manner):
             tally.differences.append(f"{variant} {call}: {found}")
     return tally

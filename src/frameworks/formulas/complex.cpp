@@ -10,13 +10,20 @@ namespace {
 Value times_i(Value z) { return make_complex(-imaginary_part(z), real_part(z)); }
 Value over_i(Value z) { return make_complex(imaginary_part(z), -real_part(z)); }
 
+// A denormal one has too few digits to go on with, so it fails a check.
+Value normal_magnitude(Value a, Value b) {
+  const Value length = hypot(a, b);
+  check(equal(length, 0) | ~(length < (a.dtype() == DType::Float64 ? 0x1p-1021 : 0x1p-125)));
+  return length;
+}
+
 // Near the unit circle, the magnitude itself has too few digits left for its logarithm.
 Value log_of_magnitude(Value z) {
   const Value a = abs(real_part(z)), b = abs(imaginary_part(z));
   const Value larger = maximum(a, b), smaller = minimum(a, b);
   const Value is_near = (larger > 0.5) & (larger < 2);
   const Value excess = (larger - 1) * (larger + 1) + smaller * smaller;
-  return where(is_near, 0.5 * log1p(excess), log(hypot(a, b)));
+  return where(is_near, 0.5 * log1p(excess), log(normal_magnitude(a, b)));
 }
 
 }  // namespace
@@ -52,7 +59,7 @@ Value complex_log(Value z) {
 // The larger part comes of a sum and the smaller of a quotient, so that nothing cancels.
 Value complex_sqrt(Value z) {
   const Value a = real_part(z), b = imaginary_part(z);
-  const Value larger = sqrt((abs(a) + hypot(a, b)) * 0.5);
+  const Value larger = sqrt((abs(a) + normal_magnitude(a, b)) * 0.5);
   const Value smaller = where(equal(b, 0), scalar_like(b, 0), abs(b) / (larger + larger));
   const Value real = where(a < 0, smaller, larger);
   return finite_or_fail(make_complex(real, copy_sign(where(a < 0, larger, smaller), b)));

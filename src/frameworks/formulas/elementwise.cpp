@@ -54,7 +54,7 @@ Value rounded(Op op, Value x) { return is_float(x.dtype()) ? apply(op, x) : x; }
 
 Value truncating_divide(Value x, Value y) {
   if (is_integer(x.dtype())) check(truth(y));
-  return detached(rounded(Op::Trunc, x / y));
+  return flat(rounded(Op::Trunc, x / y));
 }
 
 Value truncating_remainder(Value x, Value y) {
@@ -76,7 +76,7 @@ Value floor_divide(Value x, Value y) {
   const Value quotient = (x - remainder) / y - excess;
   const Value whole = rounded(Op::Floor, quotient);
   const Value nearest = where(quotient - whole > 0.5, whole + 1, whole);
-  return detached(where(equal(y, 0), x / y, where(equal(quotient, 0), x / y * 0, nearest)));
+  return flat(where(equal(y, 0), x / y, where(equal(quotient, 0), x / y * 0, nearest)));
 }
 
 Value integer_power(Value x, int64_t exponent) {

@@ -45,6 +45,12 @@ inline Value differentiated_as(Value value, Value other) {
   return with_gradient(value, other, [](Value g, Value) { return g; });
 }
 
+// A step function, whose gradient is zero. A `detached` result would not require grad at all.
+inline Value flat(Value value) {
+  return with_gradient(value, std::span<const Value>(),
+                       [](Value, Value) { return std::vector<Value>(); });
+}
+
 // These take Bool as well, ordered false before true.
 Value add(Value x, Value y);
 Value multiply(Value x, Value y);

@@ -123,6 +123,10 @@ void Tape::save(const Tensor& tensor) {
   entries_[call_->entry_].saves = true;
 }
 
+void Tape::save_inner() {
+  if (is_tracking()) entries_[call_->entry_].saves = true;
+}
+
 void Tape::note_result(const Tensor& made, Value value) {
   if (!is_tracking()) return;
   cover(!is_complex(made.dtype) && possibly(made.element_count() > 0),

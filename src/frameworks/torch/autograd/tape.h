@@ -65,6 +65,7 @@ class Tape final : public Tracker {
   bool is_tracking() const { return call_ != nullptr && call_->is_tracked_; }
   // Eager saves this too, for the call in progress. It does nothing unless that is differentiated.
   void save(const Tensor& tensor);
+  void save_inner();  // Something that the program cannot see.
   void note_result(const Tensor& made, Value value);
 
   void make_leaf(const Tensor& tensor);

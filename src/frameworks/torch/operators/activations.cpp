@@ -24,27 +24,27 @@ Value threshold(Value x, const Args& args) {
   return where(x <= parameter(x, args, "threshold"), parameter(x, args, "value"), x);
 }
 
-// In place, eager goes by the result, and so raises in backward where that hides the input's sign.
-void check_slope(const Args& args, Args::Name name) {
-  if (args.is_in_place() && needs_gradient(args, "input"))
-    cover(args.real(name) > 0 || (args.real(name) == 0 && name != "alpha"),
-          "the slope is not positive");
+// In place, eager saves the result, and raises in backward if that hides the input's sign.
+void save_if_in_place(const Args& args, double slope) {
+  if (!args.is_in_place()) return;
+  if (!(slope > 0)) forbid_gradient(args, "input");
+  save(args, "input");
 }
 
 Value leaky(Value x, const Args& args) {
-  check_slope(args, "negative_slope");
+  if (needs_gradient(args, "input")) save_if_in_place(args, args.real("negative_slope"));
   return leaky_relu(x, parameter(x, args, "negative_slope"));
 }
 
 Value plain_elu(Value x, const Args& args) {
-  check_slope(args, "alpha");
+  save_if_in_place(args, args.real("alpha"));
   return elu(x, args.real("alpha"), 1, 1);
 }
 
 Value celu(Value x, const Args& args) {
   const double alpha = args.real("alpha");
   require(alpha != 0, "alpha is zero");
-  check_slope(args, "alpha");
+  save_if_in_place(args, args.real("alpha"));
   return elu(x, alpha, 1, 1 / alpha);
 }
 
@@ -76,7 +76,10 @@ Operand record_glu(const Args& args) {
                      elementwise_strides(part.shape, {&part, 1}));
 }
 
-Value selu(Value x) { return elu(x, 1.6732632423543772, 1.0507009873554805, 1); }
+Value selu(Value x, const Args& args) {
+  save_if_in_place(args, 1);
+  return elu(x, 1.6732632423543772, 1.0507009873554805, 1);
+}
 
 }  // namespace
 

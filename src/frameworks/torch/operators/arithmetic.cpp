@@ -7,6 +7,7 @@
 #include "frameworks/formulas/float_parts.h"
 #include "frameworks/formulas/integers.h"
 #include "frameworks/torch/operators/elementwise.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/reductions.h"
 #include "frameworks/torch/promotion.h"
 
@@ -74,18 +75,26 @@ Value tensor_power(Value x, Value exponent) {
                 integer_power(x, where(exponent < 0, exponent & 1, exponent)));
 }
 
+Operand record_tensor_power(const Args& args) {
+  return saved(args, binary(Domain::Numbers, tensor_power)(args));
+}
+
 Operand record_power_of_number(const Args& args) {
   const DType dtype = computation_type(args, Domain::Numbers, args.array_operands());
-  return args.result(
-      tensor_power(args.value_as(args["self"], dtype), args.value_as(args["exponent"], dtype)));
+  const Value base = args.value_as(args["self"], dtype);
+  return saved(args, args.result(tensor_power(base, args.value_as(args["exponent"], dtype))));
 }
 
 Operand record_float_power(const Args& args) {
   cover(!args.is_in_place() || args.input().dtype == DType::Float64, "the input is not float64");
   const Elementwise x(args, DType::Float64, args.array_operands());
-  return x.result(args["exponent"].kind == Kind::Tensor
-                      ? tensor_power(x[0], x[1])
-                      : power(x[0], args.value_as(args["exponent"], DType::Float64)));
+  for (const char* name : {"input", "exponent"}) {
+    const bool is_as_given =
+        args[name].kind == Kind::Tensor && args.tensor(name).dtype == DType::Float64;
+    if (is_as_given && !(args.is_in_place() && &args[name] == &args["input"])) save(args, name);
+  }
+  if (args["exponent"].kind == Kind::Tensor) return saved(args, x.result(tensor_power(x[0], x[1])));
+  return x.result(power(x[0], args.value_as(args["exponent"], DType::Float64)));
 }
 
 Operand record_square(const Args& args) {
@@ -99,25 +108,33 @@ Operand record_lerp(const Args& args) {
   args.value_of("end", dtype);
   if (args["weight"].kind == Kind::Tensor) args.value_of("weight", dtype);
   const Elementwise x(args, Domain::Floats);
+  save(args, "weight");
+  if (needs_gradient(args, "weight")) {
+    save(args, "end");
+    if (!args.is_in_place()) save(args, "input");
+  }
   return x.result(lerp(x[0], x[1], args.value_as(args["weight"], dtype)));
 }
 
 Operand record_addcmul(const Args& args) {
   const Elementwise x(args, Domain::Numbers);
+  save_factors(args, "tensor1", "tensor2");
   return x.result(x[0] + scaled(x[1], args, "value") * x[2]);
 }
 
 Operand record_addcdiv(const Args& args) {
   args.floats("tensor1");
   const Elementwise x(args, Domain::Floats);
+  save_factors(args, "tensor1", "tensor2");
+  if (needs_gradient(args, "tensor2")) save(args, "tensor2");
   return x.result(x[0] + scaled(x[1], args, "value") / x[2]);
 }
 
 Value rounded_to_decimals(Value x, const Args& args) {
   const int64_t decimals = args.integer("decimals");
   const double unit = std::pow(10.0, std::abs(static_cast<double>(decimals)));
-  return detached(decimals < 0 ? rounded(Op::Round, x / unit) * unit
-                               : rounded(Op::Round, x * unit) / unit);
+  return flat(decimals < 0 ? rounded(Op::Round, x / unit) * unit
+                           : rounded(Op::Round, x * unit) / unit);
 }
 
 Operand record_ldexp(const Args& args) {
@@ -143,7 +160,20 @@ Operand record_frexp(const Args& args) {
   const auto [mantissa, exponent] = frexp(args.floats("input"));
   const Shape strides = preserved_strides(args.input().layout);
   return named_tuple(args, "frexp",
-                     {args.result(mantissa, strides), args.result(exponent, strides)});
+                     {args.result(mantissa, strides), saved(args, args.result(exponent, strides))});
+}
+
+Recorder remainder_by(Value (*formula)(Value, Value)) {
+  return [=](const Args& args) {
+    if (args["input"].kind != Kind::Tensor) forbid_gradient(args, "other");  // Eager has none.
+    if (needs_gradient(args, "other")) save(args, "other");
+    return binary(Domain::Numbers, formula)(args);
+  };
+}
+
+Operand record_copysign(const Args& args) {
+  if (needs_gradient(args, "input") && !args.is_in_place()) save(args, "input");
+  return binary(Domain::Reals, copy_sign)(args);
 }
 
 Operand record_heaviside(const Args& args) {
@@ -176,10 +206,10 @@ Rows arithmetic_rows() {
        record_divide},
       {"true_divide true_divide_", either, record_divide},
       {"floor_divide floor_divide_ __ifloordiv__", either, binary(Numbers, floor_divide)},
-      {"remainder remainder_ __mod__ __imod__", either, binary(Numbers, floor_remainder)},
-      {"fmod fmod_", kBinary, binary(Numbers, truncating_remainder)},
+      {"remainder remainder_ __mod__ __imod__", either, remainder_by(floor_remainder)},
+      {"fmod fmod_", kBinary, remainder_by(truncating_remainder)},
       {"pow pow_", "Tensor input, Scalar exponent, *, out", record_number_power},
-      {"pow pow_", "Tensor input, Tensor exponent, *, out", binary(Numbers, tensor_power)},
+      {"pow pow_", "Tensor input, Tensor exponent, *, out", record_tensor_power},
       {"torch.pow", "Operand self, Tensor exponent", record_power_of_number},
       {"float_power float_power_", "Tensor input, Scalar exponent, *, out", record_float_power},
       {"float_power float_power_", "Tensor input, Tensor exponent, *, out", record_float_power},
@@ -201,7 +231,7 @@ Rows arithmetic_rows() {
       {"round round_", kUnary, unary(Numbers, rounding<Op::Round>)},
       {"trunc trunc_ fix fix_", kUnary, unary(Numbers, rounding<Op::Trunc>)},
       {"frac frac_", kUnary,
-       unary(Floats, [](Value x) { return x - detached(rounded(Op::Trunc, x)); })},
+       unary(Floats, [](Value x) { return x - flat(rounded(Op::Trunc, x)); })},
       {"reciprocal reciprocal_", kUnary, unary(Reals, reciprocal)},
       {"round round_", "Tensor input, *, int decimals, out", unary(Floats, rounded_to_decimals)},
       {"_special.special_round", kUnary, unary(Floats, rounding<Op::Round>)},
@@ -211,7 +241,7 @@ Rows arithmetic_rows() {
        like_input(Reals, [](Value x, const Args&) { return x * (180 / std::numbers::pi); })},
       {"heaviside heaviside_", "Tensor input, Tensor values, *, out", record_heaviside},
 
-      {"copysign copysign_", kBinary, binary(Reals, copy_sign)},
+      {"copysign copysign_", kBinary, record_copysign},
       {"nextafter nextafter_", kTwoTensors, binary(Floats, next_after)},
       {"ldexp", "Tensor input, Tensor other", record_ldexp},
       {"frexp", kBare, record_frexp},

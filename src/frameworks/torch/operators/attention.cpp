@@ -6,6 +6,7 @@
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/layers.h"
 #include "frameworks/torch/operators/random.h"
 #include "frameworks/torch/table.h"
@@ -15,28 +16,36 @@ namespace {
 
 using namespace formulas;
 
-// Eager's fused kernel lays its result out like the query, and its fallback is contiguous.
-Shape attention_strides(const Args& args, const Shape& shape) {
+enum class Fused { No, InSomeVersions, Yes };
+
+// Whether eager takes its fused kernel.
+Fused is_fused(const Args& args) {
   const Tensor& query = args.tensor("query");
-  Shape contiguous = contiguous_strides(shape);
-  if (surely_equal(query.layout.strides, contiguous) || query.rank() < 3 || query.rank() > 4) {
-    return contiguous;
-  }
+  if (query.rank() < 3 || query.rank() > 4) return Fused::No;
   // Only some versions of torch fuse operands that lack an axis or are broadcast.
   bool is_certain = query.rank() == 4;
   for (const char* name : {"query", "key", "value"}) {
     const Tensor& x = args.tensor(name);
-    if (x.layout.strides.back() != 1 || x.shape().back() != query.shape().back()) return contiguous;
+    if (x.layout.strides.back() != 1 || x.shape().back() != query.shape().back()) return Fused::No;
     is_certain = is_certain && x.shape()[0] == query.shape()[0] &&
                  (args.flag("enable_gqa") || x.shape()[1] == query.shape()[1]);
   }
   if (args.has("attn_mask") && query.rank() == 4) {
     const Tensor& mask = args.tensor("attn_mask");
-    if (mask.traits.requires_grad || (mask.rank() != 2 && mask.rank() != 4)) return contiguous;
+    if (mask.traits.requires_grad || (mask.rank() != 2 && mask.rank() != 4)) return Fused::No;
   }
-  if (args.recording.pin("_get_flash_sdp_enabled").get() != Py_True) return contiguous;
-  Shape fused = preserved_strides(query.layout);
-  cover(is_certain || fused == contiguous, "the strides depend on the version of torch");
+  if (args.recording.pin("_get_flash_sdp_enabled").get() != Py_True) return Fused::No;
+  return is_certain ? Fused::Yes : Fused::InSomeVersions;
+}
+
+// Eager's fused kernel lays its result out like the query, and its fallback is contiguous.
+Shape attention_strides(const Args& args, const Shape& shape) {
+  const Layout& query = args.tensor("query").layout;
+  Shape contiguous = contiguous_strides(shape);
+  if (surely_equal(query.strides, contiguous) || is_fused(args) == Fused::No) return contiguous;
+  Shape fused = preserved_strides(query);
+  cover(is_fused(args) == Fused::Yes || fused == contiguous,
+        "the strides depend on the version of torch");
   return fused;
 }
 
@@ -106,7 +115,10 @@ Operand record_attention(const Args& args) {
       args.has("attn_mask") ? std::optional(attention_bias(args, query, key)) : std::nullopt;
   if (dropped > 0) return args.result(attention_with_dropout(args, query, key, value, scale, bias));
   const Value result = attention(query, key, value, bias, {scale, args.flag("is_causal")});
-  return args.result(result, attention_strides(args, shape_of(result)));
+  Operand made = args.result(result, attention_strides(args, shape_of(result)));
+  if (args.graph().rule_orders == 0 || is_fused(args) != Fused::Yes) return made;
+  for (const char* name : {"query", "key", "value"}) save(args, name);
+  return saved(args, std::move(made));
 }
 
 // From [B, T, heads * E] to [B, heads, T, E].

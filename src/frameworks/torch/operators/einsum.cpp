@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
@@ -75,6 +76,7 @@ Operand record_einsum(const Args& args) {
   if (tensors.size() == 1 && path.empty() && equation.result_rank == equation.all.size()) {
     return tensor_operand(args.recording.view(*tensors[0], layouts[0]));
   }
+  if (tensors.size() > 1) save_inner(args);
   std::vector<Value> values;
   for (size_t i = 0; i < tensors.size(); ++i) {
     Array array = *tensors[i];

@@ -2,6 +2,7 @@
 
 #include "frame_hook/names.h"
 #include "frameworks/formulas/elementwise.h"
+#include "frameworks/torch/autograd/tape.h"
 
 namespace dy2st::frameworks::torch {
 
@@ -26,11 +27,35 @@ bool finds_least_slope(const Library& library) {
 
 bool needs_gradient(const Args& args, Args::Name name) {
   return args.has(name) && args[name].kind == Kind::Tensor &&
-         args.tensor(name).traits.requires_grad && args.recording.is_grad_enabled();
+         args.recording.needs_gradient(args.tensor(name));
 }
 
 void forbid_gradient(const Args& args, Args::Name name) {
   cover(!needs_gradient(args, name), "this gradient is not covered");
+}
+
+void save(const Args& args, Args::Name name) {
+  if (args.has(name) && args[name].kind == Kind::Tensor)
+    args.recording.tape->save(args.tensor(name));
+}
+
+void save_if_contiguous(const Args& args, Args::Name name) {
+  if (!args.recording.tape->is_tracking() || !args.has(name)) return;
+  save_inner(args);
+  const Tensor& tensor = args.tensor(name);
+  if (is_surely_dense_in(tensor.layout, axis_range(0, tensor.rank()))) save(args, name);
+}
+
+void save_factors(const Args& args, Args::Name left, Args::Name right) {
+  if (needs_gradient(args, right)) save(args, left);
+  if (needs_gradient(args, left)) save(args, right);
+}
+
+void save_inner(const Args& args) { args.recording.tape->save_inner(); }
+
+Operand saved(const Args& args, Operand result) {
+  args.recording.tape->save(args.recording.tensor(result.tensor));
+  return result;
 }
 
 bool has_least_slopes(const Args& args) {

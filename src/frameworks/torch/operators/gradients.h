@@ -12,6 +12,15 @@ bool needs_gradient(const Args& args, Args::Name name);
 // For an operand for which eager has no gradient, or one that our formula would not give.
 void forbid_gradient(const Args& args, Args::Name name);
 
+// These add to what autograd/saving.def says that eager saves. Where eager may have saved a copy,
+// leave the tensor out: backward must never raise where eager's would not.
+void save(const Args& args, Args::Name name);  // Anything but a tensor is passed over.
+void save_if_contiguous(const Args& args, Args::Name name);
+void save_factors(const Args& args, Args::Name left,
+                  Args::Name right);  // Each for the other's sake.
+void save_inner(const Args& args);
+Operand saved(const Args& args, Operand result);
+
 // Whether clamp, fmin and fmax have the least slope at a kink. In older versions of torch, the
 // input gets all of the gradient there.
 bool has_least_slopes(const Args& args);

@@ -59,6 +59,14 @@ Operand record_clamp(const Args& args) {
   return x.result(low ? maximum(*low, x[0]) : minimum(high.value(), x[0]));
 }
 
+// `min` and `max` stand for reductions too, so the list of what is saved cannot say this.
+Recorder extreme_of_two(Value (*formula)(Value, Value)) {
+  return [=](const Args& args) {
+    for (const char* name : {"input", "other"}) save(args, name);
+    return binary(Domain::All, formula)(args);
+  };
+}
+
 // A NaN loses to any number.
 template <bool takes_larger>
 Operand record_extreme_number(const Args& args) {
@@ -134,8 +142,8 @@ Rows logic_rows() {
        binary(All, [](Value x, Value y) { return less(y, x); })},
       {"ge ge_ greater_equal greater_equal_ __ge__", kBinary,
        binary(All, [](Value x, Value y) { return less_equal(y, x); })},
-      {"minimum min", kTwoTensors, binary(All, minimum)},
-      {"maximum max", kTwoTensors, binary(All, maximum)},
+      {"minimum min", kTwoTensors, extreme_of_two(minimum)},
+      {"maximum max", kTwoTensors, extreme_of_two(maximum)},
       {"fmin", kTwoTensors, record_extreme_number<false>},
       {"fmax", kTwoTensors, record_extreme_number<true>},
       {"clamp clamp_ clip clip_", "Tensor input, Scalar min=None, Scalar max=None, *, out",

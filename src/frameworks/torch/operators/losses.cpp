@@ -323,11 +323,15 @@ Operand record_class_loss(const Args& args) {
     require(args.integer("ignore_index") < 0, "probabilities have no index to ignore");
     Value target =
         reshape(parameter(args, "target", scores, args.input().shape()), shape_of(scores));
+    if (smoothing == 0 && needs_gradient(args, "input")) save(args, "target");
     if (smoothing > 0) target = target * (1 - smoothing) + smoothing / classes;
     const Value gains = reshape(sum(logs * target * each_weight, {1}), sample_shape(args));
     return args.result(-reduced_loss(args, gains));
   }
   const Value target = target_classes(args, scores);
+  save_if_contiguous(args, "target");
+  save(args, "weight");
+  if (!takes_logits) save_if_contiguous(args, "input");
   const Value is_ignored = equal(target, args.value_as(args["ignore_index"], DType::Int64));
   const Value index = checked_index(select(is_ignored, 0, target), scores.shape()[1]);
   const Value weight = select(is_ignored, 0, take(weights, 0, index));

@@ -84,6 +84,10 @@ Operand record_rms_norm(const Args& args) {
   cover(is_contiguous(layout) ||
             elementwise_strides(layout.shape, {&layout, 1}) == contiguous_strides(layout.shape),
         "the input's axes are out of order");
+  if (needs_gradient(args, "input")) {
+    if (!is_narrow(args.input().dtype)) save(args, "input");
+    save(args, "weight");
+  }
   Layout result{layout.shape, contiguous_strides(layout.shape)};
   if (args.has("weight") && is_empty(layout.shape)) {
     parameter(args, "weight", x, args.ints("normalized_shape"));
@@ -179,6 +183,7 @@ std::vector<std::pair<const Tensor*, Value>> new_statistics(const Args& args, Va
 Operand record_instance_norm(const Args& args) {
   const Value x = channelled_input(args);
   cover(!is_empty(x.shape()), "the input is empty");
+  save_if_contiguous(args, "input");
   if (!args.flag("use_input_stats")) return args.result(by_running_statistics(args, x));
   const Axes axes = axis_range(2, x.rank());
   Operand result = args.result(standardized(args, x, axes));
@@ -207,6 +212,7 @@ Operand record_batch_norm(const Args& args) {
   const Value x = channelled_input(args);
   const Shape strides = strides_in(batch_norm_format(args.input().layout), shape_of(x));
   if (!args.flag("training")) {
+    for (const char* name : {"running_mean", "running_var"}) save(args, name);
     Operand result = args.result(by_running_statistics(args, x), strides);
     if (!is_native) return result;
     return tuple_operand({result, args.result(zeros(x, {0})), args.result(zeros(x, {0}))});
@@ -230,6 +236,7 @@ Operand record_weight_norm(const Args& args) {
         "the weight is empty, or dim is negative");
   Axes axes = axis_range(0, v.rank());
   axes.erase(axes.begin() + kept);
+  for (const char* name : {"v", "g"}) save_if_contiguous(args, name);
   const Value length = sqrt(sum(v * v, axes));
   return args.result(v * (parameter(args, "g", v, shape_of(length)) / length));
 }

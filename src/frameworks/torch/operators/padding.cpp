@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "frameworks/formulas/indexing.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/promotion.h"
 #include "frameworks/torch/table.h"
 
@@ -87,6 +88,7 @@ Operand record_pad(const Args& args) {
             !is_empty(std::span(input.shape()).subspan(has_batch ? 1 : 0)) &&
             (is_circular || input.dtype != DType::Bool),
         "the input is not covered in this mode");
+  if (!is_circular) save(args, "input");
   Value x = args.value("input");
   for (size_t pair = 0; pair < pairs; ++pair) {
     const size_t axis = x.rank() - 1 - pair;

@@ -124,7 +124,7 @@ Operand record_real_angle(const Args& args) {
   const Value x = args.floats("input");
   // Versions of torch differ on whether that of -0 is pi.
   check(~(formulas::equal(x, 0) & formulas::sign_bit(x)));
-  return args.elementwise_result(detached(formulas::angle(x)),
+  return args.elementwise_result(formulas::flat(formulas::angle(x)),
                                  elementwise_strides(shape_of(x), {&args.input().layout, 1}));
 }
 

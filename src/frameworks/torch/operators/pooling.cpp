@@ -4,6 +4,7 @@
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/windows.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/layers.h"
 #include "frameworks/torch/table.h"
 
@@ -99,7 +100,7 @@ Operand record_max_pool_with_indices(const Args& args) {
   }
   const Value positions = position_of_largest(x, taps_of(x, windows));
   return tuple_operand({pooled_result(args, max_pool(x, windows), spatial, true),
-                        pooled_result(args, positions, spatial, true)});
+                        saved(args, pooled_result(args, positions, spatial, true))});
 }
 
 template <size_t spatial>
@@ -149,6 +150,8 @@ Operand record_adaptive_average_pool(const Args& args) {
   const Value x = pooled_input(args, spatial);
   const Shape counts = output_sizes(args, spatial);
   const std::optional<Windows> windows = even_windows(x, counts);
+  // Otherwise eager takes a plain mean.
+  if (!surely(graph::element_count(counts) == 1)) save(args, "input");
   const Value means = windows ? average_pool(x, *windows, false) : uneven_averages(args, x, counts);
   return pooled_result(args, means, spatial,
                        spatial == 3 && x.rank() == 5 && counts == Shape(3, 1));
@@ -162,7 +165,7 @@ Operand record_adaptive_max_pool(const Args& args) {
   const Taps taps = windows ? taps_of(x, *windows) : adaptive_taps(x, counts);
   return tuple_operand(
       {pooled_result(args, windows ? max_pool(x, *windows) : largest_of(x, taps), spatial),
-       pooled_result(args, position_of_largest(x, taps), spatial)});
+       saved(args, pooled_result(args, position_of_largest(x, taps), spatial))});
 }
 
 // Windows start at the multiples of a fraction, shifted by a sample for each channel.
@@ -175,6 +178,7 @@ Operand record_fractional_max_pool(const Args& args) {
   cover(item_size(args.input().dtype) >= 4, "the samples are narrow");
   const Value samples = parameter(args, "random_samples", x,
                                   {leading.size() == 2 ? leading[0] : 1, leading.back(), spatial});
+  forbid_gradient(args, "random_samples");
   std::vector<Value> starts;
   for (size_t i = 0; i < spatial; ++i) {
     const Size slack = x.shape().last(spatial)[i] - sizes[i];
@@ -190,7 +194,7 @@ Operand record_fractional_max_pool(const Args& args) {
   }
   const Taps taps = taps_from(starts, sizes);
   return tuple_operand(
-      {args.result(largest_of(x, taps)), args.result(position_of_largest(x, taps))});
+      {args.result(largest_of(x, taps)), saved(args, args.result(position_of_largest(x, taps)))});
 }
 
 template <size_t spatial>

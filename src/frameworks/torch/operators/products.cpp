@@ -8,6 +8,7 @@
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/recurrent.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/layers.h"
 #include "frameworks/torch/table.h"
 
@@ -23,6 +24,28 @@ Value product_of(const Args& args, Args::Name left, Args::Name right) {
           "the inner sizes differ");
   broadcast(batch_of(a), batch_of(b));
   return matrix_product(a, b);
+}
+
+// Eager multiplies plain matrices or one batch of them, and saves whatever copies that takes.
+void save_matrices(const Args& args, Args::Name left, Args::Name right) {
+  for (const auto& [name, other] : {std::pair(left, right), std::pair(right, left)}) {
+    if (!needs_gradient(args, other)) continue;
+    save_inner(args);
+    const Tensor &own = args.tensor(name), &partner = args.tensor(other);
+    if (own.rank() <= 2) {
+      save(args, name);
+    } else if (partner.rank() <= 2) {
+      if (name == left) save_if_contiguous(args, name);
+    } else if (surely_equal(std::span(own.shape()).first(own.rank() - 2),
+                            std::span(partner.shape()).first(partner.rank() - 2))) {
+      own.rank() == 3 ? save(args, name) : save_if_contiguous(args, name);
+    }
+  }
+}
+
+Operand record_matmul(const Args& args) {
+  save_matrices(args, "input", "other");
+  return args.result(product_of(args, "input", "other"));
 }
 
 // The product of the last two tensor parameters, which have exactly these ranks and equal batches.
@@ -67,6 +90,7 @@ Operand added_result(const Args& args, Value product, Args::Name right) {
 
 Recorder added_product(Args::Name left, Args::Name right, size_t left_rank, size_t right_rank) {
   return [=](const Args& args) {
+    save_factors(args, left, right);
     return added_result(args, strict_product(args, left, right, left_rank, right_rank), right);
   };
 }
@@ -79,6 +103,7 @@ Operand record_addbmm(const Args& args) {
   const Size depth = a.shape()[0] * a.shape()[2];
   const Value x = matrix_product(reshape(permute(a, Axes{1, 0, 2}), {a.shape()[1], depth}),
                                  reshape(b, {depth, b.shape()[2]}));
+  save_factors(args, "batch1", "batch2");
   return added_result(args, x, "batch2");
 }
 
@@ -109,6 +134,7 @@ Operand record_addr(const Args& args) {
                                  : is_integer(given) || is_float(dtype) || is_complex(dtype),
             "a factor does not suit the dtype");
   }
+  save_factors(args, "vec1", "vec2");
   const Value x = added_to_input(args, product);
   const Layout& input = args.input().layout;
   layouts.insert(layouts.begin(),
@@ -226,6 +252,7 @@ Operand record_multi_dot(const Args& args) {
 
 Operand record_linear(const Args& args) {
   const Value x = numbers(args, "input");
+  save_matrices(args, "input", "weight");
   if (args.tensor("weight").rank() != 1 || args.has("bias")) {
     return args.result(affine_map(args, x, "weight", "bias"));
   }
@@ -287,7 +314,7 @@ Rows product_rows() {
   const std::string factors = ", *, Scalar beta=1, Scalar alpha=1, out";
   return {
       {"matmul __matmul__ _linalg.linalg_matmul", "Tensor input, Tensor other, *, out",
-       [](const Args& a) { return a.result(product_of(a, "input", "other")); }},
+       record_matmul},
       {"dot", "Tensor input, Tensor tensor, *, out", product("tensor", 1, 1)},
       {"mv", "Tensor input, Tensor vec, *, out", product("vec", 2, 1)},
       {"mm", "Tensor input, Tensor mat2, *, out", product("mat2", 2, 2)},

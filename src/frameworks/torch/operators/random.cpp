@@ -7,6 +7,7 @@
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/torch/draws.h"
 #include "frameworks/torch/operators/conversions.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
@@ -117,6 +118,7 @@ Operand record_alpha_dropout(const Args& args) {
 Value dropout_factors(const Args& args, const Layout& layout, DType dtype, double p) {
   // The draws are the same in any dtype, and a bool is the least for backward to keep.
   Recording& recording = args.recording;
+  save_inner(args);
   const Ref fill = recording.library.tensor_base.attr("bernoulli_");
   const std::array operands{
       tensor_operand(recording.allocate(constant(args.graph(), {DType::Bool, 0}, layout.shape),

@@ -3,6 +3,7 @@
 
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/recurrent.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/layers.h"
 #include "frameworks/torch/table.h"
 
@@ -38,6 +39,8 @@ Recorder single_step(Cell cell) {
     const State state = given_state(args, cell, shape);
     const Value from_state = affine_map(args, state[0], "w_hh", "b_hh");
     require(match(from_state.shape(), from_input.shape()), "the sizes do not match");
+    save_factors(args, "input", "w_ih");
+    save_factors(args, "hx", "w_hh");
     const State next = step(cell, from_input, from_state, state);
     if (cell != Cell::Lstm) return args.result(next[0]);
     return tuple_operand({args.result(next[0]), args.result(next[1])});
@@ -70,6 +73,11 @@ Operand record_sequence(const Args& args, Cell cell) {
             std::ssize(weights) == layers * sides * each && weights[1]->rank() == 2 &&
             !is_empty(weights[1]->shape()),
         "there are projections, or the weights do not fit");
+  // A weight from the state is saved for the steps after the first.
+  for (size_t i = 1; i < weights.size() && surely(x.shape()[args.flag("batch_first") ? 1 : 0] > 1);
+       i += each) {
+    if (args.recording.needs_gradient(*weights[i])) saved(args, tensor_operand(*weights[i]));
+  }
   const Axes exchanged{1, 0, 2};
   if (args.flag("batch_first")) x = permute(x, exchanged);
   const Shape shape{x.shape()[1], weights[1]->shape()[1]};

@@ -7,6 +7,7 @@
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/torch/operators/gradients.h"
 
 namespace dy2st::frameworks::torch {
 
@@ -103,8 +104,11 @@ Value extreme(const Args& args, const Axes& axes) {
 }
 
 template <Op op>
-Value overall_extreme(const Args& args, const Axes& axes) {
-  return shared_among_ties(extreme<op>(args, axes), args.value("input"), axes);
+Operand record_overall_extreme(const Args& args) {
+  const Axes axes = reduced_axes(args);
+  const Value value = shared_among_ties(extreme<op>(args, axes), args.value("input"), axes);
+  save(args, "input");
+  return saved(args, reduction_result(args, value, axes));
 }
 
 template <Op op>
@@ -121,8 +125,9 @@ Operand record_extreme_and_position(const Args& args) {
   const Value value = with_gradient(reduced(op, x, axes), x, [&](Value g, Value) {
     return axes.empty() ? g : placed_at(g, position, x, axes[0]);
   });
-  return named_tuple(args, op == Op::Amax ? "max" : "min",
-                     {reduction_result(args, value, axes), reduction_result(args, position, axes)});
+  return named_tuple(
+      args, op == Op::Amax ? "max" : "min",
+      {reduction_result(args, value, axes), saved(args, reduction_result(args, position, axes))});
 }
 
 Operand record_both_extremes(const Args& args) {
@@ -186,8 +191,8 @@ Rows reduction_rows() {
       {"prod", along + typed, reduction(product)},
       {"mean", typed_whole, reduction(average)},
       {"mean", over + typed, reduction(average)},
-      {"min", whole, reduction(overall_extreme<Op::Amin>)},
-      {"max", whole, reduction(overall_extreme<Op::Amax>)},
+      {"min", whole, record_overall_extreme<Op::Amin>},
+      {"max", whole, record_overall_extreme<Op::Amax>},
       {"min", along, record_extreme_and_position<Op::Amin>},
       {"max", along, record_extreme_and_position<Op::Amax>},
       {"amin", optionally_over + ", *, out", reduction(extreme<Op::Amin>)},

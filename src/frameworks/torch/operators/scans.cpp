@@ -75,8 +75,9 @@ Operand record_running_extreme(const Args& args) {
                            Combine::Add);
     });
   });
-  return named_tuple(args, op == Op::CumMax ? "cummax" : "cummin",
-                     {args.result(values), args.result(along_dim(args, x, running_position<op>))});
+  return named_tuple(
+      args, op == Op::CumMax ? "cummax" : "cummin",
+      {args.result(values), saved(args, args.result(along_dim(args, x, running_position<op>)))});
 }
 
 // Each pass doubles the number of elements that a result has taken in.

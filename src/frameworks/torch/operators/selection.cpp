@@ -6,6 +6,7 @@
 #include "frameworks/formulas/reductions.h"
 #include "frameworks/formulas/scatters.h"
 #include "frameworks/formulas/sorting.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/promotion.h"
 #include "frameworks/torch/table.h"
 
@@ -122,6 +123,7 @@ Operand record_repeat_by_counts(const Args& args) {
     require(expect(positions.shape()[0] == args.size("output_size")), "output_size is wrong");
     positions = slice(positions, 0, 0, args.size("output_size"));
   }
+  save_inner(args);
   return args.result(take(x, axis, positions));
 }
 

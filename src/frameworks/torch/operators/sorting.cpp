@@ -120,7 +120,8 @@ std::vector<Operand> sorted_prefix(const Args& args, std::optional<Size> count, 
     are_values_settled = are_positions_settled;
   }
   return {tensor_operand(args.recording.allocate(values, strides, are_values_settled)),
-          tensor_operand(args.recording.allocate(positions, strides, are_positions_settled))};
+          saved(args, tensor_operand(
+                          args.recording.allocate(positions, strides, are_positions_settled)))};
 }
 
 // Eager sorts these by radix, and they nearly always tie: sorting them twice would show.
@@ -186,12 +187,13 @@ Operand record_median(const Args& args) {
   const Value position = take_along(order, lines.last(), rank), median = lines.at(position);
   if (!args.has("dim")) {
     check(has_settled_zeros(lines.rows, median));
-    return lines.result(shared_among_ties(median, lines.rows, {0}));
+    save(args, "input");
+    return saved(args, lines.result(shared_among_ties(median, lines.rows, {0})));
   }
   // Eager's choice among NaNs is left open.
   if (skips_nans) check(count > 0);
   return named_tuple(args, skips_nans ? "nanmedian" : "median",
-                     {lines.result(median), lines.result(position)});
+                     {lines.result(median), saved(args, lines.result(position))});
 }
 
 Operand record_kthvalue(const Args& args) {
@@ -209,7 +211,8 @@ Operand record_kthvalue(const Args& args) {
   const Value placed = lines.only(position);
   const Tensor& positions = args.recording.allocate(placed, contiguous_strides(shape_of(placed)),
                                                     overall(all, equal(peers, 1)));
-  return named_tuple(args, "kthvalue", {lines.result(chosen), tensor_operand(positions)});
+  return named_tuple(args, "kthvalue",
+                     {lines.result(chosen), saved(args, tensor_operand(positions))});
 }
 
 // For places in the rows that need not be whole.
@@ -222,9 +225,9 @@ Value interpolated(const Args& args, const Lines& lines, Value sorted, Value pla
   if (method == "higher") return at(Op::Ceil);
   if (method == "nearest") return at(Op::Round);
   require(method == "linear" || method == "midpoint", "the interpolation is unknown");
-  return lerp(at(Op::Floor), at(Op::Ceil),
-              method == "linear" ? places - detached(rounded(Op::Floor, places))
-                                 : scalar_like(places, 0.5));
+  return lerp(
+      at(Op::Floor), at(Op::Ceil),
+      method == "linear" ? places - flat(rounded(Op::Floor, places)) : scalar_like(places, 0.5));
 }
 
 template <bool skips_nans>

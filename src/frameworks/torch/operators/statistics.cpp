@@ -32,7 +32,8 @@ Operand record_spread_and_mean(const Args& args) {
     check(~is_infinite(x));
     return cast(mean(cast(x, DType::Float64), axes), x.dtype());
   };
-  return tuple_operand({reduction(spread<takes_root>)(args), reduction(centre)(args)});
+  const Operand first = reduction(spread<takes_root>)(args);
+  return tuple_operand({takes_root ? saved(args, first) : first, reduction(centre)(args)});
 }
 
 Value checked_norm(const Args& args, Value x, const Axes& axes, double order) {

@@ -6,6 +6,7 @@
 #include "frameworks/formulas/scatters.h"
 #include "frameworks/formulas/sorting.h"
 #include "frameworks/table/slicing.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/indexing.h"
 #include "frameworks/torch/table.h"
 
@@ -88,12 +89,14 @@ Subscript parse_subscript(const Args& args, const Array& target) {
     } else if (item.kind == Kind::Slice) {
       layout = slice_range(args.graph(), layout, axis++, parse_slice(args, item));
     } else if (is_sequence(item)) {
+      save_inner(args);
       subscript.indices.push_back(list_index(args, axis++, item));
     } else {
       cover(item.kind == Kind::Tensor, "this kind of index is not covered");
       const Tensor& tensor = args.recording.tensor(item.tensor);
       require(!is_float(tensor.dtype), "an index is floating point");
       cover(tensor.rank() > 0, "an index is a single bool");
+      saved(args, item);
       subscript.indices.push_back({axis, args.recording.read(tensor), tensor.layout});
       require(tensor.dtype != DType::Bool ||
                   match(tensor.shape(), std::span(layout.shape).subspan(axis, tensor.rank())),
