@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "graph/autodiff/shares.h"
 #include "graph/autodiff/sweep.h"

@@ -1,6 +1,7 @@
 #include "graph/autodiff/replay.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/autodiff/marks.h"
 #include "graph/operands.h"

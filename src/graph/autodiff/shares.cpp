@@ -1,6 +1,7 @@
 #include "graph/autodiff/shares.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/autodiff/copier.h"
 #include "graph/operands.h"
