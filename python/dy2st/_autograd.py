@@ -159,7 +159,7 @@ class Compiled(torch.autograd.Function):
                 "been freed. Specify retain_graph=True in the first call to backward() or grad()."
             )
         piece, numbers, ours, others = ctx.state
-        tensors = ctx.saved_tensors + ours
+        tensors = ctx.saved_tensors + ours if piece.counts[1] else ours
         if piece.frees and not _keeps_graph():
             ctx.state = None
         if gradients[0] is None:

@@ -158,6 +158,13 @@ class NodeMaker {
     tensors.push_back(tensor);
   }
 
+  // Where eager saves the result, as of exp, a second derivative comes back by way of it.
+  std::optional<NodeId> saved_result() const {
+    if (std::ranges::count(checked_, piece_.tensor) == 0 || !tape_.entry_of(piece_.output)) return {};
+    const NodeId id = graph_.inputs(piece_.output)[0];
+    return graph_.op(id) == Op::Route || graph_.scope(id) ? std::nullopt : std::optional(id);
+  }
+
   // A tensor that is there anyway and holds the node's elements, and whose gradient is the node's.
   std::optional<TensorId> existing_tensor(NodeId id) {
     if (graph_.op(id) == Op::Input) {
@@ -166,6 +173,7 @@ class NodeMaker {
       const Tensor* const owner = storage ? &objects_.tensor(objects_.owner_of(*storage)) : nullptr;
       return owner && owner->maker == &recording_.library ? std::optional(owner->id) : std::nullopt;
     }
+    if (id == saved_result()) return piece_.tensor;
     const auto cut = shared_.cuts.tensors.find(id);
     if (cut == shared_.cuts.tensors.end() || graph_.op(id) == Op::Blank ||
         cut->second == piece_.tensor || objects_.tensor(cut->second).origin == Origin::View) {
@@ -191,7 +199,13 @@ class NodeMaker {
         return is_end || id == seed_.node;
       });
     };
-    for (const Port& port : ports_) active.insert(port.node);
+    std::vector<Port> ports = ports_;
+    std::vector<TensorId> tensors = inputs_;
+    if (const std::optional<NodeId> result = saved_result()) {
+      ports.push_back({*result, seed_.layout});
+      tensors.push_back(piece_.tensor);
+    }
+    for (const Port& port : ports) active.insert(port.node);
     for (const NodeId id : find_nodes(false)) {
       bool is_active = graph_.op(id) == Op::Carry && is_float(graph_.dtype(id));
       for_each_receiver(graph_, id, [&](NodeId input) { is_active |= active.contains(input); });
@@ -204,11 +218,11 @@ class NodeMaker {
       if (!tensor && at_hand_.contains(id)) tensor = at_hand_.at(id);
       give(again, id, tensor ? *tensor : holder_of(id), given);
     }
-    for (size_t i = 0; i < ports_.size(); ++i) {
-      const NodeId id = ports_[i].node;
+    for (size_t i = 0; i < ports.size(); ++i) {
+      const NodeId id = ports[i].node;
       if (!std::ranges::binary_search(nodes, id) && std::ranges::count(ends, id) == 0) continue;
-      again.targets.push_back(ports_[i]);
-      linked.push_back(inputs_[i]);
+      again.targets.push_back(ports[i]);
+      linked.push_back(tensors[i]);
     }
   }
 

@@ -105,7 +105,8 @@ void Tape::Call::finish(const Operand& result) {
   for (const TensorId id : to_save_) {
     const Tensor& tensor = tape_.objects_.tensor(id);
     entry.saved.push_back(id);
-    tape_.savers_[tensor.storage].push_back(entry_);
+    for (const StorageId site : united({tensor.storage}, tape_.objects_.memory.sites_of(tensor.storage)))
+      tape_.savers_[site].push_back(entry_);
     if (tensor.traits.requires_grad)
       entry.saved_values.push_back(
           tape_.through_lenses(tensor, tape_.objects_.memory.contents(tensor.storage)));
