@@ -104,6 +104,14 @@ def saved(wrap):
     return invoker
 
 
+def raises_less(got, want):
+    """For two observations of `saved`."""
+    if got.error or want.error:
+        return False
+    pairs = zip(got.results[0].split(), want.results[0].split(), strict=True)
+    return all(ours in (theirs, "again", "-") for ours, theirs in pairs)
+
+
 def gradcheck(wrap):
     run = wrap(invoke)
 

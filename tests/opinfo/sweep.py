@@ -48,6 +48,12 @@ SPECIAL = (float("nan"), float("inf"), -float("inf"), 0.0, -0.0, 1.0, -1.0)
 
 # Eager's own result is a difference of terms near 1, so near a zero its error is absolute.
 CANCELLING = ("digamma",)
+# Eager saves an operand of these or a copy of it, as its steps happen to need. Compiled code keeps
+# a copy, so its backward may succeed where eager's raises, but never the other way round.
+SAVING_COPIES = """einsum tensordot inner kron linalg.multi_dot linalg.vander nextafter take_along_dim
+    nn.functional.bilinear nn.functional.poisson_nll_loss nn.functional.kl_div""".split()
+# Which zeros an infinity is multiplied by depends on how a library pads and blocks these products.
+BLOCKED_PRODUCTS = ("nn.functional.conv", "nn.functional.scaled_dot_product_attention")
 
 # The database wraps some operators to seed them, which observe() does outside the compiled call.
 database.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
@@ -159,10 +165,12 @@ def calls_of(entry, dtypes, variants, most, differentiates):
                 yield from ((variant, name, made) for made in varied(entry, call, variant))
 
 
-def differentiated(calls):
+def differentiated(name, calls):
     """Each call that has something to differentiate, with each of its variant's ways."""
     for variant, dtype, call in calls:
         if not any(x.requires_grad and x.numel() > 0 for x in call.tensors()):
+            continue
+        if variant == "special" and name.startswith(BLOCKED_PRODUCTS):
             continue
         if variant == "inplace" or getattr(call.function, "__name__", "").endswith("_"):
             call = call._replace(function=on_a_copy(call.function))
@@ -184,7 +192,7 @@ def sweep(name, dtypes, variants, most=None, differentiates=False, announce=lamb
     )
     with warnings.catch_warnings(action="ignore"):
         calls = list(calls_of(entry, dtypes, variants, most, differentiates))
-    calls = differentiated(calls) if differentiates else [(*call, forward) for call in calls]
+    calls = differentiated(name, calls) if differentiates else [(*call, forward) for call in calls]
     for variant, dtype, call, way in calls:
         announce(f"{variant} {dtype}, call {tally.calls}")
         want = observe(eagerly(way), call)
@@ -194,7 +202,12 @@ def sweep(name, dtypes, variants, most=None, differentiates=False, announce=lamb
         tally.calls += 1
         tally.dtypes.add(dtype)
         tally.ran_kernels |= variant == "function" and dy2st.stats().runs > 0
-        if reason and (want.error is None or variant == "function"):
+        is_empty = any(is_dense(x) and x.numel() == 0 for x in want.arguments + want.results)
+        if (
+            reason
+            and (want.error is None or variant == "function")
+            and not (differentiates and is_empty)
+        ):
             tally.reasons[variant, dtype].add(reason)
         # A call that raises may have resized `out`, and left it unwritten.
         manner = usual._replace(has_values=False) if want.error and "out" in call.kwargs else usual
@@ -202,6 +215,8 @@ def sweep(name, dtypes, variants, most=None, differentiates=False, announce=lamb
         if way is gradients.second:
             manner = manner._replace(has_signed_zeros=False)
         found = difference(call, got, want, manner)
+        if way is gradients.saved and name in SAVING_COPIES and gradients.raises_less(got, want):
+            continue
         # torch gives some warnings once, and some of its results vary from call to call.
         if found and not difference(call, observe(eagerly(way), call), want, manner):
             tally.differences.append(f"{variant} {call}: {found}")

@@ -126,7 +126,6 @@ Operand record_addcdiv(const Args& args) {
   args.floats("tensor1");
   const Elementwise x(args, Domain::Floats);
   save_factors(args, "tensor1", "tensor2");
-  if (needs_gradient(args, "tensor2")) save(args, "tensor2");
   return x.result(x[0] + scaled(x[1], args, "value") / x[2]);
 }
 
@@ -166,13 +165,13 @@ Operand record_frexp(const Args& args) {
 Recorder remainder_by(Value (*formula)(Value, Value)) {
   return [=](const Args& args) {
     if (args["input"].kind != Kind::Tensor) forbid_gradient(args, "other");  // Eager has none.
-    if (needs_gradient(args, "other")) save(args, "other");
+    save_each(args, {"other"});
     return binary(Domain::Numbers, formula)(args);
   };
 }
 
 Operand record_copysign(const Args& args) {
-  if (needs_gradient(args, "input") && !args.is_in_place()) save(args, "input");
+  save_each(args, {"input"});
   return binary(Domain::Reals, copy_sign)(args);
 }
 

@@ -1,5 +1,6 @@
 #include "frameworks/torch/operators/conversions.h"
 
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
@@ -25,7 +26,8 @@ Operand convert_input(const Args& args, DType dtype) {
   const Format format = args.memory_format(Format::Preserve);
   const bool keeps_format = format == Format::Preserve || format == suggested_format(input.layout);
   if (dtype == input.dtype && keeps_format && !args.flag("copy")) return args["input"];
-  return args.result(args.value_as(args["input"], dtype), strides_like_input(args));
+  const Value x = args.value_as(args["input"], dtype);
+  return args.result(of_input_alone(args, x), strides_like_input(args));
 }
 
 namespace {
@@ -54,6 +56,7 @@ Operand record_contiguous(const Args& args) {
 
 Operand record_copy(const Args& args) {
   const Tensor& target = args.input();
+  connect(args, "input");
   require(fits_into(args.tensor("other").shape(), target.shape()), "the source does not fit");
   return args.elementwise_result(
       broadcast_to(args.value_as(args["other"], target.dtype), target.shape()), {});

@@ -7,6 +7,7 @@
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/special.h"
 #include "frameworks/torch/operators/elementwise.h"
+#include "frameworks/torch/operators/gradients.h"
 
 namespace dy2st::frameworks::torch {
 namespace {
@@ -44,6 +45,18 @@ Value inverse_of_distribution(Value x) {
   return formula(x);
 }
 
+// In place, eager raises in backward.
+template <Value (*formula)(Value)>
+Value inverse_hyperbolic(Value x, const Args& args) {
+  if (args.is_in_place()) forbid_gradient(args, "input");
+  return formula(x);
+}
+
+Operand record_hypot(const Args& args) {
+  save_each(args, {"input", "other"});
+  return binary(Domain::Floats, formulas::hypot)(args);
+}
+
 Operand record_multivariate_log_gamma(const Args& args) {
   constexpr int64_t kMostTerms = 8;  // Each is a long formula.
   const int64_t p = args.integer("p");
@@ -76,14 +89,14 @@ Rows function_rows() {
       {"asin asin_ arcsin arcsin_", kUnary, unary(Reals, formulas::asin)},
       {"acos acos_ arccos arccos_", kUnary, unary(Reals, formulas::acos)},
       {"atan atan_ arctan arctan_", kUnary, unary(Reals, formulas::atan)},
-      {"asinh asinh_ arcsinh arcsinh_", kUnary, unary(Reals, formulas::asinh)},
-      {"acosh acosh_ arccosh arccosh_", kUnary, unary(Reals, formulas::acosh)},
-      {"atanh atanh_ arctanh arctanh_", kUnary, unary(Reals, formulas::atanh)},
+      {"asinh asinh_ arcsinh arcsinh_", kUnary, unary(Reals, inverse_hyperbolic<formulas::asinh>)},
+      {"acosh acosh_ arccosh arccosh_", kUnary, unary(Reals, inverse_hyperbolic<formulas::acosh>)},
+      {"atanh atanh_ arctanh arctanh_", kUnary, unary(Reals, inverse_hyperbolic<formulas::atanh>)},
       {"exp2 exp2_ _special.special_exp2", kUnary, unary(Reals, formulas::exp2)},
       {"expm1 expm1_ _special.special_expm1", kUnary, unary(Reals, formulas::expm1)},
       {"log1p log1p_ _special.special_log1p", kUnary, unary(Reals, formulas::log1p)},
       {"atan2 atan2_ arctan2 arctan2_", kTwoTensors, binary(Reals, formulas::atan2)},
-      {"hypot hypot_", kTwoTensors, binary(Floats, formulas::hypot)},
+      {"hypot hypot_", kTwoTensors, record_hypot},
       {"logaddexp", kTwoTensors, binary(Floats, log_add_exp)},
       {"logaddexp2", kTwoTensors, binary(Floats, log_add_exp2)},
       {"xlogy xlogy_ _special.special_xlogy", kTwoOperands, binary(Reals, times_log)},

@@ -34,6 +34,14 @@ void forbid_gradient(const Args& args, Args::Name name) {
   cover(!needs_gradient(args, name), "this gradient is not covered");
 }
 
+void connect(const Args& args, Args::Name name) {
+  if (needs_gradient(args, name)) args.value(name);
+}
+
+void check_finite_for_gradient(Value x) {
+  if (x.graph->rule_orders > 0) check(is_finite(x));
+}
+
 void save(const Args& args, Args::Name name) {
   if (args.has(name) && args[name].kind == Kind::Tensor)
     args.recording.tape->save(args.tensor(name));
@@ -49,6 +57,12 @@ void save_if_contiguous(const Args& args, Args::Name name) {
 void save_factors(const Args& args, Args::Name left, Args::Name right) {
   if (needs_gradient(args, right)) save(args, left);
   if (needs_gradient(args, left)) save(args, right);
+}
+
+void save_each(const Args& args, std::initializer_list<Args::Name> names) {
+  for (const Args::Name name : names) {
+    if (needs_gradient(args, name) && !(args.is_in_place() && name == "input")) save(args, name);
+  }
 }
 
 void save_inner(const Args& args) { args.recording.tape->save_inner(); }

@@ -65,6 +65,7 @@ using namespace formulas;
 
 Operand record_fill(const Args& args) {
   const Tensor& target = args.input();
+  connect(args, "input");
   const Value value = args.has("value") ? fill_value(args, target)
                                         : constant(args.recording.graph(), {target.dtype, 0});
   return args.result(broadcast_to(value, target.shape()), preserved_strides(target.layout));

@@ -255,6 +255,7 @@ Operand record_pdist(const Args& args) {
   require(order >= 0, "the order is negative");
   if (order == 0 || std::isinf(order)) check(is_finite(x));
   if (std::isinf(order)) forbid_gradient(args, "input");  // Eager does not share it out among ties.
+  check_finite_for_gradient(x);
   // The pairs come row by row from the upper triangle, and a quadratic gives the row of each.
   const Value pair = cast(iota(args.graph(), {pairs}, 0), DType::Float64);
   const Value rows = size_like(pair, count), half = rows - 0.5;
@@ -270,6 +271,7 @@ Operand record_cosine_similarity(const Args& args) {
   if (shape.empty()) shape.emplace_back(1);
   require(args.real("eps") >= 0, "eps is negative");
   const size_t axis = args.axis("dim", shape.size());
+  save_each(args, {"x1", "x2"});
   const auto unit = [&](Value x) {
     // Only along the axis does broadcasting change a length.
     x = with_unit_axes(x, shape.size() - x.rank(), 0);

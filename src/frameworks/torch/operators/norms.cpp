@@ -49,8 +49,13 @@ Value spread(Value x, const Axes& axes) {
 Operand with_statistics(const Args& args, Operand result, Value x, const Axes& axes,
                         const Shape& shape) {
   const Value scale = rsqrt(spread(x, axes) + args.real("eps"));
-  return tuple_operand({std::move(result), args.result(reshape(mean(x, axes), shape)),
-                        args.result(reshape(scale, shape))});
+  std::vector results{std::move(result)};
+  for (const Value statistic : {mean(x, axes), scale}) {
+    // Eager differentiates only those of groups.
+    const Value given = args.has("group") ? statistic : detached(statistic);
+    results.push_back(saved(args, args.result(reshape(given, shape))));
+  }
+  return tuple_operand(std::move(results));
 }
 
 Axes normalized_axes(const Args& args) {

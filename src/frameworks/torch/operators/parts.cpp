@@ -83,7 +83,8 @@ Operand record_view_as_complex(const Args& args) {
 
 Operand conjugated(const Args& args, Layout layout) {
   const Tensor& z = args.input();
-  return view_as(args, z.dtype, std::move(layout), is_complex(z.dtype) && !z.traits.is_conjugate);
+  if (!is_complex(z.dtype)) return args.view(std::move(layout));
+  return view_as(args, z.dtype, std::move(layout), !z.traits.is_conjugate);
 }
 
 Operand record_conj(const Args& args) {

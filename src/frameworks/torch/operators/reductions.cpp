@@ -77,7 +77,9 @@ Value total(const Args& args, const Axes& axes) {
 }
 
 Value product(const Args& args, const Axes& axes) {
-  return reduced(Op::Prod, accumulated_input(args), axes);
+  const Value x = accumulated_input(args);
+  check_finite_for_gradient(x);
+  return reduced(Op::Prod, x, axes);
 }
 
 Value without_nans(Value x) { return is_float(x.dtype()) ? from_zero(select(is_nan(x), 0, x)) : x; }

@@ -8,6 +8,7 @@
 #include "frameworks/formulas/einsum.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/layers.h"
 #include "frameworks/torch/table.h"
 
@@ -132,6 +133,7 @@ Operand record_grid_sampler(const Args& args) {
   }
   // Eager's kernels differ among themselves for points that no int holds.
   check(abs(grid) < 100);
+  if (needs_gradient(args, "grid")) check_finite_for_gradient(x);
   constexpr Filter kFilters[] = {Filter::Linear, Filter::Nearest, Filter::Cubic};
   const Value samples = sample_grid(
       x, grid, {kFilters[mode], static_cast<Surround>(padding), args.flag("align_corners")});

@@ -39,7 +39,7 @@ Value running_product(Value x, size_t axis) {
   const Value of_zeros =
       select(count < 1, 1, where(count < 2, first, select(count > 2, 0, second)));
   const Value others = product_of_factors(select(is_zero, 1, x), axis);
-  check(is_finite(others));
+  check_finite_for_gradient(others);
   return differentiated_as(products, others * of_zeros);
 }
 
@@ -85,7 +85,7 @@ Value running_log_sum_exp(Value x, size_t axis) {
   constexpr int64_t kLongest = 256;  // Past this, eager's one pass is faster.
   const Size size = x.shape()[axis];
   cover(size.is_known_at_entry() && size <= kLongest, "the dimension is long");
-  if (x.graph->rule_orders > 0) check(is_finite(x));  // Else the gradients' NaNs are not eager's.
+  check_finite_for_gradient(x);
   for (int64_t reach = 1; reach < size; reach *= 2) {
     Shape low(x.rank());
     low[axis] = reach;

@@ -123,6 +123,7 @@ Operand record_scatter(const Args& args) {
     return slices ? scatter_slices(x, axis, index, source, how)
                   : scatter_along(x, axis, index, source, how);
   };
+  if (combine == Combine::Replace || needs_gradient(args, "src")) save(args, "index");
   const auto read = [&](Value x) {
     return slices ? take(x, axis, index) : take_along(x, axis, index);
   };
@@ -156,6 +157,8 @@ Operand record_index_write(const Args& args) {
   const Value source = with_an_axis(args.value_of("source", input.dtype));
   cover(args.tensor("source").rank() == input.rank() && match(source.shape(), shape),
         "the source has another shape");
+  if (needs_gradient(args, "source")) save(args, "index");
+  save_each(args, {"source"});
   return args.result(written(scaled(source, args, "alpha")));
 }
 
@@ -166,6 +169,7 @@ Operand record_put(const Args& args) {
   const Value index = flattened(wrapped_index(args.value_of("index", DType::Int64), x.shape()[0]));
   require(match(index.shape(), source.shape()), "the index and the source differ in size");
   if (args.is_in_place()) forbid_sparse_scatter(input.layout, index.shape()[0]);
+  save_each(args, {"source"});
   const Combine combine = args.flag("accumulate") ? Combine::Add : Combine::Replace;
   return args.result(reshape(scatter_slices(x, 0, index, source, combine), input.shape()),
                      preserved_strides(input.layout));

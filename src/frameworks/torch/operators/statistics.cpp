@@ -85,6 +85,7 @@ Operand record_renorm(const Args& args) {
   Axes others = axis_range(0, x.rank());
   std::erase(others, args.axis("dim", x.rank()));
   const Value length = norm(x, others, order);
+  check_finite_for_gradient(length);
   constexpr double kGuard = 1e-7;  // Eager's own, against dividing by zero.
   return args.result(where(length > most, x * (most / (length + kGuard)), x));
 }

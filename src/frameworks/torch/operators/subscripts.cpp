@@ -271,6 +271,7 @@ Operand record_setitem(const Args& args) {
   const Subscript subscript = parse_subscript(args, args.input());
   const bool is_tensor = args["value"].kind == Kind::Tensor;
   if (is_tensor) args.recording.forbid_autograd(args.tensor("value"));
+  connect(args, "input");
   if (subscript.indices.empty()) {
     if (is_tensor) args.forbid_overlap(subscript.view, args.tensor("value"), true);
     write_to(args, subscript.view, assigned_value(args, subscript.view.shape()));

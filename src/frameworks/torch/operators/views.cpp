@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "frameworks/table/slicing.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
@@ -72,7 +73,7 @@ Layout view_with_size(const Layout& layout, const Args& args) {
 
 Operand view_or_copy(const Args& args, const Shape& shape) {
   if (const auto layout = reshaped(args.input().layout, shape)) return args.view(*layout);
-  return args.result(reshape(args.value("input"), shape));
+  return args.result(of_input_alone(args, reshape(args.value("input"), shape)));
 }
 
 Operand record_reshape(const Args& args) {

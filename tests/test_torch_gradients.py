@@ -1,0 +1,73 @@
+"""Gradients of calls that OpInfo has no samples for: kinks, ties, layers and odd operands."""
+
+import pytest
+import torch
+from opinfo import gradients
+from opinfo.comparison import Call, Manner, difference, eagerly, observe, observe_compiled
+from torch import nn
+from torch_oracle import program, sample
+
+import dy2st
+
+WAYS = [gradients.outside, gradients.inside, gradients.second]
+
+
+def check(function, *args, ways=WAYS, dynamic=False):
+    if isinstance(function, str):
+        function = program(function, len(args))
+    call = Call(function, args, {})
+    for way in ways:
+        want = observe(eagerly(way), call)
+        got, reason = observe_compiled(call, dynamic, way)
+        manner = Manner(is_pointwise=False, has_signed_zeros=False, way=way)
+        assert want.error is None
+        assert not difference(call, got, want, manner), way.__name__
+        assert reason in (None, "it is a library call") and dy2st.stats().runs > 0, way.__name__
+
+
+def on_kinks(shape, seed=0):
+    return (sample(shape, seed=seed) / 2).round().add(0).requires_grad_()
+
+
+@pytest.mark.parametrize("source", [
+    "x.relu() * y, F.leaky_relu(x), F.elu(x), F.hardtanh(x), F.relu6(x * 6), F.hardswish(x * 3)",
+    "x.clamp(0, 1) * x, x.clamp(y, y * y), x.clamp_min(y), x.fmax(y), x.minimum(y)",
+    "x.max(), x.max(1).values * y.sum(1), x.median(), x.cummin(1).values, x.sort(stable=True)[0]",
+    "(x * 0).norm(), x.norm(1, 1), x.norm(INF), x.norm(0.5, 0), (y * 0).std(), x.cumprod(1)",
+    "F.huber_loss(x, y), F.smooth_l1_loss(x, y), F.margin_ranking_loss(x, y, x.sign().detach())",
+    "F.logsigmoid(x * 99), F.softplus(x * 99), F.silu(x * 99), x.logaddexp(y), x.div(2).round()",
+    "F.max_pool1d(x, 2), F.max_pool1d(x, 3, 2, 1), F.adaptive_max_pool1d(x, 4), F.avg_pool1d(y, 3, 1)",
+    "x.scatter_reduce(1, (y > 0).long(), y, 'amax'), x.gather(1, y[:, :1].abs().long())",
+])  # fmt: skip
+def test_kinks_and_ties(source):
+    check(source, on_kinks((4, 6)), on_kinks((4, 6), seed=1))
+
+
+@pytest.mark.parametrize("source", [
+    "y.type_as(x), y.float().mT.reshape_as(x), y.to(x) * x",
+    "(x * 2).zero_(), (x * 2).copy_(y)",
+    "h = x * 2; h[:] = 1; h",
+    "F.embedding((y > 0).long(), x, padding_idx=1)",
+    "F.batch_norm(x, y[0].float(), y[1].float().abs(), x[0], x[1])",
+    "F.cross_entropy(x, (y[0] > 0).long(), y[1].float().abs(), ignore_index=0, label_smoothing=0.1)",
+    "F.dropout(x, 0.5), F.scaled_dot_product_attention(x, x, x, y > 0, 0.5)",
+])  # fmt: skip
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_operands_that_need_no_gradient(source, dynamic):
+    check(source, sample((4, 4)).requires_grad_(), sample((4, 4), torch.float64), dynamic=dynamic)
+
+
+@pytest.mark.parametrize("layer", [
+    lambda: nn.RNN(3, 4, nonlinearity="relu"), lambda: nn.GRU(3, 4, 2, batch_first=True),
+    lambda: nn.LSTM(3, 4, bidirectional=True), lambda: nn.GRUCell(3, 4), lambda: nn.LSTMCell(3, 4),
+], ids="RNN GRU LSTM GRUCell LSTMCell".split())  # fmt: skip
+def test_recurrent_layers(layer):
+    torch.manual_seed(0)
+    layer = layer()
+    x = sample((5, 3) if isinstance(layer, nn.RNNCellBase) else (5, 2, 3)).requires_grad_()
+    eager, ours = (
+        gradients.gradients(f(x), [x, *layer.parameters()])
+        for f in (layer, dy2st.compile(layer, fullgraph=True))
+    )
+    torch.testing.assert_close(ours, eager)
+    assert dy2st.stats().runs > 0
