@@ -72,7 +72,7 @@ Value elu(Value x, double alpha, double scale, double rate) {
   const Value y = where(x < 0, expm1(x * rate) * (alpha * scale), x * scale);
   return with_gradient(y, x, [&](Value g, Value) {
     const Value below =
-        select(x > 0, 0, x * rate);  // So that it cannot overflow where it is unused.
+        select(x >= 0, 0, x * rate);  // So that it cannot overflow where it is unused.
     return where(x > 0, g * scale, g * (alpha * scale * rate) * exp(below));
   });
 }
