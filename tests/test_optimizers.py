@@ -185,6 +185,15 @@ def test_a_fused_optimizer(kind, options):
     assert sum(train(stepping(kind, fused=True, **options))[2:]) == 0
 
 
+@pytest.mark.parametrize("foreach", [None, True])
+def test_gradients_are_zeroed_in_place(foreach):
+    def make_step(weights):
+        optimizer = optim.SGD(weights, foreach=foreach)
+        return optimizer, partial(optimizer.zero_grad, set_to_none=False)
+
+    train(make_step, steps=2)
+
+
 def test_parameters_of_several_dtypes():
     dtypes = torch.float32, torch.float64, torch.float32
     train(stepping(optim.Adam, foreach=True), weights=lambda: parameters(dtypes))

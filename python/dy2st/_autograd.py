@@ -220,3 +220,9 @@ def backward(
             leaf.grad = new
         else:
             old.detach().add_(new)
+
+
+# Where a backward pass has not joined a segment, each of its steps would be a break.
+skip(torch.autograd.backward)
+skip(torch.autograd.grad)
+skip(torch.autograd.graph._engine_run_backward)

@@ -74,6 +74,12 @@ bool is_c_descriptor(PyTypeObject* type) {
          type == &PyGetSetDescr_Type || type == &PyMemberDescr_Type;
 }
 
+bool is_from_pybind(PyObject* callable) {
+  PyObject* const self = PyCFunction_Check(callable) ? PyCFunction_GET_SELF(callable) : nullptr;
+  return self != nullptr && (PyCapsule_CheckExact(self) ||
+                             std::string_view(Py_TYPE(self)->tp_name).starts_with("pybind11_"));
+}
+
 Ref read_receiver(PyObject* method, PyObject*) { return Ref::borrow(method).attr("__self__"); }
 
 // The descriptor that a real bound method of a built-in type came from, such as list.append.
@@ -122,7 +128,8 @@ Sym inline_call(Trace& t, Sym function, const Args& args) {
 }
 
 std::string qualified_name(PyObject* callable) {
-  const Ref name = Ref::steal(PyObject_GetAttrString(callable, "__qualname__"));
+  const Ref name = Ref::steal(
+      PyObject_GetAttrString(callable, is_from_pybind(callable) ? "__name__" : "__qualname__"));
   if (!name) PyErr_Clear();
   return name && PyUnicode_Check(name.get()) ? text_of(name.get()) : Py_TYPE(callable)->tp_name;
 }
@@ -145,7 +152,7 @@ Sym call_builtin(Trace& t, PyObject* callable, Args args) {
     return evaluate_call(t, callable, args);
   }
   if (t.framework.owns(callable)) {
-    t.met_tensor = true;
+    t.met_tensor |= !is_from_pybind(callable);  // Those are mostly about a library's own state.
     refuse("dy2st has no kernel for " + qualified_name(callable), Reason::EagerOp);
   }
   refuse("a call to " + qualified_name(callable));

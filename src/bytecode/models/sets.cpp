@@ -97,6 +97,13 @@ Sym has(Trace& t, Args& args) {
   return t.boolean(false);
 }
 
+// To add what a real set has, or to discard what it lacks, changes nothing.
+template <bool wanted>
+Sym ensure(Trace& t, Args& args) {
+  if (args[0]->real && truth(t, has(t, args)) == wanted) return t.none();
+  return changing<on_member>(t, args);
+}
+
 Sym iterate(Trace& t, Args& args) {
   if (args[0]->real) return iterate_over(t, &PySetIter_Type, members_of(t, args[0]));
   return make_iterator(t, &PySetIter_Type,
@@ -122,7 +129,9 @@ constexpr Model kModels[] = {
     {"set.__or__ set.__and__ set.__sub__ set.__xor__ set.__eq__ set.__ne__ set.__lt__ set.__le__ "
      "set.__gt__ set.__ge__",
      2, 2, on_sets},
-    {"set.add set.discard set.remove", 2, 2, changing<on_member>},
+    {"set.add", 2, 2, ensure<true>},
+    {"set.discard", 2, 2, ensure<false>},
+    {"set.remove", 2, 2, changing<on_member>},
     {"set.update set.difference_update set.intersection_update set.clear set.pop", 1, kAny,
      changing<on_iterables>},
     {"set.__ior__ set.__iand__ set.__isub__", 2, 2, changing<on_sets>},

@@ -18,8 +18,8 @@ void check_operand(Recording& recording, const Operand& operand) {
 }  // namespace
 
 std::vector<Value> call_torch(Recording& recording, CallRequest request) {
-  // The call is made in the thread's settings, not in the trace's.
-  cover(!recording.has_changed_autocast(), "autocast has been switched");
+  // The call is made in the thread's settings, not in the trace's. No draw depends on those.
+  cover(request.hooks.save || !recording.has_changed_autocast(), "autocast has been switched");
   for (size_t i = 0; i < request.call.args.size(); ++i) {
     if (i != request.blank) check_operand(recording, request.call.args[i]);
   }

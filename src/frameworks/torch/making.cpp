@@ -1,6 +1,7 @@
 // Makes the tensors that a segment leaves behind.
 #include "frameworks/computation.h"
 #include "frameworks/torch/library.h"
+#include "frameworks/torch/symbols.h"
 
 namespace dy2st::frameworks::torch {
 
@@ -57,6 +58,15 @@ Ref Library::derive(const Recipe& recipe, const Words& words, int64_t row, const
 void Library::advance_version(const Ref& tensor, int64_t steps) const {
   constexpr int64_t kMostIncrements = 16;
   const bool is_near = steps > 0 && steps <= kMostIncrements;
+  // It takes an at::Tensor, which is the address of a TensorImpl, and saves a call through Python.
+  static const auto bump = reinterpret_cast<void (*)(const uint64_t* const*)>(
+      find_symbol("_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE"));
+  Description seen;
+  if (is_near && bump != nullptr && native.describe(tensor.get(), seen) && !seen.is_inference) {
+    const uint64_t* const impl = native.words_of(tensor.get()).data();
+    for (int64_t i = 0; i < steps; ++i) bump(&impl);
+    return;
+  }
   const Ref tensors = Ref::checked(PyTuple_New(is_near ? steps : 1));
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tensors.get()); ++i) {
     PyTuple_SET_ITEM(tensors.get(), i, Ref(tensor).release());

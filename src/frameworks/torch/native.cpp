@@ -1,25 +1,16 @@
 #include "frameworks/torch/native.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <string>
 #include <vector>
+
+#include "frameworks/torch/symbols.h"
 
 namespace dy2st::frameworks::torch {
 namespace {
 
 // No version's TensorImpl is smaller, and its keys lie within this part.
 constexpr size_t kImplWords = 22;
-
-// Null if torch has no such symbol. Of a thread-local variable, it is the calling thread's copy.
-void* find_symbol(const char* name) {
-  void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return nullptr;
-  void* symbol = dlsym(library, name);
-  dlclose(library);
-  return symbol;
-}
 
 template <typename Function>
 void find_function(Function*& function, const std::string& name) {

@@ -22,6 +22,11 @@ Operand record_requires_grad(const Args& args) {
 Rows leaf_rows() {
   return {
       {".requires_grad_", "Tensor input, bool requires_grad=True", record_requires_grad},
+      {".grad_fn", "Tensor input",
+       [](const Args& a) {
+         cover(a.recording.tape->is_leaf(a.input()), "the tensor is no leaf");
+         return constant_operand(Py_None);
+       }},
       {".is_leaf", "Tensor input",
        [](const Args& a) { return bool_operand(a.recording.tape->is_leaf(a.input())); }},
   };
