@@ -208,6 +208,8 @@ Operand record_max_unpool(const Args& args) {
   }
   cover(args.recording.pin("_get_deterministic_algorithms").get() == Py_False,
         "determinism is asked for");
+  cover(!needs_gradient(args, "input") || is_contiguous(args.tensor("indices").layout),
+        "eager's backward may raise");
   const Shape sizes = output_sizes(args, spatial);
   Shape shape(x.shape().begin(), x.shape().end() - spatial);
   const Size planes = graph::element_count(shape), area = graph::element_count(sizes);
