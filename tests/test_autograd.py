@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import dy2st
+from random_gradients import compare
 
 
 def leaves(*shapes, dtype=torch.float64):
@@ -322,6 +323,22 @@ def test_a_branch_that_is_not_taken_gives_no_gradient():
         fn(torch.full((3,), sign), a, b).backward()
         assert (a.grad is None, b.grad is None) == (sign < 0, sign > 0)
     assert dy2st.stats().runs > 0
+
+
+def test_what_a_branch_would_have_saved_may_change():
+    x, w = leaves((3,), (3,))
+    h = x.abs()
+    total = dy2st.compile(lambda h, w: (h * w if h.sum() < 0 else h + w).sum())(h, w)
+    h += 1
+    total.backward()
+    assert_close(w.grad, torch.ones_like(w))
+    assert_ran_whole(1)
+
+
+def test_random_programs():
+    verdicts = [compare(seed) for seed in range(60)]
+    assert [text for text, _ in verdicts if text] == []
+    assert sum(ran for _, ran in verdicts) > 40
 
 
 HOOKS = {

@@ -112,7 +112,7 @@ class Cutter {
       waiting.pop_back();
       const Tape::Entry* const entry = tape_.entry_of(id);
       if (!seen.insert(id).second || (entry != nullptr && !entry->is_released)) continue;
-      if (entry != nullptr && entry->saves) return true;
+      if (entry != nullptr && entry->saves && entry->is_sure) return true;
       for_each_receiver(graph_, id, [&](NodeId input) { waiting.push_back(input); });
     }
     return false;

@@ -123,7 +123,8 @@ class NodeMaker {
     }
     for (const int64_t label : gradients.labels) {
       const Tape::Entry* const entry = tape_.entry_of(label);
-      if (entry == nullptr) continue;
+      // Better a gradient where eager has an error than the reverse, if the branch is not taken.
+      if (entry == nullptr || !entry->is_sure) continue;
       saves_ |= entry->saves;
       for (const TensorId id : entry->saved) note_saved(objects_.tensor(id));
     }

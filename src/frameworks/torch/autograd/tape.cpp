@@ -56,7 +56,7 @@ void Tape::Call::begin() {
   if (tape_.entries_.empty()) forbid_watchers(tape_.recording_);
   is_tracked_ = tape_.has_marks_ = true;
   entry_ = tape_.entries_.size();
-  tape_.entries_.emplace_back();
+  tape_.entries_.push_back({.is_sure = tape_.objects_.memory.flow.path().empty()});
   tape_.objects_.graph().rule_orders = kRuleOrders;
 }
 

@@ -26,6 +26,7 @@ class Tape final : public Tracker {
     std::vector<TensorId> saved;
     std::vector<Value> saved_values;  // Of those that require grad.
     bool saves = false;               // Anything at all.
+    bool is_sure = false;  // It lies in no branch.
     bool is_released = false;         // A backward pass has freed that.
   };
   struct Lens {
