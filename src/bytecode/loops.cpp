@@ -83,11 +83,14 @@ std::optional<Paths> Walker::go_round(const Loop& loop) {
   }
   ++progress.trips;
   // A `for` is rolled once it is known to have another item, so that each trip ends in the test.
-  if ((loop.yields && frame.consumer == nullptr) ||
-      frame.decoded->instructions[loop.head].opcode == Opcode::ForIter) {
+  if (frame.decoded->instructions[loop.head].opcode == Opcode::ForIter) return std::nullopt;
+  const bool ends_late = t.flow.depth() > progress.depth;
+  if (loop.yields && frame.consumer == nullptr) {
+    // It cannot be rolled, and nothing known now would ever end it.
+    if (ends_late && progress.trips >= kLeastTripsWithBreak)
+      refuse("a generator's loop that a tensor's value ends", Reason::ValueExit);
     return std::nullopt;
   }
-  const bool ends_late = t.flow.depth() > progress.depth;
   const int64_t calls = t.tensor_calls() - progress.tensor_calls;
   const bool is_long =
       progress.has_varying_test ? calls > 0 : progress.trips >= kLeastTrips && calls >= kLeastCalls;
