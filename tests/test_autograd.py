@@ -179,7 +179,7 @@ def test_backward_joins_the_segment(program):
         assert_close([one.grad for one in ours], [one.grad for one in theirs])
     assert_ran_whole(2)
     with pytest.raises(RuntimeError, match="a second time"):
-        loss.backward()
+        torch.autograd.grad(loss + ours[0].sum(), ours[0])
 
 
 @each_program

@@ -463,6 +463,17 @@ def length_hint_through_a_descriptor(x):
     return x + len(list(hinted)), hinted.asked
 
 
+def test_a_generator_that_shrinks_a_tensor():
+    def sizes(left):
+        while left.numel() > 0:
+            left = left[left > 0] - 1
+            if left.dim() > 1:
+                yield 0
+        yield 1
+
+    assert_matches_eager(lambda x: x + len(set(sizes(x * 3))), (torch.ones(9),), fullgraph=False)
+
+
 CORNERS = [
     length_hint_through_a_descriptor,
     failed_unpacking_takes_items,

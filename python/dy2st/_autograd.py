@@ -13,6 +13,11 @@ from dy2st._compile import skip
 
 Numbers = tuple[int, ...]
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
+_SPENT = (
+    "Trying to backward through the graph a second time, after its saved values have been freed. "
+    "Specify retain_graph=True in the first call to backward() or grad()."
+)
+_SPOILT = "A tensor that this gradient needs has been modified by an inplace operation."
 
 
 @dataclass
@@ -153,15 +158,12 @@ class Compiled(torch.autograd.Function):
     @staticmethod
     @skip
     def backward(ctx: Any, *gradients: Any) -> Any:
-        if ctx.state is None:
-            raise RuntimeError(
-                "Trying to backward through the graph a second time, after its saved values have "
-                "been freed. Specify retain_graph=True in the first call to backward() or grad()."
-            )
+        if isinstance(ctx.state, str):
+            raise RuntimeError(ctx.state)
         piece, numbers, ours, others = ctx.state
         tensors = ctx.saved_tensors + ours if piece.counts[1] else ours
         if piece.frees and not _keeps_graph():
-            ctx.state = None
+            ctx.state = _SPENT
         if gradients[0] is None:
             return (None,) * (1 + piece.counts[0])
         if not torch.is_grad_enabled():
@@ -183,14 +185,17 @@ class Compiled(torch.autograd.Function):
 # These two leave out what torch wraps around a Function for the sake of its transforms.
 _attach = vars(torch._C._FunctionBase)["apply"].__get__(None, Compiled)
 Compiled._backward_cls.apply = Compiled.backward  # type: ignore[attr-defined]
-with torch.inference_mode(False):
-    _nothing = torch.empty(0, requires_grad=True)
 
 
 @skip
-def attach_spent(result: Tensor, operands: tuple[Any, ...], numbers: Numbers) -> None:
+def attach_spent(result: Tensor, inputs: tuple[Any, ...], numbers: Numbers) -> None:
     """For a result through which compiled code has gone backwards itself."""
-    _attach((result, (), None), _nothing)
+    _attach((result, (), _SPENT), *inputs)
+
+
+@skip
+def attach_spoilt(result: Tensor, inputs: tuple[Any, ...], numbers: Numbers) -> None:
+    _attach((result, (), _SPOILT), *inputs)
 
 
 @skip

@@ -95,11 +95,12 @@ class Cutter {
               std::ranges::none_of(recording_.memory.sites_of(tensor.storage), may_be_a_new_leaf),
           "a new leaf comes out of a branch or a loop");
     from_scopes_[tensor.id] = piece;
-    if (!cuts_.pieces[piece].is_spent) reach(output, piece);
+    if (!cuts_.pieces[piece].raises()) reach(output, piece);
   }
 
   size_t add_piece(TensorId tensor, NodeId output) {
-    cuts_.pieces.push_back({tensor, output, is_spent(output)});
+    const Tape::Entry* const entry = tape_.entry_of(output);
+    cuts_.pieces.push_back({tensor, output, is_spent(output), entry != nullptr && entry->is_spoilt});
     bytes_.push_back(0);
     return cuts_.pieces.size() - 1;
   }
@@ -161,13 +162,13 @@ class Cutter {
       cuts_.tensors[id] = hidden.id;
       owner = add_piece(hidden.id, id);
     }
-    if (owner < kShared && cuts_.pieces[owner].is_spent) return;
+    if (owner < kShared && cuts_.pieces[owner].raises()) return;
     for_each_receiver(graph_, id, [&](NodeId input) { reach(input, owner); });
   }
 
   bool is_worth_a_cut(NodeId id, const Tape::Entry& entry, size_t owner) {
     if (owner == kShared) allow_sharing();
-    if (owner == kShared || (entry.is_released && is_spent(id))) return true;
+    if (owner == kShared || entry.is_spoilt || (entry.is_released && is_spent(id))) return true;
     if (bytes_[owner] < most_bytes_ || !from_scopes_.empty()) return false;
     // Where a skip connection passes by, its start would be shared, and need one more cut.
     return bytes_[owner] >= 2 * most_bytes_ ||

@@ -16,7 +16,10 @@ namespace dy2st::frameworks::torch {
 struct Piece {
   TensorId tensor;
   NodeId output;
-  bool is_spent = false;  // A backward pass in the segment has freed what it saved.
+  // Its backward pass raises, since what it saved has been freed, or else changed in place.
+  bool is_spent = false, is_spoilt = false;
+
+  bool raises() const { return is_spent || is_spoilt; }
 };
 
 struct Cuts {

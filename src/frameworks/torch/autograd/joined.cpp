@@ -168,6 +168,7 @@ class Pass {
       Tape::Entry* const entry = tape_.entry_of(label);
       if (entry == nullptr) continue;
       cover(!entry->is_released || !entry->saves, "an earlier pass has freed what it needs");
+      cover(!entry->is_spoilt, "what it needs has been changed in place");
       entries.push_back(entry);
       depended_on_.insert(depended_on_.end(), entry->saved_values.begin(),
                           entry->saved_values.end());

@@ -266,6 +266,24 @@ class NodeMaker {
   bool saves_ = false;
 };
 
+// It has eager's edges, so that a gradient is never found by a way round it.
+Link raising_link(Recording& recording, const Cuts& cuts, const Piece& piece) {
+  Link link{piece.tensor, calling(recording.library, glue(piece.is_spent ? "attach_spent" : "attach_spoilt"))};
+  std::unordered_set<NodeId> seen;
+  for (std::vector waiting{piece.output}; !waiting.empty();) {
+    const NodeId id = waiting.back();
+    waiting.pop_back();
+    if (!seen.insert(id).second) continue;
+    const auto cut = cuts.tensors.find(id);
+    if (cut != cuts.tensors.end() && cut->second != piece.tensor) {
+      link.operands.push_back(cut->second);
+    } else {
+      for_each_receiver(recording.graph(), id, [&](NodeId input) { waiting.push_back(input); });
+    }
+  }
+  return link;
+}
+
 }  // namespace
 
 std::vector<Link> links_for(Recording& recording, std::span<const TensorId> escaping) {
@@ -275,9 +293,7 @@ std::vector<Link> links_for(Recording& recording, std::span<const TensorId> esca
   std::vector<Link> links;
   std::set leaves(shared.cuts.leaves.begin(), shared.cuts.leaves.end());
   for (const Piece& piece : shared.cuts.pieces) {
-    links.push_back(piece.is_spent
-                        ? Link{piece.tensor, calling(recording.library, glue("attach_spent"))}
-                        : NodeMaker(recording, shared, piece).run());
+    links.push_back(piece.raises() ? raising_link(recording, shared.cuts, piece) : NodeMaker(recording, shared, piece).run());
     for (const TensorId id : links.back().operands) {
       const Tensor& root = recording.tape->root_of(recording.objects.tensor(id));
       if (root.origin != Origin::Imported && recording.tape->is_source(root))

@@ -277,10 +277,7 @@ void Tape::check_tracked_write(const Tensor& target) {
 void Tape::before_write(const Array& array, Value value) {
   is_writing_ = false;
   if (!has_marks_ && made_leaves_.empty()) return;
-  if (const auto savers = savers_.find(array.storage); savers != savers_.end()) {
-    cover(std::ranges::all_of(savers->second, [&](size_t i) { return entries_[i].is_released; }),
-          "the target has been saved for backward");
-  }
+  version_before_write_ = objects_.memory.version(array.storage).id;
   written_before_[array.storage] = objects_.next_id();
   const Tensor& owner = owner_of(array.storage);
   const Tensor* const target = reader_of(array);
@@ -298,7 +295,21 @@ void Tape::before_write(const Array& array, Value value) {
   cover(!has_read_a_mirror_ || !has_written_past_a_mirror_, "a merged weight is written");
 }
 
+void Tape::spoil_savers(StorageId storage) {
+  const auto savers = savers_.find(storage);
+  if (savers == savers_.end()) return;
+  // Eager's gradient would be of the new values, or only a run could tell whether it raises.
+  const bool is_noticed = objects_.memory.version(storage).id != version_before_write_ &&
+                          objects_.memory.flow.depth() == 0 && !objects_.memory.is_mirrored(storage);
+  for (const size_t i : savers->second) {
+    cover(entries_[i].is_released || is_noticed, "the target has been saved for backward");
+    entries_[i].is_spoilt |= entries_[i].is_sure;
+  }
+  if (is_noticed) savers_.erase(savers);
+}
+
 void Tape::after_write(const Array& array) {
+  spoil_savers(array.storage);
   if (is_writing_) mark_entry(*reader_of(array));
 }
 

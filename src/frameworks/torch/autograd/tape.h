@@ -28,6 +28,7 @@ class Tape final : public Tracker {
     bool saves = false;               // Anything at all.
     bool is_sure = false;  // It lies in no branch.
     bool is_released = false;         // A backward pass has freed that.
+    bool is_spoilt = false;  // Or a write has changed it.
   };
   struct Lens {
     TensorId tensor;
@@ -100,11 +101,13 @@ class Tape final : public Tracker {
   Value through_lenses(const Tensor& tensor, Value contents);
   Value add_lens(const Tensor& tensor, Value value, Value target, Value contents, bool has_shape);
   void check_tracked_write(const Tensor& target);
+  void spoil_savers(StorageId storage);
   void mark_entry(const Tensor& tensor);
 
   Recording& recording_;
   Objects& objects_;
   Call* call_ = nullptr;
+  NodeId version_before_write_{};
   bool has_marks_ = false, is_writing_ = false;
   // A write that is repeated on a mirror cuts that off from its source.
   bool has_read_a_mirror_ = false, has_written_past_a_mirror_ = false;
