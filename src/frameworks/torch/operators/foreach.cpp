@@ -3,6 +3,7 @@
 
 #include "frameworks/torch/operators/foreach.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "frameworks/torch/admission.h"
