@@ -65,7 +65,7 @@ bool Ledger::favours_threads(double cycles, Ticks time) {
   return rest_ == 0 || cycles >= 4 * static_cast<double>(stall_);
 }
 
-Ledger& ledger() { return this_ledger; }
+Ledger& ledger() noexcept { return this_ledger; }
 
 void run(int threads, void (*action)(const void*, int, int), const void* context) {
   alignas(64) std::atomic<Ticks> reported = 0;

@@ -19,7 +19,7 @@ inline Ticks now() { return static_cast<Ticks>(__builtin_ia32_rdtsc()); }
 // is overdrawn they rest, for longer each time, and only very long stages still go to them.
 class Ledger {
  public:
-  explicit constexpr Ledger(Ticks overdraft = kMillisecond) : overdraft_(overdraft) {}
+  explicit constexpr Ledger(Ticks overdraft = kMillisecond) noexcept : overdraft_(overdraft) {}
 
   void enter(Ticks gain, int threads, Ticks time);
   bool may_be_resting() const { return rest_ != 0; }
@@ -34,7 +34,7 @@ class Ledger {
   int factor_ = kLeastFactor;  // Of the next rest to its loss.
 };
 
-Ledger& ledger();  // The calling thread's, as its helpers are.
+Ledger& ledger() noexcept;  // The calling thread's, as its helpers are.
 
 // Calls `action(context, index, count)` on each thread, which may be fewer than were asked for. It
 // is always the whole team: libgomp ends the threads that a smaller one leaves out.

@@ -9,7 +9,7 @@ namespace {
 // of most loops.
 constexpr int kUntimedBlocks = 4, kTimedBlocks = 12;
 constexpr int64_t kLongestWait = 16384;
-constexpr double kClearWin = 0.9;
+constexpr double kClearWin = 0.9;  // Only one thread needs it, so that noise favours the team.
 
 }  // namespace
 
@@ -34,7 +34,8 @@ void ThreadTrial::count(double cycles, team::Ticks time) {
   blocks_ = 0;
   if (++part_ < kParts) return;
   part_ = -1;
-  if (paces_[1] >= kClearWin * std::min(paces_[0], paces_[2])) return;
+  const double margin = findings_.prefers_one ? 1 : kClearWin;
+  if (paces_[1] >= margin * std::min(paces_[0], paces_[2])) return;
   findings_.prefers_one = !findings_.prefers_one;
   findings_.wait = findings_.next_wait = kShortestWait;
 }

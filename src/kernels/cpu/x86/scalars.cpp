@@ -151,6 +151,8 @@ void Generator::move_if(Condition condition, const Xbyak::Reg& to, const Xbyak::
 }
 
 void Generator::set_from_flags(Condition condition, const Xbyak::Reg& result) {
+  // Cleared first, or writing its low byte would wait for its old value. A mov keeps the flags.
+  a_.mov(result.cvt32(), 0);
   const Xbyak::Reg8 low = result.cvt8();
   switch (condition) {
     case Condition::Below: a_.setb(low); break;
@@ -164,7 +166,6 @@ void Generator::set_from_flags(Condition condition, const Xbyak::Reg& result) {
     case Condition::LessOrEqual: a_.setle(low); break;
     case Condition::Greater: a_.setg(low); break;
   }
-  a_.movzx(result.cvt32(), low);
 }
 
 // For floats, Equal and NotEqual are right only if the parity flag, which tells of a NaN, is clear.
