@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from opinfo.comparison import Call, Manner, difference, invoke, observe
+from opinfo import gradients
+from opinfo.comparison import Call, Manner, difference, eagerly, invoke, observe
 
 SLICE = """
     add div.floor_rounding pow atan2 isclose clamp lgamma erfc special.ndtr nn.functional.celu
@@ -15,18 +16,26 @@ SLICE = """
     diag_embed slice_scatter permute_copy hsplit dstack block_diag rot90 kron
     nn.functional.pad.circular nn.functional.pixel_shuffle full_like tril_indices hypot
 """.split()
+GRADIENT_SLICE = (
+    "div.no_rounding_mode sinh max.reduction_with_dim index_add nn.functional.mse_loss".split()
+)
 
 
-def test_a_slice_is_covered_and_equals_eager():
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [(SLICE, []), (GRADIENT_SLICE, ["--gradients", "--dtypes", "float64"])],
+    ids=["values", "gradients"],
+)
+def test_a_slice_is_covered_and_equals_eager(names, options):
     # In a process of its own, since importing the database changes torch's settings.
     done = subprocess.run(
-        [sys.executable, "-m", "tests.opinfo", "--most", "1", *SLICE],
+        [sys.executable, "-m", "tests.opinfo", *names, "--most", "1", *options],
         cwd=Path(__file__).parent.parent,
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert f" {len(SLICE)}  covered\n" in done.stdout, done.stdout
+    assert f" {len(names)}  covered\n" in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize(
@@ -50,3 +59,20 @@ def test_the_comparison_sees_a_difference(wrong):
     want, got = observe(invoke, call), observe(invoke, call._replace(function=wrong))
     assert not difference(call, want, want, Manner())
     assert difference(call, got, want, Manner())
+
+
+@pytest.mark.parametrize(
+    ("way", "wrong"),
+    [
+        (gradients.outside, lambda x: x.exp().detach() + (x - x.detach())),
+        (gradients.inside, lambda x: x.exp().detach() + (x - x.detach())),
+        (gradients.second, lambda x: x.exp().detach() * (1 + (x - x.detach()))),
+        (gradients.saved, lambda x: x.exp().clone()),
+    ],
+    ids="outside inside second saved".split(),
+)
+def test_the_comparison_sees_another_gradient(way, wrong):
+    call = Call(torch.exp, (torch.tensor([0.5, 2.0], requires_grad=True),), {})
+    want, got = (observe(eagerly(way), call._replace(function=f)) for f in (torch.exp, wrong))
+    assert not difference(call, want, want, Manner(way=way))
+    assert difference(call, got, want, Manner(way=way))

@@ -36,7 +36,10 @@ def on_kinks(shape, seed=0):
     "(x * 0).norm(), x.norm(1, 1), x.norm(INF), x.norm(0.5, 0), (y * 0).std(), x.cumprod(1)",
     "F.huber_loss(x, y), F.smooth_l1_loss(x, y), F.margin_ranking_loss(x, y, x.sign().detach())",
     "F.logsigmoid(x * 99), F.softplus(x * 99), F.silu(x * 99), x.logaddexp(y), x.div(2).round()",
-    "F.max_pool1d(x, 2), F.max_pool1d(x, 3, 2, 1), F.adaptive_max_pool1d(x, 4), F.avg_pool1d(y, 3, 1)",
+    "F.max_pool1d(x, 2), F.max_pool1d(x, 3, 2, 1), F.adaptive_max_pool1d(x, 4)",
+    "F.avg_pool1d(y, 3, 1), F.max_pool1d(x, 2, 1, 0, 2)",
+    "F.max_pool2d(x[None].masked_fill(y <= 0, -INF), (2, 3), (3, 1), 1, ceil_mode=True)",
+    "F.interpolate(x.expand(3, 4, 6), 9, mode='linear'), x.repeat(2, 1)[:, [1, 1, 4]]",
     "x.scatter_reduce(1, (y > 0).long(), y, 'amax'), x.gather(1, y[:, :1].abs().long())",
 ])  # fmt: skip
 def test_kinks_and_ties(source):
@@ -49,7 +52,7 @@ def test_kinks_and_ties(source):
     "h = x * 2; h[:] = 1; h",
     "F.embedding((y > 0).long(), x, padding_idx=1)",
     "F.batch_norm(x, y[0].float(), y[1].float().abs(), x[0], x[1])",
-    "F.cross_entropy(x, (y[0] > 0).long(), y[1].float().abs(), ignore_index=0, label_smoothing=0.1)",
+    "F.cross_entropy(x, (y[0] > 0).long(), y[1].float(), ignore_index=0, label_smoothing=0.1)",
     "F.dropout(x, 0.5), F.scaled_dot_product_attention(x, x, x, y > 0, 0.5)",
 ])  # fmt: skip
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -1,5 +1,6 @@
 #include "frameworks/formulas/indexing.h"
 
+#include <algorithm>
 #include <array>
 
 #include "frameworks/formulas/elementwise.h"
@@ -81,7 +82,21 @@ Value take(Value x, size_t first, std::span<const Value> indices) {
   for (size_t axis : axis_range(shape.size() - trailing, shape.size())) {
     all.push_back(iota(*x.graph, shape, axis));
   }
-  return gather(x, all);
+  const Value taken = gather(x, all);
+  constexpr int64_t kShortRow = 8;
+  if (x.graph->rule_orders == 0 ||
+      graph::element_count(x.shape().last(trailing)).hint() >= kShortRow ||
+      graph::element_count(x.shape().first(first)).hint() < kShortRow) {
+    return taken;
+  }
+  // The gradient is scattered row by row, and with the leading axes last those rows are long.
+  const auto rotated = [](Value y, size_t count) {
+    Axes order = axis_range(0, y.rank());
+    std::rotate(order.begin(), order.begin() + static_cast<ptrdiff_t>(count), order.end());
+    return permute(y, order);
+  };
+  return differentiated_as(taken,
+                           rotated(take(rotated(x, first), 0, indices), shape.size() - first));
 }
 
 Value take_along(Value x, size_t axis, Value index) {

@@ -1,6 +1,7 @@
 #include "frameworks/formulas/windows.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
@@ -57,13 +58,16 @@ Value elements_at(Value x, const Taps& taps, Scalar fill) {
   return where(taps.inside, take(x, 0, indices), constant(*x.graph, fill));
 }
 
+// Which elements are the largest of their windows. None is, where there is a NaN.
+Value are_largest(Value elements, Value largest) {
+  return equal(elements, with_unit_axes(largest, 0, elements.rank() - largest.rank()));
+}
+
 // The least key of the largest elements in each window, or the greatest of its NaNs.
-Value key_of_largest(Value elements, Value inside, Value keys, size_t spatial) {
+Value key_of_largest(Value elements, Value is_largest, Value keys, size_t spatial) {
   // One minimum finds both: a NaN's key is made negative, and lower the later it lies.
-  const Value largest = with_unit_axes(reduce_last(Op::Amax, elements, spatial), 0, spatial);
-  const Value none =
-      constant(*keys.graph, {keys.dtype(), keys.dtype() == DType::Int32 ? INT32_MAX : INT64_MAX});
-  Value candidates = where(equal(elements, largest) & inside, keys, none);
+  const int64_t none = keys.dtype() == DType::Int32 ? INT32_MAX : INT64_MAX;
+  Value candidates = where(is_largest, keys, constant(*keys.graph, {keys.dtype(), none}));
   if (is_float(elements.dtype())) candidates = where(is_nan(elements), ~keys, candidates);
   const Value key = reduce_last(Op::Amin, candidates, spatial);
   return where(key < 0, ~key, key);
@@ -77,18 +81,66 @@ Value merged_positions(const std::vector<Value>& positions, std::span<const Size
   return surely(graph::element_count(sizes) < INT32_MAX) ? cast(position, DType::Int32) : position;
 }
 
+// Numbers the elements of a window in row-major order.
+Value element_keys(Value elements, size_t spatial) {
+  const std::span<const Size> sizes = elements.shape().last(spatial);
+  std::vector<Value> indices;
+  indices.reserve(spatial);
+  for (size_t i = 0; i < spatial; ++i)
+    indices.push_back(element_index(*elements.graph, sizes[i], i, spatial));
+  return merged_positions(indices, sizes);
+}
+
 // One element of each window gets all of its gradient.
 Value largest_among(Value elements, Value inside, size_t spatial) {
-  return with_gradient(reduce_last(Op::Amax, elements, spatial), elements, [&](Value g, Value) {
-    const std::span<const Size> sizes = elements.shape().last(spatial);
-    std::vector<Value> indices;
-    for (size_t i = 0; i < spatial; ++i)
-      indices.push_back(element_index(*g.graph, sizes[i], i, spatial));
-    const Value keys = merged_positions(indices, sizes);
+  const Value largest = reduce_last(Op::Amax, elements, spatial);
+  return with_gradient(largest, elements, [&](Value g, Value) {
+    const Value keys = element_keys(elements, spatial);
     const Value chosen =
-        with_unit_axes(key_of_largest(elements, inside, keys, spatial), 0, spatial);
-    return select(not_equal(keys, chosen), 0, with_unit_axes(g, 0, spatial));
+        key_of_largest(elements, are_largest(elements, largest) & inside, keys, spatial);
+    return select(not_equal(keys, with_unit_axes(chosen, 0, spatial)), 0,
+                  with_unit_axes(g, 0, spatial));
   });
+}
+
+// Gives each element of x the sum of g over the windows whose chosen key is its own. It looks only
+// at the few that can reach it: for element q * stride + r, those from q - lead on.
+Value gathered_from_windows(Value g, Value chosen, Value x, const Windows& windows) {
+  graph::Graph& graph = *x.graph;
+  const size_t spatial = windows.size(), first = x.rank() - spatial;
+  Shape low(x.rank()), high(x.rank()), merged = shape_of(x),
+                                       shape(merged.begin(), merged.begin() + first);
+  shape.resize(first + 3 * spatial);  // Then each axis's q and r, and then each one's windows.
+  graph::IndexMap map(x.rank(), shape.size());
+  for (size_t axis = 0; axis < first; ++axis) map.step(axis, axis) = 1;
+  Value key = constant(graph, {DType::Int64, 0}), is_inside = constant(graph, {DType::Bool, 1});
+  for (size_t i = 0; i < spatial; ++i) {
+    const auto [size, stride, padding, dilation, count, overhang] = windows[i];
+    const size_t axis = first + i, q = first + 2 * i, which = first + 2 * spatial + i;
+    const Size lead = (size - 1 - padding) / stride, trail = (stride - 1 + padding) / stride;
+    shape[q] = (x.shape()[axis] + stride - 1) / stride;
+    shape[q + 1] = stride;
+    shape[which] = lead + trail + 1;
+    map.step(axis, q) = map.step(axis, which) = 1;
+    merged[axis] = shape[q] * stride;
+    low[axis] = lead;
+    high[axis] = max(shape[q] + trail - count, 0);
+    const auto along = [&](size_t v) {
+      return with_unit_axes(iota(graph, {shape[v]}, 0), 0, shape.size() - 1 - v);
+    };
+    const Value tap = along(q + 1) + as_value(graph, padding + lead * stride) -
+                      along(which) * as_value(graph, stride);
+    is_inside = is_inside & (tap >= 0) & (tap < as_value(graph, size));
+    key = key * as_value(graph, size) + tap;
+  }
+  const auto spread = [&](Value one) {
+    return view(pad(one, low, high, Scalar::of_int(one.dtype(), 0)), shape, map);
+  };
+  const Value own = cast(select(~is_inside, -1, key), chosen.dtype());
+  Value sums = reshape(
+      reduce_last(Op::Sum, select(not_equal(spread(chosen), own), 0, spread(g)), spatial), merged);
+  for (size_t axis = first; axis < x.rank(); ++axis) sums = slice(sums, axis, 0, x.shape()[axis]);
+  return sums;
 }
 
 // Between [leading..., counts..., sizes...] and [leading..., sizes..., counts...].
@@ -194,7 +246,20 @@ Value overlap_add(Value parts, const Windows& windows, const Shape& sizes) {
 
 Value max_pool(Value x, const Windows& windows) {
   const Value elements = under_windows(x, windows, lowest(x.dtype()));
-  return largest_among(elements, taps_of(x, windows).inside, windows.size());
+  const size_t spatial = windows.size();
+  const auto is_plain = [](const Window& one) {
+    return one.size.is_constant() && surely(one.dilation == 1);
+  };
+  if (!std::ranges::all_of(windows, is_plain))
+    return largest_among(elements, taps_of(x, windows).inside, spatial);
+  const Value largest = reduce_last(Op::Amax, elements, spatial);
+  return with_gradient(largest, x, [&](Value g, Value) {
+    // So that the padding does not tie with minus infinity.
+    const Value comparable = under_windows(x, windows, Scalar::of_float(x.dtype(), std::nan("")));
+    const Value keys = element_keys(elements, spatial);
+    return gathered_from_windows(
+        g, key_of_largest(elements, are_largest(comparable, largest), keys, spatial), x, windows);
+  });
 }
 
 Value average_pool(Value x, const Windows& windows, bool counts_padding,
@@ -278,7 +343,9 @@ Value position_of_largest(Value x, const Taps& taps) {
   const size_t spatial = taps.positions.size();
   const Value elements = elements_at(x, taps, lowest(x.dtype()));
   const Value positions = merged_positions(taps.positions, x.shape().last(spatial));
-  return cast(key_of_largest(elements, taps.inside, positions, spatial), DType::Int64);
+  const Value is_largest =
+      are_largest(elements, reduce_last(Op::Amax, elements, spatial)) & taps.inside;
+  return cast(key_of_largest(elements, is_largest, positions, spatial), DType::Int64);
 }
 
 }  // namespace dy2st::frameworks::formulas
