@@ -28,7 +28,8 @@ constexpr double kShortestTile = 5;
 // extents count as this long.
 constexpr double kTellingPoints = 1 << 14, kLongExtent = 128;
 
-constexpr double kPrefetchedBytes = 1 << 21;
+constexpr double kPrefetchedBytes = 1 << 21, kPrefetchedBlockBytes = 1 << 20;
+constexpr int kBlockRowsAhead = 3;
 constexpr int kPrefetchingWork = 10;
 constexpr int kMostUnrolledWork = 800;  // Bounds the time to compile a loop.
 constexpr double kLoopCost = 2;         // Of entering one.
@@ -62,6 +63,7 @@ class Scheduler {
     result_.width = width_;
     find_repacks(root, 0, kScalar);
     for (Nest& rows : root.passes) add_prefetches(rows);
+    if (is_epilogue) prefetch_for_blocks(root.passes[0]);
     const bool may_be_long = Amount(result_.work).most >= 2 * kCyclesPerThread;
     if (!is_epilogue && may_be_long && can_share_last_pass(kernel_, root))
       divide_into_tasks(root.passes.back());
@@ -306,18 +308,28 @@ class Scheduler {
     Nest& longest = *std::ranges::max_element(
         rows.passes, {}, [&](const Nest& pass) { return work_in(pass).total; });
     if (longest.lanes == 1 || work_in(longest).total < kPrefetchingWork) return;
-    const auto add = [&](int slot, DType dtype, Affine address, Size rows_ahead) {
-      const bool is_streamed = address.axes() == within(longest, within(rows, 0)) &&
-                               identical(address.step(longest.axes.back()), 1);
-      address.offset += rows_ahead * address.step(rows.axes.back());
-      if (is_streamed) longest.prefetches.push_back({slot, dtype, std::move(address)});
+    prefetch_rows(longest, within(longest, within(rows, 0)), rows.axes.back(), 1);
+  }
+
+  // The rows of a product's blocks are too short for the processor to see them as streams.
+  void prefetch_for_blocks(Nest& nest) const {
+    if (nest.axes.size() < 2 || bytes_moved() < kPrefetchedBlockBytes) return;
+    prefetch_rows(nest, within(nest, 0), nest.axes.end()[-2], kBlockRowsAhead);
+  }
+
+  void prefetch_rows(Nest& nest, AxisSet loops, int row_axis, Size rows_ahead) const {
+    const auto add = [&](int slot, DType dtype, Affine address) {
+      const bool is_streamed = slot != kernel_.product_slot && address.axes() == loops &&
+                               identical(address.step(nest.axes.back()), 1);
+      address.offset += rows_ahead * address.step(row_axis);
+      if (is_streamed) nest.prefetches.push_back({slot, dtype, std::move(address)});
     };
     for (const Term& term : kernel_.terms) {
       if (term.form == Form::Load && term.operands.empty())
-        add(term.slot, term.dtype, term.address, 1);
+        add(term.slot, term.dtype, term.address);
     }
     for (const Store& store : kernel_.stores) {
-      add(store.slot, kernel_.terms[store.term].dtype, store.address, 1);
+      add(store.slot, kernel_.terms[store.term].dtype, store.address);
     }
   }
 

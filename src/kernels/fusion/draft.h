@@ -48,6 +48,7 @@ class Draft {
   int position() const { return position_; }
 
   bool demands(NodeId node) const { return !demands_on(node).empty(); }
+  bool reduces() const { return !reduced_.empty(); }
 
   // How many elements of the node it would compute, if it absorbed it.
   double work(NodeId node) const;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kernels/fusion/axes.h"
+#include "kernels/fusion/estimates.h"
 
 namespace dy2st::kernels::fusion {
 namespace {
@@ -13,6 +14,8 @@ namespace {
 // other.
 constexpr size_t kSmallResultBytes = 16 << 10;
 constexpr int64_t kSmallMultiplyAdds = 1 << 17;
+
+constexpr int kNearProducts = 3;
 
 // Gives the kernel the axes of the product's result, in order, if it reads each element just once
 // and stores along the columns.
@@ -41,6 +44,18 @@ bool try_as_epilogue(Kernel& kernel, const ProductCall& call) {
   return true;
 }
 
+// Whether running it later would hold more memory than its result takes, as a weight's gradient
+// would hold two activations until the optimizer runs.
+bool has_heavy_operands(const Program& program, const ProductCall& call) {
+  constexpr double kNegligibleElements = 1 << 16;
+  double held = 0;
+  for (const Tensor& operand : call.operands) {
+    const Buffer& buffer = program.buffers[operand.buffer];
+    if (buffer.kind == Buffer::Kind::Temporary) held += Amount(buffer.count).typical;
+  }
+  return held > Amount(program.buffers[call.result.buffer].count).typical + kNegligibleElements;
+}
+
 }  // namespace
 
 bool takes_epilogue(Op op, std::span<const Size> first, std::span<const Size> result, DType dtype) {
@@ -63,7 +78,12 @@ void attach_epilogues(Program& program) {
       producers[step.product->result.buffer] = s;
   }
 
-  for (Step& step : program.steps) {
+  std::vector<int> products_before = {0};
+  for (const Step& step : program.steps) {
+    products_before.push_back(products_before.back() + (step.product ? 1 : 0));
+  }
+  for (size_t s = 0; s < program.steps.size(); ++s) {
+    Step& step = program.steps[s];
     if (!step.kernel || step.kernel->reduces()) continue;
     std::vector<int> candidates;
     for (const BufferId id : buffers_read(step)) {
@@ -77,6 +97,8 @@ void attach_epilogues(Program& program) {
     std::ranges::sort(candidates, std::greater());
     for (const int producer : candidates) {
       std::optional<ProductCall>& call = program.steps[producer].product;
+      const bool is_far = products_before[s] - products_before[producer] > kNearProducts;
+      if (is_far && has_heavy_operands(program, *call)) continue;
       if (!try_as_epilogue(*step.kernel, *call)) continue;
       step.product = std::exchange(call, std::nullopt);
       break;

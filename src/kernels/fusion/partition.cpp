@@ -29,6 +29,9 @@ constexpr size_t kSiblingsTried = 4;
 // few times over at a higher cost. Differences between all pairs of points are like that.
 constexpr double kUncachedBytes = 1 << 20, kFarSmaller = 16, kFewRepeats = 3;
 constexpr int kModerateCost = 16;
+constexpr int kCostOfAStore = 24;  // Of such a node, with loading it again.
+
+constexpr double kLongReduction = 1 << 15;
 
 // A draft, a product, or else the checkpoint.
 struct Unit {
@@ -119,7 +122,8 @@ class Partition {
     if (!is_wanted && !must_stand_alone(id)) {
       if (readers.size() == 1) readers[0]->try_unrolling(id, most_work(id));
       if (is_worth_absorbing(id, readers)) {
-        std::erase_if(readers, [&](Draft* reader) { return reader->absorb(id); });
+        std::erase_if(
+            readers, [&](Draft* reader) { return !is_too_late(id, reader) && reader->absorb(id); });
       }
     }
     if (is_wanted || !readers.empty()) store(id, readers);
@@ -151,22 +155,59 @@ class Partition {
     return readers.empty() || std::ranges::any_of(readers, is_late);
   }
 
+  // A long reduction does not wait behind products, as a bias's gradient would for the optimizer.
+  // Its operand would leave the cache, and could not be freed.
+  bool is_too_late(NodeId id, const Draft* reader) const {
+    return graph::info(graph_.op(id)).kind == Kind::Reduce && reader->position() < first_product_ &&
+           survey_.typical_count(graph_.inputs(id)[0]) >= kLongReduction;
+  }
+
+  bool is_uncached(NodeId id) const {
+    const auto size = static_cast<double>(item_size(graph_.dtype(id)));
+    return survey_.typical_count(id) * size >= kUncachedBytes;
+  }
+
+  // As the results of batch norm are, and of what follows it. Only its statistics need storing.
+  bool rescales_one_tensor(NodeId id) const {
+    const Facts& facts = survey_.facts(id);
+    return facts.is_normalized && !facts.from_reduce && facts.cost <= kModerateCost &&
+           facts.stream && *facts.stream != id && survey_.is_always_stored(*facts.stream) &&
+           is_uncached(id);
+  }
+
   double most_work(NodeId id) const {
     const Facts& facts = survey_.facts(id);
     const double count = survey_.typical_count(id);
+    if (rescales_one_tensor(id)) return count * kFewRepeats;
     // A product's epilogue stores for free what would otherwise be computed from the product.
     if (facts.from_reduce || facts.from_product) return count * kTolerableWork;
     if (facts.cost <= kCheapCost) return std::max(count * kManyRepeats, kNegligibleWork);
-    const bool swells =
-        count * static_cast<double>(item_size(graph_.dtype(id))) >= kUncachedBytes &&
-        facts.loaded * kFarSmaller <= count;
+    const bool swells = is_uncached(id) && facts.loaded * kFarSmaller <= count;
     return count * (swells && facts.cost <= kModerateCost ? kFewRepeats : kTolerableWork);
   }
 
   bool is_worth_absorbing(NodeId id, std::span<Draft* const> readers) const {
     double work = 0;
     for (const Draft* reader : readers) work += reader->work(id);
-    return work <= most_work(id);
+    if (work <= most_work(id)) return true;
+    if (!survey_.facts(id).from_product || work > kFewRepeats * survey_.typical_count(id)) {
+      return false;
+    }
+    // The backward pass of an activation loads its input, and can do without what that gave.
+    const Draft* const first = std::ranges::max(readers, {}, &Draft::position);
+    return std::ranges::all_of(readers, [&](const Draft* reader) {
+      int budget = is_uncached(id) ? kCostOfAStore : kCheapCost;
+      return reader == first || follows_from_loads(id, *reader, budget);
+    });
+  }
+
+  // Whether elementwise work within the budget gives the node from what the draft demands anyway.
+  bool follows_from_loads(NodeId id, const Draft& draft, int& budget) const {
+    if (!is_elementwise(graph_.op(id)) || (budget -= cost_of(graph_.op(id))) < 0) return false;
+    return std::ranges::all_of(graph_.inputs(id), [&](NodeId input) {
+      return is_generated(graph_.op(input)) || draft.demands(input) ||
+             follows_from_loads(input, draft, budget);
+    });
   }
 
   void store(NodeId id, std::span<Draft* const> readers) {
@@ -222,8 +263,13 @@ class Partition {
         if (!sibling->demands(id)) hosts.push_back(sibling);
       }
     }
+    // As an epilogue it would spare a large product its own store, but a reduction cannot be one.
+    const Facts& facts = survey_.facts(id);
+    if (facts.from_product && !facts.is_normalized && is_uncached(id)) {
+      std::erase_if(hosts, [](const Draft* host) { return host->reduces(); });
+    }
     return std::ranges::any_of(hosts, [&](Draft* host) {
-      return host->position() >= earliest &&
+      return host->position() >= earliest && !is_too_late(id, host) &&
              host->absorb_and_store(id, homes_[index(id)], most_work(id));
     });
   }
@@ -237,6 +283,7 @@ class Partition {
     for (const NodeId input : product_operands(id)) {
       require(survey_.placement(input).base, next_position());
     }
+    first_product_ = next_position();
     units_.push_back({.product = id});
   }
 
@@ -297,6 +344,7 @@ class Partition {
   const Survey survey_;
   Program program_;
   std::vector<Unit> units_;
+  int first_product_ = -1;  // The position of the earliest so far.
 
   // These four are by node.
   Readers readers_;

@@ -180,6 +180,7 @@ Facts Survey::derive(NodeId id) const {
       .from_reduce = kind == Kind::Reduce,
       .from_product = kind == Kind::Product && takes_epilogue(op, graph_.shape(inputs[0]),
                                                               graph_.shape(id), graph_.dtype(id)),
+      .stream = is_generated(op) ? std::nullopt : std::optional(id),
       .update_root = writes_over_base(op) ? facts(dense_source(inputs[0])).update_root : id,
       .region = id};
   if (kind == Kind::Leaf || kind == Kind::Reduce || is_always_stored(id)) return result;
@@ -192,9 +193,12 @@ Facts Survey::derive(NodeId id) const {
   if (op == Op::View && typical_count(id) > typical_count(inputs[0])) {
     result.cost = std::min(facts(inputs[0]).cost, 1);
     result.loaded = typical_count(inputs[0]);
+    result.is_normalized = facts(inputs[0]).from_reduce;
+    result.stream.reset();
     return result;
   }
   result.loaded = 0;
+  if (op != Op::Gather) result.stream.reset();
   result.cost = op == Op::Gather ? kGatherCost : is_elementwise(op) ? cost_of(op) : 0;
   for (const NodeId input : inputs) {
     result.cost = std::min(result.cost + facts(input).cost, kCostCeiling);
@@ -202,6 +206,10 @@ Facts Survey::derive(NodeId id) const {
     if (op == Op::Gather) continue;
     result.from_reduce |= facts(input).from_reduce;
     result.from_product |= facts(input).from_product;
+    result.is_normalized |= facts(input).is_normalized;
+    if (const std::optional<NodeId> stream = facts(input).stream) {
+      result.stream = result.stream.value_or(*stream) == *stream ? *stream : id;
+    }
   }
   return result;
 }

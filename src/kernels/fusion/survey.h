@@ -1,6 +1,7 @@
 // What each node's ancestors say about it, for a partition that meets the node before them.
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -30,12 +31,15 @@ struct Placement {
 Placement through(const Placement& from, const graph::IndexMap& map);
 
 struct Facts {
-  int cost = 0;               // Of computing one element again, in instructions.
-  double loaded = 0;          // The elements of the largest tensor that this would read.
-  bool from_reduce = false;   // It is a reduction, or elementwise work on one.
-  bool from_product = false;  // The same for a product that takes an epilogue.
-  NodeId update_root;         // What it updates, through any number of Updates; or itself.
-  NodeId region;              // The same for nodes that might share loads or work.
+  int cost = 0;                // Of computing one element again, in instructions.
+  double loaded = 0;           // The elements of the largest tensor that this would read.
+  bool from_reduce = false;    // It is a reduction, or elementwise work on one.
+  bool from_product = false;   // The same for a product that takes an epilogue.
+  bool is_normalized = false;  // It is elementwise work on a broadcast reduction.
+  // The one tensor of its own size that computing it would read. If there are several, itself.
+  std::optional<NodeId> stream;
+  NodeId update_root;  // What it updates, through any number of Updates; or itself.
+  NodeId region;       // The same for nodes that might share loads or work.
 };
 
 class Survey {

@@ -273,6 +273,43 @@ TEST_F(Fusion, SizesThatTurnOutToBeEqualShareTheirLoops) {
       << lines[0];
 }
 
+TEST_F(Fusion, ABiasGradientIsSummedBeforeLaterProducts) {
+  const Value g = -floats({8, 16, 256});
+  const Value total = reduce(Op::Sum, g, std::array<size_t, 2>{0, 2});
+  const Value onward = matmul(g, floats({256, 2}));
+  EXPECT_EQ(kernels({onward, floats({16, 1}) - total}),
+            (Lines{"f32[8,16,256] neg reduce-add", "matmul f32[8,16,2]", "f32[16] sub"}));
+}
+
+TEST_F(Fusion, AWeightGradientDoesNotHoldActivationsUntilItsUpdate) {
+  const Value x = -floats({512, 96}), g = apply(Op::Abs, floats({512, 96}));
+  const Value gradient = matmul(slice(permute(g, std::array<size_t, 2>{1, 0}), 0, 0, 8), x);
+  Value onward = floats({2, 8});
+  for (int i = 0; i < 4; ++i) onward = matmul(onward, floats({8, 8}));
+  const Lines lines = kernels({onward, floats({8, 96}) - gradient});
+  EXPECT_EQ(lines[lines.size() - 6], "matmul f32[8,96]");
+  EXPECT_EQ(lines.back(), "f32[768] sub");
+}
+
+TEST_F(Fusion, ALargeActivationIsComputedAgainForItsGradient) {
+  const Value x = linear(floats({512, 2}), 512), squashed = apply(Op::Tanh, x);
+  const Value y = matmul(x * squashed, floats({512, 2}));
+  const Value g = matmul(y, floats({2, 512})) * (squashed + x);
+  EXPECT_EQ(kernels({g}), (Lines{"matmul f32[512,512] + add tanh mul", "matmul f32[512,2]",
+                                 "matmul f32[512,512] + tanh add mul"}));
+}
+
+TEST_F(Fusion, ALargeBatchNormStoresOnlyItsInputAndItsStatistics) {
+  const Value x = conv(floats({4, 1, 4096}), floats({16, 1, 1}), {{1}, {0}, {1}, 1}) + 1.0;
+  const auto sums = [](Value of) { return reduce(Op::Sum, of, std::array<size_t, 2>{0, 2}); };
+  const Value normal = (x - sums(x) / 16384.0) * floats({16, 1});
+  const Value y = matmul(relu(normal), floats({4096, 2}));
+  EXPECT_EQ(
+      kernels({normal * reduce_last(Op::Amax, y)}, 0.05),
+      (Lines{"conv f32[4,16,4096] + add", "f32[4,16,4096] reduce-add mul",
+             "f32[4,16,4096] sub mul max", "matmul f32[4,16,2]", "f32[4,16,4096] sub mul max"}));
+}
+
 TEST_F(Fusion, ASumIsReadyForThreadsWhateverItsHint) {
   const Value total = reduce_last(Op::Sum, -floats({symbol({2, 0, 4096, 100000})}));
   const Lines lines = kernels({total}, 0);
