@@ -1,6 +1,7 @@
 #include "kernels/fusion/prepare.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <utility>
 
@@ -18,6 +19,9 @@ using graph::Scalar;
 using graph::Value;
 
 constexpr int64_t kNarrowColumns = 4;
+
+constexpr int64_t kMostParts = 4, kShortestPart = 256, kMostPartialResults = 1 << 16;
+constexpr int64_t kWorthParts = 1 << 19;  // Multiply-adds.
 
 Shape resolved(std::span<const Size> sizes) {
   Shape result(sizes.size());
@@ -113,6 +117,8 @@ class Rewriter {
     if (op == Op::MatMul) {
       if (const std::optional<Value> product = multiply_pointwise(inputs[0], inputs[1]))
         return *product;
+      if (const std::optional<Value> product = multiply_in_parts(inputs[0], inputs[1]))
+        return *product;
       inputs[1] = as_stored(inputs[1]);
     }
     if (op == Op::Scatter && graph().op(inputs[2].id) == Op::Constant) {
@@ -167,6 +173,27 @@ class Rewriter {
       }
     }
     return std::nullopt;
+  }
+
+  // A weight's gradient sums over many rows of two activations. If threads shared its small result,
+  // each would read the rows that all the others wrote. So they share the depth.
+  std::optional<Value> multiply_in_parts(Value a, Value b) {
+    if (a.rank() != 2 || graph().op(a.id) != Op::View || graph().op(b.id) == Op::Cast) return {};
+    const Size depth = a.shape()[1], results = a.shape()[0] * b.shape()[1];
+    const graph::IndexMap map = graph().index_map(a.id);
+    if (!are_constant(depth, results) || map.offset.empty() ||
+        !identical(map.step(map.offset.size() - 1, 0), 1) || results > kMostPartialResults ||
+        results * depth < kWorthParts) {
+      return {};
+    }
+    int64_t parts = std::min(depth.pin() / kShortestPart, kMostParts);
+    while (parts > 1 && (parts % 2 != 0 || depth % parts != 0)) --parts;
+    if (parts < 2) return {};
+    const Value left = reshape(a, {a.shape()[0], parts, depth / parts});
+    const Value right = reshape(b, {parts, depth / parts, b.shape()[1]});
+    const Value partial = matmul(permute(left, std::array<size_t, 3>{1, 0, 2}), right);
+    return reshape(reduce(Op::Sum, partial, std::array<size_t, 1>{0}),
+                   {a.shape()[0], b.shape()[1]});
   }
 
   // A large matrix of halves, in place of a view of its widened copy: the product widens it as it

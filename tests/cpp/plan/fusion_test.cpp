@@ -291,6 +291,12 @@ TEST_F(Fusion, AWeightGradientDoesNotHoldActivationsUntilItsUpdate) {
   EXPECT_EQ(lines.back(), "f32[768] sub");
 }
 
+TEST_F(Fusion, ADeepWeightGradientIsSummedInParts) {
+  const Value g = permute(floats({1026, 24}), std::array<size_t, 2>{1, 0});
+  EXPECT_EQ(kernels({floats({24, 32}) - matmul(g, floats({1026, 32}))}, 0),
+            (Lines{"matmul f32[2,24,32]", "f32[768] add sub"}));
+}
+
 TEST_F(Fusion, ALargeActivationIsComputedAgainForItsGradient) {
   const Value x = linear(floats({512, 2}), 512), squashed = apply(Op::Tanh, x);
   const Value y = matmul(x * squashed, floats({512, 2}));
