@@ -251,7 +251,23 @@ Sym Heap::read(guards::Reader reader, Sym real, Sym other) {
   return from(guards.read(reader, source_of(real), source_of(other != nullptr ? other : real)));
 }
 
+// Functions, classes and modules are taken to stay where they are.
+Sym Heap::unless_it_may_change(Sym holder, Sym value) {
+  if (!ahead || holder->serial >= ahead->own_serial || value == nullptr) return value;
+  PyTypeObject* const type = type_of(value);
+  if (type->tp_call == nullptr && !PyType_IsSubtype(type, &PyModule_Type) &&
+      !framework.is_constant_type(type)) {
+    refuse(std::string("a backward that reads a ") + type->tp_name + " from outside its context");
+  }
+  return value;
+}
+
 Sym Heap::canonical(Sym object) {
+  if (ahead && object->serial < ahead->own_serial && !is_tensor(object) &&
+      !is_a(object, &PyTuple_Type) && object->type != &PyDict_Type &&
+      object->type != &PyCell_Type) {
+    unless_it_may_change(object, object);
+  }
   if (!object->real) return object;
   if (object->canonical == nullptr) {
     type_of(object);
@@ -264,6 +280,7 @@ Sym Heap::canonical(Sym object) {
 }
 
 Sym Heap::for_writing(Sym object) {
+  if (ahead && object->serial < ahead->first_serial) refuse("a backward that has side effects");
   object = canonical(object);
   object->is_written = true;
   return object;
@@ -294,13 +311,17 @@ void Heap::pin_distinctness() {
 Sym Heap::field(Sym object, size_t offset, Writer writer) {
   type_of(object);
   if (writer == Writer::Anyone) object = canonical(object);
-  if (const Sym* known_value = find_field(object, offset)) return *known_value;
-  if (offset == actions::kGradient) return object->real ? read(read_gradient, object) : none();
+  const auto checked = [&](Sym value) {
+    return writer == Writer::Anyone ? unless_it_may_change(object, value) : value;
+  };
+  if (const Sym* known_value = find_field(object, offset)) return checked(*known_value);
+  if (offset == actions::kGradient)
+    return checked(object->real ? read(read_gradient, object) : none());
   if (!object->real) return nullptr;
   if (writer == Writer::Nobody && object->is_fixed) {
     return fixed(guards::field_at(object->real.get(), offset));
   }
-  return from(guards.field(source_of(object), offset));
+  return checked(from(guards.field(source_of(object), offset)));
 }
 
 void Heap::set_field(Sym object, size_t offset, Sym value) {

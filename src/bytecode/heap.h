@@ -76,6 +76,13 @@ class Heap {
   int nesting = 0;
   size_t words_made = 0;  // In sequences and computed constants, all of which last to the end.
 
+  // Set while code is recorded that eager would run later. It may change nothing that is there, and
+  // may read no data from before `own_serial`, since that could change in the meantime.
+  struct Ahead {
+    size_t own_serial, first_serial;
+  };
+  std::optional<Ahead> ahead;
+
   // Values.
   Sym from(guards::Source source);  // Null for Source::None.
   Sym root(size_t slot) { return from(static_cast<guards::Source>(slot)); }
@@ -201,6 +208,7 @@ class Heap {
   void before_write(const Place& place, Sym value);
   bool has_changed_in_a_scope(Sym object) const;
   Ref forced(Sym object);
+  Sym unless_it_may_change(Sym holder, Sym value);
   void check_dropped(PyObject* old_value);
   void note_store(Effect store, size_t& earlier);
   Sym known(PyObject* object);

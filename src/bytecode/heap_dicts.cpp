@@ -146,11 +146,11 @@ Sym Heap::dict_get(Sym dict, Sym key_object) {
   dict = canonical(dict);
   Table& table = table_of(dict);
   const Key key = key_of(key_object);
-  if (const Table::Entry* entry = table.find(key)) return entry->value;
+  if (const Table::Entry* entry = table.find(key)) return unless_it_may_change(dict, entry->value);
   if (table.is_complete) return nullptr;
   const Sym value = original_value(dict, key, key_object);
   table.put({key, key_object, value});
-  return value;
+  return unless_it_may_change(dict, value);
 }
 
 void Heap::dict_set(Sym dict, Sym key_object, Sym value) {
@@ -186,7 +186,7 @@ Sym Heap::dict_pop(Sym dict, Sym key) {
 }
 
 size_t Heap::dict_length(Sym dict) {
-  dict = canonical(dict);
+  dict = canonical(unless_it_may_change(dict, dict));
   const Table& table = table_of(dict);
   if (!table.is_complete && !table.early_writes.empty())
     check_guardable(PyDict_GET_SIZE(dict->real.get()));
@@ -211,7 +211,7 @@ Syms Heap::original_keys(Sym dict) {
 }
 
 const Table& Heap::whole_table(Sym dict) {
-  dict = canonical(dict);
+  dict = canonical(unless_it_may_change(dict, dict));
   Table& table = table_of(dict);
   if (table.is_complete) return table;
   Table whole{.is_complete = true, .stores = table.stores};

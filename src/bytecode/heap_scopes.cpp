@@ -91,6 +91,7 @@ void Heap::before_advancing(Sym iterator) {
 }
 
 void Heap::add_effect(Effect effect) {
+  if (ahead) refuse("a backward that has side effects");
   if (!scopes_.empty()) refuse_in_scope("an effect that cannot be undone");
   effects.push_back(std::move(effect));
 }

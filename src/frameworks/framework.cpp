@@ -8,6 +8,7 @@
 #include "frameworks/numpy/table.h"
 #include "frameworks/objects/ends.h"
 #include "frameworks/objects/merger.h"
+#include "frameworks/torch/autograd/functions.h"
 #include "frameworks/torch/autograd/joined.h"
 #include "frameworks/torch/autograd/pieces.h"
 #include "frameworks/torch/table.h"
@@ -25,10 +26,15 @@ struct Torch {
     }
   }
 
+  bool knows(PyObject* callable) const {
+    return table.knows(callable) || joined.knows(callable) || functions.knows(callable);
+  }
+
   torch::Library library;
   torch::Table table;
   Bridge bridge{library};
   torch::Joined joined{library};
+  torch::Functions functions{library};
   std::vector<Ref> constant_types;
 };
 
@@ -94,6 +100,8 @@ class Session final : public bytecode::Session {
     }
     torch::Recording& recording = torch_recording();
     if (torch_->joined.knows(call.callable)) return torch_->joined.record(recording, call);
+    if (torch_->functions.knows(call.callable))
+      return torch_->functions.record(recording, open_rules_, call);
     std::vector args(call.args.begin(), call.args.end());
     // Where there is no tensor to go by, as in torch.tensor, a scalar has a say in the dtype.
     if (std::ranges::any_of(args, [&](const Operand& arg) { return is_torchs(arg); })) {
@@ -188,6 +196,7 @@ class Session final : public bytecode::Session {
   Ends ends_{objects_};
   std::optional<torch::Recording> torch_recording_;
   std::optional<numpy::Recording> numpy_recording_;
+  torch::Functions::Opened open_rules_;
 };
 
 class Framework final : public bytecode::Framework {
@@ -214,8 +223,7 @@ class Framework final : public bytecode::Framework {
   }
 
   bool knows(PyObject* callable) const override {
-    return (torch_ && (torch_->table.knows(callable) || torch_->joined.knows(callable))) ||
-           (numpy_ && numpy_->table.knows(callable)) ||
+    return (torch_ && torch_->knows(callable)) || (numpy_ && numpy_->table.knows(callable)) ||
            (torch_ && numpy_ && torch_->bridge.knows(callable));
   }
 

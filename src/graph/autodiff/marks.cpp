@@ -1,5 +1,6 @@
 #include "graph/autodiff/marks.h"
 
+#include "graph/autodiff/open_rule.h"
 #include "graph/operands.h"
 
 namespace dy2st::graph {
@@ -41,13 +42,10 @@ bool is_detached(Value value) {
   return op_of(value) == Op::Route && value.graph->inputs(value.id).size() == 1;
 }
 
-Value with_gradient(Value value, std::span<const Value> inputs, const GradientRule& rule) {
-  if (!takes_rules(value)) return value;
-  Graph& graph = *value.graph;
-  const Value gradient = placeholder_like(value), result = placeholder_like(value);
-  --graph.rule_orders;
-  const std::vector<Value> gradients = rule(gradient, result);
-  ++graph.rule_orders;
+OpenRule::OpenRule(Value value)
+    : value(value), gradient(placeholder_like(value)), result(placeholder_like(value)) {}
+
+Value OpenRule::close(std::span<const Value> inputs, std::span<const Value> gradients) const {
   require(gradients.size() == inputs.size(), "a rule needs a gradient for each input");
   std::vector operands{value.id, gradient.id, result.id};
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -55,6 +53,15 @@ Value with_gradient(Value value, std::span<const Value> inputs, const GradientRu
     operands.insert(operands.end(), {inputs[i].id, cast(summed, inputs[i].dtype()).id});
   }
   return mark(Op::Rule, value, operands, {});
+}
+
+Value with_gradient(Value value, std::span<const Value> inputs, const GradientRule& rule) {
+  if (!takes_rules(value)) return value;
+  const OpenRule open(value);
+  --value.graph->rule_orders;
+  const std::vector<Value> gradients = rule(open.gradient, open.result);
+  ++value.graph->rule_orders;
+  return open.close(inputs, gradients);
 }
 
 Value with_gradient(Value value, Value input, const std::function<Value(Value, Value)>& rule) {

@@ -105,7 +105,8 @@ void Tape::Call::finish(const Operand& result) {
   for (const TensorId id : to_save_) {
     const Tensor& tensor = tape_.objects_.tensor(id);
     entry.saved.push_back(id);
-    for (const StorageId site : united({tensor.storage}, tape_.objects_.memory.sites_of(tensor.storage)))
+    for (const StorageId site :
+         united({tensor.storage}, tape_.objects_.memory.sites_of(tensor.storage)))
       tape_.savers_[site].push_back(entry_);
     if (tensor.traits.requires_grad)
       entry.saved_values.push_back(
@@ -295,12 +296,20 @@ void Tape::before_write(const Array& array, Value value) {
   cover(!has_read_a_mirror_ || !has_written_past_a_mirror_, "a merged weight is written");
 }
 
+bool Tape::has_written_behind(TensorId id) {
+  return std::ranges::any_of(written_before_, [&](const auto& write) {
+    const Tensor& owner = owner_of(write.first);
+    return write.second > id && (owner.id <= id || owner.origin != Origin::Allocated);
+  });
+}
+
 void Tape::spoil_savers(StorageId storage) {
   const auto savers = savers_.find(storage);
   if (savers == savers_.end()) return;
   // Eager's gradient would be of the new values, or only a run could tell whether it raises.
   const bool is_noticed = objects_.memory.version(storage).id != version_before_write_ &&
-                          objects_.memory.flow.depth() == 0 && !objects_.memory.is_mirrored(storage);
+                          objects_.memory.flow.depth() == 0 &&
+                          !objects_.memory.is_mirrored(storage);
   for (const size_t i : savers->second) {
     cover(entries_[i].is_released || is_noticed, "the target has been saved for backward");
     entries_[i].is_spoilt |= entries_[i].is_sure;

@@ -26,9 +26,9 @@ class Tape final : public Tracker {
     std::vector<TensorId> saved;
     std::vector<Value> saved_values;  // Of those that require grad.
     bool saves = false;               // Anything at all.
-    bool is_sure = false;  // It lies in no branch.
+    bool is_sure = false;             // It lies in no branch.
     bool is_released = false;         // A backward pass has freed that.
-    bool is_spoilt = false;  // Or a write has changed it.
+    bool is_spoilt = false;           // Or a write has changed it.
   };
   struct Lens {
     TensorId tensor;
@@ -79,6 +79,8 @@ class Tape final : public Tracker {
   void after_write(const Array& array) override;
   graph::Graph finish(graph::Graph graph) override;
 
+  // Whether a tensor that is no newer than this one has been written since it was made.
+  bool has_written_behind(TensorId id);
   bool is_empty() const { return entries_.empty() && made_leaves_.empty(); }
   bool is_source(const Tensor& tensor) const;
   // The tensor itself, or the source or the base of which it is a view.
