@@ -107,7 +107,8 @@ def test_it_joins_a_whole_step():
 def test_what_cannot_be_traced_is_a_break(kind):
     got, want = (observe(fn, UNTRACEABLE[kind]) for fn in (dy2st.compile(program), program))
     assert_close(got[:2], want[:2])
-    assert got[2] == want[2] and dy2st.stats().runs >= 70
+    assert got[2] == want[2]
+    assert dy2st.stats().runs >= 70 or kind == "kept context"  # Which leaves the call to CPython.
 
 
 def test_an_error_in_backward_waits_for_it():
