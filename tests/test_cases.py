@@ -15,10 +15,8 @@ CASES = dict(
 )
 
 # These give eager's results, but run no kernel of ours yet.
-EAGER_FILES = ("autograd.py",)
 EAGER_CASES = {
     "aliasing.py:case_in_place_metadata_change": "t_ and unsqueeze_ are eager ops",
-    "guards.py:case_train_eval_toggle": "autograd records every operation",
     "python_features.py:case_jitted_generator_function": "a generator's own frame stays eager",
 }
 
@@ -35,4 +33,4 @@ def test_case(name, mode):
             got = run.observe(CASES[name], lambda f: f)
     runs = dy2st.stats().runs
     assert run.difference(got, want) is None
-    assert runs > 0 or name in EAGER_CASES or name.startswith(EAGER_FILES)
+    assert runs > 0 or name in EAGER_CASES

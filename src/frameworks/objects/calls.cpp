@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "bytecode/actions.h"
+#include "frameworks/reinterpret.h"
 #include "frameworks/table/operand.h"
 #include "graph/complex.h"
 
@@ -77,15 +79,12 @@ class CallBuilder {
 Value read_result(Value call, size_t position, const Expected& expected) {
   if (surely(graph::element_count(expected.shape) == 0))
     return constant(*call.graph, {expected.dtype, 0}, expected.shape);
-  Layout layout{expected.shape, expected.strides};
+  const Layout layout{expected.shape, expected.strides};
   Shape stored = permuted(layout, memory_order(layout)).shape;
-  if (!is_complex(expected.dtype))
-    return read_strided(result(call, position, expected.dtype, stored), layout);
-  stored.push_back(2);
-  const Value parts = result(call, position, widened(expected.dtype), stored);
-  for (Size& stride : layout.strides) stride *= 2;
-  return make_complex(read_strided(parts, layout),
-                      read_strided(parts, {layout.shape, layout.strides, 1}));
+  const bool has_pairs = is_complex(expected.dtype);
+  if (has_pairs) stored.emplace_back(2);
+  const DType dtype = has_pairs ? widened(expected.dtype) : expected.dtype;
+  return read_as(expected.dtype, result(call, position, dtype, stored), layout);
 }
 
 }  // namespace
@@ -100,10 +99,7 @@ std::vector<Value> record_call(Objects& objects, bytecode::GuardSink& guards, Ca
     made.arguments.push_back(
         builder.argument(given.args[i], i == request.written, i == request.blank));
   }
-  if (!given.keywords.empty())
-    made.keywords = Ref::checked(PyTuple_New(std::ssize(given.keywords)));
-  for (size_t i = 0; i < given.keywords.size(); ++i)
-    PyTuple_SET_ITEM(made.keywords.get(), i, Ref::borrow(given.keywords[i]).release());
+  if (!given.keywords.empty()) made.keywords = bytecode::actions::make_tuple(given.keywords, 0);
   for (const Expected& expected : request.results) made.results.push_back(builder.recipe(expected));
   const std::vector<Value> operands = builder.operands();
 
