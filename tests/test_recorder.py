@@ -424,3 +424,8 @@ def test_a_generator_is_closed_when_its_loop_is_left():
         return x
 
     assert_matches_eager(f, (torch.ones(2), []), fullgraph=False)
+
+
+def test_a_generator_is_dropped_inside_yield_from():
+    model = torch.nn.Linear(2, 2)
+    assert_matches_eager(lambda x: x.to(next(model.parameters()).dtype) * 2, (torch.arange(3),))

@@ -15,9 +15,11 @@ Unbuildable unbuildable(Sym object) {
   return {object->type, object->born, object->next != nullptr};
 }
 
+// Besides those that CPython has put around every generator since 3.12.
 bool has_handler(Sym generator) {
   const Frame* const frame = generator->frame.get();
-  return frame != nullptr && frame->decoded->instructions[frame->current].handler.target >= 0;
+  return frame != nullptr && frame->decoded->instructions[frame->current].handler.target >= 0 &&
+         frame->decoded->has_except_blocks();
 }
 
 // The order in which a set iterates depends on its history, which adding its members loses.
@@ -187,7 +189,6 @@ void drop_generators(Trace& t) {
   for (size_t i = 0; i < t.generators.size(); ++i) {
     const Sym generator = t.generators[i];
     if (!has_handler(generator)) continue;
-    generator->is_lost = false;  // Then it has no handler but CPython's own.
     try {
       unless_raises(t, PyExc_GeneratorExit, [&] {
         return resume_generator(t, generator, nullptr,
@@ -203,9 +204,7 @@ void drop_generators(Trace& t) {
 
 void forbid_cleanups(Trace& t) {
   for (const Sym generator : t.generators) {
-    if (has_handler(generator) && generator->frame->decoded->has_except_blocks()) {
-      throw unbuildable(generator);
-    }
+    if (has_handler(generator)) throw unbuildable(generator);
   }
 }
 

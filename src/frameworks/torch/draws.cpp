@@ -4,6 +4,10 @@
 // for its state. Otherwise the numbers are skipped, in a stream whose order was a race anyway.
 #include "frameworks/torch/draws.h"
 
+#include <algorithm>
+#include <memory>
+#include <unordered_map>
+
 #include "frame_hook/internals.h"
 #include "frame_hook/names.h"
 

@@ -4,6 +4,8 @@
 #include "frameworks/torch/operators/foreach.h"
 
 #include <algorithm>
+#include <array>
+#include <deque>
 #include <ranges>
 
 #include "frameworks/torch/admission.h"

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <memory>
 #include <new>
+#include <vector>
 
 #include "kernels/cpu/float_flags.h"
 
@@ -76,13 +77,21 @@ bool Session::run() {
 
 // Copies each value that lies in a buffer which is about to get another.
 void Session::protect_sources(const Driver::End& end, const void** sources) const {
+  using Bytes = std::span<std::byte>;
+  const auto start_of = [](Bytes bytes) -> const void* { return bytes.data(); };
+  thread_local std::vector<Bytes> replaced;
+  replaced.clear();
   for (size_t i = 0; i < end.outputs.size(); ++i) {
-    for (size_t j = 0; end.outputs[i].may_be_held && j < end.outputs.size(); ++j) {
-      if (!end.outputs[j].may_hold_others) continue;
-      const std::span<std::byte> input = memory_of(*end.outputs[j].buffer);
-      if (sources[i] != input.data() || sources[j] == input.data() || input.empty()) continue;
-      sources[i] = std::memcpy(loan_.take(input.size()), input.data(), input.size());
-    }
+    if (!end.outputs[i].may_hold_others) continue;
+    const Bytes input = memory_of(*end.outputs[i].buffer);
+    if (sources[i] != input.data() && !input.empty()) replaced.push_back(input);
+  }
+  std::ranges::sort(replaced, {}, start_of);
+  for (size_t i = 0; i < end.outputs.size() && !replaced.empty(); ++i) {
+    if (!end.outputs[i].may_be_held) continue;
+    const auto input = std::ranges::lower_bound(replaced, sources[i], {}, start_of);
+    if (input == replaced.end() || input->data() != sources[i]) continue;
+    sources[i] = std::memcpy(loan_.take(input->size()), input->data(), input->size());
   }
 }
 
