@@ -1,5 +1,6 @@
 """Sizes and numbers that vary between calls become symbols."""
 
+import bisect
 import math
 
 import pytest
@@ -164,3 +165,19 @@ def test_printing_a_changing_number_records_nothing_new(capsys):
 def test_dynamic_must_be_a_bool_or_none():
     with pytest.raises(TypeError, match="dynamic must be"):
         dy2st.compile(len, dynamic="yes")
+
+
+def test_a_varying_index_or_key_compiles_nothing_new():
+    batches = [torch.full((2,), float(i)) for i in range(8)]
+    named, marks = dict(enumerate(batches)), {4}
+
+    def pick(i):
+        return batches[i - 8] + named[i] * bisect.bisect([100], i), i in named, i + 9 in marks
+
+    compiled = dy2st.compile(pick, fullgraph=True)
+    dy2st.reset()
+    for i in range(8):
+        assert_same(compiled(i), pick(i))
+    assert dy2st.stats().compiles == 2
+    for i in -1, 8:
+        assert_same(attempt(compiled, i), attempt(pick, i))

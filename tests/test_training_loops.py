@@ -6,6 +6,8 @@ import training_loops
 
 import dy2st
 
+STEP_PARTS = "forward", "backward", "step", "zero_grad"
+
 
 def in_both_ways(program):
     """Its log and its weights under enable() and in eager, and the exits that it took."""
@@ -26,9 +28,9 @@ def in_both_ways(program):
 def count_breaks_in_steps(exits):
     return sum(
         times
-        for kind, _, stack, times in exits
+        for kind, cause, stack, times in exits
         if kind in ("breaks", "eager_ops")
-        and any(name in ("step", "backward", "forward", "zero_grad") for _, _, name in stack)
+        and ("bad value" in cause or any(name in STEP_PARTS for _, _, name in stack))
     )
 
 
@@ -41,6 +43,8 @@ def count_breaks_in_steps(exits):
         "adversarial",
         "mixed_precision",
         "by_hand",
+        "until_it_is_good",
+        "with_own_schedule",
         "small_distilbert",
     ],
 )

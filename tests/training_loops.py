@@ -1,6 +1,7 @@
 """Training loops as people write them. Each gives what it logged, and the model."""
 
 import copy
+import math
 
 import torch
 import torch.nn.functional as F
@@ -143,3 +144,38 @@ def small_distilbert():
         tokens = torch.randint(1, 50, (3, 6)) * mask
         batches.append({"input_ids": tokens, "attention_mask": mask, "labels": tokens[:, 0] % 2})
     return fine_tune(transformers.DistilBertForSequenceClassification(config), batches)
+
+
+def with_own_schedule():
+    model, log = nn.Linear(6, 3), []
+    optimizer, batches = torch.optim.AdamW(model.parameters()), list(loader(160))
+    for step in range(len(batches)):
+        for group in optimizer.param_groups:
+            group["lr"] = max(1e-4, 0.01 * (1 + math.cos(math.pi * step / 40)))
+        x, y = batches[step]
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        for weight in model.parameters():
+            weight.data *= 0.99
+        log.append(loss.item())
+    return log, model
+
+
+def until_it_is_good():
+    model, best, saved = nn.Linear(6, 3), math.inf, []
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
+    for x, y in loader(160):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x + y[:, None]), y)
+        loss.backward()
+        if not torch.isfinite(loss):
+            raise FloatingPointError
+        optimizer.step()
+        if loss.item() < best:
+            best = loss.item()
+            saved.append(copy.deepcopy(model.bias.data))
+        if best < 0.1:
+            break
+    return saved, model

@@ -40,12 +40,11 @@ PyObject* applicable(Trace& t, Sym descriptor, Sym instance) {
   return real;
 }
 
-// A tensor's `grad` is kept as a field. Its table row only refuses what a field would get wrong.
-bool is_gradient(Trace& t, PyObject* descriptor) {
-  return PyUnicode_Compare(PyDescr_NAME(descriptor), "grad"_s) == 0 &&
-         t.framework.knows(descriptor);
+bool is_covered(Trace& t, PyObject* descriptor, PyObject* name) {
+  return PyUnicode_Compare(PyDescr_NAME(descriptor), name) == 0 && t.framework.knows(descriptor);
 }
 
+// A tensor's `grad` is kept as a field. Its table row only refuses what a field would get wrong.
 Sym get_gradient(Trace& t, PyObject* descriptor, Sym tensor) {
   t.call_framework(descriptor, {{tensor}});
   return t.field(tensor, actions::kGradient, Writer::Anyone);
@@ -139,8 +138,10 @@ void set_through(Trace& t, Sym descriptor, Sym object, Sym value) {
     call(t, setter, args);
   } else if (type == &PyGetSetDescr_Type) {
     PyObject* const real = applicable(t, descriptor, object);
-    if (is_gradient(t, real))
+    if (is_covered(t, real, "grad"_s))
       return set_gradient(t, real, object, value != nullptr ? value : t.none());
+    if (value != nullptr && is_covered(t, real, "data"_s))
+      return void(t.call_framework(real, args));
     refuse("setting the attribute '" + text_of(PyDescr_NAME(real)) + "'",
            t.framework.owns(real) ? Reason::EagerOp : Reason::Break);
   } else if (!call_special(t, descriptor, value != nullptr ? "__set__"_s : "__delete__"_s, args)) {
@@ -207,7 +208,7 @@ Sym bind(Trace& t, Sym attribute, Sym instance, PyTypeObject* owner) {
     PyObject* const getter = applicable(t, attribute, instance);
     const bool is_dict = PyUnicode_Compare(PyDescr_NAME(getter), "__dict__"_s) == 0;
     if (is_dict && !t.is_a(instance, &PyType_Type)) return t.instance_dict(instance, true);
-    if (is_gradient(t, getter)) return get_gradient(t, getter, instance);
+    if (is_covered(t, getter, "grad"_s)) return get_gradient(t, getter, instance);
     return call_builtin(t, getter, {{instance}});
   }
   // A named tuple's field pickles as (class, (position, doc)).

@@ -27,6 +27,7 @@ bool runs_to_its_end(Trace& t, const std::function<void()>& body) {
 bool Trace::branch(Value condition, const std::function<void()>& body) {
   const Nesting nested(*this);
   const Checkpoint outer = checkpoint;
+  if (scope_depth() == 0) before_branches_ = outer;
   const size_t frame_count = frames.size();
   const uint32_t outer_mode = mode();
   is_converted = true;
@@ -66,6 +67,12 @@ bool Trace::branch(Value condition, const std::function<void()>& body) {
 }
 
 void Trace::take_side_exit(Exit exit) {
+  // A side exit cannot give the loss its node, so taking it would fail the run. Once the backward
+  // pass is done, little is lost by ending at the test, as for `if loss < best: save()`.
+  if (last_backward_call > 0 && loop_depth() == 0) {
+    throw LateRefusal{{Reason::ValueExit, "a branch with an exit in it, after a backward pass"},
+                      before_branches_, frames.size()};
+  }
   Escaping escaping;
   End end{.exit = std::move(exit)};
   try {

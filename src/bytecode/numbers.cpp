@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <ranges>
 #include <unordered_set>
 #include <utility>
 
@@ -266,6 +267,18 @@ bool is_rounded(Sym number) {
   return false;
 }
 
+// The `parts` of an int that lies a fixed way from a real one, as a loop's counter does.
+Syms as_sum(Trace& t, Size size) try {
+  constexpr size_t kMostCandidates = 16;
+  for (const auto& [real, symbol] : t.symbols | std::views::take(kMostCandidates)) {
+    const Size rest = size - symbol;
+    if (rest.is_constant()) return {real, t.integer(rest.bits()), t.integer(NB_ADD)};
+  }
+  return {};
+} catch (const graph::SizeOverflow&) {
+  return {};
+}
+
 Sym late_number(Trace& t, PyTypeObject* type) {
   if (!t.options.converts()) refuse(t.options.why_unconverted, Reason::ValueExit);
   t.is_converted = true;
@@ -279,6 +292,7 @@ Sym number(Trace& t, Size size) {
   if (size.is_constant()) return t.integer(size.bits());
   const Sym made = size.is_known_at_entry() ? t.make(&PyLong_Type) : late_number(t, &PyLong_Type);
   made->size = size;
+  if (size.is_known_at_entry()) made->parts = as_sum(t, size);
   return made;
 }
 
@@ -326,7 +340,11 @@ std::optional<Size> size_of(Trace& t, Sym number) {
   if (number->size) return number->size;
   if (!number->real) return as_size(cast(*number->value, DType::Int64), kHint);
   if (t.is_open(number)) {
-    if (const std::optional<Size> symbol = t.guards.integer(number->source)) return symbol;
+    if (const std::optional<Size> symbol = t.guards.integer(number->source)) {
+      if (std::ranges::count(t.symbols, number, &std::pair<Sym, Size>::first) == 0)
+        t.symbols.emplace_back(number, *symbol);
+      return symbol;
+    }
   }
   const std::optional<int64_t> known = small_value(t.number_or_text_of(number));
   return known ? std::optional<Size>(*known) : std::nullopt;
@@ -352,7 +370,7 @@ Sym apply_to_numbers(Trace& t, int operation, Sym left, Sym right) {
     const std::optional<Size> a = known_size(t, left), b = known_size(t, right);
     if (const auto size = a && b ? on_sizes(t, operation, *a, *b) : std::nullopt) {
       const Sym result = number(t, *size);
-      if (!result->real && is_readable(left, 1) && is_readable(right, 1))
+      if (!is_readable(result) && is_readable(left, 1) && is_readable(right, 1))
         result->parts = {left, right, t.integer(operation)};
       return result;
     }
@@ -431,8 +449,10 @@ bool is_readable(Sym object, int depth) {
          is_readable(object->parts[0], depth + 1) && is_readable(object->parts[1], depth + 1);
 }
 
-bool is_varying_key(Trace& t, Sym object) {
-  return t.type_of(object) == &PyLong_Type && t.is_open(object) && is_readable(object);
+Sym read_by_varying_key(Trace& t, guards::Reader reader, Sym container, Sym key) {
+  const bool applies = container->real && t.type_of(key) == &PyLong_Type && t.is_open(key) &&
+                       is_readable(key) && size_of(t, key) && !t.canonical(container)->is_written;
+  return applies ? t.read(reader, container, as_read(t, key)) : nullptr;
 }
 
 bool can_be_forced(Sym object) {

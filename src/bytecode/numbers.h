@@ -28,7 +28,9 @@ Sym negation(Trace& t, Sym boolean);
 // `parts` of that are its operands and the number of its operator.
 bool is_readable(Sym object, int depth = 0);
 Sym as_read(Trace& t, Sym object);  // Such an object, or a new tuple of them, as a real one.
-bool is_varying_key(Trace& t, Sym object);  // A readable int that is better not held to its value.
+// For `batches[step]` or `step in milestones`, which need not hold the step to its value. Null
+// unless the key is a readable int that varies, the container is as it was, and the reader answers.
+Sym read_by_varying_key(Trace& t, guards::Reader reader, Sym container, Sym key);
 
 // These take numbers of which at least one is open. They give null to leave it to CPython.
 Sym apply_to_numbers(Trace& t, int operation, Sym left, Sym right);  // As numbered by BINARY_OP.

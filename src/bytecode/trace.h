@@ -70,6 +70,7 @@ class Trace final : public Heap, private GuardSink {
   bool has_computed_from_sizes = false;
   Step undone_steps = 0;  // In trials of loops.
   Syms generators, context_variables;
+  std::vector<std::pair<Sym, Size>> symbols;  // The real ints that are sizes.
   std::vector<End> side_ends;
   std::vector<Exit> library_calls;
   std::vector<Converted> conversions;
@@ -146,6 +147,7 @@ class Trace final : public Heap, private GuardSink {
   Sym from_operand(const Operand& operand);
 
   Step step_ = 0;
+  Checkpoint before_branches_;  // The last one outside all that are open.
   std::unique_ptr<Session> session_;
   uint32_t tensor_calls_ = 0;
   std::unordered_map<TensorId, Sym> tensors_;

@@ -31,6 +31,15 @@ Sym pure_on_items(Trace& t, Args& args) {
   return pure(t, args);
 }
 
+// For a pure function that only looks at the list that it is given first.
+Sym pure_on_list(Trace& t, Args& args) {
+  if (t.type_of(args[0]) == &PyList_Type) {
+    if (args[0]->real) check_guardable(PyList_GET_SIZE(args[0]->real.get()));
+    args.values[0] = t.make_tuple(t.items(args[0]));
+  }
+  return pure(t, args);
+}
+
 // "{0.name}" would read a class's attribute unguarded.
 Sym format_fields(Trace& t, Args& args) {
   bool is_in_name = false;
@@ -255,6 +264,7 @@ constexpr Model kModels[] = {
      pure_on_numbers<"__index__">},
     {"math:ldexp math:trunc", 1, 2, pure},
     {"complex", 0, 2, make_complex},
+    {"_bisect:bisect_left _bisect:bisect_right", 2, 4, pure_on_list},
     {"math:fsum", 1, 1, pure_on_items<0>},
     {"str.join", 2, 2, pure_on_items<1>},
     {"str.format str.format_map", 1, kAny, format_fields, kKeywords},

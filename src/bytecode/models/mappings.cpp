@@ -67,7 +67,13 @@ Sym iterate_view(Trace& t, Args& args) {
   return iterate(t, in_own_order(t, args, mapping_of(t, args[0])), part);
 }
 
+Ref read_entry(PyObject* dict, PyObject* key) {
+  PyObject* const value = frame_hook::find_key(dict, key);
+  return Ref::borrow(value != frame_hook::dict_is_unsure() ? value : nullptr);
+}
+
 Sym get(Trace& t, Args& args) {
+  if (const Sym value = read_by_varying_key(t, read_entry, args[0], args[1])) return value;
   if (const Sym value = t.dict_get(args[0], args[1])) return value;
   const Sym value = call_special(t, args[0], "__missing__"_s, {{args[1]}});
   if (value == nullptr) key_error(t, args[1]);
@@ -80,11 +86,8 @@ Ref read_has(PyObject* dict, PyObject* key) {
   return Ref::borrow(value != nullptr ? Py_True : Py_False);
 }
 
-// `step in milestones` holds only the answer, and not the step.
 Sym has(Trace& t, Args& args) {
-  if (args[0]->real && is_varying_key(t, args[1]) && !t.canonical(args[0])->is_written) {
-    if (const Sym answer = t.read(read_has, args[0], as_read(t, args[1]))) return answer;
-  }
+  if (const Sym answer = read_by_varying_key(t, read_has, args[0], args[1])) return answer;
   return t.boolean(t.dict_get(args[0], args[1]));
 }
 

@@ -76,7 +76,18 @@ Span span_of(Trace& t, Sym sequence, Sym slice) {
   return span;
 }
 
+Ref read_list_item(PyObject* list, PyObject* index) {
+  Py_ssize_t position = PyLong_AsSsize_t(index);
+  if (position == -1 && PyErr_Occurred() != nullptr) throw PythonError();
+  if (position < 0) position += PyList_GET_SIZE(list);
+  const bool is_within = position >= 0 && position < PyList_GET_SIZE(list);
+  return Ref::borrow(is_within ? PyList_GET_ITEM(list, position) : nullptr);
+}
+
 Sym get(Trace& t, Args& args) {
+  if (t.is_a(args[0], &PyList_Type)) {
+    if (const Sym item = read_by_varying_key(t, read_list_item, args[0], args[1])) return item;
+  }
   if (t.type_of(args[1]) != &PySlice_Type) {
     return t.item_at(args[0], checked_position(t, args[0], args[1]));
   }

@@ -89,7 +89,7 @@ Sym changing(Trace& t, Args& args) {
 
 Sym has(Trace& t, Args& args) {
   if (!args[0]->real) return on_member(t, args);
-  if (is_varying_key(t, args[1])) return t.read(read_has, args[0], as_read(t, args[1]));
+  if (const Sym answer = read_by_varying_key(t, read_has, args[0], args[1])) return answer;
   const Key key = t.key_of(args[1]);
   if (key.is_constant) return t.read(read_has, args[0], t.constant(key.token.get()));
   if (args[1]->real) return t.read(read_has, args[0], args[1]);

@@ -1,5 +1,5 @@
-// `Tensor.grad`. The recorder keeps it as a field of the object, and asks these rows first whether
-// eager would simply read or write that field.
+// `Tensor.grad`, and setting `Tensor.data`. The recorder keeps the first as a field of the object,
+// and asks these rows first whether eager would simply read or write that field.
 
 #include "frameworks/torch/autograd/tape.h"
 #include "frameworks/torch/table.h"
@@ -62,12 +62,22 @@ Operand allow_assignment(const Args& args) {
   return constant_operand(Py_None);
 }
 
+// `weight.data -= step` ends in an assignment that changes nothing.
+Operand record_set_data(const Args& args) {
+  const Tensor &input = args.input(), &data = args.tensor("data");
+  cover(data.origin == Origin::Data && data.parent == input.id && data.converter == nullptr &&
+            input.origin == Origin::Imported && args.recording.tape->is_leaf(input),
+        "the tensor is given other memory");
+  return constant_operand(Py_None);
+}
+
 }  // namespace
 
 Rows gradient_field_rows() {
   return {
       {".grad", "Tensor input, Tensor gradient=None",
        [](const Args& a) { return a.has("gradient") ? allow_assignment(a) : allow_access(a); }},
+      {".data", "Tensor input, Tensor data", record_set_data},
   };
 }
 
