@@ -39,6 +39,7 @@ def on_kinks(shape, seed=0):
     "F.max_pool1d(x, 2), F.max_pool1d(x, 3, 2, 1), F.adaptive_max_pool1d(x, 4)",
     "F.avg_pool1d(y, 3, 1), F.max_pool1d(x, 2, 1, 0, 2)",
     "F.max_pool2d(x[None].masked_fill(y <= 0, -INF), (2, 3), (3, 1), 1, ceil_mode=True)",
+    "F.max_pool2d(torch.stack([x, y, -x], 2)[None].permute(0, 3, 1, 2), 3, 2, 1)",
     "F.interpolate(x.expand(3, 4, 6), 9, mode='linear'), x.repeat(2, 1)[:, [1, 1, 4]]",
     "x.scatter_reduce(1, (y > 0).long(), y, 'amax'), x.gather(1, y[:, :1].abs().long())",
 ])  # fmt: skip

@@ -42,6 +42,7 @@ struct Operand {
     Other,    // Anything else; `object` is its type. One that was not made in the trace has a
               // `source`.
     Forward,  // Only as a result: `object` is a Python function to trace in place of the call.
+    Ahead,    // The same, for code that eager runs later. It has only the first argument to go by.
   };
 
   Kind kind;

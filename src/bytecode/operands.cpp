@@ -189,13 +189,13 @@ Sym Trace::call_framework(PyObject* callable, const Args& args) {
   }
   if (session_->backward_passes() != backward_passes) last_backward_call = tensor_calls_;
   // If any of it cannot be compiled, the whole call is the exit.
-  if (result.kind == Operand::Kind::Forward || result.kind == Operand::Kind(11)) {
+  if (result.kind == Operand::Kind::Forward || result.kind == Operand::Kind::Ahead) {
     struct Restoring {
       Trace& trace;
       std::optional<Ahead> outer;
       ~Restoring() { trace.ahead = outer; }
     } const restoring{*this, ahead};
-    if (result.kind == Operand::Kind(11)) ahead = {args[0]->serial, next_serial()};
+    if (result.kind == Operand::Kind::Ahead) ahead = {args[0]->serial, next_serial()};
     return inline_call(*this, fixed(result.object.get()), {args.values, args.keywords});
   }
   if (result.kind == Operand::Kind::Other && !result.object) return args[0];

@@ -50,9 +50,11 @@ SPECIAL = (float("nan"), float("inf"), -float("inf"), 0.0, -0.0, 1.0, -1.0)
 CANCELLING = ("digamma",)
 # Eager saves an operand of these or a copy of it, as its steps happen to need. Compiled code keeps
 # a copy, so its backward may succeed where eager's raises, but never the other way round.
+# Nor is it told of batch norm's running statistics in training, which backward does not read.
 SAVING_COPIES = """
     einsum tensordot inner kron linalg.multi_dot linalg.vander nextafter take_along_dim
     nn.functional.bilinear nn.functional.poisson_nll_loss nn.functional.kl_div
+    native_batch_norm nn.functional.batch_norm
 """.split()
 # Which zeros an infinity is multiplied by depends on how a library pads and blocks these products.
 BLOCKED_PRODUCTS = ("nn.functional.conv", "nn.functional.scaled_dot_product_attention")

@@ -203,7 +203,8 @@ class Partition {
 
   // Whether elementwise work within the budget gives the node from what the draft demands anyway.
   bool follows_from_loads(NodeId id, const Draft& draft, int& budget) const {
-    if (!is_elementwise(graph_.op(id)) || (budget -= cost_of(graph_.op(id))) < 0) return false;
+    budget -= cost_of(graph_.op(id));
+    if (!is_elementwise(graph_.op(id)) || budget < 0) return false;
     return std::ranges::all_of(graph_.inputs(id), [&](NodeId input) {
       return is_generated(graph_.op(input)) || draft.demands(input) ||
              follows_from_loads(input, draft, budget);

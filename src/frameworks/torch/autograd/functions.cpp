@@ -89,7 +89,7 @@ Operand Functions::record(Recording& recording, Opened& opened, const bytecode::
     close_rule_ = module.attr("close_rule");
     return {Kind::Forward, module.attr("apply")};
   }
-  if (call.callable == call_ahead_.get()) return {Kind(11), call_ahead_};
+  if (call.callable == call_ahead_.get()) return {Kind::Ahead, call_ahead_};
   if (call.callable == count_tensors_.get()) return int_operand(index(recording.objects.next_id()));
   if (call.callable == close_rule_.get()) {
     close_rule(recording, opened, call.args);

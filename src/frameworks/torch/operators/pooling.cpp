@@ -83,10 +83,21 @@ Windows pooling_windows(const Args& args, size_t spatial) {
   return windows;
 }
 
+// What the backward pass stores has its axes in the order of x's, so channels-last has to show in
+// those. The channels then have windows of one element.
+Value pooled_maxima(const Args& args, Value x, Windows windows) {
+  if (!needs_gradient(args, "input") || windows.size() != 2 ||
+      suggested_format(args.input().layout) == Format::Contiguous) {
+    return max_pool(x, windows);
+  }
+  windows.push_back({1, 1, 0, 1, x.shape()[1], 0});
+  return permute(max_pool(permute(x, Axes{0, 2, 3, 1}), windows), Axes{0, 3, 1, 2});
+}
+
 template <size_t spatial>
 Operand record_max_pool(const Args& args) {
   const Value x = pooled_input(args, spatial, spatial > 1);
-  const Value largest = max_pool(x, pooling_windows(args, spatial));
+  const Value largest = pooled_maxima(args, x, pooling_windows(args, spatial));
   return spatial == 1 ? args.result(largest) : pooled_result(args, largest, spatial, true);
 }
 

@@ -4,6 +4,7 @@
 
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
+#include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/joining.h"
 #include "frameworks/torch/table.h"
 
@@ -20,6 +21,7 @@ Operand record_diff(const Args& args) {
   std::vector<Array> parts;
   for (const char* name : {"prepend", "input", "append"}) {
     if (!args.has(name)) continue;
+    if (order == 0 && &args[name] != &args["input"]) forbid_gradient(args, name);  // It is unused.
     parts.push_back(args.tensor(name));
     require(parts.back().rank() == input.rank(), "the ranks differ");
   }

@@ -241,6 +241,7 @@ Operand record_quantile(const Args& args) {
   const Value q =
       args["q"].kind == Kind::Tensor ? args.value_of("q", dtype) : args.value_as(args["q"], dtype);
   cover(q.rank() <= 1 && !is_empty(q.shape()), "q is empty or has two dimensions");
+  if (args.text("interpolation") != "linear") forbid_gradient(args, "q");  // Eager gives None.
   const Value given = args.value_as(args["q"], DType::Float64);
   check((given >= 0) & (given <= 1));
 
