@@ -31,6 +31,11 @@ def test_random_programs_behave_as_they_do_eagerly(dialect, count, least_shares)
         assert counts[name] > least * counts["calls"], name
 
 
+def test_a_loop_whose_first_value_is_named_inside_it():
+    verdict = compare(generate("flow", 4241), "dynamic", ["pausing"])
+    assert verdict.difference is None and verdict.counts["Loop"] > 0
+
+
 TELLTALE = """
 import dy2st
 def main(runs):

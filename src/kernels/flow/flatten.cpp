@@ -235,11 +235,12 @@ class Flattener {
     return has_changed_ = true;
   }
 
-  // Those that are in no scope.
+  // Those that are in no scope, and the first values that were named only once the loop was open.
   void copy_leaves(const Scope& scope, int loop) {
     for (size_t n = index(scope.opener) + 1; n < index(scope.closer); ++n) {
       if (!is_inside(static_cast<NodeId>(n), loop)) copy(static_cast<NodeId>(n));
     }
+    for (const NodeId carry : outline_.carries(loop)) copy(outline_.operands(carry)[0]);
   }
 
   // Whether it depends on an element, or on a number that an earlier trip's branch has chosen. A
