@@ -142,7 +142,8 @@ def test_a_tracer_that_starts_at_a_break_sees_the_next_lines():
 def test_a_segment_refused_for_autograd_does_not_stop_later_inference():
     layer, x = torch.nn.Linear(2, 2), torch.ones(2)
     fast = dy2st.compile(layer)
-    assert fast(x).grad_fn is not None and dy2st.stats().runs == 0
+    with torch.autograd.graph.save_on_cpu():
+        assert fast(x).grad_fn is not None and dy2st.stats().runs == 0
     with torch.no_grad():
         assert_same(fast(x), layer(x))
     assert dy2st.stats().runs == 1

@@ -129,6 +129,10 @@ Value float_power(const Elements& e) {
     const Value differs = equal(e.x, -kInfinity) | (equal(e.x, 0) & formulas::sign_bit(e.x));
     demand(~(equal(e.y, 0.5) & differs), "a root is taken of -0 or of minus infinity");
   }
+  if (!known || std::isinf(known->as_float())) {
+    // With AVX-512, NumPy then reports errors that C's pow does not have.
+    demand(~formulas::is_infinite(e.y), "a power has an infinite exponent");
+  }
   if (known) {
     if (const auto result = power_by_products(e.recording, e.x, known->as_float())) return *result;
   }
