@@ -51,7 +51,25 @@ def keep_context(ctx, x, slope):
     return x * slope
 
 
+class Settings:
+    slope = 1.0
+
+
+def keep_settings(ctx, x, slope):
+    ctx.settings = SETTINGS
+    return x * slope
+
+
+def switch_grad_off(ctx, g):
+    torch.set_grad_enabled(False)
+    return g, None
+
+
 UNTRACEABLE = {
+    "class attribute": function_with(lambda ctx, g: (g * Settings.slope, None)),
+    "later key": function_with(
+        lambda ctx, g: (g * ctx.settings.get("more", 1), None), keep_settings
+    ),
     "effect": function_with(lambda ctx, g: (LOG.append(1) or g, None)),
     "later state": function_with(lambda ctx, g: (g * SETTINGS["slope"], None)),
     "draw": function_with(lambda ctx, g: (g * torch.rand_like(g), None)),
@@ -70,10 +88,11 @@ def program(function, x):
 def observe(fn, function):
     torch.manual_seed(0)
     LOG.clear()
-    SETTINGS["slope"] = 1.0
+    SETTINGS["slope"] = Settings.slope = 1.0
+    SETTINGS.pop("more", None)
     x = torch.randn(6, dtype=torch.float64, requires_grad=True)
     loss = fn(function, x)
-    SETTINGS["slope"] = 2.0
+    SETTINGS["slope"] = SETTINGS["more"] = Settings.slope = 2.0
     torch.rand(3)
     (first,) = torch.autograd.grad(loss, x, create_graph=True)
     return first, torch.autograd.grad(first.square().sum(), x), [type(one).__name__ for one in LOG]
@@ -109,6 +128,59 @@ def test_what_cannot_be_traced_is_a_break(kind):
     assert_close(got[:2], want[:2])
     assert got[2] == want[2]
     assert dy2st.stats().runs >= 70 or kind == "kept context"  # Which leaves the call to CPython.
+
+
+@pytest.mark.parametrize(
+    "backward",
+    [
+        lambda ctx, g: (g * (3 if torch.is_grad_enabled() else 1), None),
+        lambda ctx, g: (g * (3 if (g + 1).requires_grad else 1), None),
+        switch_grad_off,
+    ],
+)
+def test_backward_sees_grad_off_and_cannot_switch_it_for_its_caller(backward):
+    function, x = function_with(backward), torch.ones(2, requires_grad=True)
+    dy2st.compile(lambda x: function.apply(x * 5, 2).sum())(x).backward()
+    assert_close(x.grad, torch.full((2,), 5.0))
+    assert dy2st.stats().eager_ops == 1
+
+
+@pytest.mark.parametrize("kind", ["input", "result", "made"])
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_a_tensor_on_ctx_is_read_when_backward_runs(kind, is_inside):
+    def forward(ctx, x, scale):
+        result = x * 2
+        ctx.kept = {"input": scale, "result": result, "made": scale + 1}[kind]
+        LOG.append(ctx.kept)
+        return result
+
+    function = function_with(lambda ctx, g: (g * ctx.kept, None), forward)
+
+    def fn(x, scale):
+        loss = function.apply(x * 5, scale).sum()
+        if is_inside:
+            LOG.pop().detach().fill_(3)
+        return loss
+
+    x = torch.ones(2, requires_grad=True)
+    loss = dy2st.compile(fn)(x, torch.ones(2))
+    if not is_inside:
+        LOG.pop().detach().fill_(3)
+    loss.backward()
+    assert_close(x.grad, torch.full((2,), 15.0))
+    assert dy2st.stats().eager_ops >= 1
+
+
+def test_a_mask_that_stays_on_ctx_is_compiled():
+    def forward(ctx, x, slope):
+        ctx.mask, ctx.shape = x > 0, x.shape
+        return x * ctx.mask
+
+    function = function_with(lambda ctx, g: ((g * ctx.mask).view(ctx.shape), None), forward)
+    x = torch.tensor([1.0, -1.0], requires_grad=True)
+    dy2st.compile(lambda x: function.apply(x, 2).sum(), fullgraph=True)(x).backward()
+    assert_close(x.grad, torch.tensor([1.0, 0.0]))
+    assert dy2st.stats().runs == 1
 
 
 def test_an_error_in_backward_waits_for_it():

@@ -1,9 +1,22 @@
 """What the recorder traces in place of torch.autograd.Function.apply. None of it ever runs."""
 
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor
+
+_PLAIN = (
+    Tensor,
+    int,
+    float,
+    str,
+    slice,
+    torch.dtype,
+    torch.device,
+    FunctionType,
+    BuiltinFunctionType,
+)
 
 
 # src/frameworks/torch/autograd/functions.cpp records these three.
@@ -11,11 +24,11 @@ def count_tensors() -> int:
     raise NotImplementedError
 
 
-def open_rule(result: Any, first_new: int, is_tracked: bool) -> Any:
+def open_rule(result: Any, first_new: int, is_tracked: bool, saved: Any) -> Any:
     raise NotImplementedError
 
 
-def close_rule(result: Tensor, gradient: Tensor, inputs: Any, gradients: Any, saved: Any) -> None:
+def close_rule(result: Tensor, inputs: Any, gradients: Any, saved: Any) -> None:
     raise NotImplementedError
 
 
@@ -62,9 +75,12 @@ def apply(cls: Any, *args: Any) -> Any:
         result = cls.forward(*args) if has_setup else cls.forward(context, *args)
         if has_setup:
             cls.setup_context(context, args, result)
-    gradient = open_rule(result, first_new, torch.is_grad_enabled() and any(needs))
+    is_tracked = torch.is_grad_enabled() and any(needs)
+    gradient = open_rule(result, first_new, is_tracked, context.saved_tensors)
     if gradient is None:
         return result
+    if not all(_is_plain(one) for name, one in vars(context).items() if name != "_unbuildable"):
+        leave_to_eager()
     try:
         found = call_ahead(context, cls.backward, gradient)
     except Exception:
@@ -78,8 +94,15 @@ def apply(cls: Any, *args: Any) -> Any:
         leave_to_eager()
     inputs = [one for one, is_needed in zip(args, needs, strict=True) if is_needed]
     gradients = [one for one, is_needed in zip(found, needs, strict=True) if is_needed]
-    close_rule(result, gradient, inputs, gradients, context.saved_tensors)
+    close_rule(result, inputs, gradients, context.saved_tensors)
     return result
+
+
+def _is_plain(value: Any) -> bool:
+    """Any other object on `ctx` could be in another state by the time of the backward pass."""
+    if isinstance(value, (tuple, list)):
+        return all(_is_plain(one) for one in value)
+    return value is None or isinstance(value, _PLAIN)
 
 
 def _is_unusual(cls: Any) -> bool:

@@ -140,7 +140,10 @@ PyTypeObject* Heap::as_class(Sym object) {
 
 Sym Heap::lookup(PyTypeObject* type, PyObject* name) {
   pin_type(type);
-  return fixed(frame_hook::find_in_mro(type, name));
+  PyObject* const found = frame_hook::find_in_mro(type, name);
+  const bool is_data = ahead && found != nullptr && Py_TYPE(found)->tp_descr_get == nullptr &&
+                       !is_immutable(type) && !text_of(name).starts_with("__");
+  return is_data ? unless_it_may_change(fixed(type), fixed(found)) : fixed(found);
 }
 
 Sym Heap::lookup_after(PyTypeObject* type, PyTypeObject* last_skipped, PyObject* name) {

@@ -92,6 +92,7 @@ class Session final : public bytecode::Session {
   }
   PyTypeObject* type_of(TensorId tensor) const override { return objects_.type_of(tensor); }
   Operand call(const bytecode::Call& call) override {
+    if (open_rule_) torch_->functions.admit(torch_recording(), *open_rule_, call);
     if (numpy_ != nullptr && numpy_->table.knows(call.callable)) {
       return numpy_->table.record(*numpy_recording_, call);
     }
@@ -101,7 +102,7 @@ class Session final : public bytecode::Session {
     torch::Recording& recording = torch_recording();
     if (torch_->joined.knows(call.callable)) return torch_->joined.record(recording, call);
     if (torch_->functions.knows(call.callable))
-      return torch_->functions.record(recording, open_rules_, call);
+      return torch_->functions.record(recording, open_rule_, call);
     std::vector args(call.args.begin(), call.args.end());
     // Where there is no tensor to go by, as in torch.tensor, a scalar has a say in the dtype.
     if (std::ranges::any_of(args, [&](const Operand& arg) { return is_torchs(arg); })) {
@@ -196,7 +197,7 @@ class Session final : public bytecode::Session {
   Ends ends_{objects_};
   std::optional<torch::Recording> torch_recording_;
   std::optional<numpy::Recording> numpy_recording_;
-  torch::Functions::Opened open_rules_;
+  torch::Functions::Opened open_rule_;
 };
 
 class Framework final : public bytecode::Framework {

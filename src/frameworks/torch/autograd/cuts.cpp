@@ -34,6 +34,16 @@ bool needs_a_piece(Recording& recording, const Tensor& tensor) {
                               [&](StorageId site) { return recording.objects.is_imported(site); });
 }
 
+// A view is made by as_strided, which shares its gradient out among elements at the same place.
+void check_views(Objects& objects, const std::set<TensorId>& visible) {
+  for (const TensorId id : visible) {
+    const Tensor& view = objects.tensor(id);
+    cover(view.origin != Origin::View || !view.traits.requires_grad ||
+              !may_overlap_itself(objects.tensor(view.parent).layout),
+          "a view of an expanded tensor needs a gradient");
+  }
+}
+
 int64_t bytes_of(const graph::Graph& graph, NodeId id) {
   return graph::element_count(graph.shape(id)).hint() *
          static_cast<int64_t>(item_size(graph.dtype(id)));
@@ -47,15 +57,15 @@ class Cutter {
         tape_(*recording.tape),
         graph_(recording.graph()) {}
 
-  Cuts run(std::span<const TensorId> escaping) && {
-    cuts_.visible = with_bases(objects_, escaping);
+  Cuts run(const std::set<TensorId>& visible) && {
+    cuts_.visible = visible;
     int64_t all_bytes = 0;
     for (const auto& [id, blank] : tape_.blanks()) {
       cuts_.tensors[blank.id] = id;
       all_bytes += bytes_of(graph_, blank.id);
     }
     most_bytes_ = std::max(kLeastBytes, all_bytes / kMostParts);
-    for (const TensorId id : std::set(cuts_.visible)) start_at(objects_.tensor(id));
+    for (const TensorId id : visible) start_at(objects_.tensor(id));
     while (!pending_.empty()) {
       const auto [id, owner] = *pending_.rbegin();
       if (graph_.scope(id)) {
@@ -71,6 +81,8 @@ class Cutter {
 
  private:
   void start_at(const Tensor& tensor) {
+    cover(!tape_.is_private(tensor.storage),
+          "a tensor on a custom Function's ctx outlives the call");
     if (!tensor.traits.requires_grad) return;
     cover(!tensor.length, "a list of tensors that require grad comes out of a loop");
     const Tensor& root = tape_.root_of(tensor);
@@ -100,7 +112,8 @@ class Cutter {
 
   size_t add_piece(TensorId tensor, NodeId output) {
     const Tape::Entry* const entry = tape_.entry_of(output);
-    cuts_.pieces.push_back({tensor, output, is_spent(output), entry != nullptr && entry->is_spoilt});
+    cuts_.pieces.push_back(
+        {tensor, output, is_spent(output), entry != nullptr && entry->is_spoilt});
     bytes_.push_back(0);
     return cuts_.pieces.size() - 1;
   }
@@ -229,7 +242,10 @@ class Cutter {
 }  // namespace
 
 Cuts find_cuts(Recording& recording, std::span<const TensorId> escaping) {
-  return recording.tape->is_empty() ? Cuts() : Cutter(recording).run(escaping);
+  const std::set<TensorId> visible = with_bases(recording.objects, escaping);
+  Cuts cuts = recording.tape->is_empty() ? Cuts() : Cutter(recording).run(visible);
+  check_views(recording.objects, visible);
+  return cuts;
 }
 
 bool needs_nodes(Recording& recording, std::span<const TensorId> escaping) {

@@ -56,7 +56,8 @@ void Tape::Call::begin() {
   if (tape_.entries_.empty()) forbid_watchers(tape_.recording_);
   is_tracked_ = tape_.has_marks_ = true;
   entry_ = tape_.entries_.size();
-  tape_.entries_.push_back({.is_sure = tape_.objects_.memory.flow.path().empty()});
+  const graph::Flow& flow = tape_.objects_.memory.flow;
+  tape_.entries_.push_back({.scope = current_scope(flow), .is_sure = flow.path().empty()});
   tape_.objects_.graph().rule_orders = kRuleOrders;
 }
 
@@ -278,6 +279,7 @@ void Tape::check_tracked_write(const Tensor& target) {
 void Tape::before_write(const Array& array, Value value) {
   is_writing_ = false;
   if (!has_marks_ && made_leaves_.empty()) return;
+  cover(!is_private(array.storage), "a custom Function has kept the target on its ctx");
   version_before_write_ = objects_.memory.version(array.storage).id;
   written_before_[array.storage] = objects_.next_id();
   const Tensor& owner = owner_of(array.storage);

@@ -9,6 +9,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -25,10 +26,11 @@ class Tape final : public Tracker {
   struct Entry {
     std::vector<TensorId> saved;
     std::vector<Value> saved_values;  // Of those that require grad.
-    bool saves = false;               // Anything at all.
-    bool is_sure = false;             // It lies in no branch.
-    bool is_released = false;         // A backward pass has freed that.
-    bool is_spoilt = false;           // Or a write has changed it.
+    Scope scope;
+    bool saves = false;        // Anything at all.
+    bool is_sure = false;      // It lies in no branch.
+    bool is_released = false;  // A backward pass has freed that.
+    bool is_spoilt = false;    // Or a write has changed it.
   };
   struct Lens {
     TensorId tensor;
@@ -68,6 +70,9 @@ class Tape final : public Tracker {
   // Eager saves this too, for the call in progress. It does nothing unless that is differentiated.
   void save(const Tensor& tensor);
   void save_inner();  // Something that the program cannot see.
+  // A rule reads it when the backward pass runs, and eager would not notice a change before that.
+  void keep_private(StorageId storage) { private_.insert(storage); }
+  bool is_private(StorageId storage) const { return private_.contains(storage); }
   void note_result(const Tensor& made, Value value);
 
   void make_leaf(const Tensor& tensor);
@@ -117,6 +122,7 @@ class Tape final : public Tracker {
   std::vector<size_t> entries_by_mark_;
   std::map<TensorId, Value> blanks_;
   std::vector<TensorId> made_leaves_;
+  std::set<StorageId> private_;
   std::map<NodeId, Lens> lenses_;
   std::unordered_map<StorageId, std::vector<size_t>> savers_;
   std::unordered_map<StorageId, TensorId>
