@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import torch
@@ -18,6 +18,22 @@ _SPENT = (
     "Specify retain_graph=True in the first call to backward() or grad()."
 )
 _SPOILT = "A tensor that this gradient needs has been modified by an inplace operation."
+_STALE = (
+    "An input of compiled code has been modified by an inplace operation, and a second "
+    "derivative needs its old value. Pass a clone of it instead."
+)
+_NO_SINGLE_OPERATOR = (
+    "This module ran as compiled code, so register_backward_hook has no grad_input for it. "
+    "Use register_full_backward_hook."
+)
+
+
+@dataclass
+class _Shortcut:
+    """A pass's results, from the values that were saved for them."""
+
+    run: Callable[[Sequence[Tensor]], list[Tensor]]
+    is_stale: bool  # What the pass itself is given has changed since.
 
 
 @dataclass
@@ -25,24 +41,31 @@ class Pass:
     """A compiled function of tensors, and of the sizes that its forward pass had."""
 
     run: Callable[[Numbers, list[Any]], list[Tensor] | None]
-    differentiate: Callable[[], "Pass"]
+    differentiate: Callable[[Numbers], tuple["Pass", Numbers]]
+    derivatives: dict[Numbers, tuple["Pass", Numbers]] = field(default_factory=dict)
 
-    @functools.cached_property
     @skip
-    def derivative(self) -> "Pass":
-        """It also takes a gradient for each result, and gives one for each linked tensor."""
-        return self.differentiate()
+    def derivative(self, results: Numbers) -> tuple["Pass", Numbers]:
+        """A pass that also takes gradients for those results, and the linked tensors it serves."""
+        if results not in self.derivatives:
+            self.derivatives[results] = self.differentiate(results)
+        return self.derivatives[results]
 
     @skip
     def __call__(
-        self, numbers: Numbers, given: list[Any], linked: list[Any], gradients: Sequence[Tensor]
+        self,
+        numbers: Numbers,
+        given: list[Any],
+        linked: list[Any],
+        gradients: Sequence[Tensor],
+        shortcut: _Shortcut | None = None,
     ) -> Any:
         rows = _unbatched(gradients)
         if rows is not None:
-            results = [self(numbers, given, linked, row) for row in rows[0]]
+            results = [self(numbers, given, linked, row, shortcut) for row in rows[0]]
             return [rows[1](torch.stack(column)) for column in zip(*results, strict=True)]
         if torch.is_grad_enabled():
-            state = self, numbers, given, len(linked)
+            state = self, numbers, given, len(linked), shortcut
             return cast(Any, _Differentiable).apply(state, *linked, *gradients)
         tensors = [*given, *gradients]
         return self.run(numbers, tensors) or self.run(numbers, [*map(_ordinary, tensors)]) or []
@@ -57,7 +80,7 @@ def _unbatched(
         level = torch._C._vmapmode_increment_nesting() - 1
         torch._C._vmapmode_decrement_nesting()
         batches = [torch._remove_batch_dim(one, level, 1, 0) for one in gradients]
-        add_batch = torch._add_batch_dim
+        add_batch: Callable[[Tensor, int, int], Tensor] = torch._add_batch_dim
     elif any(map(_functorch.is_batchedtensor, gradients)):
         level = max(map(_functorch.maybe_get_level, gradients))
         batches = [_functorch._remove_batch_dim(one, level, 1, 0) for one in gradients]
@@ -81,19 +104,32 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     @skip
-    def forward(ctx: Any, state: tuple[Pass, Numbers, list[Any], int], *linked: Tensor) -> Any:
-        ctx.run, ctx.numbers, given, first_gradient = state
+    def forward(ctx: Any, state: tuple[Any, ...], *linked: Tensor) -> Any:
+        ctx.run, ctx.numbers, given, first_gradient, shortcut = state
         gradients = linked[first_gradient:]
         ctx.count = len(given) + len(gradients)
         ctx.save_for_backward(*given, *gradients, *linked)
+        # Zeros for a result that nobody has used would make NaN of its infinite slopes.
+        ctx.set_materialize_grads(False)
+        ctx.is_stale = shortcut is not None and shortcut.is_stale
+        if shortcut is not None:
+            return tuple(shortcut.run(gradients))
         return tuple(ctx.run(ctx.numbers, given, [], gradients))
 
     @staticmethod
     @skip
-    def backward(ctx: Any, *gradients: Tensor) -> Any:
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        if ctx.is_stale:
+            raise RuntimeError(_STALE)
         saved = [*ctx.saved_tensors]
         given, linked = saved[: ctx.count], saved[ctx.count :]
-        return None, *ctx.run.derivative(ctx.numbers, given, linked, gradients)
+        present = {i: one for i, one in enumerate(gradients) if one is not None}
+        found = {}
+        if present:
+            run, served = ctx.run.derivative(tuple(present))
+            results = run(ctx.numbers, given, [linked[i] for i in served], [*present.values()])
+            found = dict(zip(served, results, strict=True))
+        return None, *map(found.get, range(len(linked)))
 
 
 class _Alias(torch.autograd.Function):
@@ -125,18 +161,21 @@ class Piece:
     for_again: Numbers
     linked: Numbers
     counts: Numbers  # Of its inputs, and of its tensors up to the second and the third sort.
-    frees: bool
+    is_released: bool  # Compiled code has gone backwards through it.
 
     @skip
     def attach(self, result: Tensor, operands: tuple[Any, ...], numbers: Numbers) -> None:
         inputs, checked, ours = self.counts
+        saves = numbers[-1]  # Whether eager would have.
+        if saves and self.is_released:
+            return attach_spent(result, operands[:inputs], ())
         tensors = operands[inputs:]
         # To hold the tensor itself would make a cycle, if the result were then added into it.
         others = [
             (one if one.is_leaf and one.requires_grad else _alias(one), one._version)
             for one in tensors[ours:]
         ]
-        state = self, numbers, tensors[checked:ours], others
+        state = self, numbers[:-1], saves, tensors[checked:ours], others
         _attach((result, tensors[:checked], state), *operands[:inputs])
 
 
@@ -160,31 +199,54 @@ class Compiled(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Any) -> Any:
         if isinstance(ctx.state, str):
             raise RuntimeError(ctx.state)
-        piece, numbers, ours, others = ctx.state
+        piece, numbers, saves, ours, others = ctx.state
         tensors = ctx.saved_tensors + ours if piece.counts[1] else ours
-        if piece.frees and not _keeps_graph():
+        if saves and not _keeps_graph():
             ctx.state = _SPENT
         if gradients[0] is None:
             return (None,) * (1 + piece.counts[0])
+        given = [tensors[i] for i in piece.for_first]
         if not torch.is_grad_enabled():
-            given = [tensors[i] for i in piece.for_first]
             results = piece.first.run(numbers, [*given, *gradients])
             if results is None:
                 results = piece.first(numbers, given, [], gradients)
             return None, *results
-        if any(one._version != version for one, version in others):
-            raise RuntimeError(
-                "An input of compiled code has been modified by an inplace operation, and "
-                "create_graph=True needs its old value. Pass a clone of it instead."
-            )
+        is_stale = any(
+            one._version != version and i in piece.for_again
+            for i, (one, version) in enumerate(others, len(tensors))
+        )
+        shortcut = _Shortcut(functools.partial(piece.first, numbers, given, []), is_stale)
         tensors += tuple(one for one, _ in others)
         given, linked = [tensors[i] for i in piece.for_again], [tensors[i] for i in piece.linked]
-        return None, *piece.again(numbers, given, linked, gradients)
+        return None, *piece.again(numbers, given, linked, gradients, shortcut)
+
+
+class _Withheld:
+    """The `grad_input` of a node that stands for many operators."""
+
+    def __getitem__(self, position: Any) -> Any:
+        raise RuntimeError(_NO_SINGLE_OPERATOR)
+
+
+@skip
+def _register_hook(node: Any, hook: Callable[..., Any]) -> Any:
+    """A module's old kind of hook expects the node of its last operator."""
+
+    @skip
+    def for_module(_: Any, gradients: Any) -> None:
+        if hook(_Withheld(), gradients) is not None:
+            raise RuntimeError(_NO_SINGLE_OPERATOR)
+
+    is_for_module = isinstance(hook, torch.nn.modules.module._WrappedHook)
+    return vars(torch._C._FunctionBase)["register_hook"](
+        node, for_module if is_for_module else hook
+    )
 
 
 # These two leave out what torch wraps around a Function for the sake of its transforms.
 _attach = vars(torch._C._FunctionBase)["apply"].__get__(None, Compiled)
 Compiled._backward_cls.apply = Compiled.backward  # type: ignore[attr-defined]
+Compiled._backward_cls.register_hook = _register_hook  # type: ignore[attr-defined]
 
 
 @skip

@@ -117,6 +117,13 @@ Sym get_attr_or_null(Trace& t, Sym object, PyObject* name) {
   return found != nullptr ? found : call_special(t, object, "__getattr__"_s, {{t.constant(name)}});
 }
 
+// A hook on the node sees the gradients of one operator's inputs, so eager has to make the tensor.
+Sym get_node(Trace& t, PyObject* getter, Sym tensor) try {
+  return call_builtin(t, getter, {{tensor}});
+} catch (const Refusal& refusal) {
+  throw LateRefusal{refusal, tensor->born, t.frames.size()};
+}
+
 void set_through(Trace& t, Sym descriptor, Sym object, Sym value) {
   PyTypeObject* const type = t.type_of(descriptor);
   if (type == &PyMemberDescr_Type) {
@@ -209,6 +216,7 @@ Sym bind(Trace& t, Sym attribute, Sym instance, PyTypeObject* owner) {
     const bool is_dict = PyUnicode_Compare(PyDescr_NAME(getter), "__dict__"_s) == 0;
     if (is_dict && !t.is_a(instance, &PyType_Type)) return t.instance_dict(instance, true);
     if (is_covered(t, getter, "grad"_s)) return get_gradient(t, getter, instance);
+    if (!instance->real && is_covered(t, getter, "grad_fn"_s)) return get_node(t, getter, instance);
     return call_builtin(t, getter, {{instance}});
   }
   // A named tuple's field pickles as (class, (position, doc)).

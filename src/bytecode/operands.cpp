@@ -17,6 +17,14 @@ bool is_long_real_list(Trace& t, Sym list) {
   return list->real && (PyList_GET_SIZE(list->real.get()) > kMaxGuardedWhole || t.has_series(list));
 }
 
+// Guards that no other path comes to lead to one of these tensors.
+void keep_distinct(Trace& t, std::span<const Operand> operands) {
+  for (const Operand& operand : operands) {
+    if (operand.kind == Operand::Kind::Tensor) t.for_writing(t.tensor(operand.tensor));
+    keep_distinct(t, operand.items);
+  }
+}
+
 }  // namespace
 
 Session& Trace::session() {
@@ -166,8 +174,9 @@ Sym Trace::from_operand(const Operand& operand) {
 Sym Trace::call_framework(PyObject* callable, const Args& args) {
   ++tensor_calls_;
   if (repetition && tensor_calls_ > repetition->last_call) throw LateRefusal(repetition->beyond);
+  std::vector<Operand> operands;
   const auto record = [&](bool spells_out) {
-    std::vector<Operand> operands;
+    operands.clear();
     operands.reserve(args.values.size());
     for (const Sym value : args.values) operands.push_back(to_operand(value, 0, spells_out));
     return session().call({callable, operands, args.keywords});
@@ -187,7 +196,11 @@ Sym Trace::call_framework(PyObject* callable, const Args& args) {
   } catch (const PythonError&) {
     raise_pending_error(*this);
   }
-  if (session_->backward_passes() != backward_passes) last_backward_call = tensor_calls_;
+  if (session_->backward_passes() != backward_passes) {
+    last_backward_call = tensor_calls_;
+    // The gradient of an input has a share from every name that it goes by.
+    keep_distinct(*this, operands);
+  }
   // If any of it cannot be compiled, the whole call is the exit.
   if (result.kind == Operand::Kind::Forward || result.kind == Operand::Kind::Ahead) {
     struct Restoring {

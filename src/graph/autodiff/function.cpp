@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 #include <unordered_set>
+#include <utility>
 
 #include "graph/autodiff/marks.h"
 #include "graph/autodiff/replay.h"
@@ -250,6 +251,23 @@ void add_symbols_of_ports(Function& function) {
 Extract extracted(const Function& function) {
   const Symbols::Use use(std::make_shared<Symbols>());
   return copied(function, nullptr);
+}
+
+std::vector<size_t> keep_outputs(Function& function, std::span<const size_t> positions) {
+  const std::vector<Port> outputs = std::exchange(function.outputs, {});
+  std::vector<NodeId> roots;
+  for (const size_t i : positions) roots.push_back(function.outputs.emplace_back(outputs[i]).node);
+  // Past what is given too: eager gives zeros, and not None, to what only decides a mask.
+  const std::vector<NodeId> nodes =
+      closure(*function.graph, roots, true, [](NodeId) { return false; });
+  const std::vector<Port> targets = std::exchange(function.targets, {});
+  std::vector<size_t> kept;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (!std::ranges::binary_search(nodes, targets[i].node)) continue;
+    function.targets.push_back(targets[i]);
+    kept.push_back(i);
+  }
+  return kept;
 }
 
 Function derivative(const Function& function) {

@@ -1,8 +1,8 @@
 // Takes a part of a graph out, as a graph that a back end can compile.
 #pragma once
 
-#include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "graph/builder.h"
@@ -42,6 +42,10 @@ struct Extract {
   std::vector<Port> given, outputs;
 };
 Extract extracted(const Function& function);
+
+// Leaves only the outputs at those positions, and the targets that they depend on. It gives the
+// positions that those had.
+std::vector<size_t> keep_outputs(Function& function, std::span<const size_t> positions);
 
 // It is also given a gradient for each output, which becomes one more target, and gives one for
 // each of the old targets.

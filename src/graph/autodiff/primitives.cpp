@@ -99,7 +99,9 @@ Value of_reduction(Value y, Value g) {
       const Value last =
           where(is_zero(other_zeros), constant_like(x, 1),
                 zero_where(other_zeros > 1, spread(reduce(Op::Sum, zeros, axes)) - zeros));
-      return spread(g * reduce(Op::Prod, factors, axes)) / factors * last;
+      // Where it can, a second derivative comes back by way of the result, as eager's does.
+      const Value product = where(is_zero(count(is_zero(x))), y, reduce(Op::Prod, factors, axes));
+      return spread(g * product) / factors * last;
     }
     case Op::CumSum: return reversed(cumsum(reversed(g, axes[0]), axes[0]), axes[0]);
     default: give_up(y);

@@ -10,10 +10,15 @@
 namespace dy2st::graph {
 namespace {
 
+// How far back the making of a value has gone: it is within one operator, at an operand of that, or
+// within the operator that gave the operand.
+enum class Reach { Own, Operand, Earlier };
+
 class Choice {
  public:
-  Choice(const Graph& graph, NodeId first, const std::function<bool(NodeId)>& is_at_hand)
-      : graph_(graph), first_(first), is_at_hand_(is_at_hand) {}
+  Choice(const Graph& graph, NodeId first, const std::function<bool(NodeId)>& is_at_hand,
+         const std::function<bool(NodeId)>& may_change)
+      : graph_(graph), first_(first), is_at_hand_(is_at_hand), may_change_(may_change) {}
 
   std::vector<NodeId> run(std::span<const NodeId> outputs) && {
     const auto is_forward = [&](NodeId id) { return id < first_ || is_about_forward_loop(id); };
@@ -31,7 +36,7 @@ class Choice {
     }
     for (const NodeId id : outputs) needed.try_emplace(id);
     for (const auto& [id, is_stored] : needed) {
-      if (!late.contains(id)) provide(id, is_stored);
+      if (!late.contains(id)) provide(id, is_stored, Reach::Own);
     }
     return {saved_.begin(), saved_.end()};
   }
@@ -48,7 +53,6 @@ class Choice {
            static_cast<int64_t>(item_size(graph_.dtype(id)));
   }
 
-  bool is_free(NodeId id) const { return is_at_hand_(id) || provided_.contains(id); }
   bool is_made_from_nothing(NodeId id) const {
     return info(graph_.op(id)).kind == Kind::Leaf && graph_.op(id) != Op::Input &&
            !graph_.scope(id);
@@ -59,32 +63,41 @@ class Choice {
            (op == Op::View || op == Op::Reshape || op == Op::Route || op == Op::Rule);
   }
 
+  Reach behind(NodeId id, Reach reach) const {
+    if (reach == Reach::Own) return graph_.op(id) == Op::Route ? Reach::Operand : reach;
+    return only_renames(id) ? reach : Reach::Earlier;
+  }
+
   // Whether a few pointwise steps make it from what is there anyway, or is much smaller.
-  bool is_cheap(NodeId id, int64_t bytes, int& steps_left) const {
+  bool is_cheap(NodeId id, int64_t bytes, int& steps_left, Reach reach) const {
     constexpr int64_t kSmaller = 4;
-    if (is_free(id) || is_made_from_nothing(id)) return true;
-    if (only_renames(id)) return is_cheap(graph_.inputs(id)[0], bytes, steps_left);
+    if (is_at_hand_(id)) return reach != Reach::Earlier || !may_change_(id);
+    if (saved_.contains(id) || is_made_from_nothing(id)) return true;
+    if (provided_.contains(id) && !only_renames(id)) return true;
+    reach = behind(id, reach);
+    if (only_renames(id)) return is_cheap(graph_.inputs(id)[0], bytes, steps_left, reach);
     if (kSmaller * bytes_of(id) <= bytes) return true;
     const Kind kind = info(graph_.op(id)).kind;
     return (kind == Kind::Pointwise || kind == Kind::Compare) && !graph_.scope(id) &&
            --steps_left >= 0 && std::ranges::all_of(graph_.inputs(id), [&](NodeId input) {
-             return is_cheap(input, bytes, steps_left);
+             return is_cheap(input, bytes, steps_left, reach);
            });
   }
 
-  bool is_made_again(NodeId id, bool is_stored) const {
+  bool is_made_again(NodeId id, bool is_stored, Reach reach) const {
     if (is_at_hand_(id)) return false;
     if (is_made_from_nothing(id)) return true;
     int steps_left = is_stored ? 0 : 16;
-    if (is_cheap(id, bytes_of(id), steps_left) && bytes_of(id) > 0) return true;
+    if (is_cheap(id, bytes_of(id), steps_left, reach) && bytes_of(id) > 0) return true;
     return only_renames(id) && 2 * bytes_of(id) > bytes_of(graph_.inputs(id)[0]);
   }
 
-  void provide(NodeId id, bool is_stored) {
+  void provide(NodeId id, bool is_stored, Reach reach) {
     if (provided_.contains(id)) return;
-    if (is_made_again(id, is_stored)) {
-      for_each_dependency(graph_, id, false,
-                          [&](NodeId input) { provide(input, is_stored && only_renames(id)); });
+    if (is_made_again(id, is_stored, reach)) {
+      for_each_dependency(graph_, id, false, [&](NodeId input) {
+        provide(input, is_stored && only_renames(id), behind(id, reach));
+      });
     } else {
       saved_.insert(id);
     }
@@ -94,6 +107,7 @@ class Choice {
   const Graph& graph_;
   NodeId first_;
   const std::function<bool(NodeId)>& is_at_hand_;
+  const std::function<bool(NodeId)>& may_change_;
   std::unordered_set<NodeId> provided_;
   std::set<NodeId> saved_;
 };
@@ -102,8 +116,9 @@ class Choice {
 
 std::vector<NodeId> values_to_save(const Graph& graph, NodeId first,
                                    std::span<const NodeId> outputs,
-                                   const std::function<bool(NodeId)>& is_at_hand) {
-  return Choice(graph, first, is_at_hand).run(outputs);
+                                   const std::function<bool(NodeId)>& is_at_hand,
+                                   const std::function<bool(NodeId)>& may_change) {
+  return Choice(graph, first, is_at_hand, may_change).run(outputs);
 }
 
 }  // namespace dy2st::graph

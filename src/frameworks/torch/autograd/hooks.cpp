@@ -48,20 +48,29 @@ struct IsUnwatched {
   Query is_anomaly_enabled;
 };
 
-struct IsLeaf {
-  static constexpr const char* kText = "a leaf";
-
-  explicit IsLeaf(const Library& library)
-      : getter(reinterpret_cast<PyGetSetDescrObject*>(library.tensor_base.attr("is_leaf").get())
-                   ->d_getset) {}
+// Whether one of the tensor's getters gives a certain lasting object.
+struct Gives {
+  Gives(const Library& library, const char* name, PyObject* wanted)
+      : getter(
+            reinterpret_cast<PyGetSetDescrObject*>(library.tensor_base.attr(name).get())->d_getset),
+        wanted(wanted) {}
 
   bool operator()(PyObject* tensor) const {
     const Ref answer = Ref::steal(getter->get(tensor, getter->closure));
     if (!answer) PyErr_Clear();
-    return answer.get() == Py_True;
+    return answer.get() == wanted;
   }
 
   const PyGetSetDef* getter;
+  PyObject* wanted;
+};
+
+struct IsLeaf : Gives {
+  static constexpr const char* kText = "a leaf";
+};
+
+struct HasUsualGradDType : Gives {
+  static constexpr const char* kText = "of the same dtype as its gradient";
 };
 
 // Python has no way to list the hooks that C++ has added. So their places in a tensor's
@@ -159,7 +168,14 @@ void forbid_watchers(Recording& recording) {
 }
 
 bool pin_is_leaf(Recording& recording, const Tensor& tensor) {
-  return pin(recording, &tensor, IsLeaf(recording.library));
+  return pin(recording, &tensor, IsLeaf{{recording.library, "is_leaf", Py_True}});
+}
+
+void forbid_own_grad_dtype(Recording& recording, const Tensor& leaf) {
+  const Library& library = recording.library;
+  const HasUsualGradDType question{{library, "grad_dtype", library.object_for(leaf.dtype).get()}};
+  cover(leaf.origin != Origin::Imported || pin(recording, &leaf, question),
+        "the tensor has a grad_dtype of its own");
 }
 
 bool pin_is_unhooked_leaf(Recording& recording, const Tensor& tensor) {

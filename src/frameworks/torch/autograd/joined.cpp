@@ -135,6 +135,7 @@ class Pass {
     if (tensor.origin == Origin::Imported) {
       cover(pin_is_unhooked_leaf(recording_, tensor),
             "the gradient goes on to a hook, or to older tensors");
+      forbid_own_grad_dtype(recording_, tensor);
     }
     if (tape_.is_source(tensor)) {
       const auto found = tape_.blanks().find(tensor.id);

@@ -119,10 +119,18 @@ PyObject* run(PyObject* capsule, PyObject* const* args, Py_ssize_t /*count*/) {
   });
 }
 
-PyObject* differentiate(PyObject* capsule, PyObject* /*nothing*/) {
+// Takes the positions of the results that have a gradient.
+PyObject* differentiate(PyObject* capsule, PyObject* positions) {
   return for_python([&] {
     const Pass& pass = pass_of(capsule);
-    return make_pass(pass.library, derivative(pass.function), false);
+    std::vector<size_t> outputs;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(positions); ++i)
+      outputs.push_back(PyLong_AsSize_t(PyTuple_GET_ITEM(positions, i)));
+    graph::Function part = pass.function;
+    const std::vector<size_t> targets = keep_outputs(part, outputs);
+    const Ref made = make_pass(pass.library, derivative(part), false);
+    const Ref kept = make_int_tuple(Shape(targets.begin(), targets.end()));
+    return Ref::checked(PyTuple_Pack(2, made.get(), kept.get()));
   });
 }
 
@@ -133,7 +141,7 @@ Ref glue(const char* name) { return import_module("dy2st._autograd").attr(name);
 Ref make_pass(const Library& library, graph::Function function, bool is_urgent) {
   static PyMethodDef methods[] = {
       {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(run)), METH_FASTCALL},
-      {"differentiate", differentiate, METH_NOARGS}};
+      {"differentiate", differentiate, METH_O}};
   auto pass = std::make_unique<Pass>(Pass{library, std::move(function)});
   if (is_urgent) pass->compiled.emplace(library, pass->function);
   const Ref capsule = Ref::checked(

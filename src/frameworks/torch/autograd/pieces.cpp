@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "frameworks/torch/autograd/hooks.h"
 #include "frameworks/torch/autograd/passes.h"
 #include "graph/autodiff/copier.h"
 #include "graph/autodiff/marks.h"
 #include "graph/autodiff/saving.h"
 #include "graph/autodiff/sweep.h"
+#include "graph/operands.h"
 
 namespace dy2st::frameworks::torch {
 namespace {
@@ -40,15 +42,22 @@ class NodeMaker {
         tape_(*recording.tape),
         graph_(recording.graph()),
         shared_(shared),
-        piece_(piece) {}
+        piece_(piece),
+        saves_(constant(graph_, {DType::Bool, 0})) {}
 
   Link run() && {
     differentiate_piece();
     std::vector<NodeId> outputs;
     for (const Port& port : first_.outputs) outputs.push_back(port.node);
     const auto is_at_hand = [&](NodeId id) { return at_hand_.contains(id); };
+    // Programs change weights through `.data` between the two passes.
+    const auto is_a_weight = [&](NodeId id) {
+      const Tensor& owner = owner_of(objects_.tensor(at_hand_.at(id)));
+      return owner.origin == Origin::Imported && owner.traits.requires_grad &&
+             pin_is_leaf(recording_, owner);
+    };
     std::vector<TensorId> for_first, for_again, linked;
-    for (const NodeId id : values_to_save(graph_, seed_.node, outputs, is_at_hand)) {
+    for (const NodeId id : values_to_save(graph_, seed_.node, outputs, is_at_hand, is_a_weight)) {
       saved_.insert(id);
       if (graph_.op(id) == Op::Bind) {
         first_.symbols.push_back(graph_.size_value(id));
@@ -65,6 +74,7 @@ class NodeMaker {
     Link link{piece_.tensor, {}, inputs_};
     for (const Size symbol : first_.symbols) link.numbers.push_back(value_of(symbol));
     // In the order in which python/dy2st/_autograd.py takes them.
+    link.numbers.push_back(cast(saves_, DType::Int64));
     std::vector<TensorId> tensors = checked_;
     const auto add_all = [&](bool are_ours) {
       for (const auto* list : {&for_first, &for_again, &linked}) {
@@ -89,13 +99,16 @@ class NodeMaker {
         invoke(glue("Piece"), make_pass(library, std::move(first_), true), positions(for_first),
                make_pass(library, std::move(again), false), positions(for_again), positions(linked),
                make_int_tuple(Shape{inputs_.size(), checked_.size(), end_of_ours}),
-               Ref::borrow(saves_ ? Py_True : Py_False));
+               Ref::borrow(is_released_ ? Py_True : Py_False));
     link.attach = calling(library, node.attr("attach"));
     return link;
   }
 
  private:
   Value value(NodeId id) const { return {&graph_, id}; }
+  const Tensor& owner_of(const Tensor& tensor) const {
+    return objects_.tensor(objects_.owner_of(tensor.storage));
+  }
 
   void differentiate_piece() {
     const Tensor& tensor = objects_.tensor(piece_.tensor);
@@ -123,26 +136,31 @@ class NodeMaker {
     }
     for (const int64_t label : gradients.labels) {
       const Tape::Entry* const entry = tape_.entry_of(label);
+      if (entry == nullptr) continue;
+      is_released_ &= entry->is_released;
+      if (entry->saves) saves_ = saves_ | has_run(flow, entry->is_sure ? Scope() : entry->scope);
       // Better a gradient where eager has an error than the reverse, if the branch is not taken.
-      if (entry == nullptr || !entry->is_sure) continue;
-      saves_ |= entry->saves;
+      if (!entry->is_sure) continue;
       for (const TensorId id : entry->saved) note_saved(objects_.tensor(id));
     }
+    saved_result_ = find_saved_result();
   }
 
   // What the program can change is read where it lies only if eager would have saved it too. Then
   // changing it is an error either way.
   void note_saved(const Tensor& tensor) {
-    const Tensor& owner = objects_.tensor(objects_.owner_of(tensor.storage));
+    const Tensor& owner = owner_of(tensor);
     const bool is_visible =
         owner.origin == Origin::Imported || shared_.visible.contains(owner.storage);
     if (!is_visible || tensor.version || owner.origin == Origin::Merged || owner.scope ||
-        owner.maker != &recording_.library || std::ranges::count(checked_, owner.id) > 0) {
+        owner.maker != &recording_.library || !noted_.insert(owner.id).second) {
       return;
     }
-    checked_.push_back(owner.id);
+    // A view keeps its memory when its base is given another through `.data`.
+    const bool is_itself = tensor.id == owner.id || owner.id == piece_.tensor;
+    checked_.push_back(is_itself ? owner.id : recording_.detach(owner, Origin::Detached).id);
     for (NodeId id = recording_.memory.contents(owner.storage).id;; id = graph_.inputs(id)[0]) {
-      at_hand_[id] = owner.id;
+      at_hand_[id] = checked_.back();
       if (graph_.op(id) != Op::Route && graph_.op(id) != Op::Rule) break;
     }
   }
@@ -155,16 +173,30 @@ class NodeMaker {
   }
 
   void give(Function& function, NodeId id, TensorId tensor, std::vector<TensorId>& tensors) {
-    function.given.push_back({id, objects_.tensor(tensor).layout});
+    const bool is_result = tensor == piece_.tensor && is_saved_result(id);
+    function.given.push_back(is_result ? *saved_result_ : Port{id, objects_.tensor(tensor).layout});
     tensors.push_back(tensor);
   }
 
   // Where eager saves the result, as of exp, a second derivative comes back by way of it.
-  std::optional<NodeId> saved_result() const {
-    if (std::ranges::count(checked_, piece_.tensor) == 0 || !tape_.entry_of(piece_.output)) return {};
-    const NodeId id = graph_.inputs(piece_.output)[0];
-    return graph_.op(id) == Op::Route || graph_.scope(id) ? std::nullopt : std::optional(id);
+  std::optional<Port> find_saved_result() const {
+    if (!noted_.contains(piece_.tensor) || !tape_.entry_of(piece_.output)) return {};
+    Value inner = operand(value(piece_.output));
+    Port port{inner.id, seed_.layout};
+    // The rules read it as it was before its axes were put in memory's order, or dropped.
+    const Layout plain{port.layout.shape, graph::row_major_strides(port.layout.shape)};
+    const Value result = read_strided(inner, port.layout);
+    while (op_of(inner) == Op::View || op_of(inner) == Op::Reshape) {
+      inner = operand(inner);
+      if (surely(element_count(inner.shape()) == element_count(plain.shape)) &&
+          read_strided(inner, plain).id == result.id) {
+        port = {inner.id, plain};
+      }
+    }
+    if (graph_.op(port.node) == Op::Route || graph_.scope(port.node)) return {};
+    return port;
   }
+  bool is_saved_result(NodeId id) const { return saved_result_ && saved_result_->node == id; }
 
   // A tensor that is there anyway and holds the node's elements, and whose gradient is the node's.
   std::optional<TensorId> existing_tensor(NodeId id) {
@@ -172,9 +204,11 @@ class NodeMaker {
       const std::optional<StorageId> storage =
           recording_.memory.unchanged_parameter(graph_.attrs(id)[0]);
       const Tensor* const owner = storage ? &objects_.tensor(objects_.owner_of(*storage)) : nullptr;
-      return owner && owner->maker == &recording_.library ? std::optional(owner->id) : std::nullopt;
+      // An inference tensor has no version, and cannot be saved.
+      if (!owner || owner->maker != &recording_.library || owner->traits.is_inference) return {};
+      return owner->id;
     }
-    if (id == saved_result()) return piece_.tensor;
+    if (is_saved_result(id)) return piece_.tensor;
     const auto cut = shared_.cuts.tensors.find(id);
     if (cut == shared_.cuts.tensors.end() || graph_.op(id) == Op::Blank ||
         cut->second == piece_.tensor || objects_.tensor(cut->second).origin == Origin::View) {
@@ -202,26 +236,27 @@ class NodeMaker {
     };
     std::vector<Port> ports = ports_;
     std::vector<TensorId> tensors = inputs_;
-    if (const std::optional<NodeId> result = saved_result()) {
-      ports.push_back({*result, seed_.layout});
+    if (saved_result_) {
+      ports.push_back(*saved_result_);
       tensors.push_back(piece_.tensor);
     }
     for (const Port& port : ports) active.insert(port.node);
-    for (const NodeId id : find_nodes(false)) {
+    std::vector<NodeId> reached = find_nodes(false);
+    for (const NodeId id : reached) {
       bool is_active = graph_.op(id) == Op::Carry && is_float(graph_.dtype(id));
       for_each_receiver(graph_, id, [&](NodeId input) { is_active |= active.contains(input); });
       if (is_active) active.insert(id);
     }
-    const std::vector<NodeId> nodes = find_nodes(true);
+    // Eager's graph also leads to what only decides a mask, and gives it zeros.
+    reached.insert(reached.end(), ends.begin(), ends.end());
+    find_nodes(true);
     for (const NodeId id : ends) {
       cover(!is_in_a_loop(graph_, id), "a loop that is differentiated calls the library");
-      std::optional<TensorId> tensor = existing_tensor(id);
-      if (!tensor && at_hand_.contains(id)) tensor = at_hand_.at(id);
+      const auto tensor = at_hand_.contains(id) ? at_hand_.at(id) : existing_tensor(id);
       give(again, id, tensor ? *tensor : holder_of(id), given);
     }
     for (size_t i = 0; i < ports.size(); ++i) {
-      const NodeId id = ports[i].node;
-      if (!std::ranges::binary_search(nodes, id) && std::ranges::count(ends, id) == 0) continue;
+      if (std::ranges::count(reached, ports[i].node) == 0) continue;
       again.targets.push_back(ports[i]);
       linked.push_back(tensors[i]);
     }
@@ -262,13 +297,16 @@ class NodeMaker {
   std::vector<Port> ports_;  // Of the inputs.
   std::map<NodeId, TensorId> at_hand_;
   std::unordered_set<NodeId> saved_;
-  std::set<TensorId> ours_;
-  bool saves_ = false;
+  std::set<TensorId> ours_, noted_;
+  std::optional<Port> saved_result_;
+  Value saves_;              // Whether eager has saved anything, on the path that the run took.
+  bool is_released_ = true;  // A backward pass in the segment has been through all of it.
 };
 
 // It has eager's edges, so that a gradient is never found by a way round it.
 Link raising_link(Recording& recording, const Cuts& cuts, const Piece& piece) {
-  Link link{piece.tensor, calling(recording.library, glue(piece.is_spent ? "attach_spent" : "attach_spoilt"))};
+  Link link{piece.tensor,
+            calling(recording.library, glue(piece.is_spent ? "attach_spent" : "attach_spoilt"))};
   std::unordered_set<NodeId> seen;
   for (std::vector waiting{piece.output}; !waiting.empty();) {
     const NodeId id = waiting.back();
@@ -293,7 +331,8 @@ std::vector<Link> links_for(Recording& recording, std::span<const TensorId> esca
   std::vector<Link> links;
   std::set leaves(shared.cuts.leaves.begin(), shared.cuts.leaves.end());
   for (const Piece& piece : shared.cuts.pieces) {
-    links.push_back(piece.raises() ? raising_link(recording, shared.cuts, piece) : NodeMaker(recording, shared, piece).run());
+    links.push_back(piece.raises() ? raising_link(recording, shared.cuts, piece)
+                                   : NodeMaker(recording, shared, piece).run());
     for (const TensorId id : links.back().operands) {
       const Tensor& root = recording.tape->root_of(recording.objects.tensor(id));
       if (root.origin != Origin::Imported && recording.tape->is_source(root))

@@ -8,6 +8,7 @@
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/recurrent.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/torch/autograd/tape.h"
 #include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/layers.h"
 #include "frameworks/torch/table.h"
@@ -32,7 +33,10 @@ void save_matrices(const Args& args, Args::Name left, Args::Name right) {
     if (!needs_gradient(args, other)) continue;
     save_inner(args);
     const Tensor &own = args.tensor(name), &partner = args.tensor(other);
-    if (own.rank() <= 2) {
+    if (name == "weight") {
+      // It is the transpose that is saved, which keeps its memory if the weight is given another.
+      args.recording.tape->save(args.recording.view(own, own.layout));
+    } else if (own.rank() <= 2) {
       save(args, name);
     } else if (partner.rank() <= 2) {
       if (name == left) save_if_contiguous(args, name);
