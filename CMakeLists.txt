@@ -62,8 +62,23 @@ endif()
 
 if(DY2ST_TESTS)
   find_package(GTest REQUIRED)
+
+  # It stands in for a GPU. NVIDIA's headers and NVRTC come with torch's wheel.
+  find_path(CUDA_HEADERS cublasLt.h PATH_SUFFIXES nvidia/cu13/include REQUIRED)
+  find_path(CUDNN_HEADERS cudnn.h PATH_SUFFIXES nvidia/cudnn/include REQUIRED)
+  find_library(NVRTC_LIBRARY libnvrtc.so.13 PATH_SUFFIXES nvidia/cu13/lib REQUIRED)
+  file(GLOB emulator_sources CONFIGURE_DEPENDS tests/emulator/*.cpp)
+  add_library(emulator SHARED ${emulator_sources})
+  target_include_directories(emulator PUBLIC tests)
+  target_include_directories(emulator SYSTEM PRIVATE ${CUDA_HEADERS} ${CUDNN_HEADERS})
+  target_link_libraries(emulator PRIVATE graph)
+  target_compile_options(emulator PRIVATE -O2 -fno-sanitize=all -Wno-deprecated-declarations)
+  target_compile_definitions(emulator
+    PUBLIC EMULATOR_LIBRARY="$<TARGET_FILE:emulator>"
+    PRIVATE NVRTC_LIBRARY="${NVRTC_LIBRARY}" BUILTINS_HEADER="${CMAKE_SOURCE_DIR}/tests/emulator/builtins.h")
+
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(unit_tests ${test_sources})
   target_include_directories(unit_tests PRIVATE tests/cpp)
-  target_link_libraries(unit_tests PRIVATE kernels GTest::gtest_main)
+  target_link_libraries(unit_tests PRIVATE kernels emulator GTest::gtest_main)
 endif()

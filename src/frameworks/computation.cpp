@@ -10,6 +10,7 @@
 
 #include "frame_hook/scratch.h"
 #include "frame_hook/shutdown.h"
+#include "kernels/cuda/device.h"
 
 namespace dy2st::frameworks {
 namespace {
@@ -62,6 +63,17 @@ class GilKeeper final : public kernels::Host {
     return caller_.result(number, position);
   }
 
+  void idle_during(const std::function<void()>& wait) override {
+    release_gil();
+    try {
+      wait();
+    } catch (...) {
+      take_gil();
+      throw;
+    }
+    take_gil();
+  }
+
   std::exception_ptr error;
 
  private:
@@ -79,11 +91,14 @@ class GilKeeper final : public kernels::Host {
 
 }  // namespace
 
-Computation::Computation(graph::Graph graph, std::vector<Parameter> parameters, kernels::Isa isa)
+Computation::Computation(graph::Graph graph, std::vector<Parameter> parameters, kernels::Isa isa,
+                         kernels::cuda::Device* device, const kernels::cuda::Residence& residence)
     : graph_(std::move(graph)),
       isa_(isa),
+      device_(device),
       parameters_(std::move(parameters)),
-      plan_(kernels::compile(graph_, isa, kernels::Watching::ByFlags)),
+      plan_(device != nullptr ? kernels::cuda::compile(graph_, residence, device->ordinal(), isa)
+                              : kernels::compile(graph_, isa, kernels::Watching::ByFlags)),
       writes_(std::ranges::any_of(parameters_, &Parameter::is_written)) {
   if (!graph_.symbols() || graph_.symbols()->entry_count() == 0) {
     is_short_ = plan_->is_short(nullptr);
@@ -141,7 +156,7 @@ Verdict Computation::run(const kernels::Plan& plan, kernels::Run run, Caller& ca
 Verdict Computation::run(void* const* buffers, const int64_t* symbols, Caller& caller,
                          bool keeps_gil) const {
   constexpr size_t kMostExactRuns = 1024;
-  const kernels::Run given{buffers, 1, symbols};
+  const kernels::Run given{.buffers = buffers, .symbols = symbols, .device = device_};
   const bool skips_flags = exact_runs_left_ > 0;
   if (!skips_flags) {
     const Verdict verdict = run(*plan_, given, caller, keeps_gil);

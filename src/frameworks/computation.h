@@ -8,7 +8,7 @@
 #include "frameworks/words.h"
 #include "graph/graph.h"
 #include "guards/source.h"
-#include "kernels/plan.h"
+#include "kernels/cuda/plan.h"
 
 namespace dy2st::frameworks {
 
@@ -36,7 +36,9 @@ class Computation {
     bool is_number, is_written;
   };
 
-  Computation(graph::Graph graph, std::vector<Parameter> parameters, kernels::Isa isa);
+  // Without a device, it is for the CPU. With one, it may throw kernels::cuda::Failure.
+  Computation(graph::Graph graph, std::vector<Parameter> parameters, kernels::Isa isa,
+              kernels::cuda::Device* device, const kernels::cuda::Residence& residence = {});
 
   size_t parameter_count() const { return parameters_.size(); }
 
@@ -56,6 +58,7 @@ class Computation {
 
   graph::Graph graph_;
   kernels::Isa isa_;
+  kernels::cuda::Device* device_;
   std::vector<Parameter> parameters_;
   std::unique_ptr<kernels::Plan> plan_;
   std::optional<bool> is_short_;  // Unless it depends on the symbols.

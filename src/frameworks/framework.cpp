@@ -13,6 +13,7 @@
 #include "frameworks/torch/autograd/pieces.h"
 #include "frameworks/torch/table.h"
 #include "graph/autodiff/sweep.h"
+#include "kernels/cuda/api.h"
 
 namespace dy2st::frameworks {
 namespace {
@@ -163,6 +164,8 @@ class Session final : public bytecode::Session {
       return ends_.finish(escaping, mode(), torch_recording_->surroundings(), links);
     } catch (const graph::NotDifferentiable& failure) {
       refuse(Reason::EagerOp, failure.cause);
+    } catch (const kernels::cuda::Failure& failure) {
+      refuse(Reason::HandBack, std::string("nothing is compiled for the GPU: ") + failure.what());
     }
   }
 

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "bytecode/refusal.h"
+#include "frameworks/demands.h"
 #include "frameworks/reinterpret.h"
 #include "graph/complex.h"
 
@@ -59,13 +60,25 @@ StorageId Memory::add_made(Value contents, Value version, Tag owner) {
 }
 
 Array Memory::import(DType dtype, const Shape& shape, const Shape& strides, guards::Source slot,
-                     Tag owner) {
+                     Tag owner, bool is_on_gpu) {
   const Layout layout{shape, strides};
   // A shape with room for the gaps would reach past the last element, so those stay flat.
   Shape base =
       is_dense(layout) ? permuted(layout, memory_order(layout)).shape : Shape{extent(layout)};
   const auto version = flow.declare(int64_constant(graph(), 0), true);
-  return {add({dtype, std::move(base), version, {}, owner, slot}), dtype, layout};
+  const StorageId id = add({dtype, std::move(base), version, {}, owner, slot});
+  at(id).is_on_gpu = is_on_gpu;
+  return {id, dtype, layout};
+}
+
+void Memory::claim_side(bool is_on_gpu) {
+  cover(side_.value_or(is_on_gpu) == is_on_gpu, "the work before it is on another device");
+  side_ = is_on_gpu;
+}
+
+void Memory::admit(bool is_on_gpu, DType dtype, const Shape& shape) {
+  if (is_on_gpu || is_complex(dtype) || !identical(graph::element_count(shape), 1))
+    claim_side(is_on_gpu);
 }
 
 Value Memory::import_float(guards::Source slot) {
@@ -98,6 +111,8 @@ StorageId Memory::add_mirror(Value contents, Value version, Mirror mirror) {
 graph::Flow::Variable Memory::variable(StorageId id) {
   Storage& storage = at(id);
   if (!storage.contents) {
+    admit(storage.is_on_gpu, storage.dtype, storage.shape);
+    residence.parameters.is_on_host.push_back(!storage.is_on_gpu);
     const Value whole = input(graph(), storage.dtype, storage.shape);
     storage.contents = flow.declare(storage.has_pairs() ? as_pairs(whole) : whole, true);
     parameters_.push_back(id);
@@ -180,7 +195,8 @@ std::unique_ptr<Computation> Memory::compile(graph::Evaluator& evaluator) {
   }
   graph::Graph finished = std::move(graph());
   if (tracker != nullptr) finished = tracker->finish(std::move(finished));
-  return std::make_unique<Computation>(std::move(finished), std::move(parameters), required_isa());
+  return std::make_unique<Computation>(std::move(finished), std::move(parameters), required_isa(),
+                                       is_on_gpu() ? gpu : nullptr, residence);
 }
 
 kernels::Isa required_isa() {

@@ -95,7 +95,7 @@ class Memory {
 
   // The caller's memory. `slot` holds the address of the array's first element.
   Array import(DType dtype, const Shape& shape, const Shape& strides, guards::Source slot,
-               Tag owner);
+               Tag owner, bool is_on_gpu = false);
   // A Float64 scalar that lies in the slot itself.
   Value import_float(guards::Source slot);
 
@@ -136,11 +136,18 @@ class Memory {
   // Adds what has been written to imported arrays by that moment. All loops must be closed.
   void add_overwrites(graph::Flow::Moment moment, std::vector<graph::Output>& outputs);
 
+  // A segment works on the CPU or on one GPU. The CPU's scalars may join the work of a GPU.
+  void claim_side(bool is_on_gpu);
+  void admit(bool is_on_gpu, DType dtype, const Shape& shape);
+  bool is_on_gpu() const { return side_ == true; }
+
   // Compiles the graph, and takes it away. Returns null when there is nothing to compute or check.
   std::unique_ptr<Computation> compile(graph::Evaluator& evaluator);
 
   graph::Flow& flow;
   Tracker* tracker = nullptr;
+  kernels::cuda::Device* gpu = nullptr;  // A library sets it before it has a tensor there.
+  kernels::cuda::Residence residence;
 
  private:
   struct Storage {
@@ -154,7 +161,7 @@ class Memory {
     std::optional<graph::Flow::Variable> contents;
     std::optional<Value> proviso;
     std::optional<Mirror> mirror;
-    bool is_number = false;
+    bool is_number = false, is_on_gpu = false;
     bool is_written = false;  // Even if it ends up as it began: an alias could see it meanwhile.
 
     // What the plan makes keeps its two parts apart, so that kernels need not interleave them.
@@ -180,6 +187,7 @@ class Memory {
 
   std::vector<Storage> storages_;
   std::vector<StorageId> parameters_, mirrors_;
+  std::optional<bool> side_;
 };
 
 }  // namespace dy2st::frameworks

@@ -63,7 +63,7 @@ Word Handover::word(Value value, Scope scope) {
           value.rank() == 0 ? Word::Place::HandedScalar : Word::Place::HandedVector, value.dtype()};
 }
 
-size_t Handover::hand(Value value, Scope scope) {
+size_t Handover::hand(Value value, Scope scope, bool is_on_gpu) {
   // Of unspecified values, only scalars may be handed over.
   if (value.rank() > 0 && !has_surely_run(flow_, scope)) {
     graph::Graph& graph = flow_.graph();
@@ -77,10 +77,12 @@ size_t Handover::hand(Value value, Scope scope) {
     }
     value = cond(exists, value, constant(graph, {value.dtype(), 0}, otherwise), shape);
   }
-  const size_t position =
-      std::ranges::find(outputs, value.id, &graph::Output::node) - outputs.begin();
-  if (position == outputs.size()) outputs.push_back({.node = value.id, .is_handed = true});
-  return position;
+  for (size_t position = 0; position < outputs.size(); ++position) {
+    if (outputs[position].node == value.id && is_on_host[position] != is_on_gpu) return position;
+  }
+  outputs.push_back({.node = value.id, .is_handed = true});
+  is_on_host.push_back(!is_on_gpu);
+  return outputs.size() - 1;
 }
 
 }  // namespace dy2st::frameworks

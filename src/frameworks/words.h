@@ -54,9 +54,10 @@ class Handover {
   // `scope` is where the value was needed. If that did not run, its elements are unspecified.
   Word word(graph::Value value, Scope scope);
   // The position of a value that the plan is to hand over.
-  size_t hand(graph::Value value, Scope scope);
+  size_t hand(graph::Value value, Scope scope, bool is_on_gpu = false);
 
   std::vector<graph::Output> outputs;
+  std::vector<bool> is_on_host;  // By output.
 
  private:
   graph::Flow& flow_;

@@ -283,11 +283,18 @@ Value scan(Op op, Value x, size_t axis) {
   return op == Op::CumSum ? added_to_zero(x) : x;
 }
 
-void check(Value condition) {
-  const Draft draft{Op::Check, {&condition.id, 1}};
+static void add_check(Value condition, std::span<const int64_t> attrs) {
+  const Draft draft{Op::Check, {&condition.id, 1}, attrs};
   const Type type = infer(*condition.graph, draft);
   const std::optional<Scalar> c = as_constant(condition);
   if (!is_empty(condition) && !(c && c->bits != 0)) emit(*condition.graph, draft, type);
+}
+
+void check(Value condition) { add_check(condition, {}); }
+
+void check_indices(Value condition) {
+  static constexpr int64_t kOfIndices[] = {1};
+  add_check(condition, std::span(kOfIndices, condition.rank() > 0 ? 1 : 0));
 }
 
 void watch(Value result, Value condition) {

@@ -109,7 +109,8 @@ Value reduce(Op op, Value x, std::span<const size_t> axes);
 Value scan(Op op, Value x, size_t axis);  // Any Scan op.
 inline Value cumsum(Value x, size_t axis) { return scan(Op::CumSum, x, axis); }
 
-Value matmul(Value a, Value b);  // Both of rank 2 or more. Batch axes broadcast.
+Value matmul(Value a, Value b);           // Both of rank 2 or more. Batch axes broadcast.
+Value summed_products(Value a, Value b);  // The same without a MatMul, for equal batch axes.
 Value attention(Value q, Value k, Value v, std::optional<Value> bias, AttentionOptions options);
 Value conv(Value x, Value weight, const ConvOptions& options);
 
@@ -129,6 +130,9 @@ Value search(Value sorted, Value values, bool is_right);
 Value scatter(Value base, Value rows, Value source, Combine combine);
 
 void check(Value condition);
+// For the indices in a tensor, which eager checks on a GPU by an assertion. So may a plan there.
+void check_indices(Value condition);
+inline bool is_index_check(const Graph& graph, NodeId check) { return !graph.attrs(check).empty(); }
 // As `check`, for a condition that has the result's shape and is false only where the one operation
 // that gives `result` overflows, divides by zero or is invalid, as IEEE 754 has those. So a plan
 // may compute the result and look at the processor's flags instead.

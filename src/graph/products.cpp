@@ -9,16 +9,6 @@
 namespace dy2st::graph {
 namespace {
 
-Value summed_products(Value a, Value b, const Shape& shape) {
-  const size_t rank = a.rank();
-  Shape terms = shape_of(a);
-  terms.push_back(shape.back());
-  IndexMap of_a(rank, rank + 1), of_b(rank, rank + 1);
-  for (size_t s = 0; s < rank; ++s) of_a.step(s, s) = of_b.step(s, s + 2 < rank ? s : s + 1) = 1;
-  const Value left = view(a, terms, of_a);
-  return reshape(reduce(Op::Sum, left * view(b, terms, of_b), std::array{rank - 1}), shape);
-}
-
 // Whether a product would first have to make a wide copy of it, each element of which is read once.
 bool is_widened_for_one_use(Value matrix) {
   Value source = matrix;
@@ -89,6 +79,18 @@ Value positions(Op op, Value x, std::span<const int64_t> attrs, Size count) {
 
 }  // namespace
 
+Value summed_products(Value a, Value b) {
+  Shape shape = shape_of(a);
+  shape.back() = b.shape().back();
+  const size_t rank = a.rank();
+  Shape terms = shape_of(a);
+  terms.push_back(shape.back());
+  IndexMap of_a(rank, rank + 1), of_b(rank, rank + 1);
+  for (size_t s = 0; s < rank; ++s) of_a.step(s, s) = of_b.step(s, s + 2 < rank ? s : s + 1) = 1;
+  const Value left = view(a, terms, of_a);
+  return reshape(reduce(Op::Sum, left * view(b, terms, of_b), std::array{rank - 1}), shape);
+}
+
 Value matmul(Value a, Value b) {
   require_same_dtype(a, b);
   const DType dtype = a.dtype();
@@ -114,7 +116,7 @@ Value matmul(Value a, Value b) {
   const bool is_row = surely(shape[last - 1] == 1), is_column = surely(shape[last] == 1);
   if (is_integer(dtype) || (is_row && (is_complex(dtype) || is_widened_for_one_use(b))) ||
       (is_column && (is_complex(dtype) || is_widened_for_one_use(a)))) {
-    return summed_products(a, b, shape);
+    return summed_products(a, b);
   }
   if (is_complex(dtype)) return complex_matmul(a, b, shape);
   const NodeId inputs[] = {a.id, b.id};

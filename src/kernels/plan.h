@@ -1,6 +1,7 @@
 // A graph compiled to something that runs. This is all that the later folders use of kernels/.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -10,6 +11,10 @@
 #include "kernels/target.h"
 
 namespace dy2st::kernels {
+
+namespace cuda {
+class Device;
+}
 
 // What a running plan needs of its caller. It is called on the calling thread, outside any
 // parallel region, must not throw, and may run other plans.
@@ -29,6 +34,8 @@ class Host {
   // For a Result node. It is dense and row-major, and stays until that call is made again.
   virtual const void* result(size_t number, size_t position) = 0;
 
+  virtual void idle_during(const std::function<void()>& wait) { wait(); }  // For a device.
+
  protected:
   ~Host() = default;
 };
@@ -42,6 +49,7 @@ struct Run {
   const int64_t* symbols = nullptr;  // The values of the entry symbols.
   Host* host = nullptr;              // Needed only for Call, Poll, Exit and handed outputs.
   bool* has_raised_flags = nullptr;  // Set if the run fails on the processor's float flags.
+  cuda::Device* device = nullptr;    // For a plan of cuda/plan.h.
 };
 
 // Immutable, so any number of threads may run one plan at once.

@@ -6,6 +6,7 @@
 
 #include "bytecode/models/model.h"
 #include "frameworks/coverage.h"
+#include "frameworks/torch/gpu.h"
 #include "kernels/target.h"
 #include "runtime/compiled.h"
 #include "runtime/global_mode.h"
@@ -119,6 +120,9 @@ PYBIND11_MODULE(_core, module) {
       },
       "exit_step"_a = 0, "hands_back"_a = false, "keeps_everything"_a = false, "converts"_a = true,
       "pauses_always"_a = false);
+  module.def("emulate_cuda", [](const std::string& library, const py::object& bindings) {
+    frameworks::torch::Gpu::emulate(library, Ref::borrow(bindings.ptr()));
+  });
   module.def("observe", observe);
   module.def("totals", current_totals);
   module.def("coverage", covered_calls);

@@ -23,7 +23,7 @@ Value repeat_runs(Value x, size_t axis, size_t grown, Size count) {
 
 Value checked_index(Value index, Size size) {
   const Value wide = cast(index, DType::Int64);
-  check((wide >= 0) & (wide < size_like(wide, size)));
+  check_indices((wide >= 0) & (wide < size_like(wide, size)));
   return wide;
 }
 

@@ -43,6 +43,7 @@ class CallBuilder {
     return {.origin = Origin::Allocated,
             .maker = like.maker,
             .dtype = like.dtype,
+            .traits = {.is_on_gpu = like.is_on_gpu},
             .shape = handover_.ints(like.shape),
             .strides = handover_.ints(like.strides),
             .bytes = handover_.word(graph::element_count(like.shape) * item_size(like.dtype))};
@@ -55,6 +56,8 @@ class CallBuilder {
     return values;
   }
 
+  const std::vector<bool>& is_on_host() const { return handover_.is_on_host; }
+
  private:
   Recipe tensor_recipe(const Tensor& tensor, bool is_blank) {
     const Axes order = memory_order(tensor.layout);
@@ -64,10 +67,12 @@ class CallBuilder {
         is_dense(tensor.layout);
     Recipe made =
         recipe({tensor.maker, tensor.dtype, tensor.shape(),
-                keeps_strides ? tensor.layout.strides : nested_strides(tensor.shape(), order, 1)});
+                keeps_strides ? tensor.layout.strides : nested_strides(tensor.shape(), order, 1),
+                tensor.traits.is_on_gpu});
     if (is_blank || surely(tensor.element_count() == 0)) return made;
     const Value elements = permute(objects_.memory.read(tensor), order);
-    made.handed = handover_.hand(is_complex(tensor.dtype) ? as_pairs(elements) : elements, {});
+    made.handed = handover_.hand(is_complex(tensor.dtype) ? as_pairs(elements) : elements, {},
+                                 tensor.traits.is_on_gpu);
     return made;
   }
 
@@ -100,10 +105,14 @@ std::vector<Value> record_call(Objects& objects, bytecode::GuardSink& guards, Ca
         builder.argument(given.args[i], i == request.written, i == request.blank));
   }
   if (!given.keywords.empty()) made.keywords = bytecode::actions::make_tuple(given.keywords, 0);
-  for (const Expected& expected : request.results) made.results.push_back(builder.recipe(expected));
+  for (const Expected& expected : request.results) {
+    objects.memory.claim_side(expected.is_on_gpu);
+    made.results.push_back(builder.recipe(expected));
+  }
   const std::vector<Value> operands = builder.operands();
 
   const size_t number = guards.add_library_call(std::move(request.name));
+  objects.memory.residence.calls[static_cast<int64_t>(number)] = {builder.is_on_host()};
   objects.calls.resize(number + 1);
   objects.calls[number] = std::move(made);
   const Value done =

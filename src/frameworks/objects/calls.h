@@ -16,6 +16,7 @@ struct Expected {
   const Maker* maker;  // Null for a Python bool, int or float.
   DType dtype;
   Shape shape, strides;  // They are dense.
+  bool is_on_gpu = false;
 };
 
 struct CallRequest {

@@ -155,15 +155,16 @@ Recipe Ends::recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer) 
       is_known_at_entry(shape_of(contents)) && has_surely_run(memory_.flow, tensor.scope)) {
     recipe.buffer = draft.buffers.size();
     draft.buffers.push_back({contents.id});
+    draft.is_on_host.push_back(!tensor.traits.is_on_gpu);
   } else {
-    recipe.handed = handover.hand(contents, tensor.scope);
+    recipe.handed = handover.hand(contents, tensor.scope, tensor.traits.is_on_gpu);
   }
   return recipe;
 }
 
 // Adds the writes to imported tensors. For an exit inside a loop, those include what later parts of
 // the trip have written in earlier trips, which is known only now.
-std::vector<graph::Output> Ends::complete(Draft& draft) {
+std::vector<graph::Output> Ends::complete(Draft& draft, int exit) {
   for (const TensorId id : objects_.imports()) {
     const Tensor& tensor = objects_.tensor(id);
     const Word version = draft.handover.word(memory_.version_at(draft.moment, tensor.storage), {});
@@ -181,6 +182,9 @@ std::vector<graph::Output> Ends::complete(Draft& draft) {
   }
   std::vector<graph::Output> outputs = draft.buffers;
   memory_.add_overwrites(draft.moment, outputs);
+  std::vector<bool>& is_on_host = memory_.residence.ends[exit].is_on_host = draft.is_on_host;
+  is_on_host.resize(outputs.size());
+  std::ranges::copy(draft.handover.is_on_host, std::back_inserter(is_on_host));
   outputs.insert(outputs.end(), draft.handover.outputs.begin(), draft.handover.outputs.end());
   return outputs;
 }
@@ -190,7 +194,7 @@ std::unique_ptr<bytecode::Program> Ends::finish(const bytecode::Escaping& escapi
                                                 std::span<const Link> links) {
   Program::Parts parts{std::move(surroundings)};
   Draft main = draft(escaping, mode, true, links);
-  memory_.graph().outputs = complete(main);
+  memory_.graph().outputs = complete(main, Program::kMainEnd);
   parts.main = std::move(main.end);
   for (size_t i = 0; i < parts.main.recipes.size(); ++i) {
     if (parts.main.recipes[i].buffer) parts.buffers.push_back(i);
@@ -203,7 +207,7 @@ std::unique_ptr<bytecode::Program> Ends::finish(const bytecode::Escaping& escapi
   parts.exits.resize(exits_.size());
   for (size_t i = 0; i < exits_.size(); ++i) {
     if (is_abandoned(memory_.flow, exits_[i].scope)) continue;
-    memory_.graph().exits[i] = complete(exits_[i]);
+    memory_.graph().exits[i] = complete(exits_[i], static_cast<int>(i));
     parts.exits[i] = std::move(exits_[i].end);
   }
 

@@ -33,6 +33,7 @@ class Ends {
     End end;
     std::vector<TensorId> tensors;  // Of each recipe.
     std::vector<graph::Output> buffers;
+    std::vector<bool> is_on_host;  // By buffer.
   };
 
   Draft draft(const bytecode::Escaping& escaping, Mode mode, bool is_main,
@@ -42,7 +43,7 @@ class Ends {
   std::vector<TensorId> bases_of(const Tensor& tensor);
   Recipe recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer);
   Word where_made(Draft& draft, Value scalar, Scope scope);
-  std::vector<graph::Output> complete(Draft& draft);
+  std::vector<graph::Output> complete(Draft& draft, int exit);
 
   Objects& objects_;
   Memory& memory_;

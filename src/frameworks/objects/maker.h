@@ -35,6 +35,7 @@ struct Traits {
   bool requires_grad = false, is_inference = false;  // torch
   bool is_read_only = false;                         // NumPy
   bool is_conjugate = false;                         // torch: memory holds the conjugates.
+  bool is_on_gpu = false;                            // torch: on the current one.
 
   auto operator<=>(const Traits&) const = default;
 };

@@ -25,7 +25,8 @@ const Tensor& Objects::tensor(TensorId id) {
       entry.importer->guard(entry.object.get(), entry.source);
   check_shape(layout.shape);
   const Tag tag{site_of(id)};
-  Array array = memory.import(dtype, layout.shape, layout.strides, slot, tag);
+  Array array =
+      memory.import(dtype, layout.shape, layout.strides, slot, tag, species.traits.is_on_gpu);
   for (const size_t axis : flipped) {
     array.layout = sliced(array.layout, axis, layout.shape[axis] - 1, layout.shape[axis], -1);
   }
@@ -46,6 +47,10 @@ const Tensor& Objects::add(Tensor tensor) {
   tensor.reader = tensor.id = next_id();
   tensor.scope = current_scope(memory.flow);
   if (tensor.origin == Origin::Allocated || tensor.origin == Origin::Merged) {
+    if (!tensor.is_empty_series()) {
+      memory.admit(tensor.traits.is_on_gpu, tensor.dtype,
+                   tensor.length ? stacked(tensor).shape() : tensor.shape());
+    }
     tensor.parent = tensor.id;
     note_owner(tensor);
   }
@@ -53,6 +58,7 @@ const Tensor& Objects::add(Tensor tensor) {
 }
 
 const Tensor& Objects::add_holder(Species species, Value value) {
+  species.traits.is_on_gpu = memory.is_on_gpu();
   const Tag tag = next_tag();
   const Array array = memory.allocate(value, graph::row_major_strides(value.shape()), tag);
   Tensor& made = *find(
@@ -101,6 +107,7 @@ Tensor Objects::derived(Species species, const Tensor& from, Origin how) {
   made.type = species.type;
   made.maker = species.maker;
   made.traits = species.traits;
+  made.traits.is_on_gpu = from.traits.is_on_gpu;
   made.origin = how;
   made.parent = made.taken_from = from.id;
   made.tag = next_tag();

@@ -7,7 +7,7 @@
 namespace dy2st::frameworks::torch {
 
 inline Expected expected(const Args& args, DType dtype, const Shape& shape, const Shape& strides) {
-  return {&args.recording.library, dtype, shape, strides};
+  return {&args.recording.library, dtype, shape, strides, args.recording.is_on_gpu};
 }
 inline Expected expected(const Args& args, DType dtype, const Shape& shape) {
   return expected(args, dtype, shape, contiguous_strides(shape));

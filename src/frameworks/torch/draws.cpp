@@ -10,6 +10,7 @@
 
 #include "frame_hook/internals.h"
 #include "frame_hook/names.h"
+#include "frameworks/torch/gpu.h"
 
 namespace dy2st::frameworks::torch {
 namespace {
@@ -36,11 +37,11 @@ Ref call_method(const Ref& object, PyObject* name, const Ref& argument = {}) {
 // One generator in one run.
 class Stream {
  public:
-  // `given` is null for the default generator.
-  Stream(const Library& library, PyObject* given)
+  // `given` is null for the device's usual generator.
+  Stream(const Library& library, Ref usual, PyObject* given)
       : library_(library),
-        generator_(given != nullptr ? Ref::borrow(given)
-                                    : library.c_module.attr("default_generator")),
+        usual_(std::move(usual)),
+        generator_(given != nullptr ? Ref::borrow(given) : usual_),
         first_state_(call_method(generator_, "get_state"_s)),
         is_shared_(has_other_threads()) {
     open.push_back(this);
@@ -76,12 +77,11 @@ class Stream {
   bool serves(PyObject* given) const {
     if (!is_shared_) return false;
     const bool is_default = given == nullptr || given == Py_None;
-    return generator_.get() ==
-           (is_default ? library_.c_module.attr("default_generator").get() : given);
+    return generator_.get() == (is_default ? usual_.get() : given);
   }
 
   bool has_only_own_draws() const {
-    const Ref copy = invoke(library_.c_module.attr("Generator"));
+    const Ref copy = invoke(library_.c_module.attr("Generator"), generator_.attr("device"));
     call_method(copy, "set_state"_s, first_state_);
     for (const auto& [function, arguments, keywords] : draws_) {
       if (PyDict_SetItem(keywords.get(), "generator"_s, copy.get()) < 0) throw PythonError();
@@ -97,7 +97,7 @@ class Stream {
   static inline thread_local std::vector<Stream*> open;  // Oldest first.
 
   const Library& library_;
-  Ref generator_, first_state_;
+  Ref usual_, generator_, first_state_;
   bool is_shared_;
   std::vector<Draw> draws_;
 };
@@ -126,8 +126,10 @@ CallRequest as_draw(Recording& recording, CallRequest request) {
       refuse(Reason::ValueExit, "a random draw in a loop, while other threads exist");
   }
   request.call.callable = listing(request.call.callable);
-  request.hooks.save = [&library = recording.library](PyObject* given) -> Undo {
-    return [stream = std::make_shared<Stream>(library, given)] { stream->undo(); };
+  const Ref usual = recording.is_on_gpu ? recording.gpu().generator
+                                        : recording.library.c_module.attr("default_generator");
+  request.hooks.save = [&library = recording.library, usual](PyObject* given) -> Undo {
+    return [stream = std::make_shared<Stream>(library, usual, given)] { stream->undo(); };
   };
   return request;
 }

@@ -29,6 +29,7 @@ Library::Library(const Ref& torch)
       cpu(invoke(c_module.attr("device"), Ref::checked(PyUnicode_FromString("cpu")))),
       strided(torch.attr("strided")),
       is_function_mode_enabled(c_module.attr("_is_torch_function_mode_enabled")),
+      count_function_modes(c_module.attr("_len_torch_function_stack")),
       get_num_threads(c_module.attr("get_num_threads")),
       // It gives what torch.empty_strided does in under half the time, by skipping the dispatcher.
       empty_strided(c_module.attr("_dynamo").attr("guards").attr("_empty_strided_cpu")),
@@ -49,6 +50,7 @@ Library::Library(const Ref& torch)
 
 void Library::calibrate() {
   if (std::exchange(is_calibrated_, true)) return;
+  const WithoutFunctionModes plainly;
   const Ref one = make_int_tuple(graph::Shape{1});
   native.calibrate(invoke(empty_strided, one, one, object_for(graph::DType::Float32)));
 }
@@ -73,6 +75,18 @@ bool Library::requires_grad(PyObject* tensor) const {
 int Library::count_threads() const {
   const Ref count = get_num_threads();
   return count ? static_cast<int>(PyLong_AsLong(count.get())) : 1;
+}
+
+Ref Library::device_of_mode() const try {
+  const Ref count = count_function_modes(), modes = imported_module("torch.utils._device");
+  if (!count || !modes || PyLong_AsLong(count.get()) != 1) return {};
+  const Ref mode = invoke(c_module.attr("_get_function_stack_at"), make_int(0));
+  const bool sets_device =
+      reinterpret_cast<PyObject*>(Py_TYPE(mode.get())) == modes.attr("DeviceContext").get();
+  return sets_device ? mode.attr("device") : Ref();
+} catch (const PythonError&) {
+  PyErr_Clear();
+  return {};
 }
 
 bool Library::is_forward_ad_active() const {

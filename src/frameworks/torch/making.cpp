@@ -1,17 +1,37 @@
 // Makes the tensors that a segment leaves behind.
 #include "frameworks/computation.h"
+#include "frameworks/torch/gpu.h"
 #include "frameworks/torch/library.h"
 #include "frameworks/torch/symbols.h"
 
 namespace dy2st::frameworks::torch {
 
+Ref Library::empty(PyObject* shape, PyObject* strides, graph::DType dtype, bool is_on_gpu) const {
+  PyObject* const args[] = {shape, strides, object_for(dtype).get()};
+  return Ref::checked(PyObject_Vectorcall(
+      is_on_gpu ? Gpu::binding("empty_strided").get() : empty_strided.get(), args, 3, nullptr));
+}
+
 void* Library::allocate(const Recipe& recipe, const Words& words, Ref& tensor) const {
   const Ref shape = make_tuple(words, recipe.shape), strides = make_tuple(words, recipe.strides);
-  PyObject* const args[] = {shape.get(), strides.get(), object_for(recipe.dtype).get()};
-  tensor = Ref::checked(PyObject_Vectorcall(empty_strided.get(), args, 3, nullptr));
+  tensor = empty(shape.get(), strides.get(), recipe.dtype, recipe.traits.is_on_gpu);
   void* const data = native.data(tensor.get());
-  prepare_pages(data, words(recipe.bytes));
+  if (!recipe.traits.is_on_gpu) prepare_pages(data, words(recipe.bytes));
   return data;
+}
+
+Ref Library::copy(const Recipe& recipe, const Words& words, const void* elements) const {
+  if (!recipe.traits.is_on_gpu) return Maker::copy(recipe, words, elements);
+  Ref tensor;
+  Gpu::current().copy(allocate(recipe, words, tensor), elements, words(recipe.bytes));
+  return tensor;
+}
+
+Ref Library::zeros(const Recipe& recipe, const Words& words) const {
+  if (!recipe.traits.is_on_gpu) return Maker::zeros(recipe, words);
+  Ref tensor;
+  Gpu::current().clear(allocate(recipe, words, tensor), words(recipe.bytes));
+  return tensor;
 }
 
 std::optional<const void*> Library::find_elements(PyObject* tensor, const Recipe& recipe,
@@ -19,6 +39,7 @@ std::optional<const void*> Library::find_elements(PyObject* tensor, const Recipe
   Description seen;
   const bool fits = is_plain_type(Py_TYPE(tensor)) && native.describe(tensor, seen) &&
                     seen.dtype == recipe.dtype &&
+                    ((seen.gpu >= 0) == recipe.traits.is_on_gpu || Gpu::is_emulated()) &&
                     recipe.has_layout(words, seen.shape, seen.strides, true);
   return fits ? std::optional<const void*>(seen.data) : std::nullopt;
 }
@@ -39,6 +60,7 @@ Ref Library::in_dtype_of(const Recipe& recipe, Ref base) const {
 }
 
 Ref Library::derive(const Recipe& recipe, const Words& words, int64_t row, const Ref& base) const {
+  const WithoutFunctionModes plainly;
   if (recipe.origin == Origin::Data) return base.attr("data");
   if (recipe.origin == Origin::Detached) return invoke(detach, base);
   const auto kind = static_cast<ViewKind>(words(recipe.view_kind, row));

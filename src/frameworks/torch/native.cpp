@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "frameworks/torch/gpu.h"
 #include "frameworks/torch/symbols.h"
 
 namespace dy2st::frameworks::torch {
@@ -20,12 +21,43 @@ void find_function(Function*& function, const std::string& name) {
   throw PythonError();
 }
 
+// Without them the modes see our calls, which is only slower.
+struct FunctionState {
+  static constexpr int kAllDisabled = 2;
+
+  int (*get)() = reinterpret_cast<int (*)()>(
+      find_symbol("_ZN2at4impl22PythonTorchFunctionTLS18get_disabled_stateEv"));
+  void (*set)(int) = reinterpret_cast<void (*)(int)>(find_symbol(
+      "_ZN2at4impl22PythonTorchFunctionTLS18set_disabled_stateENS0_26TorchFunctionDisabledStateE"));
+};
+
+const FunctionState* function_state() {
+  static const FunctionState state;
+  return state.get != nullptr && state.set != nullptr ? &state : nullptr;
+}
+
 }  // namespace
+
+WithoutFunctionModes::WithoutFunctionModes() {
+  if (const FunctionState* const state = function_state()) {
+    before_ = state->get();
+    state->set(FunctionState::kAllDisabled);
+  }
+}
+
+WithoutFunctionModes::~WithoutFunctionModes() {
+  if (const FunctionState* const state = function_state()) state->set(before_);
+}
 
 Native::Native(Ref c_module)
     : c_module_(std::move(c_module)),
-      plain_keys_(keys_named({"CPU", "ADInplaceOrView", "AutogradCPU", "AutocastCPU"})),
-      inference_keys_(keys_named({"CPU", "AutocastCPU"})) {
+      known_keys_{keys_named({"CPU", "ADInplaceOrView", "AutogradCPU", "AutocastCPU"}),
+                  keys_named({"CPU", "AutocastCPU"})} {
+  if (Gpu::is_enabled()) {
+    known_keys_.push_back(keys_named({"CUDA", "ADInplaceOrView", "AutogradCUDA", "AutocastCUDA"}));
+    known_keys_.push_back(keys_named({"CUDA", "AutocastCUDA"}));
+  }
+  find_function(get_ordinal_, "get_device_index");
   find_function(get_data_, "get_data_ptr");
   find_function(get_rank_, "get_dim");
   find_function(get_offset_, "get_storage_offset");
@@ -86,7 +118,8 @@ void Native::calibrate(const Ref& sample) {
 bool Native::describe(PyObject* tensor, Description& description) const {
   const Impl impl = impl_of(tensor);
   const uint64_t keys = keys_word_ ? impl[*keys_word_] : ask_keys("_dispatch_keys", tensor);
-  if (keys != plain_keys_ && keys != inference_keys_) return false;
+  const size_t kind = std::ranges::find(known_keys_, keys) - known_keys_.begin();
+  if (kind == known_keys_.size()) return false;
   const auto* code = std::ranges::find(dtype_codes_, get(get_dtype_, impl));
   if (code == dtype_codes_.end()) return false;
   const auto rank = static_cast<size_t>(get(get_rank_, impl));
@@ -94,7 +127,8 @@ bool Native::describe(PyObject* tensor, Description& description) const {
                  {get(get_shape_, impl), rank},
                  {get(get_strides_, impl), rank},
                  get(get_data_, impl),
-                 keys == inference_keys_};
+                 kind % 2 == 1,
+                 kind < 2 ? -1 : get(get_ordinal_, impl)};
   // A storage can be freed from under its tensors.
   return description.data != nullptr || std::ranges::count(description.shape, 0) > 0;
 }

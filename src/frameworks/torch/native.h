@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "frame_hook/ref.h"
 #include "graph/graph.h"
@@ -23,6 +24,7 @@ struct Description {
   std::span<const int64_t> shape, strides;
   void* data;
   bool is_inference;
+  int gpu;  // Its ordinal, or -1.
 };
 
 // torch routes each call by two sets of dispatch keys: the tensor's, which tell of its device,
@@ -36,7 +38,7 @@ class Native {
   // Finds the places in a tensor, by changing `sample`. No torch mode may be active.
   void calibrate(const Ref& sample);
 
-  // Returns false unless it is an ordinary dense CPU tensor of a dtype that compiles.
+  // Returns false unless it is an ordinary dense tensor, of a device and a dtype that compile.
   bool describe(PyObject* tensor, Description& description) const;
   bool is_complex(PyObject* tensor) const;
   // The leading words of its TensorImpl.
@@ -69,15 +71,26 @@ class Native {
   uint64_t keys_named(std::initializer_list<const char*> names) const;
 
   Ref c_module_;
-  uint64_t plain_keys_, inference_keys_;
+  std::vector<uint64_t> known_keys_;  // For each device, of a plain and of an inference tensor.
   std::optional<size_t> impl_word_, keys_word_;  // Within the Python object, and within the Impl.
   std::array<int32_t, kDTypeNames.size()> dtype_codes_;
   Getter<void*> get_data_;
   Getter<int64_t> get_rank_, get_offset_;
   Getter<const int64_t*> get_shape_, get_strides_;
-  Getter<int32_t> get_dtype_;
+  Getter<int32_t> get_dtype_, get_ordinal_;
   bool (*is_grad_enabled_)();
   void (*set_grad_enabled_)(bool);
+};
+
+// While one lives, calls do not go to a torch function mode.
+class WithoutFunctionModes {
+ public:
+  WithoutFunctionModes();
+  WithoutFunctionModes(const WithoutFunctionModes&) = delete;
+  ~WithoutFunctionModes();
+
+ private:
+  int before_ = 0;
 };
 
 class GradMode {

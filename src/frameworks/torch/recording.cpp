@@ -1,6 +1,8 @@
 #include "frameworks/torch/recording.h"
 
+#include "frame_hook/names.h"
 #include "frameworks/torch/autograd/tape.h"
+#include "frameworks/torch/gpu.h"
 #include "frameworks/torch/probes.h"
 #include "frameworks/torch/promotion.h"
 #include "frameworks/torch/strides.h"
@@ -23,6 +25,7 @@ void Recording::enter() {
   auto probe = std::make_unique<StateProbe>(library);
   const std::optional<std::string> obstacle = probe->obstacle();
   was_grad_enabled_ = probe->is_grad_enabled();
+  default_device = probe->default_device();
   guards.probe(guards::Source::None, std::move(probe));
   if (obstacle) refuse(Reason::HandBack, *obstacle);
   required_isa();
@@ -35,13 +38,32 @@ void Recording::enter() {
   library.calibrate();
 }
 
+Gpu& Recording::gpu() {
+  if (memory.gpu != nullptr) return static_cast<Gpu&>(*memory.gpu);
+  cover(Gpu::is_enabled() || Gpu::is_emulated(), "the device is not the CPU");
+  Gpu& current = Gpu::current();
+  guards.pin_call(Gpu::binding("current_device").get());
+  if (invoke(library.c_module.attr("is_autocast_enabled"), Ref::borrow("cuda"_s)).get() ==
+      Py_True) {
+    refuse(Reason::HandBack, "autocast is active for CUDA");
+  }
+  if (pin("_get_deterministic_algorithms").get() == Py_True) {
+    refuse(Reason::HandBack, "torch is asked for deterministic algorithms on a GPU");
+  }
+  memory.gpu = &current;
+  return current;
+}
+
 Import Recording::guard(PyObject* tensor, guards::Source source) {
   enter();
   cover(library.is_plain_type(Py_TYPE(tensor)), "an operand is of a tensor subclass");
-  auto probe = std::make_unique<TensorProbe>(library, tensor, source, guards);
+  auto probe = std::make_unique<TensorProbe>(library, tensor, source, guards, bool(default_device));
   const std::optional<TensorFacts> facts = probe->facts();
   const guards::Source slot = guards.probe(source, std::move(probe));
-  cover(facts.has_value(), "an operand is not a dense CPU tensor of a dtype that compiles");
+  cover(facts.has_value(), "an operand is not a dense tensor of a device and a dtype that compile");
+  if (facts->traits.is_on_gpu) {
+    cover(gpu().ordinal() == std::max(facts->gpu, 0), "an operand is not on the current device");
+  }
   return {
       {Py_TYPE(tensor), &library, facts->traits}, facts->dtype, facts->measures.layout(), {}, slot};
 }
@@ -58,7 +80,8 @@ Species Recording::species(Traits traits) const {
 
 const Tensor& Recording::allocate(Value value, const Shape& strides, std::optional<Value> proviso) {
   const Tensor& made = objects.add(
-      objects.allocated(species({.is_inference = is_inference_mode_}), value, strides, proviso));
+      objects.allocated(species({.is_inference = is_inference_mode_, .is_on_gpu = is_on_gpu}),
+                        value, strides, proviso));
   tape->note_result(made, value);
   return made;
 }
@@ -85,7 +108,8 @@ const Tensor& Recording::retyped(const Tensor& of, Array array, bool is_conjugat
 }
 
 const Tensor& Recording::stand_in(const Tensor& of, Value value) {
-  const Traits traits{of.traits.requires_grad, of.traits.is_inference, true};
+  const Traits traits{of.traits.requires_grad, of.traits.is_inference, true, false,
+                      of.traits.is_on_gpu};
   return objects.add(objects.allocated(species(traits), value, preserved_strides(of.layout)));
 }
 

@@ -7,6 +7,7 @@
 
 namespace dy2st::frameworks::torch {
 
+class Gpu;
 class Tape;
 
 class Recording final : public Importer {
@@ -17,6 +18,8 @@ class Recording final : public Importer {
 
   // Guards torch's state, and hands back if nothing can compile in it. Precedes every call.
   void enter();
+
+  Gpu& gpu();  // The current one, which it guards. Hands back if nothing can compile for it.
 
   Import guard(PyObject* tensor, guards::Source source) override;
   // Refuses one that kernels cannot take, or that is another library's.
@@ -70,7 +73,9 @@ class Recording final : public Importer {
   Objects& objects;
   Memory& memory;
   const std::unique_ptr<Tape> tape;
-  Mode mode = 0;  // 1 while grad mode is switched, plus twice the AutocastChanges.
+  Ref default_device;      // Null unless a mode sets it.
+  bool is_on_gpu = false;  // Whether the call that is being recorded makes its tensors there.
+  Mode mode = 0;           // 1 while grad mode is switched, plus twice the AutocastChanges.
 
  private:
   ViewKind kind_of_view(ViewKind kind) const;

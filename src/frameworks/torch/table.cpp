@@ -6,6 +6,7 @@
 #include "frameworks/torch/admission.h"
 #include "frameworks/torch/autograd/saving.h"
 #include "frameworks/torch/autograd/tape.h"
+#include "frameworks/torch/devices.h"
 
 namespace dy2st::frameworks::torch {
 
@@ -128,6 +129,8 @@ std::optional<Operand> Table::try_overload(Recording& recording, const bytecode:
   }
   const bool writes = is_in_place(spelling.name);
   const Signature& signature = overload.signature;
+  choose_device(recording, {call.callable, spelling.name, coverage, writes, signature, operands});
+  const size_t first_node = recording.graph().size();
   Tape::Call tracked(*recording.tape, signature, operands, spelling.saving.has_value());
   admit(recording, coverage, signature, writes, operands);
   if (recording.tape->is_tracking()) tracked.save(*spelling.saving, operands, writes);
@@ -137,6 +140,7 @@ std::optional<Operand> Table::try_overload(Recording& recording, const bytecode:
   Operand result =
       overload.record(Args(recording, call, signature, std::move(operands), writes, coverage));
   forbid_stand_ins(recording, result);
+  if (recording.is_on_gpu) limit_burden(recording, first_node);
   tracked.finish(result);
   if (makes_a_leaf) recording.tape->make_leaf(recording.tensor(result.tensor));
   return result;

@@ -119,16 +119,19 @@ std::optional<Value> bias_of(Value node, size_t position) {
   return operand(node, position);
 }
 
+std::vector<Value> gradients_by_scores(Value q, Value k, Value v, Value g,
+                                       std::optional<Value> bias, AttentionOptions options) {
+  const Scores s(q, k, v, g, bias, options);
+  return {matmul(s.of_scores, k) * options.scale,
+          matmul(transposed(s.of_scores), q) * options.scale, matmul(transposed(s.weights), g),
+          s.of_scores};
+}
+
 std::vector<Value> attention_gradients(Value result, Value g, bool wants_bias) {
   const Value q = operand(result, 0), k = operand(result, 1), v = operand(result, 2);
   const std::optional<Value> bias = bias_of(result, 3);
   const AttentionOptions options = result.graph->attention_options(result.id);
-  if (wants_bias) {
-    const Scores s(q, k, v, g, bias, options);
-    return {matmul(s.of_scores, k) * options.scale,
-            matmul(transposed(s.of_scores), q) * options.scale, matmul(transposed(s.weights), g),
-            s.of_scores};
-  }
+  if (wants_bias) return gradients_by_scores(q, k, v, g, bias, options);
   std::vector inputs{q.id, k.id, v.id, g.id};
   if (bias) inputs.push_back(bias->id);
   return parts_of(emit(*q.graph, {Op::AttentionGrads, inputs, encode(options)}), result);
@@ -166,6 +169,21 @@ Value conv_inputs(Value g, Value weight, const Shape& shape, const ConvOptions& 
 
 Value conv_weights(Value x, Value g, const Shape& shape, const ConvOptions& options) {
   return convolution(Op::ConvWeights, x, g, shape, options);
+}
+
+Value written_out(Op op, std::span<const Value> operands, AttentionOptions options) {
+  const Value q = operands[0], k = operands[1], v = operands[2];
+  const bool has_bias = operands.size() == (op == Op::Attention ? 4 : 5);
+  const auto bias = has_bias ? std::optional(operands.back()) : std::nullopt;
+  if (op == Op::Attention) return matmul(Scores::weights_of(q, k, bias, options), v);
+  std::vector<Value> parts = gradients_by_scores(q, k, v, operands[3], bias, options);
+  parts.pop_back();
+  for (Value& part : parts) {
+    Shape row(part.shape().begin(), part.shape().end() - 1);
+    row.back() *= part.shape().back();
+    part = reshape(part, row);
+  }
+  return concat(parts, q.rank() - 2);
 }
 
 std::vector<std::optional<Value>> product_gradients(Value result, Value gradient,

@@ -17,6 +17,10 @@ namespace dy2st::graph {
 Value conv_inputs(Value g, Value weight, const Shape& shape, const ConvOptions& options);
 Value conv_weights(Value x, Value g, const Shape& shape, const ConvOptions& options);
 
+// An Attention or an AttentionGrads of these operands, from products and the whole matrix of
+// scores.
+Value written_out(Op op, std::span<const Value> operands, AttentionOptions options);
+
 // For a MatMul, an Attention, a Conv or one of their gradients: a gradient for each operand that
 // is wanted, in that operand's shape. Throws NotDifferentiable if it has none.
 std::vector<std::optional<Value>> product_gradients(Value result, Value gradient,

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <iterator>
 #include <memory>
 #include <new>
 #include <utility>
@@ -24,51 +23,6 @@ Arena& thread_arena() {
 }
 
 }  // namespace
-
-void ArenaLayout::add_gap(size_t offset, size_t bytes) {
-  if (bytes == 0) return;
-  gaps_[offset] = bytes;
-  by_bytes_.emplace(bytes, offset);
-}
-
-void ArenaLayout::remove_gap(size_t offset, size_t bytes) {
-  gaps_.erase(offset);
-  by_bytes_.erase({bytes, offset});
-}
-
-size_t ArenaLayout::take(size_t bytes) {
-  bytes = aligned(bytes);
-  const auto fit = by_bytes_.lower_bound({bytes, 0});
-  if (fit != by_bytes_.end()) {
-    const auto [room, offset] = *fit;
-    remove_gap(offset, room);
-    add_gap(offset + bytes, room - bytes);
-    return offset;
-  }
-  size_t offset = size_;
-  if (!gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_) {
-    offset = gaps_.rbegin()->first;
-    remove_gap(offset, size_ - offset);
-  }
-  size_ = offset + bytes;
-  return offset;
-}
-
-void ArenaLayout::release(size_t offset, size_t bytes) {
-  if (bytes == 0) return;
-  size_t end = offset + aligned(bytes);
-  const auto after = gaps_.find(end);
-  if (after != gaps_.end()) {
-    end += after->second;
-    remove_gap(after->first, after->second);
-  }
-  const auto next = gaps_.lower_bound(offset);
-  if (next != gaps_.begin() && std::prev(next)->first + std::prev(next)->second == offset) {
-    offset = std::prev(next)->first;
-    remove_gap(offset, std::prev(next)->second);
-  }
-  add_gap(offset, end - offset);
-}
 
 Arena::Loan::Loan() : arena_(thread_arena()), blocks_(arena_.used_blocks_), top_(arena_.top_) {
   ++arena_.loans_;

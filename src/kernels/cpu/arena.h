@@ -1,39 +1,18 @@
-// Memory for temporaries: where each lies during a run, and the block that a thread's runs share.
+// The memory for temporaries, which a thread's runs share.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
-#include <set>
 #include <span>
-#include <utility>
 #include <vector>
+
+#include "kernels/fusion/allotment.h"
 
 namespace dy2st::kernels::cpu {
 
-// No machine has this much, so a larger need may be cut to it, which keeps sums from overflowing.
-constexpr int64_t kTooManyBytes = int64_t{1} << 50;
-
-constexpr size_t kAlignment = 64;
-constexpr size_t aligned(size_t bytes) {
-  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
-}
-
-// Hands out offsets at compile time, reusing the smallest released range that fits.
-class ArenaLayout {
- public:
-  size_t take(size_t bytes);
-  void release(size_t offset, size_t bytes);
-  size_t size() const { return size_; }
-
- private:
-  void add_gap(size_t offset, size_t bytes);
-  void remove_gap(size_t offset, size_t bytes);
-
-  size_t size_ = 0;
-  std::map<size_t, size_t> gaps_;                 // From offset to bytes.
-  std::set<std::pair<size_t, size_t>> by_bytes_;  // The same, the other way round.
-};
+using fusion::aligned;
+using fusion::kAlignment;
+using fusion::kTooManyBytes;
 
 // A stack of memory, one for each thread, which is freed when the thread ends. What is taken never
 // moves, so a run may go on taking more, and its host may run other plans meanwhile.

@@ -1,11 +1,8 @@
 #include "kernels/cpu/assemble.h"
 
 #include <algorithm>
-#include <set>
-#include <tuple>
 #include <utility>
 
-#include "graph/elements.h"
 #include "graph/log.h"
 #include "kernels/cpu/adapt.h"
 #include "kernels/cpu/schedule.h"
@@ -17,86 +14,20 @@ using namespace fusion;
 
 constexpr int64_t kMultiplyAddsPerCycle = 16;  // Of a small product.
 
-// Moves the offset of each slot's first access out of the kernel, so that kernels which work on
-// different slices are equal. Returns those offsets.
-Shape take_offsets(Kernel& kernel) {
-  std::vector<std::optional<Size>> first(kernel.buffers.size());
-  const auto rebase = [&](int slot, Affine& address) {
-    if (!first[slot]) first[slot] = address.offset;
-    address.offset -= *first[slot];
-  };
-  for (Term& term : kernel.terms) {
-    if (term.form == Form::Load) rebase(term.slot, term.address);
-  }
-  for (Store& store : kernel.stores) rebase(store.slot, store.address);
-  Shape offsets;
-  for (const std::optional<Size>& offset : first) offsets.push_back(offset.value_or(0));
-  return offsets;
-}
-
-void append_element(std::vector<std::byte>& bytes, DType dtype, int64_t bits) {
-  bytes.resize(bytes.size() + item_size(dtype));
-  store_element(graph::Scalar{dtype, bits}, &bytes.back() + 1 - item_size(dtype));
-}
-
-std::vector<BufferId> buffers_used(const Step& step) {
-  std::vector<BufferId> buffers = buffers_read(step);
-  std::ranges::copy(buffers_written(step), std::back_inserter(buffers));
-  return buffers;
-}
-
-// Gives temporaries of symbolic size a few pools to take turns in.
-class Pools {
- public:
-  int take(Size bytes) {
-    // One that has had this very size, else the smallest that is likely to fit, else the largest.
-    const auto misfit = [&](int pool) {
-      const int64_t spare = hints_[pool] - bytes.hint();
-      return std::tuple(!has(pool, bytes), spare < 0, std::abs(spare));
-    };
-    if (free_.empty()) {
-      free_.push_back(static_cast<int>(needs_.size()));
-      needs_.emplace_back();
-      hints_.push_back(0);
-    }
-    const int tried = std::min(static_cast<int>(free_.size()), kMostTried);
-    std::iter_swap(std::ranges::min_element(free_.end() - tried, free_.end(), {}, misfit),
-                   free_.end() - 1);
-    const int pool = free_.back();
-    free_.pop_back();
-    needs_[pool].insert(bytes);
-    hints_[pool] = std::max(hints_[pool], bytes.hint());
-    return pool;
-  }
-
-  void release(int pool) { free_.push_back(pool); }
-  const auto& needs() const { return needs_; }
-
- private:
-  static constexpr int kMostTried = 16;
-
-  bool has(int pool, Size bytes) const { return needs_[pool].contains(bytes); }
-
-  std::vector<std::set<Size, graph::ByBits>> needs_;
-  std::vector<int64_t> hints_;
-  std::vector<int> free_;
-};
-
 }  // namespace
 
 class Assembler::Job {
  public:
-  Job(Assembler& assembler, Program program, const Words& words)
-      : assembler_(assembler), program_(std::move(program)), words_(words) {}
+  Job(Assembler& assembler, const Program& program, const Words& words)
+      : assembler_(assembler), program_(program), words_(words), allotment_(program) {}
 
   Assembled run() && {
-    adapt_to_vectors(program_, assembler_.machine_);
-    if (graph::is_logged("loops")) graph::log("loops", print(program_));
-    find_last_uses();
     for (size_t s = 0; s < program_.steps.size(); ++s) add_step(s);
     close_phase();
-    routine_.arena_bytes = layout_.size();
-    for (const auto& needs : pools_.needs()) routine_.pools.push_back(pool_of(needs));
+    routine_.arena_bytes = allotment_.arena_bytes();
+    routine_.literals = allotment_.literals();
+    for (const Allotment::Pool& needs : allotment_.pools())
+      routine_.pools.push_back(pool_of(needs));
     routine_.scratch = pool_of(scratch_);
     return {std::move(routine_), std::move(description_)};
   }
@@ -106,56 +37,17 @@ class Assembler::Job {
     return size.is_constant() ? Quantity{size.bits()} : Quantity{0, static_cast<int>(words_(size))};
   }
 
-  Routine::Pool pool_of(const std::set<Size, graph::ByBits>& needs) const {
+  Routine::Pool pool_of(const Allotment::Pool& needs) const {
     Routine::Pool pool;
     for (const Size bytes : needs) pool.push_back(quantity_of(bytes));
     return pool;
   }
 
-  void find_last_uses() {
-    last_uses_.resize(program_.buffers.size());
-    locations_.resize(program_.buffers.size());
-    for (size_t s = 0; s < program_.steps.size(); ++s) {
-      for (const BufferId buffer : buffers_used(program_.steps[s])) last_uses_[buffer] = s;
-    }
-  }
-
-  Size bytes_of(BufferId id) const {
-    return program_.buffers[id].count * item_size(program_.buffers[id].dtype);
-  }
-
-  Location in_arena(size_t bytes) {
-    return {Location::kArena, {static_cast<int64_t>(layout_.take(bytes))}};
-  }
-
-  Location allocate(BufferId id) {
-    const Buffer& buffer = program_.buffers[id];
-    if (buffer.argument >= 0) return {buffer.argument};
-    if (buffer.kind == Buffer::Kind::Temporary) {
-      const Size bytes = bytes_of(id);
-      if (bytes.is_constant()) return in_arena(bytes.bits());
-      return {Location::kFirstPool - pools_.take(bytes)};
-    }
-    routine_.literals.resize(aligned(routine_.literals.size()));
-    const Location start{Location::kLiterals, {std::ssize(routine_.literals)}};
-    for (const int64_t bits : buffer.bits) append_element(routine_.literals, buffer.dtype, bits);
-    return start;
-  }
-
   Location locate(BufferId id, Size element) {
-    if (!locations_[id]) locations_[id] = allocate(id);
+    const Allotment::Spot spot = allotment_.find(id);
     Quantity offset = quantity_of(element * item_size(program_.buffers[id].dtype));
-    offset.constant += locations_[id]->offset.constant;
-    return {locations_[id]->base, offset};
-  }
-
-  void release_dead_buffers(size_t s) {
-    for (const BufferId id : buffers_used(program_.steps[s])) {
-      if (last_uses_[id] != s || !locations_[id]) continue;
-      const auto [base, offset] = *std::exchange(locations_[id], std::nullopt);
-      if (base == Location::kArena) layout_.release(offset.constant, bytes_of(id).bits());
-      if (base <= Location::kFirstPool) pools_.release(Location::kFirstPool - base);
-    }
+    offset.constant += spot.offset;
+    return {spot.base, offset};
   }
 
   void need_scratch(Size bytes) {
@@ -204,8 +96,7 @@ class Assembler::Job {
       stage.product = family->at(nullptr);
       need_scratch(stage.product->own_bytes());
       if (const size_t bytes = stage.product->shared_bytes(); bytes > 0) {
-        stage.shared = in_arena(bytes);
-        layout_.release(stage.shared.offset.constant, bytes);
+        stage.shared = {Location::kArena, {allotment_.take_briefly(bytes).offset}};
       }
     } else {
       stage.family = place_of(family);
@@ -238,7 +129,7 @@ class Assembler::Job {
       if (step.product) add_product(stage, *step.product);
       add_stage(std::move(stage));
     }
-    release_dead_buffers(s);
+    allotment_.end_step(s);
   }
 
   void add_stage(Stage stage) {
@@ -262,7 +153,7 @@ class Assembler::Job {
   }
 
   Assembler& assembler_;
-  Program program_;
+  const Program& program_;
   const Words& words_;
   Routine routine_;
   std::vector<std::string> description_;
@@ -270,16 +161,15 @@ class Assembler::Job {
   Phase phase_;               // The one being filled,
   double shared_cycles_ = 0;  // and how much of it threads can share.
 
-  ArenaLayout layout_;
-  Pools pools_;
-  std::set<Size, graph::ByBits> scratch_;
-  std::vector<size_t> last_uses_;  // By buffer, as are the locations.
-  std::vector<std::optional<Location>> locations_;
+  Allotment allotment_;
+  Allotment::Pool scratch_;
   std::map<const ProductFamily*, int> families_;
 };
 
 Assembler::Assembled Assembler::assemble(Program program, const Words& words) {
-  return Job(*this, std::move(program), words).run();
+  adapt_to_vectors(program, machine_);
+  if (graph::is_logged("loops")) graph::log("loops", print(program));
+  return Job(*this, program, words).run();
 }
 
 const Assembler::Kernel& Assembler::find(fusion::Kernel kernel) {

@@ -363,11 +363,9 @@ class KernelWriter {
     }
     for (const int t : nest.computed) {
       if (kernel_.terms[t].form != Form::Scan) continue;
-      // torch keeps a running sum or product of floats in double precision.
       const Term& scan = kernel_.terms[t];
-      const bool rounds = is_float(scan.dtype) && (scan.op == Op::Add || scan.op == Op::Mul);
-      const DType dtype = rounds ? DType::Float64 : scan.dtype;
-      scans_[t] = b_.variable(b_.constant(identity(scan.op, dtype), at_.vector.lanes));
+      scans_[t] =
+          b_.variable(b_.constant(identity(scan.op, running_dtype(scan)), at_.vector.lanes));
     }
     const Accumulators totals = totals_.start(nest);
     const bool has_tasks = !schedule_.task_trips.empty() && &nest == &schedule_.root.passes.back();

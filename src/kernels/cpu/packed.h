@@ -5,9 +5,11 @@
 #include <functional>
 
 #include "kernels/cpu/cursor.h"
-#include "kernels/cpu/nest.h"
+#include "kernels/fusion/nest.h"
 
 namespace dy2st::kernels::cpu {
+
+using fusion::Nest;
 
 // The size of every element that the nest moves along `axis`, or 0 if it cannot be packed.
 int packed_size(const fusion::Kernel& kernel, const Nest& nest, int axis);

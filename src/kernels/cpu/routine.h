@@ -28,8 +28,10 @@ struct Quantity {
 
 // A place in memory, which only a run can turn into a pointer.
 struct Location {
-  // With kNumber, the offset is a size that a kernel takes. Pool i is kFirstPool - i.
-  static constexpr int kNumber = -1, kLiterals = -2, kArena = -3, kFirstPool = -4;
+  using Spot = fusion::Allotment::Spot;
+  static constexpr int kNumber = -1;  // The offset is a size that a kernel takes.
+  static constexpr int kLiterals = Spot::kLiterals, kArena = Spot::kArena;
+  static constexpr int kFirstPool = Spot::kFirstPool;
 
   int base = kNumber;  // One of those, or a place among the run's buffers.
   Quantity offset;

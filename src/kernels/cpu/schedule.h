@@ -3,10 +3,12 @@
 
 #include <vector>
 
-#include "kernels/cpu/nest.h"
+#include "kernels/fusion/nest.h"
 #include "kernels/loop/ir.h"
 
 namespace dy2st::kernels::cpu {
+
+using fusion::Nest;
 
 // A kernel of fewer cycles than this is not worth giving to one more thread.
 constexpr double kCyclesPerThread = 4000;

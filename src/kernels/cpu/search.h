@@ -4,10 +4,12 @@
 #include <functional>
 #include <optional>
 
-#include "kernels/cpu/nest.h"
+#include "kernels/fusion/nest.h"
 #include "kernels/loop/builder.h"
 
 namespace dy2st::kernels::cpu {
+
+using fusion::Nest;
 
 // A reduction to the first position along an axis at which a condition holds, as in argmax. It is
 // the least of where(condition, position, otherwise), and these three are terms.

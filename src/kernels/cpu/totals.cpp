@@ -1,7 +1,6 @@
 #include "kernels/cpu/totals.h"
 
 #include <algorithm>
-#include <limits>
 
 namespace dy2st::kernels::cpu {
 
@@ -14,16 +13,6 @@ int64_t most_trips(Size extent, int step) {
   constexpr int64_t kMostTrips = kLongestRun * kLongestRun * kLongestRun * kLongestRun;
   return extent.is_constant() ? extent.pin() / step
                               : std::min(extent.bounds().most / step, kMostTrips);
-}
-
-graph::Scalar identity(Op op, DType dtype) {
-  if (op == Op::Add || op == Op::Mul) return graph::Scalar::of_int(dtype, op == Op::Mul ? 1 : 0);
-  if (is_float(dtype)) {
-    constexpr double kInfinity = std::numeric_limits<double>::infinity();
-    return graph::Scalar::of_float(dtype, op == Op::Min ? kInfinity : -kInfinity);
-  }
-  const int64_t largest = dtype == DType::Int32 ? INT32_MAX : INT64_MAX;
-  return graph::Scalar::of_int(dtype, op == Op::Min ? largest : -largest - 1);
 }
 
 Value Totals::identity_of(int t, int lanes) {

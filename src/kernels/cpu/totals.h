@@ -6,15 +6,16 @@
 #include <vector>
 
 #include "kernels/cpu/cursor.h"
-#include "kernels/cpu/nest.h"
+#include "kernels/fusion/nest.h"
 
 namespace dy2st::kernels::cpu {
+
+using fusion::Nest;
 
 // The most floats that are added one after another. Longer sums go by levels, as eager's do.
 constexpr int64_t kLongestRun = 32;
 
 int64_t most_trips(graph::Size extent, int step);
-graph::Scalar identity(graph::Op op, graph::DType dtype);
 
 using Accumulators = std::vector<loop::Variable>;  // One for each of a nest's reductions.
 

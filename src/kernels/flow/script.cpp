@@ -73,10 +73,10 @@ bool has_control_flow(const graph::Graph& graph) {
   return false;
 }
 
-Script write_script(const graph::Graph& graph) {
+Script write_script(const graph::Graph& graph, fusion::Processor processor) {
   Script script = outline_improved(graph);
   add_statements(script, place_nodes(script.outline));
-  assign_storage(script);
+  assign_storage(script, processor);
   return script;
 }
 

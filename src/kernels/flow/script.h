@@ -145,7 +145,8 @@ struct Script {
 bool has_control_flow(const graph::Graph& graph);
 
 // It refers to the graph.
-Script write_script(const graph::Graph& graph);
+Script write_script(const graph::Graph& graph,
+                    fusion::Processor processor = fusion::Processor::Cpu);
 
 std::string print(const Script& script);
 

@@ -35,7 +35,7 @@ class Storage {
       facts_[n].host = facts_[n].group = static_cast<NodeId>(n);
   }
 
-  void run() {
+  void run(fusion::Processor processor) {
     const auto count = static_cast<int>(script_.statements.size());
     for (int s = 0; s < count; ++s) find_last_uses(s);
     for (int s = 0; s < count; ++s) {
@@ -43,7 +43,7 @@ class Storage {
       if (statement.kind == Kind::Launch) {
         take_bases(s);
         Block& block = script_.blocks[statement.index];
-        block.program = fusion::fuse(block.graph);
+        block.program = fusion::fuse(block.graph, processor);
         if (outline_.scopes()[statement.scope].loop >= 0) reuse_arguments(s);
       }
       for (Transfer& transfer : statement.transfers) settle(transfer);
@@ -428,6 +428,6 @@ class Storage {
 
 }  // namespace
 
-void assign_storage(Script& script) { Storage(script).run(); }
+void assign_storage(Script& script, fusion::Processor processor) { Storage(script).run(processor); }
 
 }  // namespace dy2st::kernels::flow

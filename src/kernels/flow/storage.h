@@ -5,6 +5,6 @@
 
 namespace dy2st::kernels::flow {
 
-void assign_storage(Script& script);
+void assign_storage(Script& script, fusion::Processor processor);
 
 }  // namespace dy2st::kernels::flow

@@ -7,8 +7,8 @@
 
 namespace dy2st::kernels::fusion {
 
-Program fuse(const graph::Graph& graph) {
-  Program program = partition(prepare(graph));
+Program fuse(const graph::Graph& graph, Processor processor) {
+  Program program = partition(prepare(graph, processor));
   attach_epilogues(program);
   resolve_overwrites(program);  // After epilogues, which make products read their operands later.
   return program;

@@ -6,6 +6,6 @@
 
 namespace dy2st::kernels::fusion {
 
-Program fuse(const graph::Graph& graph);
+Program fuse(const graph::Graph& graph, Processor processor = Processor::Cpu);
 
 }  // namespace dy2st::kernels::fusion

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "graph/builder.h"
@@ -31,7 +32,8 @@ Shape resolved(std::span<const Size> sizes) {
 
 class Rewriter {
  public:
-  explicit Rewriter(const Graph& source) : source_(source), copies_(source.size()) {}
+  Rewriter(const Graph& source, Processor processor)
+      : source_(source), processor_(processor), copies_(source.size()) {}
 
   Prepared run() && {
     for (const NodeId id : source_.parameters) {
@@ -119,7 +121,7 @@ class Rewriter {
         return *product;
       if (const std::optional<Value> product = multiply_in_parts(inputs[0], inputs[1]))
         return *product;
-      inputs[1] = as_stored(inputs[1]);
+      read_halves(inputs[0], inputs[1]);
     }
     if (op == Op::Scatter && graph().op(inputs[2].id) == Op::Constant) {
       inputs[2] = as_repeated_scalar(inputs[2]);
@@ -178,6 +180,7 @@ class Rewriter {
   // A weight's gradient sums over many rows of two activations. If threads shared its small result,
   // each would read the rows that all the others wrote. So they share the depth.
   std::optional<Value> multiply_in_parts(Value a, Value b) {
+    if (processor_ != Processor::Cpu) return {};
     if (a.rank() != 2 || graph().op(a.id) != Op::View || graph().op(b.id) == Op::Cast) return {};
     const Size depth = a.shape()[1], results = a.shape()[0] * b.shape()[1];
     const graph::IndexMap map = graph().index_map(a.id);
@@ -196,19 +199,32 @@ class Rewriter {
                    {a.shape()[0], b.shape()[1]});
   }
 
-  // A large matrix of halves, in place of a view of its widened copy: the product widens it as it
-  // reads. Only here do a MatMul's operands differ in dtype.
-  Value as_stored(Value matrix) {
-    constexpr int64_t kLeastElements = 1 << 14;
-    const bool is_view = graph().op(matrix.id) == Op::View;
-    const NodeId wide = is_view ? graph().inputs(matrix.id)[0] : matrix.id;
-    if (graph().op(wide) != Op::Cast || matrix.dtype() != DType::Float32 ||
-        graph::element_count(matrix.shape().last(2)).hint() < kLeastElements) {
-      return matrix;
+  // The halves of which a Float32 is a widened copy.
+  std::optional<Value> as_halves(Value x) {
+    const Op op = graph().op(x.id);
+    if (op != Op::Cast && op != Op::View && op != Op::Reshape) return std::nullopt;
+    const Value source{&graph(), graph().inputs(x.id)[0]};
+    if (op == Op::Cast) {
+      const bool is_half = is_float(source.dtype()) && is_narrow(source.dtype());
+      return is_half && x.dtype() == DType::Float32 ? std::optional(source) : std::nullopt;
     }
-    const Value half{&graph(), graph().inputs(wide)[0]};
-    if (!is_float(half.dtype()) || !is_narrow(half.dtype())) return matrix;
-    return is_view ? view(half, shape_of(matrix), graph().index_map(matrix.id)) : half;
+    const std::optional<Value> halves = as_halves(source);
+    if (!halves) return std::nullopt;
+    return op == Op::View ? view(*halves, shape_of(x), graph().index_map(x.id))
+                          : reshape(*halves, shape_of(x));
+  }
+
+  // The product then widens them as it reads: a CPU's only a large `b`, and a GPU's both or
+  // neither. Only here do a MatMul's operands differ in dtype from its result.
+  void read_halves(Value& a, Value& b) {
+    constexpr int64_t kLeastElements = 1 << 14;
+    if (processor_ == Processor::Cpu) {
+      if (graph::element_count(b.shape().last(2)).hint() >= kLeastElements)
+        b = as_halves(b).value_or(b);
+      return;
+    }
+    const std::optional<Value> left = as_halves(a), right = as_halves(b);
+    if (left && right && left->dtype() == right->dtype()) std::tie(a, b) = std::pair(*left, *right);
   }
 
   // So that one element is stored. The builder would fold this view.
@@ -236,6 +252,7 @@ class Rewriter {
   }
 
   const Graph& source_;
+  const Processor processor_;
   Prepared result_;
   Stages stages_{result_};
   std::vector<std::optional<NodeId>> copies_;  // By node of the source.
@@ -243,6 +260,8 @@ class Rewriter {
 
 }  // namespace
 
-Prepared prepare(const Graph& source) { return Rewriter(source).run(); }
+Prepared prepare(const Graph& source, Processor processor) {
+  return Rewriter(source, processor).run();
+}
 
 }  // namespace dy2st::kernels::fusion

@@ -4,7 +4,7 @@
 #include <optional>
 #include <unordered_set>
 
-#include "graph/graph.h"
+#include "kernels/fusion/program.h"
 
 namespace dy2st::kernels::fusion {
 
@@ -23,6 +23,6 @@ struct Prepared {
   std::unordered_set<graph::NodeId> stored;
 };
 
-Prepared prepare(const graph::Graph& source);
+Prepared prepare(const graph::Graph& source, Processor processor);
 
 }  // namespace dy2st::kernels::fusion

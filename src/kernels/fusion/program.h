@@ -10,6 +10,9 @@
 
 namespace dy2st::kernels::fusion {
 
+// Only the treatment of matrix products depends on it.
+enum class Processor : uint8_t { Cpu, Gpu };
+
 struct Buffer {
   enum class Kind : uint8_t { Temporary, Parameter, Result, Literal };
 

@@ -113,9 +113,10 @@ std::string disagreement(const graph::Graph& graph, const Trial& trial) {
     return graph.symbols() ? graph.symbols()->assumptions() : std::vector<graph::Fact>();
   };
   const size_t assumed = assumptions().size();
-  std::vector<std::pair<kernels::Isa, std::unique_ptr<kernels::Plan>>> plans;
-  for (const kernels::Isa isa : plan_isas()) {
-    plans.emplace_back(isa, kernels::compile(graph, isa, trial.watching));
+  std::vector<std::pair<std::string, std::unique_ptr<kernels::Plan>>> plans;
+  if (trial.compile) plans.emplace_back("its own plan", trial.compile());
+  for (const kernels::Isa isa : trial.compile ? std::vector<kernels::Isa>() : plan_isas()) {
+    plans.emplace_back(name(isa), kernels::compile(graph, isa, trial.watching));
   }
   if (assumptions().size() != assumed) return "compiling assumed " + print(assumptions().back());
 
@@ -127,7 +128,7 @@ std::string disagreement(const graph::Graph& graph, const Trial& trial) {
         kernels::reference::evaluate(graph, {expected.buffers(), 1, symbols.data(), &wanted});
     const bool has_outputs = passes && wanted.exit.value_or(Receiver::kEnd) == Receiver::kEnd;
     const size_t defined = has_outputs ? expected.size() : graph.parameters.size();
-    for (const auto& [isa, plan] : plans) {
+    for (const auto& [label, plan] : plans) {
       for (const int threads : trial.threads) {
         const Arguments actual(graph, trial.seed, trial.specials, symbols);
         Receiver got(graph, symbols);
@@ -146,8 +147,8 @@ std::string disagreement(const graph::Graph& graph, const Trial& trial) {
         if (has_passed && trial.passed_runs != nullptr) ++*trial.passed_runs;
         if (text.empty()) continue;
         for (const int64_t value : symbols) text += ", at " + std::to_string(value);
-        return text + " with " + std::string(name(isa)) + " and " + std::to_string(threads) +
-               " threads, in\n" + print(graph);
+        return text + " with " + label + " and " + std::to_string(threads) + " threads, in\n" +
+               print(graph);
       }
     }
   }

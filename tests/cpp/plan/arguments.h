@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <random>
 #include <string>
@@ -62,6 +63,8 @@ struct Trial {
   // By flags, a run may fail on them where the reference passes. Those that pass are counted.
   kernels::Watching watching = kernels::Watching::Exactly;
   int* passed_runs = nullptr;
+
+  std::function<std::unique_ptr<kernels::Plan>()> compile;  // If set, in place of the CPU's plans.
 };
 
 // Empty if the graph's plans do what the reference evaluator does, at each width and thread count,

@@ -45,6 +45,7 @@ Operand open_rule(Recording& recording, Functions::Opened& opened, const Tensor&
   const Tape::Call tracked(*recording.tape, {});
   recording.memory.restate(result.storage, rule.result);
   recording.tape->note_result(result, rule.result);
+  recording.is_on_gpu = result.traits.is_on_gpu;
   const Tensor& gradient =
       recording.allocate(read_strided(rule.gradient, result.layout), result.layout.strides);
   opened = {rule,

@@ -191,6 +191,7 @@ class Pass {
       check(gradient->reached);  // Eager would give None.
       const Layout layout = tape_.port(*inputs[positions[i]], targets[i].id).layout;
       const Value value = read_strided(gradient->value, layout);
+      recording_.is_on_gpu = inputs[positions[i]]->traits.is_on_gpu;
       results[positions[i]] = tensor_operand(recording_.allocate(
           tracked ? value : stopped(value), gradient_port(layout, gradient->value).layout.strides));
     }

@@ -14,7 +14,8 @@ namespace {
 // A compiled function, which calls no library and hands nothing over.
 class Compiled final : private Caller {
  public:
-  Compiled(const Library& library, const graph::Function& function) : library_(library) {
+  Compiled(const Library& library, Gpu* gpu, const graph::Function& function)
+      : library_(library), gpu_(gpu) {
     auto [graph, given, outputs] = extracted(function);
     const graph::Symbols::Use use(graph.symbols());
     graph::Flow flow(graph);
@@ -27,11 +28,13 @@ class Compiled final : private Caller {
       recipes_.push_back({.origin = Origin::Allocated,
                           .maker = &library,
                           .dtype = graph.dtype(node),
+                          .traits = {.is_on_gpu = gpu != nullptr},
                           .shape = handover.ints(layout.shape),
                           .strides = handover.ints(layout.strides),
                           .bytes = handover.word(bytes)});
     }
-    computation_.emplace(std::move(graph), std::vector<Computation::Parameter>(), required_isa());
+    computation_.emplace(std::move(graph), std::vector<Computation::Parameter>(), required_isa(),
+                         gpu);
   }
 
   // Gives None if a tensor is not an ordinary one.
@@ -68,8 +71,10 @@ class Compiled final : private Caller {
       if (PyList_Append(results.get(), result.get()) != 0) throw PythonError();
     }
     // It has no checks, so only memory can fail it.
-    if (computation_->run(buffers.data(), symbols.data(), *this, false) != Verdict::Passed)
+    if (computation_->run(buffers.data(), symbols.data(), *this, false) != Verdict::Passed) {
+      if (gpu_ != nullptr) gpu_->raise_failure();
       throw std::bad_alloc();
+    }
     return results;
   }
 
@@ -81,6 +86,7 @@ class Compiled final : private Caller {
   void receive(int /*exit*/, std::span<const void* const> /*values*/) override {}
 
   const Library& library_;
+  Gpu* gpu_;  // Null for the CPU.
   graph::Evaluator evaluator_;
   std::vector<Recipe> recipes_;  // Of what is given, and then of the results.
   size_t given_count_;
@@ -89,6 +95,7 @@ class Compiled final : private Caller {
 
 struct Pass {
   const Library& library;
+  Gpu* gpu;
   graph::Function function;
   std::optional<Compiled> compiled;
 };
@@ -114,7 +121,7 @@ PyObject* for_python(const Body& body) try {
 PyObject* run(PyObject* capsule, PyObject* const* args, Py_ssize_t /*count*/) {
   return for_python([&] {
     Pass& pass = pass_of(capsule);
-    if (!pass.compiled) pass.compiled.emplace(pass.library, pass.function);
+    if (!pass.compiled) pass.compiled.emplace(pass.library, pass.gpu, pass.function);
     return pass.compiled->run(args[0], args[1]);
   });
 }
@@ -128,7 +135,7 @@ PyObject* differentiate(PyObject* capsule, PyObject* positions) {
       outputs.push_back(PyLong_AsSize_t(PyTuple_GET_ITEM(positions, i)));
     graph::Function part = pass.function;
     const std::vector<size_t> targets = keep_outputs(part, outputs);
-    const Ref made = make_pass(pass.library, derivative(part), false);
+    const Ref made = make_pass(pass.library, pass.gpu, derivative(part), false);
     const Ref kept = make_int_tuple(Shape(targets.begin(), targets.end()));
     return Ref::checked(PyTuple_Pack(2, made.get(), kept.get()));
   });
@@ -138,12 +145,12 @@ PyObject* differentiate(PyObject* capsule, PyObject* positions) {
 
 Ref glue(const char* name) { return import_module("dy2st._autograd").attr(name); }
 
-Ref make_pass(const Library& library, graph::Function function, bool is_urgent) {
+Ref make_pass(const Library& library, Gpu* gpu, graph::Function function, bool is_urgent) {
   static PyMethodDef methods[] = {
       {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(run)), METH_FASTCALL},
       {"differentiate", differentiate, METH_O}};
-  auto pass = std::make_unique<Pass>(Pass{library, std::move(function)});
-  if (is_urgent) pass->compiled.emplace(library, pass->function);
+  auto pass = std::make_unique<Pass>(Pass{library, gpu, std::move(function)});
+  if (is_urgent) pass->compiled.emplace(library, gpu, pass->function);
   const Ref capsule = Ref::checked(
       PyCapsule_New(pass.release(), nullptr, [](PyObject* self) { delete &pass_of(self); }));
   return invoke(glue("Pass"), Ref::checked(PyCFunction_New(&methods[0], capsule.get())),

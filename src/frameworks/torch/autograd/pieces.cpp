@@ -23,6 +23,7 @@ Attach calling(const Library& library, Ref function) {
                                                     const Ref& numbers) {
     const bytecode::OwnWork own_work;
     const GradMode mode(library.native, true);
+    const WithoutFunctionModes plainly;
     invoke(function, tensor, operands, numbers);
   };
 }
@@ -95,11 +96,12 @@ class NodeMaker {
     };
     link.operands.insert(link.operands.end(), tensors.begin(), tensors.end());
     const Library& library = recording_.library;
-    const Ref node =
-        invoke(glue("Piece"), make_pass(library, std::move(first_), true), positions(for_first),
-               make_pass(library, std::move(again), false), positions(for_again), positions(linked),
-               make_int_tuple(Shape{inputs_.size(), checked_.size(), end_of_ours}),
-               Ref::borrow(is_released_ ? Py_True : Py_False));
+    Gpu* const gpu = recording_.memory.is_on_gpu() ? &recording_.gpu() : nullptr;
+    const Ref node = invoke(glue("Piece"), make_pass(library, gpu, std::move(first_), true),
+                            positions(for_first), make_pass(library, gpu, std::move(again), false),
+                            positions(for_again), positions(linked),
+                            make_int_tuple(Shape{inputs_.size(), checked_.size(), end_of_ours}),
+                            Ref::borrow(is_released_ ? Py_True : Py_False));
     link.attach = calling(library, node.attr("attach"));
     return link;
   }

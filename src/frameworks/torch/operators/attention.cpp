@@ -6,6 +6,7 @@
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
+#include "frameworks/torch/gpu.h"
 #include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/layers.h"
 #include "frameworks/torch/operators/random.h"
@@ -38,8 +39,29 @@ Fused is_fused(const Args& args) {
   return is_certain ? Fused::Yes : Fused::InSomeVersions;
 }
 
+// On a GPU, eager's fallback is contiguous, its kernel for float32 puts the heads inside the
+// positions, and those for halves either do that or follow the query.
+Shape strides_on_gpu(const Args& args, const Shape& shape) {
+  const Tensor& query = args.tensor("query");
+  if (query.rank() != 4 || query.dtype == DType::Float64) return contiguous_strides(shape);
+  constexpr int64_t kAlignedWidth = 8;
+  const Axes order{0, 2, 1, 3};
+  cover(args.recording.pin("_get_mem_efficient_sdp_enabled").get() == Py_True &&
+            (query.dtype == DType::Float32 || memory_order(query.layout) == order) &&
+            (!args.has("attn_mask") || args.tensor("attn_mask").layout.strides.back() == 1),
+        "the strides depend on which kernel eager picks");
+  for (const char* name : {"query", "key", "value"}) {
+    const Layout& x = args.tensor(name).layout;
+    cover(x.strides[3] == 1 && x.shape[3] % kAlignedWidth == 0 && x.shape[0] == shape[0] &&
+              x.shape[1] == shape[1],
+          "the strides depend on which kernel eager picks");
+  }
+  return nested_strides(shape, order, 1);
+}
+
 // Eager's fused kernel lays its result out like the query, and its fallback is contiguous.
 Shape attention_strides(const Args& args, const Shape& shape) {
+  if (args.recording.is_on_gpu && !Gpu::is_emulated()) return strides_on_gpu(args, shape);
   const Layout& query = args.tensor("query").layout;
   Shape contiguous = contiguous_strides(shape);
   if (surely_equal(query.strides, contiguous) || is_fused(args) == Fused::No) return contiguous;
@@ -98,6 +120,7 @@ Value attention_with_dropout(const Args& args, Value query, Value key, Value val
 Operand record_attention(const Args& args) {
   const double dropped = args.real("dropout_p");
   cover(dropped >= 0 && dropped < 1, "dropout_p is out of range");
+  cover(dropped == 0 || !args.recording.is_on_gpu, "eager draws inside its own kernel on a GPU");
   cover(args.recording.pin("_get_math_sdp_enabled").get() == Py_True, "a backend is turned off");
   const Value query = args.floats("query");
   cover(query.rank() >= 2 && !is_empty(query.shape()), "the query is empty");

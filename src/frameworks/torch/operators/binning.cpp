@@ -61,7 +61,9 @@ Operand search(const Args& args, Args::Name name) {
   if (args.has("sorter")) {
     const Value order = args.value_of("sorter", DType::Int64);
     require(match(order.shape(), rows.shape()), "the sorter has another shape");
-    rows = take_along(rows, rows.rank() - 1, checked_index(order, rows.shape().back()));
+    check((order >= 0) &
+          (order < size_like(order, rows.shape().back())));  // It raises on a GPU too.
+    rows = take_along(rows, rows.rank() - 1, order);
   }
   return args.result(cast(bisect(rows, values, searches_right(args)),
                           args.flag("out_int32") ? DType::Int32 : DType::Int64));

@@ -5,14 +5,6 @@
 
 namespace dy2st::frameworks::torch {
 
-void require_cpu(const Args& args, const Operand& device) {
-  const Ref& cpu = args.recording.library.cpu;
-  const bool is_cpu_object = device.kind == Kind::Constant &&
-                             Py_IS_TYPE(device.object.get(), Py_TYPE(cpu.get())) &&
-                             PyObject_RichCompareBool(device.object.get(), cpu.get(), Py_EQ) == 1;
-  cover(is_none(device) || is_cpu_object || as_text(device) == "cpu", "the device is not the CPU");
-}
-
 Shape strides_like_input(const Args& args) {
   const Tensor& input = args.input();
   const Format format = args.memory_format(Format::Preserve);
@@ -25,7 +17,8 @@ Operand convert_input(const Args& args, DType dtype) {
   const Tensor& input = args.input();
   const Format format = args.memory_format(Format::Preserve);
   const bool keeps_format = format == Format::Preserve || format == suggested_format(input.layout);
-  if (dtype == input.dtype && keeps_format && !args.flag("copy")) return args["input"];
+  const bool stays = input.traits.is_on_gpu == args.recording.is_on_gpu;
+  if (stays && dtype == input.dtype && keeps_format && !args.flag("copy")) return args["input"];
   const Value x = args.value_as(args["input"], dtype);
   return args.result(of_input_alone(args, x), strides_like_input(args));
 }
@@ -33,7 +26,6 @@ Operand convert_input(const Args& args, DType dtype) {
 namespace {
 
 Operand record_to(const Args& args) {
-  if (args.has("device")) require_cpu(args, args["device"]);
   if (args.has("other")) return convert_input(args, args.tensor("other").dtype);
   return convert_input(args, args.dtype().value_or(args.input().dtype));
 }
@@ -79,6 +71,8 @@ Rows conversion_rows() {
       {"type", "Tensor input, dtype dtype, bool non_blocking=False", record_to},
       {"type_as", "Tensor input, Tensor other", record_to},
       {"cpu", formatted, record_to},
+      {"cuda", "Tensor input, Any device=None, bool non_blocking=False, *, Any memory_format=None",
+       record_to},
       {".bool", formatted, cast_to(DType::Bool)},
       {".byte", formatted, cast_to(DType::UInt8)},
       {".char", formatted, cast_to(DType::Int8)},

@@ -21,11 +21,6 @@ std::optional<DType> given_dtype(const Args& args) {
         "the result requires grad or is pinned");
   cover(!args.has("layout") || is_object(args["layout"], args.recording.library.strided.get()),
         "the layout is not strided");
-  if (args.has("device")) {
-    require_cpu(args, args["device"]);
-  } else if (!args.has("input")) {
-    require_cpu(args, constant_operand(args.recording.pin("_get_default_device")));
-  }
   return args.has("input") ? args.dtype().value_or(args.input().dtype) : args.dtype();
 }
 
@@ -119,7 +114,6 @@ Operand record_tensor(const Args& args) {
 }
 
 Operand record_as_tensor(const Args& args) {
-  require_cpu(args, args["device"]);
   return convert_input(args, args.dtype().value_or(args.input().dtype));
 }
 

@@ -4,8 +4,8 @@
 #include "frameworks/torch/operators/foreach.h"
 
 #include <algorithm>
-#include <array>
 #include <deque>
+#include <map>
 #include <ranges>
 
 #include "frameworks/torch/admission.h"
@@ -34,9 +34,9 @@ Ref function_for(const Args& args) {
   return library.tensor_base.attr(method.c_str());
 }
 
-Ref empty_tensor(const Library& library, DType dtype) {
-  return invoke(library.empty_strided, make_int_tuple(Shape{0}), make_int_tuple(Shape{1}),
-                library.object_for(dtype));
+Ref empty_tensor(const Library& library, DType dtype, bool is_on_gpu = false) {
+  return library.empty(make_int_tuple(Shape{0}).get(), make_int_tuple(Shape{1}).get(), dtype,
+                       is_on_gpu);
 }
 
 bool is_tensor(const Operand& operand) { return operand.kind == Kind::Tensor; }
@@ -98,14 +98,14 @@ Recorder for_each(const Table& table, std::vector<const char*> names, const char
   };
 }
 
-// Which tensors go together depends only on their dtypes, so torch is asked about empty ones. That
-// gives its order of the groups, and its errors.
+// Which tensors go together depends only on their dtypes and devices, so torch is asked about empty
+// ones. That gives its order of the groups, and its errors.
 Operand record_grouping(const Args& args) {
   const Library& library = args.recording.library;
   const Operands& lists = args["lists"].items;
   cover(is_sequence(args["lists"]) && std::ranges::all_of(lists, is_sequence),
         "the argument is not a list of lists");
-  std::array<Ref, graph::kDTypeCount> samples;
+  std::map<std::pair<DType, bool>, Ref> samples;
   const Ref sample_lists = Ref::checked(PyList_New(std::ssize(lists)));
   for (size_t i = 0; i < lists.size(); ++i) {
     Ref list = Ref::checked(PyList_New(0));
@@ -113,9 +113,9 @@ Operand record_grouping(const Args& args) {
       cover(is_tensor(item) || is_none(item), "an item is not a tensor");
       PyObject* sample = Py_None;
       if (is_tensor(item)) {
-        const DType dtype = args.recording.tensor(item.tensor).dtype;
-        Ref& made = samples[static_cast<size_t>(dtype)];
-        if (!made) made = empty_tensor(library, dtype);
+        const Tensor& tensor = args.recording.tensor(item.tensor);
+        Ref& made = samples[{tensor.dtype, tensor.traits.is_on_gpu}];
+        if (!made) made = empty_tensor(library, tensor.dtype, tensor.traits.is_on_gpu);
         sample = made.get();
       }
       if (PyList_Append(list.get(), sample) < 0) throw PythonError();

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "frameworks/torch/autograd/tape.h"
+#include "frameworks/torch/gpu.h"
 #include "frameworks/torch/table.h"
 
 namespace dy2st::frameworks::torch {
@@ -14,6 +15,8 @@ Recorder fact(Size (*of)(const Tensor&)) {
 Recorder property(bool (*of)(const Tensor&)) {
   return [=](const Args& args) { return bool_operand(of(args.input())); };
 }
+
+bool is_cuda(const Tensor& x) { return x.traits.is_on_gpu && !Gpu::is_emulated(); }
 
 // For what is the same for every tensor that compiles.
 Recorder always(bool answer) {
@@ -168,7 +171,11 @@ Rows query_rows() {
        [](const Args& a) {
          return constant_operand(a.recording.library.object_for(a.input().dtype));
        }},
-      {".device", bare, always(&Library::cpu)},
+      {".device", bare,
+       [](const Args& a) {
+         return constant_operand(a.input().traits.is_on_gpu ? a.recording.gpu().object
+                                                            : a.recording.library.cpu);
+       }},
       {".layout", bare, always(&Library::strided)},
       {".requires_grad", bare, record_requires_grad},
       {"is_inference", bare, property([](const Tensor& x) { return x.traits.is_inference; })},
@@ -178,8 +185,9 @@ Rows query_rows() {
       {"is_signed", bare,
        property([](const Tensor& x) { return !is_unsigned(x.dtype) && x.dtype != DType::Bool; })},
       {".is_contiguous", "Tensor input, *, Any memory_format=None", record_is_contiguous},
-      {".is_cpu", bare, always(true)},
-      {"is_neg .is_cuda .is_xpu .is_mps .is_xla .is_meta .is_nested .is_sparse "
+      {".is_cpu", bare, property([](const Tensor& x) { return !is_cuda(x); })},
+      {".is_cuda", bare, property(is_cuda)},
+      {"is_neg .is_xpu .is_mps .is_xla .is_meta .is_nested .is_sparse "
        ".is_sparse_csr .is_mkldnn .is_quantized",
        bare, always(false)},
 
@@ -208,9 +216,7 @@ Rows query_rows() {
       {"_C.finfo", any, record_finfo},
       {"_C.device", any, record_device},
       {"device.__enter__ device.__exit__", "Any device, Rest arguments",
-       [](const Args&) -> Operand {
-         refuse(Reason::HandBack, "it switches a torch function mode");
-       }},
+       [](const Args&) -> Operand { refuse(Reason::Break, "it switches a torch function mode"); }},
   };
 }
 

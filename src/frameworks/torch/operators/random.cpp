@@ -16,7 +16,6 @@ namespace {
 CallRequest draw(const Args& args, Expected result) {
   cover(!args.flag("requires_grad") && !args.flag("pin_memory"),
         "the result requires grad or is pinned");
-  if (args.has("device")) require_cpu(args, args["device"]);
   if (args.has("generator")) {
     cover(args["generator"].object.get() == args.recording.library.c_module.attr("Generator").get(),
           "the generator is not a plain one");
@@ -32,8 +31,6 @@ const Tensor& dense_input(const Args& args) {
 
 Recorder sized(std::optional<DType> usual) {
   return [=](const Args& args) {
-    if (!args.has("device"))
-      require_cpu(args, constant_operand(args.recording.pin("_get_default_device")));
     const DType dtype = args.has("dtype") ? *args.dtype()
                         : usual           ? *usual
                                           : args.recording.default_dtype();
@@ -81,6 +78,38 @@ Operand record_multinomial(const Args& args) {
   return call_for_tensors(args, draw(args, expected(args, DType::Int64, shape)));
 }
 
+Operand blank_tensor(const Args& args, DType dtype, const Layout& layout) {
+  return tensor_operand(
+      args.recording.allocate(constant(args.graph(), {dtype, 0}, layout.shape), layout.strides));
+}
+
+Value factors_for(Value is_kept, DType dtype, double p) {
+  const Value one = constant(*is_kept.graph, graph::Scalar::of_int(widened(dtype), 1));
+  return formulas::select(~formulas::truth(is_kept), 0, cast(one / (1 - p), dtype));
+}
+
+// On a GPU, eager's one kernel draws in an order that follows its input's layout, dtype and
+// alignment. So that kernel is given a blank like the input.
+Value fused_dropout_factors(const Args& args, const Layout& layout, double p) {
+  Recording& recording = args.recording;
+  const Tensor& input = dense_input(args);
+  const Origin origin = recording.objects.tensor(recording.objects.owner_of(input.storage)).origin;
+  cover(origin == Origin::Allocated && identical(input.layout.offset, 0),
+        "the input may be misaligned");
+  save_inner(args);
+  const Ref function = recording.library.c_module.attr("_VariableFunctions").attr("native_dropout");
+  const std::array operands{blank_tensor(args, input.dtype, layout),
+                            constant_operand(Ref::checked(PyFloat_FromDouble(p))),
+                            bool_operand(true)};
+  const auto like = [&](DType dtype) {
+    return expected(args, dtype, layout.shape, layout.strides);
+  };
+  CallRequest request{
+      "native_dropout", {function.get(), operands}, {like(input.dtype), like(DType::Bool)}, {}, 0};
+  return factors_for(call_torch(recording, as_draw(recording, std::move(request)))[1],
+                     widened(input.dtype), p);
+}
+
 // Only the mask is drawn by torch, so that the rest fuses. `by_channel` has one for each feature
 // map.
 Recorder dropout(bool by_channel) {
@@ -102,8 +131,10 @@ Recorder dropout(bool by_channel) {
       mask.strides = contiguous_strides(mask.shape);
     }
     const Value x = args.value("input");
+    const bool is_fused = args.recording.is_on_gpu && !by_channel && !args.is_in_place();
     return args.elementwise_result(
-        x * dropout_factors(args, mask, input.dtype, p),
+        x * (is_fused ? fused_dropout_factors(args, mask, p)
+                      : dropout_factors(args, mask, input.dtype, p)),
         elementwise_strides(input.shape(), std::array{input.layout, mask}));
   };
 }
@@ -116,19 +147,18 @@ Operand record_alpha_dropout(const Args& args) {
 }  // namespace
 
 Value dropout_factors(const Args& args, const Layout& layout, DType dtype, double p) {
-  // The draws are the same in any dtype, and a bool is the least for backward to keep.
+  // But for a GPU's float64, the draws are the same in any dtype. A bool is the least to keep.
   Recording& recording = args.recording;
+  const DType drawn = recording.is_on_gpu && dtype == DType::Float64 ? dtype : DType::Bool;
   save_inner(args);
   const Ref fill = recording.library.tensor_base.attr("bernoulli_");
-  const std::array operands{
-      tensor_operand(recording.allocate(constant(args.graph(), {DType::Bool, 0}, layout.shape),
-                                        layout.strides)),
-      constant_operand(Ref::checked(PyFloat_FromDouble(1 - p)))};
-  const Expected mask = expected(args, DType::Bool, layout.shape, layout.strides);
-  const Value is_kept = call_torch(
-      recording, as_draw(recording, {"bernoulli_", {fill.get(), operands}, {mask}, 0, 0}))[0];
-  const Value one = constant(args.graph(), graph::Scalar::of_int(widened(dtype), 1));
-  return formulas::select(~is_kept, 0, cast(one / (1 - p), dtype));
+  const std::array operands{blank_tensor(args, drawn, layout),
+                            constant_operand(Ref::checked(PyFloat_FromDouble(1 - p)))};
+  const Expected mask = expected(args, drawn, layout.shape, layout.strides);
+  return factors_for(
+      call_torch(recording,
+                 as_draw(recording, {"bernoulli_", {fill.get(), operands}, {mask}, 0, 0}))[0],
+      dtype, p);
 }
 
 Rows random_rows() {

@@ -11,28 +11,25 @@
 #include "kernels/cpu/driver/thread_trial.h"
 #include "kernels/cpu/routine.h"
 #include "kernels/cpu/workload.h"
+#include "kernels/driver/writer.h"
 
 namespace dy2st::kernels::cpu {
 
 class Session;
 
-// As flow::Place describes it. A run's frame starts with its cells.
+// It has a word for each driver::Field, in their order. A run's frame starts with its cells.
 struct Cell {
   const std::byte* data;
   std::byte* own;
-
-  // A cell of one constant size leaves these as they start. No memory is reused until the run
-  // ends, so `bytes` may be read at `data` even where the value is unspecified.
   int64_t capacity, bytes;
-
-  const std::byte* saved = nullptr;  // An input of which the undo log has all. Swaps leave it.
+  const std::byte* saved = nullptr;
 };
 
 struct Driver {
   // Returns a place in `ends`, or kFailed. `sizes` has the words of the Evaluator below.
   using Function = int64_t(std::byte* frame, Session* session, void* const* buffers,
                            const int64_t* sizes);
-  static constexpr int64_t kFailed = -1;
+  static constexpr int64_t kFailed = driver::kFailed;
 
   struct Buffer {
     int position;  // Among Run::buffers.

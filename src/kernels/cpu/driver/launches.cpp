@@ -40,7 +40,7 @@ bool depends_on_sizes(const Routine& routine) {
 
 }  // namespace
 
-Launches::Launches(Writer& writer, Cells& cells, Assembler& assembler)
+Launches::Launches(Writer& writer, driver::Cells& cells, Assembler& assembler)
     : writer_(writer), cells_(cells), b_(writer.builder()), assembler_(assembler) {
   size_t arena_bytes = 0, scratch_bytes = 0, pool_bytes = 0;
   for (const flow::Block& block : writer.script().blocks) {
@@ -74,7 +74,8 @@ void Launches::write(int block, bool is_repeated) {
   const bool is_routine =
       !notes_[block].can_be_direct || (depends_on_sizes(routine()) && !is_repeated);
   // A routine that fails has changed nothing.
-  const std::vector<Value> buffers = buffers_of(source, !is_routine || !is_final(block));
+  const std::vector<Value> buffers =
+      buffers_of(writer_, cells_, source, !is_routine || !is_final(block));
   Memory memory{buffers, {}, writer_.in_frame(scratch_)};
   if (is_routine) {
     write_call(buffers);
@@ -85,15 +86,35 @@ void Launches::write(int block, bool is_repeated) {
   } else {
     write_stages(memory, is_repeated);
   }
-  size_t buffer = source.arguments.size();
-  for (size_t r = 0; r < source.results.size(); ++r) {
-    if (source.graph.outputs[r].overwrites >= 0) continue;
-    const graph::NodeId id = source.results[r].node;
-    if (writer_.outline().is_scalar(id)) {
-      writer_.define(id, b_.load(writer_.outline().graph().dtype(id), {buffers[buffer]}));
+  read_scalar_results(writer_, source, buffers);
+}
+
+Value Launches::write_end(const flow::Statement& statement) {
+  const flow::Script& script = writer_.script();
+  const graph::Graph& graph = script.outline.graph();
+  Driver::End end{statement.index};
+  std::vector<Value> sources;
+  auto position = static_cast<int>(graph.parameters.size());
+  for (const auto& [node, overwrites, is_handed] : script.outputs(statement)) {
+    const graph::NodeId source = statement.operands[sources.size()];
+    Driver::End::Output& output = end.outputs.emplace_back();
+    output.may_be_held = !script.outline.is_scalar(source) &&
+                         (graph.op(source) == graph::Op::Input ||
+                          script.places[index(source)].kind == flow::Place::Kind::Cell);
+    if (overwrites >= 0) {
+      output.buffer = writer_.buffer_of(overwrites, graph.parameters[overwrites]);
+      output.may_hold_others = true;
+    } else if (!is_handed) {
+      output.may_hold_others = std::ranges::any_of(script.cells, [&](const auto& cell) {
+        return cell.output && cell.output->buffer == position;
+      });
+      output.buffer = writer_.buffer_of(position++, node);
     }
-    ++buffer;
+    sources.push_back(cells_.pointer(source));
   }
+  end.sources = writer_.store_words(sources);
+  writer_.driver().ends.push_back(std::move(end));
+  return b_.int64(std::ssize(writer_.driver().ends) - 1);
 }
 
 // Whether nothing can fail once it has run. With several tensors to give, the end may need memory.
@@ -103,22 +124,6 @@ bool Launches::is_final(int block) const {
   const auto is_tensor = [&](graph::NodeId id) { return !writer_.outline().is_scalar(id); };
   return !writer_.driver().is_watched && last.kind == flow::Statement::Kind::Launch &&
          last.index == block && std::ranges::count_if(statements.back().operands, is_tensor) == 1;
-}
-
-// Results come first, since making room may move a value that is also an argument.
-std::vector<Value> Launches::buffers_of(const flow::Block& block, bool needs_undo) {
-  std::vector<Value> buffers(block.arguments.size());
-  for (size_t r = 0; r < block.results.size(); ++r) {
-    const flow::Block::Result& result = block.results[r];
-    const auto changes = std::span(result.changes).first(needs_undo ? result.changes.size() : 0);
-    const Value start = result.base && !result.kept ? cells_.make_changeable(result.node, changes)
-                                                    : cells_.make_room(result.node, result.kept);
-    if (block.graph.outputs[r].overwrites >= 0) continue;
-    buffers.push_back(start + writer_.size(result.kept.value_or(0)));
-  }
-  std::ranges::transform(block.arguments, buffers.begin(),
-                         [&](graph::NodeId id) { return cells_.pointer(id); });
-  return buffers;
 }
 
 Value Launches::value_of(const Quantity& quantity) {
@@ -169,8 +174,8 @@ void Launches::write_call(std::vector<Value> buffers) {
   for (size_t w = 0; w < sizes.size(); ++w) {
     buffers.push_back(is_allocated[w] ? writer_.allocation(sizes[w]) : writer_.size(sizes[w]));
   }
-  writer_.call(reinterpret_cast<const void*>(&Session::launch), b_.int64(block_),
-               writer_.in_frame(writer_.store_words(buffers)));
+  writer_.ask(reinterpret_cast<const void*>(&Session::launch), b_.int64(block_),
+              writer_.in_frame(writer_.store_words(buffers)));
 }
 
 void Launches::write_stages(const Memory& memory, bool is_repeated) {

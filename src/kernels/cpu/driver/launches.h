@@ -6,18 +6,22 @@
 #include <vector>
 
 #include "kernels/cpu/assemble.h"
-#include "kernels/cpu/driver/cells.h"
+#include "kernels/cpu/driver/writer.h"
+#include "kernels/driver/statements.h"
 
 namespace dy2st::kernels::cpu {
 
 // The driver calls the kernels of a small block itself, and has the smallest of them in its own
 // code. Any other block is a Routine. A symbolic one in a loop goes either way, by its sizes.
-class Launches {
+class Launches final : public driver::Launcher {
  public:
-  Launches(Writer& writer, Cells& cells, Assembler& assembler);
+  Launches(Writer& writer, driver::Cells& cells, Assembler& assembler);
 
-  void write(int block, bool is_repeated);
-  const std::vector<std::string>& description(int block) const { return notes_[block].description; }
+  void write(int block, bool is_repeated) override;
+  loop::Value write_end(const flow::Statement& statement) override;
+  const std::vector<std::string>& description(int block) const override {
+    return notes_[block].description;
+  }
 
  private:
   using Value = loop::Value;
@@ -35,7 +39,6 @@ class Launches {
   };
 
   bool is_final(int block) const;
-  std::vector<Value> buffers_of(const flow::Block& block, bool needs_undo);
   Value value_of(const Quantity& quantity);
   Value estimate_of(const Quantity& cycles);
   Value lay_out_pools(Memory& memory);
@@ -46,7 +49,7 @@ class Launches {
   Routine& routine() const { return writer_.driver().blocks[block_].routine; }
 
   Writer& writer_;
-  Cells& cells_;
+  driver::Cells& cells_;
   loop::Builder& b_;
   Assembler& assembler_;
   std::vector<Notes> notes_;                    // By block.

@@ -1,43 +1,34 @@
 #include "kernels/cpu/driver/writer.h"
 
-#include <algorithm>
-#include <bit>
-#include <ranges>
-#include <utility>
-
 #include "kernels/cpu/driver/session.h"
 
 namespace dy2st::kernels::cpu {
-namespace {
 
 using graph::DType;
-using graph::Formula;
 using loop::Value;
 
-constexpr int kDeepestPutOff = 4;
-
-// As Size's operator does it.
-Value floor_quotient(Value a, Value b) {
-  if (a.dtype() == DType::Float64) return select(b == 0, b, round(a / b, loop::Rounding::Down));
-  if (const std::optional<int64_t> known = b.as_int();
-      known > 0 && std::has_single_bit<uint64_t>(*known)) {
-    return shift_signed(a, std::countr_zero<uint64_t>(*known));
-  }
-  const Value quotient = a / b;
-  return quotient - cast((b != 0) & (quotient * b != a) & ((a ^ b) < 0), DType::Int64);
-}
-
-}  // namespace
-
 Writer::Writer(Driver& driver, const flow::Script& script, const loop::Machine& machine)
-    : driver_(driver),
-      script_(script),
-      b_(machine, "driver"),
-      registers_(script.places.size()),
-      cycles_left_(b_.variable(b_.int64(Session::kPollCycles))) {
+    : driver::Writer(script, machine, Session::kPollCycles), driver_(driver) {
   // Read outside all branches, they can leave any loop. Those that nothing uses are dropped.
   const graph::Graph& graph = script.outline.graph();
   for (size_t i = 0; i < graph.parameters.size(); ++i) buffer(static_cast<int64_t>(i));
+
+  reserve(script.cells.size() * sizeof(Cell));
+  for (const auto& [bytes, output, is_still, may_hold_input] : script.cells) {
+    Driver::CellStart& start = driver.cells.emplace_back();
+    if (output) {
+      start.buffer = {output->buffer, driver.sizes.add(output->bytes)};
+    } else if (bytes) {
+      start = {reserve(*bytes, kAlignment), *bytes};
+    }
+  }
+  for (const int input : script.changeable_inputs) {
+    driver.changeable_inputs.push_back(buffer_of(input, graph.parameters[input]));
+  }
+}
+
+Driver::Buffer Writer::buffer_of(int position, NodeId id) {
+  return {position, driver_.sizes.add(outline().bytes(id))};
 }
 
 size_t Writer::reserve(size_t bytes, size_t alignment) {
@@ -56,7 +47,7 @@ Value Writer::buffer(int64_t position) {
   return b_.load(DType::Int64, {b_.parameter(2), position, true});
 }
 
-void Writer::call(const void* function, Value first, Value second, Value third) {
+void Writer::ask(const void* function, Value first, Value second, Value third) {
   const Value session = b_.parameter(1);
   const Value cycles = third ? b_.call(function, {session, first, second, third})
                              : b_.call(function, {session, first, second});
@@ -64,112 +55,56 @@ void Writer::call(const void* function, Value first, Value second, Value third) 
   spend(cycles);
 }
 
-void Writer::fail_if(Value condition) {
-  b_.if_rarely(condition, [&] { b_.leave(b_.int64(Driver::kFailed)); });
+Value Writer::first_memory(int cell) {
+  const Driver::CellStart& start = driver_.cells[cell];
+  return start.buffer ? buffer(start.buffer->position) : in_frame(start.offset);
 }
 
-void Writer::spend(Value cycles) {
-  if (const std::optional<int64_t> known = cycles.as_int()) return spend(*known);
-  cycles_left_.set(cycles_left_.get() - cycles);
+Value Writer::get(int cell, driver::Field field) {
+  return b_.load(DType::Int64, {address_of(cell), static_cast<int>(field)});
 }
 
-void Writer::pay() {
-  if (unpaid_cycles_ > 0) cycles_left_.set(cycles_left_.get() - std::exchange(unpaid_cycles_, 0));
+void Writer::set(int cell, driver::Field field, Value value) {
+  b_.store({address_of(cell), static_cast<int>(field)}, value);
 }
 
-void Writer::poll(const std::function<void(Value)>& then) {
-  b_.if_rarely(cycles_left_.get() < 0, [&] {
-    cycles_left_.set(b_.call(reinterpret_cast<const void*>(&Session::poll), {b_.parameter(1)}));
-    then(cycles_left_.get() < 0);
-  });
+void Writer::claim(int cell, Value kept, Value bytes) {
+  ask(reinterpret_cast<const void*>(&Session::claim), address_of(cell), kept, bytes);
 }
 
-bool Writer::has(NodeId id) const {
-  const Register& own = registers_[index(id)];
-  return own.value || own.kept || own.depth > 0 || outline().graph().op(id) == graph::Op::Constant;
+void Writer::claim_to_change(int cell, Value bytes, size_t item_bytes,
+                             std::span<const graph::Layout> changes) {
+  graph::Shape sizes = {item_bytes, changes.size()};
+  for (const auto& [shape, strides, offset] : changes) {
+    sizes.insert(sizes.end(), {offset * item_bytes, shape.size()});
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      sizes.insert(sizes.end(), {shape[axis], strides[axis] * item_bytes});
+    }
+  }
+  std::vector<Value> words;
+  for (const Size one : sizes) words.push_back(size(one));
+  ask(reinterpret_cast<const void*>(&Session::claim_to_change), address_of(cell), bytes,
+      in_frame(store_words(words)));
 }
 
-Value Writer::scalar(NodeId id) {
+void Writer::call(NodeId call, std::span<const Value> operands) {
+  ask(reinterpret_cast<const void*>(&Session::call), b_.int64(outline().graph().attrs(call)[0]),
+      in_frame(store_words(operands)), b_.int64(std::ssize(operands)));
+}
+
+Value Writer::result(NodeId result) {
   const graph::Graph& graph = outline().graph();
-  if (graph.op(id) == graph::Op::Constant) return b_.constant(graph.constant(id));
-  const auto& [value, kept, depth] = registers_[index(id)];
-  if (depth > 0)
-    return graph.op(id) == graph::Op::SizeValue ? size(graph.size_value(id)) : apply(id);
-  return value ? value : kept.value().get();
+  const Value number = b_.int64(graph.attrs(graph.inputs(result)[0])[0]);
+  return b_.call(reinterpret_cast<const void*>(&Session::result),
+                 {b_.parameter(1), number, b_.int64(graph.attrs(result)[0])});
 }
 
-Value Writer::apply(NodeId id) {
-  std::vector<Value> operands;
-  for (const NodeId operand : outline().operands(id)) operands.push_back(scalar(operand));
-  return loop::apply(outline().graph().op(id), outline().graph().dtype(id), operands);
+Value Writer::entry_size(Size size) {
+  return b_.load(DType::Int64, {b_.parameter(3), driver_.sizes.add(size), true});
 }
 
-bool Writer::put_off(NodeId id) {
-  const graph::Graph& graph = outline().graph();
-  const graph::Op op = graph.op(id);
-  const bool is_logic = op == graph::Op::And || op == graph::Op::Or || op == graph::Op::Not;
-  const bool is_condition =
-      graph.dtype(id) == DType::Bool && (is_logic || graph::info(op).kind == graph::Kind::Compare);
-  // A counter's next value is often needed only on the way out.
-  const bool is_step =
-      op == graph::Op::SizeValue && outline().binds(id).size() == 1 &&
-      are_constant(graph.size_value(id) - graph.size_value(outline().binds(id)[0]), 0);
-  if (registers_[index(id)].kept || (!is_condition && !is_step)) return false;
-  int depth = 1;
-  for (const NodeId operand : outline().operands(id)) {
-    depth = std::max(depth, registers_[index(operand)].depth + 1);
-  }
-  if (depth > kDeepestPutOff) return false;
-  define(id, {});
-  registers_[index(id)].depth = depth;
-  return true;
-}
-
-void Writer::define(NodeId id, Value value) {
-  Register& own = registers_[index(id)];
-  defined_.back().emplace_back(id, std::exchange(own.value, value));
-  if (own.kept) own.kept->set(value);
-}
-
-void Writer::close_scope() {
-  for (const auto& [id, before] : defined_.back() | std::views::reverse) {
-    registers_[index(id)].value = before;
-    registers_[index(id)].depth = 0;
-  }
-  defined_.pop_back();
-}
-
-Value Writer::evaluate(Size size, DType dtype) {
-  Known known;
-  return evaluate(size, dtype, known);
-}
-
-Value Writer::evaluate(Size size, DType dtype, Known& known) {
-  if (size.is_constant()) return b_.constant(dtype, size.bits());
-  Value& value = known[size.bits()];
-  if (value) return value;
-  if (size.is_known_at_entry()) {
-    return value =
-               cast(b_.load(DType::Int64, {b_.parameter(3), driver_.sizes.add(size), true}), dtype);
-  }
-  const Formula formula = formula_of(size);
-  if (formula.form == Formula::Form::Symbol) {
-    return value = cast(scalar(outline().graph().bind_of(formula.symbol).value()), dtype);
-  }
-  const Value a = evaluate(formula.left, dtype, known), b = evaluate(formula.right, dtype, known);
-  switch (formula.form) {
-    case Formula::Form::Sum: return value = a + b;
-    case Formula::Form::Product: return value = a * b;
-    case Formula::Form::Quotient: return value = floor_quotient(a, b);
-    case Formula::Form::Min: return value = lesser(a, b);
-    default: return value = greater(a, b);
-  }
-}
-
-Value Writer::allocation(Size bytes) {
-  const Value exact = size(bytes);
-  if (bytes.is_known_at_entry() || bytes.surely_fits()) return exact;
-  return select(evaluate(bytes, DType::Float64) < kTooManyBytes, exact, kTooManyBytes);
+Value Writer::next_poll() {
+  return b_.call(reinterpret_cast<const void*>(&Session::poll), {b_.parameter(1)});
 }
 
 }  // namespace dy2st::kernels::cpu

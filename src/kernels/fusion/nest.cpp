@@ -1,16 +1,15 @@
-#include "kernels/cpu/nest.h"
+#include "kernels/fusion/nest.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <optional>
 #include <utility>
 
 #include "kernels/fusion/estimates.h"
 
-namespace dy2st::kernels::cpu {
+namespace dy2st::kernels::fusion {
 namespace {
-
-using namespace fusion;
 
 // A value that costs this much to compute again is kept in scratch, if the pass is short enough.
 constexpr int kWorthKeeping = 4;
@@ -21,13 +20,14 @@ constexpr int kAlwaysKept = 1 << 20;
 
 class NestBuilder {
  public:
-  explicit NestBuilder(const Kernel& kernel) : kernel_(kernel), terms_(kernel.terms) {}
+  NestBuilder(const Kernel& kernel, bool has_scratch)
+      : kernel_(kernel), terms_(kernel.terms), has_scratch_(has_scratch) {}
 
   // `nest` arrives with the stores of its passes too. `outside` is the axes of the enclosing loops.
   void build(Nest& nest, std::optional<AxisSet> outside) const {
     const AxisSet bound = outside.value_or(0) | set_of(nest.axes);
     add_passes(nest, outside, bound);
-    keep_between_passes(nest, bound);
+    if (has_scratch_) keep_between_passes(nest, bound);
     for (Nest& pass : nest.passes) build(pass, bound);
 
     std::vector<int> roots = roots_of(nest);
@@ -133,15 +133,31 @@ class NestBuilder {
 
   const Kernel& kernel_;
   const std::vector<Term>& terms_;
+  const bool has_scratch_;
 };
 
 }  // namespace
 
-Nest build_nests(const Kernel& kernel) {
+Nest build_nests(const Kernel& kernel, bool has_scratch) {
   Nest root;
   for (int s = 0; s < std::ssize(kernel.stores); ++s) root.stores.push_back(s);
-  NestBuilder(kernel).build(root, std::nullopt);
+  NestBuilder(kernel, has_scratch).build(root, std::nullopt);
   return root;
+}
+
+graph::Scalar identity(Op op, DType dtype) {
+  if (op == Op::Add || op == Op::Mul) return graph::Scalar::of_int(dtype, op == Op::Mul ? 1 : 0);
+  if (is_float(dtype)) {
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    return graph::Scalar::of_float(dtype, op == Op::Min ? kInfinity : -kInfinity);
+  }
+  const int64_t largest = dtype == DType::Int32 ? INT32_MAX : INT64_MAX;
+  return graph::Scalar::of_int(dtype, op == Op::Min ? largest : -largest - 1);
+}
+
+DType running_dtype(const Term& scan) {
+  const bool rounds = is_float(scan.dtype) && (scan.op == Op::Add || scan.op == Op::Mul);
+  return rounds ? DType::Float64 : scan.dtype;
 }
 
 bool has_scan(const Kernel& kernel, const Nest& nest) {
@@ -179,4 +195,4 @@ bool can_share_last_pass(const Kernel& kernel, const Nest& root) {
   return true;
 }
 
-}  // namespace dy2st::kernels::cpu
+}  // namespace dy2st::kernels::fusion

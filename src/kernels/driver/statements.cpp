@@ -1,17 +1,13 @@
-#include "kernels/cpu/driver/statements.h"
+#include "kernels/driver/statements.h"
 
 #include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
 
-#include "kernels/cpu/driver/launches.h"
-#include "kernels/cpu/driver/scalars.h"
-#include "kernels/cpu/driver/session.h"
-#include "kernels/flow/watches.h"
-#include "kernels/plan.h"
+#include "kernels/driver/scalars.h"
 
-namespace dy2st::kernels::cpu {
+namespace dy2st::kernels::driver {
 namespace {
 
 using flow::Statement;
@@ -27,33 +23,27 @@ constexpr int64_t kFewCycles = 64;
 
 class StatementWriter {
  public:
-  StatementWriter(Driver& driver, const flow::Script& script, Isa isa)
-      : driver_(driver),
-        script_(script),
-        outline_(script.outline),
+  StatementWriter(Writer& writer, Cells& cells, Launcher& launcher)
+      : script_(writer.script()),
+        outline_(script_.outline),
         graph_(outline_.graph()),
-        assembler_(isa, driver.is_watched),
-        writer_(driver, script, x86::machine(isa)),  // No scalar pays to keep the flags quiet.
-        b_(writer_.builder()),
-        cells_(writer_),
-        launches_(writer_, cells_, assembler_) {}
+        writer_(writer),
+        b_(writer.builder()),
+        cells_(cells),
+        launcher_(launcher) {}
 
-  void run() {
-    for (const int input : script_.changeable_inputs) {
-      driver_.changeable_inputs.push_back(buffer_of(input, graph_.parameters[input]));
-    }
+  Written run() && {
     find_pauses();
     const int last = static_cast<int>(script_.statements.size()) - 1;
     write_range(0, last);
-    driver_.code = x86::generate(b_.finish(write_end(script_.statements[last])));
-    driver_.workload = std::move(assembler_.workload());
+    return {b_.finish(launcher_.write_end(script_.statements[last])), std::move(description_)};
   }
 
  private:
   using Variables = std::map<NodeId, loop::Variable>;
 
   void describe(const std::string& line) {
-    driver_.description.push_back(std::string(2 * depth_, ' ') + line);
+    description_.push_back(std::string(2 * depth_, ' ') + line);
   }
 
   // Finds the Ifs whose condition is `x & Poll`, of a Poll that has no other use.
@@ -93,7 +83,7 @@ class StatementWriter {
         case Kind::Launch: write_launch(statement); break;
         case Kind::End:
           describe("exit " + std::to_string(statement.index));
-          b_.leave(write_end(statement));
+          b_.leave(launcher_.write_end(statement));
           break;
         default: s = write_scope(s);
       }
@@ -123,8 +113,7 @@ class StatementWriter {
     for (const NodeId operand : outline_.operands(call.node)) {
       operands.push_back(cells_.pointer(outline_.storage(operand)));
     }
-    writer_.call(reinterpret_cast<const void*>(&Session::call), b_.int64(number),
-                 writer_.in_frame(writer_.store_words(operands)), b_.int64(std::ssize(operands)));
+    writer_.call(call.node, operands);
   }
 
   void write_choice(const Statement& choice) {
@@ -136,9 +125,9 @@ class StatementWriter {
   }
 
   void write_launch(const Statement& launch) {
-    for (const std::string& line : launches_.description(launch.index)) describe(line);
+    for (const std::string& line : launcher_.description(launch.index)) describe(line);
     for (const Transfer& transfer : launch.transfers) cells_.transfer(transfer);
-    launches_.write(launch.index, outline_.scopes()[launch.scope].loop >= 0 && !is_ending_);
+    launcher_.write(launch.index, outline_.scopes()[launch.scope].loop >= 0 && !is_ending_);
   }
 
   // Returns the statement that ends it.
@@ -296,45 +285,14 @@ class StatementWriter {
     writer_.spend((limit - first) * writer_.take_unpaid());
   }
 
-  Driver::Buffer buffer_of(int position, NodeId id) {
-    return {position, driver_.sizes.add(outline_.bytes(id))};
-  }
-
-  Value write_end(const Statement& statement) {
-    Driver::End end{statement.index};
-    std::vector<Value> sources;
-    auto position = static_cast<int>(graph_.parameters.size());
-    for (const auto& [node, overwrites, is_handed] : script_.outputs(statement)) {
-      const NodeId source = statement.operands[sources.size()];
-      Driver::End::Output& output = end.outputs.emplace_back();
-      output.may_be_held = !outline_.is_scalar(source) &&
-                           (graph_.op(source) == Op::Input ||
-                            script_.places[index(source)].kind == flow::Place::Kind::Cell);
-      if (overwrites >= 0) {
-        output.buffer = buffer_of(overwrites, graph_.parameters[overwrites]);
-        output.may_hold_others = true;
-      } else if (!is_handed) {
-        output.may_hold_others = std::ranges::any_of(script_.cells, [&](const auto& cell) {
-          return cell.output && cell.output->buffer == position;
-        });
-        output.buffer = buffer_of(position++, node);
-      }
-      sources.push_back(cells_.pointer(source));
-    }
-    end.sources = writer_.store_words(sources);
-    driver_.ends.push_back(std::move(end));
-    return b_.int64(std::ssize(driver_.ends) - 1);
-  }
-
-  Driver& driver_;
   const flow::Script& script_;
   const flow::Outline& outline_;
   const graph::Graph& graph_;
-  Assembler assembler_;
-  Writer writer_;
+  Writer& writer_;
   loop::Builder& b_;
-  Cells cells_;
-  Launches launches_;
+  Cells& cells_;
+  Launcher& launcher_;
+  std::vector<std::string> description_;
   std::set<NodeId> pauses_;  // Those conditions, and their Polls.
   Variables relays_;         // By Load.
   size_t depth_ = 0;
@@ -343,9 +301,38 @@ class StatementWriter {
 
 }  // namespace
 
-void write_driver(Driver& driver, const flow::Script& script, Isa isa) {
-  driver.is_watched = flow::has_watches(script.outline.graph());
-  StatementWriter(driver, script, isa).run();
+// Results come first, since making room may move a value that is also an argument.
+std::vector<Value> buffers_of(Writer& writer, Cells& cells, const flow::Block& block,
+                              bool logs_changes) {
+  std::vector<Value> buffers(block.arguments.size());
+  for (size_t r = 0; r < block.results.size(); ++r) {
+    const flow::Block::Result& result = block.results[r];
+    const auto changes = std::span(result.changes).first(logs_changes ? result.changes.size() : 0);
+    const Value start = result.base && !result.kept ? cells.make_changeable(result.node, changes)
+                                                    : cells.make_room(result.node, result.kept);
+    if (block.graph.outputs[r].overwrites >= 0) continue;
+    buffers.push_back(start + writer.size(result.kept.value_or(0)));
+  }
+  std::ranges::transform(block.arguments, buffers.begin(),
+                         [&](NodeId id) { return cells.pointer(id); });
+  return buffers;
 }
 
-}  // namespace dy2st::kernels::cpu
+void read_scalar_results(Writer& writer, const flow::Block& block, std::span<const Value> buffers) {
+  size_t buffer = block.arguments.size();
+  for (size_t r = 0; r < block.results.size(); ++r) {
+    if (block.graph.outputs[r].overwrites >= 0) continue;
+    const NodeId id = block.results[r].node;
+    if (writer.outline().is_scalar(id)) {
+      writer.define(id,
+                    writer.builder().load(writer.outline().graph().dtype(id), {buffers[buffer]}));
+    }
+    ++buffer;
+  }
+}
+
+Written write_statements(Writer& writer, Cells& cells, Launcher& launcher) {
+  return StatementWriter(writer, cells, launcher).run();
+}
+
+}  // namespace dy2st::kernels::driver

@@ -1,13 +1,12 @@
-#include "kernels/cpu/driver/scalars.h"
+#include "kernels/driver/scalars.h"
 
 #include <algorithm>
 #include <optional>
 #include <utility>
 
-#include "kernels/cpu/driver/session.h"
 #include "kernels/flow/elements.h"
 
-namespace dy2st::kernels::cpu {
+namespace dy2st::kernels::driver {
 namespace {
 
 using flow::Outline;
@@ -16,21 +15,13 @@ using graph::NodeId;
 using graph::Op;
 using loop::Value;
 
-Value fetch_result(Writer& writer, NodeId id) {
-  const graph::Graph& graph = writer.outline().graph();
-  loop::Builder& b = writer.builder();
-  const Value number = b.int64(graph.attrs(graph.inputs(id)[0])[0]);
-  return b.call(reinterpret_cast<const void*>(&Session::result),
-                {b.parameter(1), number, b.int64(graph.attrs(id)[0])});
-}
-
 Value compute(Writer& writer, const Statement& statement) {
   const graph::Graph& graph = writer.outline().graph();
   loop::Builder& b = writer.builder();
   const NodeId id = statement.node;
   switch (graph.op(id)) {
     case Op::Input: return b.load(graph.dtype(id), {writer.buffer(graph.attrs(id)[0])});
-    case Op::Result: return b.load(graph.dtype(id), {fetch_result(writer, id)});
+    case Op::Result: return b.load(graph.dtype(id), {writer.result(id)});
     case Op::Constant: return b.constant(graph.constant(id));
     case Op::Literal: return b.constant(graph::Scalar{graph.dtype(id), graph.attrs(id)[0]});
     case Op::Iota: return b.int64(0);
@@ -90,7 +81,7 @@ void write_computation(Writer& writer, Cells& cells, const Statement& statement)
   const NodeId id = statement.node;
   if (!outline.is_scalar(id)) {
     const Value bytes = writer.size(outline.bytes(id));
-    return cells.point_to(id, fetch_result(writer, id), bytes, statement.copies);
+    return cells.point_to(id, writer.result(id), bytes, statement.copies);
   }
   if (writer.put_off(id)) return;
   const Value value = compute(writer, statement);
@@ -157,7 +148,7 @@ void write_store(Writer& writer, Cells& cells, const Statement& store) {
   cells.transfer(store.transfers[0]);
   const graph::Layout element{{}, {}, flow::layout_of(writer.outline().graph(), store.node).offset};
   const Value data = cells.make_changeable(store.node, {&element, 1});
-  writer.builder().store({data, writer.size(element.offset)}, writer.scalar(store.operands[1]));
+  writer.store({data, writer.size(element.offset)}, writer.scalar(store.operands[1]));
 }
 
-}  // namespace dy2st::kernels::cpu
+}  // namespace dy2st::kernels::driver

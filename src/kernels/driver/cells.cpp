@@ -1,22 +1,12 @@
-#include "kernels/cpu/driver/cells.h"
+#include "kernels/driver/cells.h"
 
 #include <bit>
-#include <cstddef>
 
-#include "kernels/cpu/driver/session.h"
-
-namespace dy2st::kernels::cpu {
-namespace {
+namespace dy2st::kernels::driver {
 
 using flow::Place;
 using graph::DType;
 using loop::Value;
-
-constexpr size_t kData = offsetof(Cell, data), kOwn = offsetof(Cell, own);
-constexpr size_t kCapacity = offsetof(Cell, capacity), kBytes = offsetof(Cell, bytes);
-constexpr size_t kSaved = offsetof(Cell, saved);
-
-}  // namespace
 
 Cells::Cells(Writer& writer)
     : writer_(writer),
@@ -24,17 +14,9 @@ Cells::Cells(Writer& writer)
       outline_(script_.outline),
       b_(writer.builder()),
       held_(script_.cells.size()) {
-  writer.reserve(script_.cells.size() * sizeof(Cell));
-  for (size_t c = 0; c < script_.cells.size(); ++c) {
-    const auto& [bytes, output, is_still, may_hold_input] = script_.cells[c];
-    Driver::CellStart& start = writer.driver().cells.emplace_back();
-    if (output) {
-      start.buffer = {output->buffer, writer.driver().sizes.add(output->bytes)};
-      if (bytes && is_still) held_[c].data = writer.buffer(output->buffer);
-    } else if (bytes) {
-      start = {writer.reserve(*bytes, kAlignment), *bytes};
-      if (is_still) held_[c].data = writer.in_frame(start.offset);
-    }
+  for (int c = 0; c < std::ssize(script_.cells); ++c) {
+    const flow::CellFacts& cell = script_.cells[c];
+    if (cell.bytes && cell.is_still) held_[c].data = writer.first_memory(c);
   }
 }
 
@@ -42,17 +24,18 @@ Value Cells::pointer(NodeId id) {
   const auto [kind, position] = place(id);
   switch (kind) {
     case Place::Kind::Buffer: return writer_.buffer(position);
-    case Place::Kind::Cell: return held_[position].data ? held_[position].data : get(id, kData);
+    case Place::Kind::Cell:
+      return held_[position].data ? held_[position].data : get(id, Field::Data);
     case Place::Kind::Register: break;
   }
-  const Value where = writer_.in_frame(writer_.reserve(sizeof(int64_t)));
-  b_.store({where}, writer_.scalar(id));
+  const Value where = writer_.spare_word();
+  writer_.store({where}, writer_.scalar(id));
   return where;
 }
 
 Value Cells::readable_bytes(NodeId id) {
   const bool is_noted = place(id).kind == Place::Kind::Cell && !is_fixed(id);
-  return is_noted ? get(id, kBytes) : writer_.size(outline_.bytes(id));
+  return is_noted ? get(id, Field::Bytes) : writer_.size(outline_.bytes(id));
 }
 
 Value Cells::element(NodeId id, Value position) {
@@ -65,46 +48,31 @@ Value Cells::first_element(NodeId id) {
   return outline_.is_scalar(id) ? writer_.scalar(id) : element(id, b_.int64(0));
 }
 
-Value Cells::is_borrowed(NodeId id) { return get(id, kData) != get(id, kOwn); }
-Value Cells::is_unsaved(NodeId id) { return get(id, kData) != get(id, kSaved); }
+Value Cells::is_borrowed(NodeId id) { return get(id, Field::Data) != get(id, Field::Own); }
+Value Cells::is_unsaved(NodeId id) { return get(id, Field::Data) != get(id, Field::Saved); }
 bool Cells::may_hold_input(NodeId id) const {
   return script_.cells[place(id).index].may_hold_input;
 }
 
-void Cells::claim(NodeId id, Value kept, Value bytes) {
-  writer_.call(reinterpret_cast<const void*>(&Session::claim), cell(id), kept, bytes);
-}
-
 void Cells::claim_to_change(NodeId id, Value bytes, std::span<const graph::Layout> changes) {
   if (!may_hold_input(id)) return claim(id, bytes, bytes);
-  const size_t item = item_size(outline_.graph().dtype(id));
-  graph::Shape sizes = {item, changes.size()};
-  for (const auto& [shape, strides, offset] : changes) {
-    sizes.insert(sizes.end(), {offset * item, shape.size()});
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      sizes.insert(sizes.end(), {shape[axis], strides[axis] * item});
-    }
-  }
-  std::vector<Value> words;
-  for (const Size size : sizes) words.push_back(writer_.size(size));
-  writer_.call(reinterpret_cast<const void*>(&Session::claim_to_change), cell(id), bytes,
-               writer_.in_frame(writer_.store_words(words)));
+  writer_.claim_to_change(place(id).index, bytes, item_size(outline_.graph().dtype(id)), changes);
 }
 
 Value Cells::make_room(NodeId id, std::optional<Size> kept) {
   if (place(id).kind == Place::Kind::Register) {
-    return writer_.in_frame(writer_.reserve(sizeof(int64_t)));
+    return writer_.spare_word();
   }
   if (place(id).kind == Place::Kind::Buffer || held_[place(id).index].data) return pointer(id);
   if (!is_fixed(id)) {
     const Value bytes = writer_.allocation(outline_.bytes(id));
-    Value lacks_room = get(id, kCapacity) < bytes;
+    Value lacks_room = get(id, Field::Capacity) < bytes;
     if (kept) lacks_room = lacks_room | is_borrowed(id);
     b_.if_rarely(lacks_room, [&] { claim(id, writer_.size(kept.value_or(0)), bytes); });
-    set(id, kBytes, bytes);
+    set(id, Field::Bytes, bytes);
   }
-  const Value own = get(id, kOwn);
-  if (!kept) set(id, kData, own);
+  const Value own = get(id, Field::Own);
+  if (!kept) set(id, Field::Data, own);
   return own;
 }
 
@@ -118,12 +86,12 @@ Value Cells::make_changeable(NodeId id, std::span<const graph::Layout> changes) 
   }
   if (held.data) return held.data;
   const Value bytes = writer_.size(outline_.bytes(id));
-  if (!is_fixed(id)) set(id, kBytes, bytes);
+  if (!is_fixed(id)) set(id, Field::Bytes, bytes);
   b_.if_rarely(is_borrowed(id), [&] {
     const Value is_needed = may_hold_input(id) ? is_unsaved(id) : b_.constant(DType::Bool, 1);
     b_.if_then(is_needed, [&] { claim_to_change(id, bytes, changes); });
   });
-  return get(id, kData);
+  return get(id, Field::Data);
 }
 
 bool Cells::is_free(const flow::Transfer& transfer) const {
@@ -138,8 +106,8 @@ void Cells::transfer(const flow::Transfer& transfer) {
     const Value bytes = readable_bytes(from);
     return point_to(to, pointer(from), bytes, how == flow::Transfer::How::Copy);
   }
-  for (const size_t field : {kData, kOwn, kCapacity, kBytes}) {
-    if (field == kCapacity && is_fixed(to)) return;
+  for (const Field field : {Field::Data, Field::Own, Field::Capacity, Field::Bytes}) {
+    if (field == Field::Capacity && is_fixed(to)) return;
     const Value first = get(to, field), second = get(from, field);
     set(to, field, second);
     set(from, field, first);
@@ -147,8 +115,8 @@ void Cells::transfer(const flow::Transfer& transfer) {
 }
 
 void Cells::point_to(NodeId id, Value data, Value bytes, bool copies) {
-  set(id, kData, data);
-  if (!is_fixed(id)) set(id, kBytes, bytes);
+  set(id, Field::Data, data);
+  if (!is_fixed(id)) set(id, Field::Bytes, bytes);
   if (copies) claim(id, bytes, bytes);
 }
 
@@ -161,7 +129,7 @@ std::vector<int> Cells::hold(std::span<const flow::LoopFacts::Steady> values) {
       b_.if_rarely(is_borrowed(id), [&, id = id] { claim_to_change(id, readable_bytes(id), {}); });
       if (may_hold_input(id)) held.is_logged = b_.variable(is_borrowed(id) & is_unsaved(id));
     }
-    held.data = get(id, kData);
+    held.data = get(id, Field::Data);
     cells.push_back(place(id).index);
   }
   return cells;
@@ -171,4 +139,4 @@ void Cells::release(std::span<const int> cells) {
   for (const int cell : cells) held_[cell] = {};
 }
 
-}  // namespace dy2st::kernels::cpu
+}  // namespace dy2st::kernels::driver

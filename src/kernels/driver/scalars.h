@@ -1,9 +1,9 @@
 // Writes the statements that work on single elements.
 #pragma once
 
-#include "kernels/cpu/driver/cells.h"
+#include "kernels/driver/cells.h"
 
-namespace dy2st::kernels::cpu {
+namespace dy2st::kernels::driver {
 
 void write_computation(Writer& writer, Cells& cells, const flow::Statement& statement);
 void write_scalar_choice(Writer& writer, Cells& cells, const flow::Statement& choice);
@@ -14,4 +14,4 @@ loop::Value position_of(Writer& writer, graph::NodeId id);
 void write_load(Writer& writer, Cells& cells, const flow::Statement& load);
 void write_store(Writer& writer, Cells& cells, const flow::Statement& store);
 
-}  // namespace dy2st::kernels::cpu
+}  // namespace dy2st::kernels::driver

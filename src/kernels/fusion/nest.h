@@ -5,15 +5,15 @@
 
 #include "kernels/fusion/kernel.h"
 
-namespace dy2st::kernels::cpu {
+namespace dy2st::kernels::fusion {
 
 // Loops directly within each other, and their body. The body runs its passes, then adds to its
 // reductions, then stores. The root of a tree has no loops.
 struct Nest {
   struct Prefetch {
     int slot;
-    graph::DType dtype;
-    fusion::Affine address;
+    DType dtype;
+    Affine address;
   };
 
   bool only_stores() const {
@@ -38,7 +38,7 @@ struct Nest {
 
 // Visits terms from the last to the first, going on to the operands of those that say true.
 template <typename Visit>
-void walk(const std::vector<fusion::Term>& terms, const std::vector<int>& roots, Visit visit) {
+void walk(const std::vector<Term>& terms, const std::vector<int>& roots, Visit visit) {
   std::vector<bool> reached(terms.size());
   for (const int t : roots) reached[t] = true;
   for (int t = static_cast<int>(terms.size()) - 1; t >= 0; --t) {
@@ -47,13 +47,18 @@ void walk(const std::vector<fusion::Term>& terms, const std::vector<int>& roots,
   }
 }
 
-// Puts each term in the outermost loop that it can be in. No nest has lanes yet.
-Nest build_nests(const fusion::Kernel& kernel);
+// Puts each term in the outermost loop that it can be in. No nest has lanes yet. Without scratch,
+// each pass computes all that it needs, and must take a reduction's terms in the same order.
+Nest build_nests(const Kernel& kernel, bool has_scratch = true);
 
-bool has_scan(const fusion::Kernel& kernel, const Nest& nest);
+graph::Scalar identity(Op op, DType dtype);  // What a Reduce or a Scan starts from.
+// Of the running total. torch keeps a sum or a product of floats in double precision.
+DType running_dtype(const Term& scan);
+
+bool has_scan(const Kernel& kernel, const Nest& nest);
 
 // Whether threads may divide the root's last pass among them. Each repeats the earlier passes, and
 // the first makes the root's own stores.
-bool can_share_last_pass(const fusion::Kernel& kernel, const Nest& root);
+bool can_share_last_pass(const Kernel& kernel, const Nest& root);
 
-}  // namespace dy2st::kernels::cpu
+}  // namespace dy2st::kernels::fusion

@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "kernels/cpu/driver/writer.h"
+#include "kernels/driver/writer.h"
 
-namespace dy2st::kernels::cpu {
+namespace dy2st::kernels::driver {
 
 class Cells {
  public:
@@ -17,10 +17,11 @@ class Cells {
 
   explicit Cells(Writer& writer);
 
-  // Where the value can be read. A scalar is put in the frame for the purpose.
+  // Where the value can be read. A scalar is put in memory for the purpose.
   Value pointer(NodeId id);
   Value element(NodeId id, Value position);  // Zero if it has no such element.
   Value first_element(NodeId id);
+  Value readable_bytes(NodeId id);
 
   // Gives a value its own memory, and returns where. For an Append, `kept` bytes stay as they are.
   Value make_room(NodeId id, std::optional<Size> kept = {});
@@ -42,15 +43,13 @@ class Cells {
 
   const flow::Place& place(NodeId id) const { return script_.places[index(id)]; }
   bool is_fixed(NodeId id) const { return script_.cells[place(id).index].bytes.has_value(); }
-  Value cell(NodeId id) { return writer_.in_frame(place(id).index * sizeof(Cell)); }
-  Value get(NodeId id, size_t field) { return b_.load(graph::DType::Int64, {cell(id) + field}); }
-  void set(NodeId id, size_t field, Value value) { b_.store({cell(id) + field}, value); }
+  Value get(NodeId id, Field field) { return writer_.get(place(id).index, field); }
+  void set(NodeId id, Field field, Value value) { writer_.set(place(id).index, field, value); }
+  void claim(NodeId id, Value kept, Value bytes) { writer_.claim(place(id).index, kept, bytes); }
 
-  Value readable_bytes(NodeId id);
   Value is_borrowed(NodeId id);
   Value is_unsaved(NodeId id);
   bool may_hold_input(NodeId id) const;
-  void claim(NodeId id, Value kept, Value bytes);
   void claim_to_change(NodeId id, Value bytes, std::span<const graph::Layout> changes);
 
   Writer& writer_;
@@ -60,4 +59,4 @@ class Cells {
   std::vector<Held> held_;  // By cell. One that never points elsewhere is held all the time.
 };
 
-}  // namespace dy2st::kernels::cpu
+}  // namespace dy2st::kernels::driver
