@@ -7,6 +7,7 @@
 #include "bytecode/limits.h"
 #include "frame_hook/internals.h"
 #include "frame_hook/shutdown.h"
+#include "kernels/cuda/api.h"
 #include "runtime/journal.h"
 #include "runtime/perform.h"
 #include "runtime/segments.h"
@@ -205,6 +206,8 @@ auto guarded(const Body& body) -> decltype(body()) {
   } catch (const PythonError&) {  // NOLINT(bugprone-empty-catch): the error is set already.
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
+  } catch (const kernels::cuda::Failure& failure) {
+    PyErr_Format(PyExc_RuntimeError, "CUDA error: %s", failure.what());
   } catch (const std::exception& error) {
     PyErr_Format(PyExc_SystemError, "an error in dy2st: %s", error.what());
   }

@@ -82,8 +82,8 @@ void compile_for_host(_nvrtcProgram& program) {
 
 nvrtcResult nvrtcVersion(int* major, int* minor) {
   *major = 0;
-  *minor =
-      static_cast<int>(state().runs_kernels + 2 * state().uses_nvrtc);  // Each has its own cache.
+  // Each has its own cache.
+  *minor = static_cast<int>(state().runs_kernels + 2 * state().uses_nvrtc);
   return NVRTC_SUCCESS;
 }
 
@@ -100,9 +100,6 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
          "the target is the device");
   ++std::atomic_ref(state().compiles);
   if (state().refuses_sources != 0) return program->log = "refused", NVRTC_ERROR_COMPILATION;
-  // Kernels find the built-in variables here.
-  static void* const self = dlopen(EMULATOR_LIBRARY, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
-  demand(self != nullptr, "the emulator has its own name");
 
   std::vector<std::future<std::string>> checks;
   for (const char* target : {"--gpu-architecture=sm_80", "--gpu-architecture=sm_90"}) {

@@ -148,6 +148,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 
 // An image is its length, and then a shared library.
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  // Kernels find the built-in variables here.
+  static void* const self = dlopen(EMULATOR_LIBRARY, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
+  demand(self != nullptr, "the emulator has its own name");
   need_context();
   const std::lock_guard lock(mutex);
   size_t bytes = 0;

@@ -7,12 +7,11 @@
 
 namespace dy2st::emulator {
 
-// tests/cuda_emulation.py has the same fields.
+// tests/cuda/emulation.py has the same fields.
 struct State {
-  int64_t defers = 1;  // Work waits in its stream until the host waits for it, as on a GPU.
-  int64_t runs_kernels =
-      1;                   // Otherwise every stream seems to be captured, so that plans do not run.
-  int64_t uses_nvrtc = 0;  // Each source is also compiled by the real one, for sm_80 and sm_90.
+  int64_t defers = 1;        // Work waits in its stream until the host waits for it, as on a GPU.
+  int64_t runs_kernels = 1;  // Or every stream seems to be captured, so that plans do not run.
+  int64_t uses_nvrtc = 0;    // Each source is also compiled by the real one, for sm_80 and sm_90.
   int64_t driver_version = 13000;
   int64_t refuses_graphs = 0, refuses_sources = 0, refuses_products = 0;
 

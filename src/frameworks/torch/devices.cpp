@@ -40,8 +40,9 @@ bool names_gpu(Recording& recording, const Operand& given) {
       PyObject_CallOneArg(recording.library.c_module.attr("device").get(), given.object.get()));
   if (!device) PyErr_Clear();
   require(static_cast<bool>(device), "the device is unknown");
-  if (Gpu::is_emulated() && !as_text(given)) return true;
-  if (PyObject_RichCompareBool(device.get(), recording.library.cpu.get(), Py_EQ) == 1) return false;
+  if (PyObject_RichCompareBool(device.get(), recording.library.cpu.get(), Py_EQ) == 1) {
+    return Gpu::is_emulated() && !as_text(given);
+  }
   cover(text_of(device.attr("type").get()) == "cuda" && Gpu::is_enabled(),
         "the device is not the CPU");
   const Ref index = device.attr("index");

@@ -4,6 +4,7 @@
 #include "kernels/fusion/partition.h"
 
 #include <algorithm>
+#include <limits>
 #include <memory>
 #include <ranges>
 #include <unordered_map>
@@ -175,7 +176,15 @@ class Partition {
            is_uncached(id);
   }
 
+  // As a bias of halves is, which a product can then take as it lies.
+  bool widens_a_vector(NodeId id) const {
+    if (graph_.op(id) != Op::Cast || graph_.shape(id).size() != 1) return false;
+    const NodeId source = graph_.inputs(id)[0];
+    return graph_.op(source) == Op::Input && is_narrow(graph_.dtype(source));
+  }
+
   double most_work(NodeId id) const {
+    if (widens_a_vector(id)) return std::numeric_limits<double>::infinity();
     const Facts& facts = survey_.facts(id);
     const double count = survey_.typical_count(id);
     if (rescales_one_tensor(id)) return count * kFewRepeats;

@@ -212,7 +212,7 @@ TEST_F(CudaRun, AnEndlessLoopPauses) {
 }
 
 TEST_F(CudaRun, NothingChangesWithoutMemoryOrAMethod) {
-  const Value x = floats({110, 110});
+  const Value x = floats({113, 113});  // No other test has had a method chosen for this size.
   overwrite(0, matmul(x, x) + x);
   const auto plan = compile(graph_);
   const Arguments arguments(graph_, 0), before(graph_, 0);

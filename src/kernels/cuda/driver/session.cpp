@@ -89,7 +89,9 @@ class Session {
     driver_.heap_bytes = heap;
     for (int region = 0; region < Driver::kBuffers; ++region) words_[region] += memory_;
 
-    std::memcpy(&words_[Driver::kBuffers], run_.buffers, driver_.buffer_count * sizeof(void*));
+    std::transform(run_.buffers, run_.buffers + driver_.buffer_count,
+                   words_.begin() + Driver::kBuffers,
+                   [](void* buffer) { return std::bit_cast<Pointer>(buffer); });
     int64_t offset = scalars;
     for (const auto& [position, bytes] : driver_.host_parameters) {
       std::memcpy(&first[offset], run_.buffers[position], bytes);
