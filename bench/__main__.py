@@ -55,12 +55,13 @@ def all_programs(size):
 
 
 def settings_for(program, settings):
-    """jax.jit runs only the programs that have been rewritten for it, and Numba only NumPy's."""
+    """Without the contenders that do not apply to this program or this device."""
     set_name, name = program.split(".")
     lines = map(ast.unparse, statements(HERE / "workloads" / f"{set_name}.py"))
     fits = {
         "jax.jit": name in public_functions(HERE / "rewrites.py"),
         "numba": "NUMPY = True" in lines,
+        "reduce-overhead": settings.device == "cuda",
     }
     contenders = [contender for contender in settings.contenders if fits.get(contender, True)]
     return dataclasses.replace(settings, contenders=contenders)
@@ -92,6 +93,7 @@ def parse_arguments(argv):
              "and the last two run only if named")  # fmt: skip
     add("--size", choices=("small", "usual", "tenfold"),
         help="leaves out the programs that lack it; default: %(default)s")  # fmt: skip
+    add("--device", choices=("cpu", "cuda"), help="torch's default one; default: %(default)s")
     add("--rounds", type=positive(int), help="default: %(default)s")
     add("--round-seconds", type=positive(float), help="default: %(default)s")
     add("--compile-limit", type=positive(float), help="in seconds; default: %(default)s")

@@ -10,7 +10,8 @@ import numpy as np
 
 from bench.worker import Failure, Worker
 
-RIVALS = ("torch.compile", "numba")
+INDUCTORS = ("torch.compile", "reduce-overhead")
+RIVALS = (*INDUCTORS, "numba")
 PEERS = ("eager", *RIVALS)
 USUAL = (*PEERS, "dy2st.compile", "dy2st.enable")
 CONTENDERS = (*USUAL, "dy2st.fixed", "jax.jit")
@@ -26,6 +27,7 @@ class ScalarInductor(Exception):
 class Settings:
     contenders: tuple[str, ...] = USUAL
     size: str = "usual"
+    device: str = "cpu"
     rounds: int = 9
     round_seconds: float = 0.1
     compile_limit: float = 120
@@ -53,7 +55,10 @@ def contest(program, settings, progress):
     with contextlib.ExitStack() as stack:
         cache = settings.inductor_cache or stack.enter_context(tempfile.TemporaryDirectory())
         environment = {"TORCHINDUCTOR_CACHE_DIR": cache, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-        workers = {name: Worker((program, name, settings.size), environment) for name in results}
+        workers = {
+            name: Worker((program, name, settings.size, settings.device), environment)
+            for name in results
+        }
         stack.callback(lambda: [worker.close() for worker in workers.values()])
 
         def each(stage, step):
@@ -75,10 +80,11 @@ def contest(program, settings, progress):
             if name == "eager":
                 expected.extend(arrays)
             # Inductor has random numbers of its own.
-            is_comparable = name != "torch.compile" or not worker.call("has_dropout")
+            is_comparable = name not in INDUCTORS or not worker.call("has_dropout")
             if is_comparable and (difference := mismatch(arrays, expected)):
                 raise Failure(f"wrong result: {difference}")
-            if name == "torch.compile" and not worker.call("has_vector_inductor"):
+            uses_cpu_inductor = name == "torch.compile" and settings.device == "cpu"
+            if uses_cpu_inductor and not worker.call("has_vector_inductor"):
                 raise ScalarInductor(
                     "Inductor found no vector instructions; is its C++ compiler sound?"
                 )

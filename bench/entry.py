@@ -19,13 +19,17 @@ SAMPLES = 256  # Of each tensor of a model that is trained.
 class Entry:
     """`program` is "set.name", and `contender` one of `bench.contest.CONTENDERS`."""
 
-    def __init__(self, program, contender, size="usual"):
+    def __init__(self, program, contender, size="usual", device="cpu"):
         set_name, name = program.split(".")
         module = importlib.import_module(f"bench.workloads.{set_name}")
         self._torch = None
         if contender == "torch.compile" or not getattr(module, "NUMPY", False):
             self._torch = importlib.import_module("torch")
             self._torch.manual_seed(0)
+        self._is_on_gpu = device == "cuda" and self._torch is not None
+        if self._is_on_gpu:
+            self._torch.set_default_device(device)
+            self._torch.backends.cudnn.allow_tf32 = False  # Or results could not be compared.
         np.random.seed(0)
         make = getattr(module, name)
         fn, calls, *driver = make() if size == "usual" else make(size)
@@ -35,6 +39,8 @@ class Entry:
         fullgraph = getattr(module, "FULLGRAPH", False)
         if contender == "torch.compile":
             fn = self._torch.compile(fn)
+        elif contender == "reduce-overhead":
+            fn = self._torch.compile(fn, mode=contender)
         elif contender == "numba":
             fn = importlib.import_module("numba").njit(fn)
         elif contender == "dy2st.compile":
@@ -101,7 +107,8 @@ class Entry:
     def environment(self):
         if not self._torch:
             return {"numpy": np.__version__}
-        return {"torch": self._torch.__version__, "threads": self._torch.get_num_threads()}
+        facts = {"torch": self._torch.__version__, "threads": self._torch.get_num_threads()}
+        return facts | ({"gpu": self._torch.cuda.get_device_name()} if self._is_on_gpu else {})
 
     def has_vector_inductor(self):
         """Inductor silently writes scalar code if its probe for vector instructions fails."""
@@ -118,6 +125,8 @@ class Entry:
                 for target, args in calls:
                     result = None  # Or its memory could not be reused.
                     result = target(*args)
+            if self._is_on_gpu:
+                self._torch.cuda.synchronize()
             return time.perf_counter() - start, result
 
 

@@ -3,7 +3,7 @@
 import statistics
 
 HEADING = (
-    f"{'program':<34}{'contender':<15}{'time':>10}{'ratio':>8}{'warm-up':>10}{'compile':>10}"
+    f"{'program':<34}{'contender':<16}{'time':>10}{'ratio':>8}{'warm-up':>10}{'compile':>10}"
     f"{'peak':>9}"
 )
 LEGEND = """\
@@ -23,7 +23,7 @@ def duration(seconds):
 
 def rows(program, results):
     for index, (contender, result) in enumerate(results.items()):
-        label = f"{program if index == 0 else '':<34}{contender:<15}"
+        label = f"{program if index == 0 else '':<34}{contender:<16}"
         if "error" in result:
             yield f"{label}FAILED: {result['error'].splitlines()[0]}"
             continue
@@ -70,4 +70,4 @@ def mean_rows(sets):
             label = f"{set_name}, geometric mean" if index == 0 else ""
             ratio = f"{mean['ratio']:.2f}x" if mean["finished"] else "-"
             count = f"{mean['finished']} of {mean['programs']} programs"
-            yield f"{label:<34}{contender:<15}{ratio:>18}  {count}"
+            yield f"{label:<34}{contender:<16}{ratio:>18}  {count}"

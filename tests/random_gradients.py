@@ -14,15 +14,17 @@ import dy2st
 NAMES = "abcd"
 # Each capital is another expression, of shape 3x3. The values stay small, so rounding does too.
 FORMS = """V; V; V; (E + E) / 2; E - V; (E * E).tanh(); E.sin(); (E @ w).tanh(); E.tanh().exp();
-    E.t(); E.view_as(w); E[1].expand(3, 3); E.detach(); E.clone(); E.contiguous(); E * E[0, 1].sin();
-    E[torch.tensor([2, 0, 2])]; torch.cat([E[1:], E[:1]]); torch.stack(E.unbind(1)); E + E.mean();
-    torch.where(V > 0.1, E, E); (E if T else E); E * 0.5; E + bias; torch.ones_like(V)"""
+    E.t(); E.view_as(w); E[1].expand(3, 3); E.detach(); E.clone(); E.contiguous();
+    E * E[0, 1].sin(); E[torch.tensor([2, 0, 2])]; torch.cat([E[1:], E[:1]]);
+    torch.stack(E.unbind(1)); E + E.mean(); torch.where(V > 0.1, E, E); (E if T else E); E * 0.5;
+    E + bias; torch.ones_like(V)"""
 TESTS = "V.sum() > 0.3; V[0, 0] < V[1, 2] + 0.01; k > 1"
 SIMPLE = """N = E; N = E; N = E; N = E; N = E.clone(); N = E + 0\nN[1] = E[2]; N = E * 1\nN.add_(E);
     N = E.clone()\nN[:, 1:].mul_(0.5); N = torch.zeros_like(V)\nN[0] += E[1]; V.add_(0.25); pause();
     kept.append(E); N = E.detach().requires_grad_(); N = torch.stack([*kept, V]).mean(0);
     with torch.no_grad(): N = E"""
-ENDS = """pass; pass; pass; pass; (E * E).sum().backward(); E.sin().sum().backward(retain_graph=True);
+ENDS = """pass; pass; pass; pass; (E * E).sum().backward();
+    E.sin().sum().backward(retain_graph=True);
     N = torch.autograd.grad((E * w).sin().sum(), w, create_graph=True)[0]"""
 LOOPS = "for i in range(k + 1):; for i in range(40):; for i in range(int(V.sum().abs() * 3) % 4):"
 

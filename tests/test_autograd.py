@@ -6,12 +6,12 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
+from random_gradients import compare
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import dy2st
-from random_gradients import compare
 
 
 def leaves(*shapes, dtype=torch.float64):

@@ -41,6 +41,11 @@ struct Tensor : Array {
   bool is_empty_series() const { return length && surely(*length == 0); }
 };
 
+inline bool has_kind(const Tensor& view, ViewKind kind) {
+  const std::optional<graph::Scalar> known = as_constant(view.view_kind);
+  return known && known->bits == static_cast<int64_t>(kind);
+}
+
 // All the items of a series, along a new first axis.
 inline Array stacked(const Tensor& series) {
   return {series.storage, series.dtype,

@@ -39,6 +39,7 @@ void check_views(Objects& objects, const std::set<TensorId>& visible) {
   for (const TensorId id : visible) {
     const Tensor& view = objects.tensor(id);
     cover(view.origin != Origin::View || !view.traits.requires_grad ||
+              has_kind(view, ViewKind::WithoutGrad) ||
               !may_overlap_itself(objects.tensor(view.parent).layout),
           "a view of an expanded tensor needs a gradient");
   }

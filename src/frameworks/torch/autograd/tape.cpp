@@ -18,11 +18,6 @@ constexpr int kRuleOrders = 2;
 int64_t label_of_mark(size_t mark) { return 2 * static_cast<int64_t>(mark); }
 int64_t label_of_lens(TensorId id) { return 2 * static_cast<int64_t>(id) + 1; }
 
-bool has_kind(const Tensor& view, ViewKind kind) {
-  const std::optional<graph::Scalar> known = as_constant(view.view_kind);
-  return known && known->bits == static_cast<int64_t>(kind);
-}
-
 }  // namespace
 
 Tape::Call::Call(Tape& tape, const Signature& signature, std::span<const Operand> operands,
