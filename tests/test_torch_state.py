@@ -195,6 +195,33 @@ def test_default_device():
     assert torch.ones(2).is_cpu
 
 
+def test_the_default_device_is_followed():
+    x = sample((3,))
+    compiled = dy2st.compile(lambda t: (t.exp().sum() * 2, torch.ones(2) + 1))
+    for device in "cpu", "meta", "cpu":
+        runs = dy2st.stats().runs
+        with torch.device(device):
+            total, made = compiled(x)
+            assert torch.get_default_device().type == made.device.type == device
+        torch.testing.assert_close(total, x.exp().sum() * 2)
+        assert dy2st.stats().runs > runs
+
+
+def test_a_default_device_may_be_set_under_enable():
+    def f(t):
+        return t * 2 + torch.arange(3)
+
+    x = sample((3,))
+    with dy2st.enable(threshold=1):
+        torch.set_default_device("cpu")
+        try:
+            got = f(x)
+        finally:
+            torch.set_default_device(None)
+    assert dy2st.stats().runs == 1
+    torch.testing.assert_close(got, f(x))
+
+
 def test_a_patched_name_is_not_mistaken_for_the_operator(monkeypatch):
     x = sample((3,))
     compiled = warmed(lambda t: torch.sin(t), x)

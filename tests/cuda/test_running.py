@@ -107,28 +107,28 @@ def test_a_loop_is_one_launch(emulator):
     assert (emulator.state.launches - before[0], emulator.state.waits - before[1]) == (1, 1)
 
 
-@pytest.mark.parametrize(
-    ("setting", "value", "cause"),
-    [("refuses_sources", 1, "NVRTC"), ("driver_version", 11080, "driver")],
-)
-def test_a_failure_leaves_the_program_eager(emulator, setting, value, cause):
-    setattr(emulator.state, setting, value)
-    x = torch.randn(3, value % 97 + 11)
+def test_a_failed_compile_leaves_the_program_eager(emulator):
+    emulator.state.refuses_sources = 1
+    x = torch.randn(3, 12)
     report = dy2st.explain(chain, x)
     assert_same(report.result, chain(x))
-    assert dy2st.stats().runs == 0 and cause in str(report)
+    assert dy2st.stats().runs == 0 and "NVRTC" in str(report)
 
 
-def test_a_missing_library_is_named(emulator):
-    program = """if True:
+@pytest.mark.parametrize(
+    ("start", "cause"),
+    [("start('libm.so.6')", "libcuda.so.1"), ("start()[0].driver_version = 11080", "CUDA 11")],
+)
+def test_so_does_an_old_driver(emulator, start, cause):
+    program = f"""if True:  # A process looks at the driver only once.
         import dy2st, emulation, torch
-        emulation.start("libmissing.so")
+        emulation.{start}
         report = dy2st.explain(lambda x: x + 1, torch.ones(2))
-        print(report.result, report)"""
+        print(report.result, dy2st.stats().runs, report)"""
     output = subprocess.check_output(
         [sys.executable, "-c", program], cwd=Path(__file__).parent, text=True
     )
-    assert output.startswith("tensor([2., 2.])") and "libmissing.so" in output
+    assert output.startswith("tensor([2., 2.]) 0") and cause in output
 
 
 def test_without_memory_eager_has_its_turn(emulator):
