@@ -129,6 +129,16 @@ Value search(Value sorted, Value values, bool is_right);
 // base[rows[i]], for each i in turn. A row out of range is skipped, so callers add a check.
 Value scatter(Value base, Value rows, Value source, Combine combine);
 
+// The writes of a Scatter, sorted by row: row n gets those that counts[n] elements of `order` name,
+// from starts[n] on. `others` is any other vector with an element for each write, such as the far
+// end of each edge of a graph, and sorted_others[j] is others[order[j]]. All are Int64.
+struct Grouping {
+  Value starts, counts, order, others, sorted_others;
+};
+// The same Scatter, whose caller vouches for the grouping. If that is wrong, so is the result, but
+// nothing is read or written out of bounds.
+Value scatter(Value base, Value rows, Value source, Combine combine, const Grouping& grouping);
+
 void check(Value condition);
 // For the indices in a tensor, which eager checks on a GPU by an assertion. So may a plan there.
 void check_indices(Value condition);

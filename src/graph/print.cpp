@@ -84,6 +84,7 @@ std::string print_attrs(const Graph& graph, NodeId id) {
     case Op::SizeValue: return " " + print(graph.size_value(id));
     case Op::ArgSort: return attrs[0] != 0 ? " descending" : "";
     case Op::Search: return attrs[0] != 0 ? " right" : "";
+    case Op::Segments:
     case Op::Scatter: return kCombines[attrs[0]];
     default: return attrs.empty() ? "" : " axes=" + print_list(decode_sizes(attrs));
   }

@@ -214,4 +214,15 @@ Value scatter(Value base, Value rows, Value source, Combine combine) {
   return is_empty(source) ? base : emit(*base.graph, draft, type);
 }
 
+Value scatter(Value base, Value rows, Value source, Combine combine, const Grouping& grouping) {
+  const Value plain = scatter(base, rows, source, combine);
+  if (plain.id == base.id || op_of(plain) != Op::Scatter) return plain;
+  std::vector inputs{operand(plain, 0), operand(plain, 1), operand(plain, 2)};
+  for (const Value x : {grouping.starts, grouping.counts})
+    inputs.push_back(relabel(x, plain.shape().first(1)));
+  for (const Value x : {grouping.order, grouping.others, grouping.sorted_others})
+    inputs.push_back(relabel(x, inputs[1].shape()));
+  return emit(*base.graph, {Op::Scatter, ids(inputs), base.graph->attrs(plain.id)});
+}
+
 }  // namespace dy2st::graph

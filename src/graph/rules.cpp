@@ -59,8 +59,10 @@ std::optional<DType> fixed_dtype(Op op, size_t position) {
     case Op::Where:
     case Op::Cond: return position == 0 ? std::optional(DType::Bool) : std::nullopt;
     case Op::Watch: return position == 1 ? std::optional(DType::Bool) : std::nullopt;
+    case Op::Segments:
     case Op::Gather: return position > 0 ? std::optional(DType::Int64) : std::nullopt;
-    case Op::Scatter: return position == 1 ? std::optional(DType::Int64) : std::nullopt;
+    case Op::Scatter:
+      return position == 1 || position > 2 ? std::optional(DType::Int64) : std::nullopt;
     default: return std::nullopt;
   }
 }
@@ -94,6 +96,7 @@ class Rules {
   }
 
   Shape shape() const {
+    if (node_.op == Op::Segments) return segments();
     if (info(node_.op).kind == Kind::Reduce) return reduce();
     if (info(node_.op).kind == Kind::Control) return control_shape();
     if (info(node_.op).kind == Kind::Mark) return declared();
@@ -123,6 +126,7 @@ class Rules {
       case Op::ConvWeights: return conv_gradient(in(0), node_.shape, in(1));
       case Op::Search: return search();
       case Op::Scatter: return scatter();
+      case Op::Group: return declared();
       case Op::Check: return {};
       case Op::Watch: common_shape(0); return {};
       case Op::Call: require_attrs(2); return {};
@@ -313,9 +317,21 @@ class Rules {
 
   Shape scatter() const {
     require_attrs(1);
+    require(node_.inputs.size() == 3 || node_.inputs.size() == 8, "wrong number of inputs");
     require(in(0).size() == 2 && in(1).size() == 1, "ranks are wrong");
     require_equal(in(2), Shape{in(1)[0], in(0)[1]});
+    for (size_t i = 3; i < node_.inputs.size(); ++i)
+      require_equal(in(i), i < 5 ? in(0).first(1) : in(1));
     return copy(in(0));
+  }
+
+  Shape segments() const {
+    require_attrs(1);
+    require(node_.inputs.size() >= 3 && !in(0).empty() && in(1).size() == 1, "ranks are wrong");
+    require_equal(in(2), in(1));
+    Shape shape = copy(in(0));
+    shape[0] = in(1)[0];
+    return shape;
   }
 
   void require_scalar(size_t i, DType dtype) const {

@@ -33,6 +33,15 @@ Value scatter_slices(Value x, size_t axis, Value index, Value source, Combine co
                       source, combine);
 }
 
+Value scatter_grouped(Value x, Value index, const graph::Grouping& grouping, Value source,
+                      Combine combine) {
+  if (surely(graph::element_count(source.shape()) == 0)) return x;
+  const Size width = graph::element_count(x.shape().subspan(1));
+  return reshape(scatter(reshape(x, {x.shape()[0], width}), index,
+                         reshape(source, {index.shape()[0], width}), combine, grouping),
+                 shape_of(x));
+}
+
 Value sums_by_bin(Value bins, Value weights, Size count) {
   return scatter_rows(broadcast_to(scalar_like(weights, 0), {count}), count, 1, bins,
                       broadcast_to(weights, shape_of(bins)), Combine::Add);

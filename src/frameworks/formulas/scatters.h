@@ -15,6 +15,10 @@ Value scatter_along(Value x, size_t axis, Value index, Value source,
 Value scatter_slices(Value x, size_t axis, Value index, Value source,
                      Combine combine = Combine::Replace);
 
+// The same along the first axis, for indices whose grouping is known.
+Value scatter_grouped(Value x, Value index, const graph::Grouping& grouping, Value source,
+                      Combine combine);
+
 // For each of `count` bins, the sum of the weights that a vector sends there. Here an index that is
 // out of range is skipped. The weights broadcast.
 Value sums_by_bin(Value bins, Value weights, Size count);

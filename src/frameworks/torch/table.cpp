@@ -83,13 +83,16 @@ void Table::add_new_modules() {
       last.assign(part.begin(), part.end());
       found = find_attribute(found, last);
     }
-    if (found) spellings_.try_emplace(found.get(), Spelling{found, last, false, 0, {}, {overload}});
+    if (!found) continue;
+    spellings_.try_emplace(
+        found.get(), Spelling{found, last, false, coverage_of(last), overload->saving, {overload}});
   }
 }
 
 void Table::add(const Library& library, Rows rows, bool is_for_complex) {
   for (Row& row : rows) {
-    overloads_.push_back({Signature(row.signature), std::move(row.record), is_for_complex});
+    overloads_.push_back(
+        {Signature(row.signature), std::move(row.record), is_for_complex, row.saving});
     for (const auto name : std::views::split(row.names, ' ')) {
       add(library, {name.begin(), name.end()}, overloads_.back());
     }

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <functional>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -22,6 +23,8 @@ struct Row {
   std::string_view names;
   std::string signature;  // See signature.h. Rows that share a name are tried in order.
   Recorder record;
+  // It makes a "module:path" differentiable, as a row of autograd/saving.def does any other name.
+  std::optional<std::string_view> saving;
 };
 using Rows = std::vector<Row>;
 
@@ -38,6 +41,7 @@ class Table {
     Signature signature;
     Recorder record;
     bool is_for_complex;
+    std::optional<std::string_view> saving;
   };
   struct Spelling {
     Ref callable;  // Keeps the key alive.

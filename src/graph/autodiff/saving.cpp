@@ -4,8 +4,10 @@
 #include <map>
 #include <set>
 #include <unordered_set>
+#include <utility>
 
 #include "graph/autodiff/copier.h"
+#include "graph/repeats.h"
 
 namespace dy2st::graph {
 namespace {
@@ -84,9 +86,33 @@ class Choice {
            });
   }
 
+  // Whether it is pointwise work on repeated rows, as a value on the edges of a graph is. However
+  // many steps that takes, saving it would take far more memory than saving the rows.
+  bool is_gathered(NodeId id, Reach reach) const {
+    const Kind kind = info(graph_.op(id)).kind;
+    const bool is_gather = repeats_rows(graph_, id);
+    if (is_at_hand_(id) || graph_.scope(id) ||
+        !(is_gather || only_renames(id) || kind == Kind::Pointwise || kind == Kind::Compare)) {
+      return false;
+    }
+    if (const auto known = gathered_.find({id, reach}); known != gathered_.end())
+      return known->second;
+    const auto inputs =
+        graph_.inputs(id).first(is_gather || only_renames(id) ? 1 : graph_.inputs(id).size());
+    const auto has_rows = [&](NodeId input) { return is_gathered(input, behind(id, reach)); };
+    const auto is_there = [&](NodeId input) {
+      int steps_left = 0;
+      return has_rows(input) ||
+             is_cheap(input, is_gather ? INT64_MAX : bytes_of(id), steps_left, behind(id, reach));
+    };
+    const bool answer = (is_gather || std::ranges::any_of(inputs, has_rows)) &&
+                        std::ranges::all_of(inputs, is_there);
+    return gathered_[{id, reach}] = answer;
+  }
+
   bool is_made_again(NodeId id, bool is_stored, Reach reach) const {
     if (is_at_hand_(id)) return false;
-    if (is_made_from_nothing(id)) return true;
+    if (is_made_from_nothing(id) || is_gathered(id, reach)) return true;
     int steps_left = is_stored ? 0 : 16;
     if (is_cheap(id, bytes_of(id), steps_left, reach) && bytes_of(id) > 0) return true;
     return only_renames(id) && 2 * bytes_of(id) > bytes_of(graph_.inputs(id)[0]);
@@ -110,6 +136,7 @@ class Choice {
   const std::function<bool(NodeId)>& may_change_;
   std::unordered_set<NodeId> provided_;
   std::set<NodeId> saved_;
+  mutable std::map<std::pair<NodeId, Reach>, bool> gathered_;
 };
 
 }  // namespace

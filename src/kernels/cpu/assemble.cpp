@@ -60,6 +60,7 @@ class Assembler::Job {
 
   void add_kernel(Stage& stage, fusion::Kernel kernel) {
     const Shape offsets = take_offsets(kernel);
+    stage.is_uneven = kernel.uneven_axes() != 0;
     for (int slot = 0; slot < std::ssize(offsets); ++slot) {
       stage.slots.push_back(
           slot == kernel.product_slot ? Location{} : locate(kernel.buffers[slot], offsets[slot]));

@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/arena.h"
 #include "kernels/cpu/cursor.h"
+#include "kernels/cpu/lookahead.h"
 #include "kernels/cpu/packed.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/search.h"
@@ -316,8 +317,34 @@ class KernelWriter {
     });
   }
 
+  // The trips after a segment's last are those of the next segments, so it fetches for them too.
+  void fetch_ahead(const Lookahead& ahead, int axis, Value counter) {
+    const std::vector<Value> outside = values_;
+    const std::vector<Value> counters = at_.counters;
+    const Term& load = kernel_.terms[ahead.load];
+    for (const int inner : members(ahead.inner_axes)) at_.counters[inner] = b_.int64(0);
+    at_.counters[axis] = counter + ahead.trips;
+    const Value first = at_.position(load.address) + value_of(load.operands[0]);
+    for (const int64_t offset : ahead.offsets)
+      b_.prefetch(load.dtype, {at_.pointers[load.slot], first + offset});
+    at_.counters = counters;
+    values_ = outside;
+  }
+
+  // Its terms are added one after another, as eager's scatters add them.
+  void write_ragged_loop(const Nest& nest, const Accumulators& totals) {
+    const int axis = nest.axes[0];
+    b_.for_range(0, value_of(nest.trips), 1, [&](Value counter) {
+      for (const Lookahead& ahead : lookaheads(kernel_, nest, at_.vector.axis, at_.vector.lanes))
+        fetch_ahead(ahead, axis, counter);
+      at_.counters[axis] = counter;
+      write_body(nest, totals);
+    });
+  }
+
   // `tasks` is those to run, of the ones that lie within the enclosing loops' present trip.
   void write_loops(const Nest& nest, size_t depth, const Accumulators& totals, Range tasks) {
+    if (nest.trips >= 0) return write_ragged_loop(nest, totals);
     if (depth == nest.axes.size()) return write_body(nest, totals);
     const int axis = nest.axes[depth];
     const bool is_last = depth + 1 == nest.axes.size();

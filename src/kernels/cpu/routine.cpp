@@ -15,6 +15,7 @@ namespace dy2st::kernels::cpu {
 namespace {
 
 constexpr int64_t kMostThreads = 1024;
+constexpr int64_t kMostTurns = 256;  // For each thread, at the tasks of an uneven stage.
 
 // libgomp waits for ever on threads that a forked child does not have.
 bool is_forked_child = false;
@@ -82,15 +83,26 @@ void run_product(const Stage& stage, const Frame& frame, void* const* slots, int
                                {thread, threads, shared, frame.scratch_of(thread), planned});
 }
 
-void run_stage(const Stage& stage, const Frame& frame, int thread, int threads, int planned) {
+// `turns` counts those that the threads have taken, if they are to take turns.
+void run_stage(const Stage& stage, const Frame& frame, int thread, int threads, int planned,
+               std::atomic<int64_t>* turns = nullptr) {
   void* slots[Stage::kMostSlots];
   for (size_t i = 0; i < stage.slots.size(); ++i) slots[i] = frame.at(stage.slots[i]);
   if (stage.is_product()) return run_product(stage, frame, slots, thread, threads, planned);
   if (stage.takes_pointers) {
     return stage.code.as<void(void*, void*, void*)>()(slots[0], slots[1], slots[2]);
   }
-  // Each thread has one range of tasks, the same in every run.
   const int64_t total = stage.tasks.in(frame.words);
+  if (turns != nullptr && threads > 1) {
+    const int64_t count =
+        std::min<int64_t>(most_threads(frame.cycles_of(stage), total), threads * kMostTurns);
+    for (int64_t turn = 0; (turn = turns->fetch_add(1, std::memory_order_relaxed)) < count;) {
+      const int64_t tasks[] = {total * turn / count, total * (turn + 1) / count};
+      stage.code.as<KernelFunction>()(slots, tasks, frame.scratch_of(thread));
+    }
+    return;
+  }
+  // Each thread has one range of tasks, the same in every run.
   int64_t tasks[] = {0, total};
   if (threads > 1) {
     tasks[0] = total * thread / threads;
@@ -124,6 +136,8 @@ class HelpersFlags {
 size_t run_together(std::span<const Stage> stages, const Frame& frame, int threads) {
   HelpersFlags flags(frame);
   std::atomic<size_t> end = stages.size();
+  const bool is_uneven = std::ranges::any_of(stages, &Stage::is_uneven);
+  std::vector<std::atomic<int64_t>> turns(is_uneven ? stages.size() : 0);
   team::run(threads, [&, stages](int thread, int count) {
     flags.clear(thread);
     int previous = 0;
@@ -135,7 +149,8 @@ size_t run_together(std::span<const Stage> stages, const Frame& frame, int threa
         if (end == s) break;
       }
       previous = busy;
-      if (thread < busy) run_stage(stages[s], frame, thread, busy, busy);
+      if (thread < busy)
+        run_stage(stages[s], frame, thread, busy, busy, stages[s].is_uneven ? &turns[s] : nullptr);
     }
     flags.gather();
   });

@@ -49,7 +49,8 @@ struct Stage {
   std::vector<Location> slots;
   bool takes_pointers = false;  // Its three slots are the code's own arguments.
   Quantity tasks = {1};
-  Quantity cycles;  // Of the code.
+  bool is_uneven = false;  // Some tasks may take far longer than others.
+  Quantity cycles;         // Of the code.
 
   std::shared_ptr<const Product> product;  // If its sizes are constant,
   int family = -1;                         // and else a place in Routine::families.

@@ -46,7 +46,10 @@ bool suits_tiles(const Kernel& kernel, const Nest& pass, const Affine& address, 
 class Scheduler {
  public:
   Scheduler(const Kernel& kernel, const loop::Machine& machine)
-      : kernel_(kernel), machine_(machine), width_(machine.lanes(narrowest_dtype())) {
+      : kernel_(kernel),
+        machine_(machine),
+        width_(machine.lanes(narrowest_dtype())),
+        uneven_(kernel.uneven_axes()) {
     const double hinted = Amount(kernel.all_axes(), kernel.extents).hinted;
     for (const Size extent : kernel.extents) {
       const double least = hinted < kTellingPoints ? std::min(Amount(extent).most, kLongExtent) : 0;
@@ -213,6 +216,7 @@ class Scheduler {
     auto chosen = nest.axes.end();
     for (auto axis = nest.axes.end(); axis != nest.axes.begin();) {
       --axis;
+      if (has(uneven_, *axis)) continue;
       const double cost = vector_cost(nest, outside, *axis) +
                           kFoldCost * static_cast<double>(nest.reductions.size());
       // The axes come in the order that suits the caches, which takes a clear gain to upset.
@@ -354,6 +358,7 @@ class Scheduler {
       shared |= only(axis);
       rest &= ~only(axis);
       if (static_cast<double>(count.bounds().least) >= kEnoughTasks) break;
+      if (has(uneven_, axis) && extents_[axis] >= kEnoughTasks) break;
       if (are_constant(rest) && result_.cycles < kSmallTask * points(shared)) break;
     }
     result_.task_counts = {count};
@@ -362,6 +367,7 @@ class Scheduler {
   const Kernel& kernel_;
   const loop::Machine& machine_;
   const int width_;
+  const AxisSet uneven_;         // Lanes along one of these would not take the same trips.
   std::vector<double> extents_;  // As estimated.
   Schedule result_;
 };

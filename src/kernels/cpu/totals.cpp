@@ -16,7 +16,7 @@ int64_t most_trips(Size extent, int step) {
 }
 
 Value Totals::identity_of(int t, int lanes) {
-  return b_.constant(identity(kernel_.terms[t].op, kernel_.terms[t].dtype), lanes);
+  return b_.constant(identity(kernel_.terms[t]), lanes);
 }
 
 void Totals::accumulate(int t, const Variable& total, Value value) {

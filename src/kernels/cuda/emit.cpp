@@ -263,14 +263,15 @@ class KernelWriter {
       return;
     }
     const int axis = nest.axes[depth];
-    b_.for_range(0, value_of(kernel_.extents[axis]), axis == nest.axes.back() ? nest.lanes : 1,
-                 [&](Value counter) {
-                   counters_[axis] = counter;
-                   write_loops(nest, depth + 1, totals);
-                 });
+    const Value end = nest.trips >= 0 ? at(nest.trips, 0) : value_of(kernel_.extents[axis]);
+    b_.for_range(0, end, axis == nest.axes.back() ? nest.lanes : 1, [&](Value counter) {
+      counters_[axis] = counter;
+      write_loops(nest, depth + 1, totals);
+    });
   }
 
   void write_pass(const Nest& pass, int sharers, bool among_blocks = false) {
+    if (pass.trips >= 0) sharers = 1;  // Groups would not take the same trips.
     for (const int t : pass.invariants) lanes_of(t);
     for (const int t : pass.computed) {
       const Term& term = kernel_.terms[t];
@@ -279,8 +280,7 @@ class KernelWriter {
     }
     Totals totals;
     for (const int t : pass.reductions) {
-      totals.push_back(
-          b_.variable(b_.constant(identity(kernel_.terms[t].op, kernel_.terms[t].dtype))));
+      totals.push_back(b_.variable(b_.constant(identity(kernel_.terms[t]))));
     }
     const Value outer_is_own = std::exchange(is_own_, {});
     const int outer_sharers = std::exchange(sharers_, sharers);

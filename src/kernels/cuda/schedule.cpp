@@ -34,7 +34,7 @@ int adjacent_accesses(const Kernel& kernel, int axis, AxisSet within) {
 
 // `threads` would share the nest.
 void widen_if_it_pays(const Kernel& kernel, Nest& nest, double threads) {
-  if (!nest.passes.empty() || has_scan(kernel, nest)) return;
+  if (!nest.passes.empty() || nest.trips >= 0 || has_scan(kernel, nest)) return;
   int cost = 0;
   for (const int t : nest.computed) cost += cost_of(kernel.terms[t].op);
   const int last = nest.axes.back();
@@ -52,6 +52,7 @@ int choose_group(const Kernel& kernel, const Nest& row, double threads, int most
   double length = 1;
   int along = 0, across = 0;
   for (const Nest& pass : row.passes) {
+    if (pass.trips >= 0) continue;
     length = std::max(length, kernel.points(axes_of(pass)));
     along += adjacent_accesses(kernel, pass.axes.back(), axes_of(pass));
     if (!row.axes.empty()) across += adjacent_accesses(kernel, row.axes.back(), axes_of(pass));

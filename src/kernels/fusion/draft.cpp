@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "kernels/fusion/segments.h"
+
 namespace dy2st::kernels::fusion {
 namespace {
 
@@ -53,17 +55,22 @@ std::span<const int> Draft::demands_on(NodeId node) const {
   return found == demands_by_node_.end() ? std::span<const int>() : found->second;
 }
 
-int Draft::add_demand(NodeId node, Index index, AxisSet loops) {
+Draft::Element Draft::element_of(NodeId node, Index index) {
   while (graph_.op(node) == Op::View) {
     index = source_index(index, graph_.index_map(node));
     node = graph_.inputs(node)[0];
   }
-  const AxisSet axes = space().axes_of(index);
-  return add_demand(node, &*indices_.insert(std::move(index)).first, axes, loops);
+  return {node, &*indices_.insert(std::move(index)).first};
+}
+
+int Draft::add_demand(NodeId node, Index index, AxisSet loops) {
+  const auto [base, within] = element_of(node, std::move(index));
+  return add_demand(base, within, space().axes_of(*within), loops);
 }
 
 int Draft::add_demand(NodeId node, const Index* index, AxisSet axes, AxisSet loops) {
   if (graph_.op(node) == Op::View) return add_demand(node, *index, loops);
+  if (const auto same = known_.find({node, index}); same != known_.end()) return same->second;
   const auto [entry, is_new] = demands_by_node_.try_emplace(node);
   if (is_new) readers_[graph::index(node)].push_back(this);
   for (const int id : entry->second) {
@@ -90,6 +97,7 @@ bool Draft::replay() {
   indices_.clear();
   for (auto& [node, ids] : demands_by_node_) ids.clear();
   looked_up_.clear();
+  known_.clear();
   decided_.space.clear_lookups();
   writes_.clear();
   for (const Target& target : decided_.targets) add_writes(target);
@@ -167,8 +175,9 @@ void Draft::try_unrolling(NodeId node, double most_work) {
   AxisSet repeated = 0;
   for (const int id : demands_on(node)) repeated |= loops_around(demands_[id]) & ~demands_[id].axes;
   const Size repeats = volume(repeated, space().extents());
-  if (repeated == 0 || (repeated & scanned_) != 0 || !repeats.is_constant() ||
-      repeats.pin() > kMostUnrolled || demands_.size() * repeats.pin() > kFullDemands) {
+  if (repeated == 0 || (repeated & (scanned_ | space().ragged_axes())) != 0 ||
+      !repeats.is_constant() || repeats.pin() > kMostUnrolled ||
+      demands_.size() * repeats.pin() > kFullDemands) {
     return;
   }
   Decisions old = decided_;
@@ -282,6 +291,10 @@ std::optional<std::pair<NodeId, Index>> Draft::source_of(const Demand& demand) c
 // Refines the axes until every demand on the node is an affine index into one of its inputs.
 bool Draft::refine_for(NodeId node) {
   const Op op = graph_.op(node);
+  if (op == Op::Segments) {
+    reduced_[node] = {decided_.space.claim_ragged(survey_.segment_length(node))};
+    return true;
+  }
   if (graph::info(op).kind == Kind::Reduce) return claim_axes(node);
   if (op != Op::Reshape && op != Op::Concat) return true;
 
@@ -315,12 +328,14 @@ bool Draft::can_reduce(NodeId node) const {
     rows.hinted = std::max(rows.hinted, own.hinted);
     rows.most = std::max(rows.most, own.most);
   }
-  Amount length = Size(1);
-  for (const int64_t axis : graph_.attrs(node))
+  const bool is_ragged = graph_.op(node) == Op::Segments;
+  Amount length = is_ragged ? survey_.segment_length(node) : Size(1);
+  for (const int64_t axis : is_ragged ? std::span<const int64_t>() : graph_.attrs(node))
     length *= graph_.shape(graph_.inputs(node)[0])[axis];
   return std::ranges::all_of(demands_on(node), [&](int id) {
     const Demand& demand = demands_[id];
     if (demand.axes != loops_around(demand)) return false;
+    if (is_ragged && (demand.axes & space().ragged_axes()) != 0) return false;  // They share axes.
     // On its own it might keep more threads busy.
     Amount own = space().amount(demand.axes);
     const bool has_more_rows = own.typical > rows.typical || own.most > rows.most;
@@ -379,6 +394,8 @@ bool Draft::expand(NodeId node) {
       expand_gather(id);
     } else if (is_scan(op)) {
       add_operand(id, inputs[0], index, scanned_);
+    } else if (op == Op::Segments) {
+      expand_segments(id);
     } else if (graph::info(op).kind == Kind::Reduce) {
       expand_reduction(id);
     } else {
@@ -386,6 +403,19 @@ bool Draft::expand(NodeId node) {
     }
   }
   return true;
+}
+
+Affine Draft::look_up(Lookup lookup, Size extent) {
+  int axis = kMaxAxes;
+  const int end = kMaxAxes + static_cast<int>(looked_up_.size());
+  while (axis < end && (looked_up(axis) != lookup || !identical(space().extent(axis), extent)))
+    ++axis;
+  if (axis == end) {
+    const AxisSet ragged = lookup.ragged_axis < 0 ? 0 : only(lookup.ragged_axis);
+    decided_.space.add_lookup(extent, demands_[lookup.demand].axes | ragged);
+    looked_up_.push_back(lookup);
+  }
+  return Affine::of_axis(axis);
 }
 
 void Draft::expand_gather(int id) {
@@ -401,17 +431,7 @@ void Draft::expand_gather(int id) {
       // Whether this holds must not change as the axes are refined, so it ignores the demand.
       if (surely(graph_.shape(picker.node)[graph_.attrs(picker.node)[0]] <= source[axis])) continue;
     }
-    int lookup = kMaxAxes;
-    const int end = kMaxAxes + static_cast<int>(looked_up_.size());
-    while (lookup < end &&
-           (looked_up(lookup) != value || !identical(space().extent(lookup), source[axis]))) {
-      ++lookup;
-    }
-    if (lookup == end) {
-      decided_.space.add_lookup(source[axis], picker.axes);
-      looked_up_.push_back(value);
-    }
-    index[axis] = Affine::of_axis(lookup);
+    index[axis] = look_up({value}, source[axis]);
   }
   add_operand(id, inputs[0], std::move(index));
 }
@@ -428,6 +448,31 @@ void Draft::expand_reduction(int id) {
   for (Piece& piece : space().pieces(over, std::move(index))) {
     add_operand(id, graph_.inputs(node)[0], std::move(piece.index), piece.axes);
   }
+}
+
+// Its operands are the term and the count.
+void Draft::expand_segments(int id) {
+  const NodeId node = demands_[id].node;
+  const auto inputs = graph_.inputs(node);
+  const int ragged = reduced_.at(node)[0];
+  const AxisSet outer = loops_around(demands_[id]), inner = outer | only(ragged);
+  const Size length = graph_.shape(inputs[segments::Source])[0];
+  Index index = *demands_[id].index;
+  const Index segment{index[0]};
+  const Affine place =
+      look_up({add_demand(inputs[segments::Starts], segment, outer), ragged}, length);
+  index[0] = place;
+  if (inputs.size() > segments::Order) {
+    index[0] = look_up({add_demand(inputs[segments::Order], {place}, inner)}, length);
+    const auto equate = [&](size_t of_writes, int demand) {
+      known_.try_emplace(element_of(inputs[of_writes], {index[0]}), demand);
+    };
+    equate(segments::Rows, add_demand(inputs[segments::Owners], segment, outer));
+    if (inputs.size() > segments::Others)
+      equate(segments::Others, add_demand(inputs[segments::SortedOthers], {place}, inner));
+  }
+  add_operand(id, inputs[segments::Source], std::move(index), only(ragged));
+  add_operand(id, inputs[segments::Counts], segment);
 }
 
 }  // namespace dy2st::kernels::fusion

@@ -2,6 +2,7 @@
 // demand becomes a load unless the partition asks the draft to compute that node itself.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <unordered_map>
@@ -31,6 +32,14 @@ class Draft {
     AxisSet loops;              // Those that its users loop over.
     std::vector<int> operands;  // Demands. None until the node is absorbed.
     std::vector<AxisSet> over;  // For a reduction or a scan, each operand's own axes.
+  };
+
+  // The value of a demand, plus the place along a ragged axis if there is one.
+  struct Lookup {
+    bool operator==(const Lookup&) const = default;
+
+    int demand;
+    int ragged_axis = -1;
   };
 
   struct Write {
@@ -70,7 +79,7 @@ class Draft {
   const Space& space() const { return decided_.space; }
   const Demand& demand(int id) const { return demands_[id]; }
   const std::vector<Write>& writes() const { return writes_; }
-  int looked_up(int axis) const { return looked_up_[axis - kMaxAxes]; }  // A demand.
+  Lookup looked_up(int axis) const { return looked_up_[axis - kMaxAxes]; }
   std::optional<AxisSet> row() const;
   AxisSet common_axes() const;  // Those that every write has.
 
@@ -91,7 +100,10 @@ class Draft {
     std::optional<AxisSet> row;
   };
 
+  using Element = std::pair<NodeId, const Index*>;  // Of a node that is no View.
+
   std::span<const int> demands_on(NodeId node) const;
+  Element element_of(NodeId node, Index index);
   int add_demand(NodeId node, Index index, AxisSet loops);
   int add_demand(NodeId node, const Index* index, AxisSet axes, AxisSet loops);
   void add_writes(const Target& target);
@@ -114,8 +126,10 @@ class Draft {
   std::optional<std::pair<NodeId, Index>> source_of(const Demand& demand) const;
 
   bool expand(NodeId node);
+  Affine look_up(Lookup lookup, Size extent);
   void expand_gather(int id);
   void expand_reduction(int id);
+  void expand_segments(int id);
   void add_operand(int id, NodeId input, Index index, AxisSet over = 0);
 
   const Survey& survey_;
@@ -131,7 +145,8 @@ class Draft {
   std::set<Index> indices_;  // Equal indices are one object.
   std::vector<Demand> demands_;
   std::unordered_map<NodeId, std::vector<int>> demands_by_node_;
-  std::vector<int> looked_up_;
+  std::vector<Lookup> looked_up_;
+  std::map<Element, int> known_;  // Elements that are known to equal a demand on another node.
   std::vector<Write> writes_;
 };
 

@@ -13,7 +13,7 @@ namespace {
 std::string work_name(const Term& term) {
   switch (term.form) {
     case Form::Apply: return lower_name(term.op);
-    case Form::Reduce: return "reduce-" + lower_name(term.op);
+    case Form::Reduce: return (term.is_ragged() ? "segment-" : "reduce-") + lower_name(term.op);
     case Form::Scan: return term.op == Op::Add ? "cumsum" : "scan-" + lower_name(term.op);
     case Form::Load: return term.operands.empty() ? "" : "gather";
     default: return "";
@@ -66,6 +66,14 @@ bool Kernel::writes(int slot) const {
 
 bool Kernel::reduces() const {
   return std::ranges::any_of(terms, [](const Term& term) { return term.over != 0; });
+}
+
+AxisSet Kernel::uneven_axes() const {
+  AxisSet axes = 0;
+  for (const Term& term : terms) {
+    if (term.is_ragged()) axes |= term.over | terms[term.operands[1]].axes;
+  }
+  return axes;
 }
 
 AxisSet Kernel::outer_axes() const {

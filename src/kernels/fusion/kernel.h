@@ -22,13 +22,17 @@ enum class Form : uint8_t {
   Load,      // Element `address` of `slot`, moved by the Int64 operand if there is one. A second
              // operand is a Bool scalar, without which nothing is read.
   Apply,     // A Pointwise or Compare op.
-  Reduce,    // Combines the operand's values along `over` with Add, Mul, Min or Max.
+  Reduce,    // Combines the operand's values along `over` with Add, Mul, Min or Max. A second
+             // operand makes it ragged: that is its number of trips, along one axis whose extent is
+             // only an estimate.
   Scan,      // The running Reduce of the operand along `over`. Only a store may use it.
 };
 
 // One scalar at each point of `axes`.
 struct Term {
   auto operator<=>(const Term&) const = default;
+
+  bool is_ragged() const { return form == Form::Reduce && operands.size() > 1; }
 
   Form form;
   DType dtype;
@@ -61,6 +65,7 @@ struct Kernel {
   int slot_of(BufferId buffer);       // Adds one if there is none.
   bool writes(int slot) const;
   bool reduces() const;
+  AxisSet uneven_axes() const;  // The ragged ones, and those along which their trips vary.
 
   AxisSet all_axes() const {
     return extents.empty() ? 0 : ~AxisSet{0} >> (kMaxAxes - extents.size());

@@ -60,7 +60,9 @@ class Lowering {
     while (!address.parts.empty() && address.parts.back().axis >= kMaxAxes) {
       const auto [axis, step] = address.parts.back();
       address.parts.pop_back();
-      int part = value_of(draft_.looked_up(axis));
+      const auto [demand, ragged_axis] = draft_.looked_up(axis);
+      int part = value_of(demand);
+      if (ragged_axis >= 0) part = apply(Op::Add, part, position(Affine::of_axis(ragged_axis)));
       part = apply(Op::Max, part, integer(0));
       part = apply(Op::Min, part, integer(draft_.space().extent(axis) - 1));
       if (!identical(step, 1)) part = apply(Op::Mul, part, integer(step));
@@ -196,6 +198,19 @@ class Lowering {
     return total;
   }
 
+  int segments(const Draft::Demand& demand) {
+    const Op op = combining_op(static_cast<graph::Combine>(graph_.attrs(demand.node)[0]));
+    const int term = value_of(demand.operands[0]), count = value_of(demand.operands[1]);
+    return add({Form::Reduce,
+                graph_.dtype(demand.node),
+                op,
+                demand.axes,
+                demand.over[0],
+                -1,
+                0,
+                {term, count}});
+  }
+
   int compute(const Draft::Demand& demand) {
     const NodeId node = demand.node;
     const Op op = graph_.op(node);
@@ -205,6 +220,7 @@ class Lowering {
     if (demand.operands.empty()) return load(demand);
     const graph::Kind kind = graph::info(op).kind;
     if (kind == graph::Kind::Movement) return value_of(demand.operands[0]);
+    if (op == Op::Segments) return segments(demand);
     if (kind == graph::Kind::Reduce) return reduction(demand);
     Term term{Form::Apply, graph_.dtype(node), op};
     if (is_scan(op)) term = {Form::Scan, term.dtype, combining_op(op), 0, demand.over[0]};

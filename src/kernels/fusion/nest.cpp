@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "kernels/fusion/estimates.h"
@@ -64,6 +65,7 @@ class NestBuilder {
   std::vector<int> roots_of(const Nest& nest) const {
     std::vector<int> roots = nest.kept;
     for (const int t : nest.reductions) roots.push_back(terms_[t].operands[0]);
+    if (nest.trips >= 0) roots.push_back(nest.trips);
     for (const int s : nest.stores) roots.push_back(kernel_.stores[s].term);
     return roots;
   }
@@ -77,14 +79,15 @@ class NestBuilder {
       return true;
     });
 
-    std::map<std::pair<int, AxisSet>, Nest> passes;
+    std::map<std::tuple<int, AxisSet, int>, Nest> passes;
     std::vector<int> passes_before(terms_.size());
     int last = 0;
     for (int t = 0; t < std::ssize(terms_); ++t) {
       int& before = passes_before[t];
       for (const int operand : terms_[t].operands)
         before = std::max(before, passes_before[operand]);
-      if (is_reduced_here[t]) passes[{before++, terms_[t].over}].reductions.push_back(t);
+      const int trips = terms_[t].is_ragged() ? terms_[t].operands[1] : -1;
+      if (is_reduced_here[t]) passes[{before++, terms_[t].over, trips}].reductions.push_back(t);
       last = std::max(last, before);
     }
 
@@ -93,11 +96,12 @@ class NestBuilder {
       const Store& store = kernel_.stores[s];
       if (store.axes == bound) return false;
       const int before = kernel_.in_place || shared != 0 ? last : passes_before[store.term];
-      passes[{before, shared != 0 ? shared : store.axes & ~bound}].stores.push_back(s);
+      passes[{before, shared != 0 ? shared : store.axes & ~bound, -1}].stores.push_back(s);
       return true;
     });
     for (auto& [key, pass] : passes) {
-      pass.axes = members(key.second);
+      pass.axes = members(std::get<1>(key));
+      pass.trips = std::get<2>(key);
       nest.passes.push_back(std::move(pass));
     }
   }
@@ -105,6 +109,7 @@ class NestBuilder {
   void keep_between_passes(Nest& nest, AxisSet bound) const {
     std::vector<Nest*> first_in(terms_.size());
     for (Nest& pass : nest.passes) {
+      if (pass.trips >= 0) continue;  // No scratch is sure to hold it.
       const AxisSet own = set_of(pass.axes);
       const int least = kernel_.points(own) <= kLongestKeptPass ? kWorthKeeping : kAlwaysKept;
       std::vector<int> cost(terms_.size());
@@ -153,6 +158,12 @@ graph::Scalar identity(Op op, DType dtype) {
   }
   const int64_t largest = dtype == DType::Int32 ? INT32_MAX : INT64_MAX;
   return graph::Scalar::of_int(dtype, op == Op::Min ? largest : -largest - 1);
+}
+
+graph::Scalar identity(const Term& reduction) {
+  return reduction.is_ragged() && reduction.op == Op::Add
+             ? graph::Scalar::of_float(reduction.dtype, -0.0)
+             : identity(reduction.op, reduction.dtype);
 }
 
 DType running_dtype(const Term& scan) {

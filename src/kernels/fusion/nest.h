@@ -23,6 +23,7 @@ struct Nest {
   std::vector<int> axes;   // Outermost first.
   int lanes = 1;           // If more, the last axis is a vector here and in all the passes.
   bool is_packed = false;  // Its whole vectors are as packed.h has them.
+  int trips = -1;          // If it is ragged, the term that counts the trips of its one loop.
 
   std::vector<Nest> passes;
   std::vector<int> reductions;  // Terms, which are known once the loops end.
@@ -52,6 +53,8 @@ void walk(const std::vector<Term>& terms, const std::vector<int>& roots, Visit v
 Nest build_nests(const Kernel& kernel, bool has_scratch = true);
 
 graph::Scalar identity(Op op, DType dtype);  // What a Reduce or a Scan starts from.
+// The same, but a ragged sum starts from -0.0, so that adding it to a Scatter's base is exact.
+graph::Scalar identity(const Term& reduction);
 // Of the running total. torch keeps a sum or a product of floats in double precision.
 DType running_dtype(const Term& scan);
 

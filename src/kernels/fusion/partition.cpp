@@ -160,6 +160,7 @@ class Partition {
   // Its operand would leave the cache, and could not be freed.
   bool is_too_late(NodeId id, const Draft* reader) const {
     return graph::info(graph_.op(id)).kind == Kind::Reduce && reader->position() < first_product_ &&
+           !prepared_.unstored.contains(id) &&
            survey_.typical_count(graph_.inputs(id)[0]) >= kLongReduction;
   }
 
@@ -184,7 +185,8 @@ class Partition {
   }
 
   double most_work(NodeId id) const {
-    if (widens_a_vector(id)) return std::numeric_limits<double>::infinity();
+    if (widens_a_vector(id) || prepared_.unstored.contains(id))
+      return std::numeric_limits<double>::infinity();
     const Facts& facts = survey_.facts(id);
     const double count = survey_.typical_count(id);
     if (rescales_one_tensor(id)) return count * kFewRepeats;

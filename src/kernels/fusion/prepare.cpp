@@ -8,6 +8,7 @@
 
 #include "graph/builder.h"
 #include "kernels/fusion/borders.h"
+#include "kernels/fusion/segments.h"
 #include "kernels/fusion/stages.h"
 #include "kernels/fusion/survey.h"
 
@@ -123,8 +124,11 @@ class Rewriter {
         return *product;
       read_halves(inputs[0], inputs[1]);
     }
-    if (op == Op::Scatter && graph().op(inputs[2].id) == Op::Constant) {
-      inputs[2] = as_repeated_scalar(inputs[2]);
+    if (op == Op::Scatter) {
+      const auto combine = static_cast<graph::Combine>(attrs[0]);
+      if (const auto reduced = by_segments(result_, inputs, combine, may_sort())) return *reduced;
+      inputs.resize(3);
+      if (graph().op(inputs[2].id) == Op::Constant) inputs[2] = as_repeated_scalar(inputs[2]);
     }
     if (op == Op::Pad) return pad_by_concat(id, inputs[0]);
     if (graph::info(op).kind == Kind::Reduce) {
@@ -135,6 +139,16 @@ class Rewriter {
     ids.reserve(inputs.size());
     for (const Value input : inputs) ids.push_back(input.id);
     return {&graph(), graph().add(op, source_.dtype(id), shape, ids, attrs)};
+  }
+
+  // Watching by flags relies on a Scatter to compute all of its source.
+  bool may_sort() {
+    if (!may_sort_) {
+      may_sort_ = processor_ == Processor::Cpu;
+      for (uint32_t n = 0; n < source_.size(); ++n)
+        *may_sort_ &= source_.op(NodeId{n}) != Op::Watch;
+    }
+    return *may_sort_;
   }
 
   // For a node that is older than an assumption of what its sizes equal. The builder folds any that
@@ -253,6 +267,7 @@ class Rewriter {
 
   const Graph& source_;
   const Processor processor_;
+  std::optional<bool> may_sort_;
   Prepared result_;
   Stages stages_{result_};
   std::vector<std::optional<NodeId>> copies_;  // By node of the source.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "kernels/fusion/program.h"
@@ -21,6 +22,11 @@ struct Prepared {
 
   // The Concats that stand for Updates, and their bases, which are stored as they would have been.
   std::unordered_set<graph::NodeId> stored;
+
+  // The terms of Segments, which every reader computes for itself: they dwarf what they are made
+  // of.
+  std::unordered_set<graph::NodeId> unstored;
+  std::unordered_map<graph::NodeId, graph::Size> segment_lengths;  // Estimates, of 2 or more.
 };
 
 Prepared prepare(const graph::Graph& source, Processor processor);

@@ -59,10 +59,20 @@ Index Space::add_axes(std::span<const Size> shape) {
 int Space::claim(Size extent, AxisSet& taken) {
   int axis = 0;
   const int count = static_cast<int>(extents_.size());
-  while (axis < count && (!identical(extents_[axis], extent) || (family(axis) & taken) != 0))
+  while (axis < count &&
+         (!identical(extents_[axis], extent) || (family(axis) & (taken | ragged_)) != 0))
     ++axis;
   if (axis == count) add_axis(extent);
   taken |= family(axis);
+  return axis;
+}
+
+int Space::claim_ragged(Size extent) {
+  for (const int axis : members(ragged_)) {
+    if (identical(extents_[axis], extent)) return axis;
+  }
+  const int axis = add_axis(extent);
+  ragged_ |= only(axis);
   return axis;
 }
 

@@ -39,6 +39,10 @@ class Space {
   // possible, so that two passes over a row find the same values.
   int claim(Size extent, AxisSet& taken);
 
+  // An axis for ragged reductions, of about this extent. No index has it, so it is never refined.
+  int claim_ragged(Size extent);
+  AxisSet ragged_axes() const { return ragged_; }
+
   // A number that only the run knows, in [0, extent), and that varies along `axes`. It appears in
   // an Affine as an axis from kMaxAxes on.
   int add_lookup(Size extent, AxisSet axes);
@@ -81,6 +85,7 @@ class Space {
   Shape extents_;
   std::vector<std::vector<Affine>> refinements_;  // Each axis's ranges in terms of newer axes.
   std::vector<Lookup> lookups_;
+  AxisSet ragged_ = 0;
 };
 
 }  // namespace dy2st::kernels::fusion

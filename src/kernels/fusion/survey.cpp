@@ -76,6 +76,15 @@ Op combining_op(Op reduction) {
   }
 }
 
+Op combining_op(graph::Combine combine) {
+  switch (combine) {
+    case graph::Combine::Add: return Op::Add;
+    case graph::Combine::Mul: return Op::Mul;
+    case graph::Combine::Min: return Op::Min;
+    default: return Op::Max;
+  }
+}
+
 Placement through(const Placement& from, const graph::IndexMap& map) {
   Placement to{from.base, from.offset, Shape(map.view_rank)};
   for (size_t s = 0; s < from.strides.size(); ++s) {

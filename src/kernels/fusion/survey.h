@@ -16,9 +16,10 @@ using graph::NodeId;
 
 bool is_elementwise(Op op);
 bool is_scan(Op op);
-bool is_generated(Op op);       // A leaf that needs no memory.
-bool writes_over_base(Op op);   // It is its first operand, with some elements changed.
-Op combining_op(Op reduction);  // Add for Sum and CumSum, and so on.
+bool is_generated(Op op);                 // A leaf that needs no memory.
+bool writes_over_base(Op op);             // It is its first operand, with some elements changed.
+Op combining_op(Op reduction);            // Add for Sum and CumSum, and so on.
+Op combining_op(graph::Combine combine);  // Any but Replace.
 
 // Where a node's elements lie among those of `base`, once that is stored.
 struct Placement {
@@ -51,6 +52,7 @@ class Survey {
   Size count(NodeId id) const { return graph::element_count(graph_.shape(id)); }
   double typical_count(NodeId id) const { return typical_counts_[index(id)]; }
   Placement placement(NodeId id) const;
+  Size segment_length(NodeId segments) const { return prepared_.segment_lengths.at(segments); }
 
   // Whether no kernel can compute the node as a part of something else.
   bool is_always_stored(NodeId id) const;

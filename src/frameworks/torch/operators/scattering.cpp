@@ -3,6 +3,7 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "frameworks/formulas/elementwise.h"
@@ -175,13 +176,86 @@ Operand record_put(const Args& args) {
                      preserved_strides(input.layout));
 }
 
+// One end of each edge of a dy2st.vertex graph, which has checked and sorted them.
+struct Ends {
+  explicit Ends(const Args& args)
+      : index(vector(args, "index")),
+        grouping{vector(args, "starts"), vector(args, "counts"), vector(args, "order"),
+                 vector(args, "others"), vector(args, "sorted_others")} {
+    const auto& [starts, counts, order, others, sorted_others] = grouping;
+    cover(match(starts.shape(), counts.shape()) && match(order.shape(), index.shape()) &&
+              match(others.shape(), index.shape()) && match(sorted_others.shape(), index.shape()),
+          "the indices differ in length");
+    cover(expect(nodes() > 0), "there are no nodes");
+  }
+
+  static Value vector(const Args& args, Args::Name name) {
+    cover(args.tensor(name).rank() == 1, "an index is not a vector");
+    return args.value_of(name, DType::Int64);
+  }
+
+  Size nodes() const { return grouping.counts.shape()[0]; }
+
+  Value start_for(Value edges, Combine combine) const {
+    Shape shape = shape_of(edges);
+    shape[0] = nodes();
+    return broadcast_to(identity_of(combine, edges), shape);
+  }
+
+  // Each of these two is the other's gradient.
+  Value spread(Value x) const {
+    return with_gradient(take(x, 0, index), x, [&](Value g, Value) { return summed(g); });
+  }
+  Value summed(Value edges) const {
+    const Value sums =
+        scatter_grouped(start_for(edges, Combine::Add), index, grouping, edges, Combine::Add);
+    return with_gradient(sums, edges, [&](Value g, Value) { return spread(g); });
+  }
+
+  Value index;
+  graph::Grouping grouping;
+};
+
+Operand record_spread(const Args& args) {
+  const Ends ends(args);
+  const Value x = args.value("input");
+  cover(x.rank() > 0 && expect(x.shape()[0] == ends.nodes()), "the rows are not the nodes");
+  return args.result(ends.spread(x));
+}
+
+Operand record_collect(const Args& args) {
+  const Ends ends(args);
+  const Value edges = args.value("input");
+  cover(edges.rank() > 0 && expect(edges.shape()[0] == ends.index.shape()[0]),
+        "the rows are not the edges");
+  cover(edges.dtype() != DType::Bool, "the input is bool");
+  const std::string_view name = args.text("reduce");
+  if (name == "sum") return args.result(ends.summed(edges));
+  cover(name == "amin" || name == "amax", "the reduction is not covered");
+  const Combine combine = name == "amin" ? Combine::Min : Combine::Max;
+  const auto scatter = [&](Value x, Value source, Combine how) {
+    return scatter_grouped(x, ends.index, ends.grouping, source, how);
+  };
+  const Value start = ends.start_for(edges, combine);
+  save(args, "input");
+  return saved(args, args.result(shared_out(scatter(start, edges, combine), start, edges, true,
+                                            scatter, [&](Value x) { return ends.spread(x); })));
+}
+
 }  // namespace
 
 Rows scattering_rows() {
   using enum Combine;
   const std::string indexed = "Tensor input, int dim, Tensor index, ";
   const std::string reducing = ", str reduce, *, bool include_self=True";
+  const std::string ends =
+      "Tensor index, Tensor starts, Tensor counts, Tensor order, Tensor others, Tensor "
+      "sorted_others";
+  constexpr std::string_view kEnds = "index starts counts order others sorted_others";
   return {
+      {"dy2st.vertex._ends:spread_rows", "Tensor input, " + ends, record_spread, kEnds},
+      {"dy2st.vertex._ends:collect_rows", "Tensor input, str reduce, " + ends, record_collect,
+       kEnds},
       {"scatter scatter_", indexed + "Tensor src", record_scatter<Replace>},
       {"scatter scatter_", indexed + "Scalar value", record_scatter<Replace>},
       {"scatter_add scatter_add_", indexed + "Tensor src", record_scatter<Add>},

@@ -92,6 +92,8 @@ std::unique_ptr<Product> make_filled(Isa isa, const Problem& problem) {
     case Op::Scatter:
       return make_scatter(problem.dtype, operands[0], operands[1], problem.result.shape[0],
                           static_cast<graph::Combine>(problem.option));
+    case Op::Group:
+      return make_group(operands[0], (problem.result.shape[0] - operands[0].shape[0]) / 2);
     case Op::NonZero: return make_nonzero(operands[0], problem.result.shape.back());
     default: throw graph::InternalError("this op is not a product");
   }

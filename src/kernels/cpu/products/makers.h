@@ -52,10 +52,11 @@ std::unique_ptr<Product> make_argsort(graph::DType dtype, const Layout& operand,
                                       bool descending);
 std::unique_ptr<Product> make_nonzero(const Layout& mask, int64_t count);
 
-// The operands of these two may be empty as well. A Scatter changes a result of `rows` rows.
+// The operands of these three may be empty as well. A Scatter changes a result of `rows` rows.
 std::unique_ptr<Product> make_search(graph::DType dtype, const Layout& sorted, const Layout& values,
                                      bool is_right);
 std::unique_ptr<Product> make_scatter(graph::DType dtype, const Layout& indices,
                                       const Layout& source, int64_t rows, graph::Combine combine);
+std::unique_ptr<Product> make_group(const Layout& indices, int64_t rows);
 
 }  // namespace dy2st::kernels::cpu
