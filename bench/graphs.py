@@ -33,6 +33,7 @@ FEATURES, HEADS, TYPES, DEGREE, SUBGRAPHS = 64, 4, 4, 16, 4
 LAYERS = ("gcn", "gat", "sage", "gin", "rgcn")
 SHAPES = ("uniform", "power-law")
 MODES = ("forward", "training")
+PEERS = ("csr", "compiled")  # Besides eager PyG on an edge list.
 
 
 @dataclass
@@ -192,9 +193,10 @@ def time_layer(name, options):
             if options.unmodified:
                 contenders["dy2st"] = enabled(contenders["eager"])
             else:
-                contenders["compiled"] = runner(peer, mode, x, *listed)
+                if "compiled" in options.peers:
+                    contenders["compiled"] = runner(peer, mode, x, *listed)
                 # torch.compile runs sparse tensors eagerly, and RGCNConv takes none of torch's.
-                if name != "rgcn":
+                if "csr" in options.peers and name != "rgcn":
                     contenders["csr"] = runner(theirs, mode, x, *their_graph(name, edges, True))
                 contenders["dy2st"] = runner(fast, mode, x, graph)
             times = race(contenders)
@@ -248,6 +250,7 @@ def main():
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
     parser.add_argument("--edges", nargs="+", type=int, default=[10**4, 10**5, 10**6, 10**7])
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--memory", action="store_true")
     parser.add_argument("--unmodified", action="store_true")
     parser.add_argument("--peak", nargs=5, help=argparse.SUPPRESS)

@@ -103,7 +103,7 @@ class Writer:
 
 class Items(list):
     def __mul__(self, other):
-        return [a * b for a, b in zip(self, other, strict=True)]
+        return Items(a * b for a, b in zip(self, other, strict=True))
 
 
 class LoopGraph:

@@ -59,9 +59,11 @@ class Layer(torch.nn.Module):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         owners = [c for c in cls.__mro__ if "forward" in vars(c) and c is not torch.nn.Module]
         for owner in owners:
+            forward = vars(owner)["forward"]
             try:
-                if issubclass(owner, Layer):
-                    owner.forward = _translated(vars(owner)["forward"])
+                # Any write to a class would drop the code that was compiled for its layers.
+                if issubclass(owner, Layer) and (made := _translated(forward)) is not forward:
+                    owner.forward = made
             except TranslationError:
                 # One that is overridden may be a placeholder.
                 if owner is owners[0]:

@@ -463,6 +463,7 @@ class _Inference:
             range = WHOLE
         elif self.is_over_edges(first.iter):
             range = self.edge_list(node)
+            self.forget_filtered(outside, first.ifs)
         else:
             for generator in node.generators:
                 self.whole(generator.iter, "the head of a comprehension, unless it is a list")
@@ -472,6 +473,13 @@ class _Inference:
             range = self.single(node, self.expression(node.elt), "an item")
         self.names = outside
         return range
+
+    def forget_filtered(self, names: _Names, conditions: list[ast.expr]) -> None:
+        """A filter has one variable, which each trip of an ordinary loop sets anew."""
+        masks = set(map(self.mask_for, conditions))
+        for name, old in names.items():
+            if isinstance(old, _Value) and masks.intersection(old.range.masks):
+                names[name] = "was filtered in an earlier trip. Aggregate it in that trip"
 
     def zipped(self, iterable: ast.expr) -> list[ast.expr] | None:
         if isinstance(iterable, ast.Call) and self.source.global_named(iterable.func) is zip:

@@ -27,8 +27,8 @@ ELEMENTWISE = frozenset(
     leaky_relu elu selu celu gelu silu mish softplus softsign hardtanh hardsigmoid hardswish dropout
     nan_to_num isnan isinf isfinite logical_not logical_and logical_or logical_xor add sub mul div
     pow remainder fmod atan2 hypot logaddexp maximum minimum clamp clip clamp_min clamp_max lerp
-    addcmul addcdiv eq ne lt le gt ge where masked_fill float double half bfloat16 int long bool to
-    type_as detach clone contiguous zeros_like ones_like full_like rand_like randn_like
+    addcmul addcdiv eq ne lt le gt ge masked_fill float double half bfloat16 int long bool
+    detach clone contiguous zeros_like ones_like full_like rand_like randn_like
     """.split()
 )
 
@@ -54,7 +54,7 @@ _ON_LAST_AXES = ("linear", "layer_norm", "rms_norm")
 # By id, since the compiler takes no C function as a key. Each entry keeps its function alive.
 _FUNCTIONS = {
     id(function): (name, function)
-    for name in (*ELEMENTWISE, *_AXES, *_ON_LAST_AXES, "reshape", "matmul", "dot")
+    for name in (*ELEMENTWISE, *_AXES, *_ON_LAST_AXES, "where", "reshape", "matmul", "dot")
     for module in (torch, F, {"abs": builtins, "vector_norm": torch.linalg}.get(name))
     if isinstance(function := getattr(module, name, None), BuiltinFunctionType | FunctionType)
 }
@@ -252,7 +252,7 @@ def _lifted(
     if name in ("max", "min") and count == 1 and args and _rank(args[0]) > 0 and not is_on_lists:
         return method(f"a{name}", args[0])
     compares = name in ("max", "min") and len(args) == 2 and isinstance(_plain(args[1]), Tensor)
-    if compares or (name in ELEMENTWISE and (name != "where" or count == 3)):
+    if compares or name in ELEMENTWISE or (name == "where" and count == 3):
         operands = _aligned((*args, *kwargs.values()))
         return function(*operands[: len(args)], **dict(zip(kwargs, operands[len(args) :])))  # noqa: B905
     if name in _AXES and args and (moved := _with_axes(name, args, kwargs, is_on_lists)):
@@ -261,7 +261,7 @@ def _lifted(
         return matmul(*args)
     is_first_alone = not any([isinstance(x, Tensor) for x in (*args[1:], *kwargs.values())])
     is_batch = name in _ON_LAST_AXES and is_first_alone and _rank(args[0]) > 0
-    if is_batch or isinstance(function, torch.nn.Module):
+    if is_batch or name in ("to", "type_as") or isinstance(function, torch.nn.Module):
         return function(*[_plain(x) for x in args], **{k: _plain(x) for k, x in kwargs.items()})
     if is_on_lists:
         raise TranslationError(

@@ -5,8 +5,7 @@
 //             order it takes source[j]. The other inputs spare a kernel two reads at random: at
 //             those places, rows[order[j]] is owners[s], and others[order[j]] is sorted_others[j].
 //   Group     Sorts a vector of rows, as graph::Grouping has it. It gives the starts, the counts
-//   and
-//             the order, one after another. Rows that are out of range come last.
+//             and the order, one after another. Rows that are out of range come last.
 #pragma once
 
 #include <optional>
