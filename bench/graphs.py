@@ -6,11 +6,12 @@ python -m bench.graphs --unmodified       PyG's own layers, with and without dy2
 """
 
 import argparse
+import copy
+import ctypes
 import itertools
+import multiprocessing
 import re
 import statistics
-import subprocess
-import sys
 import time
 import warnings
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ LAYERS = ("gcn", "gat", "sage", "gin", "rgcn")
 SHAPES = ("uniform", "power-law")
 MODES = ("forward", "training")
 PEERS = ("csr", "compiled")  # Besides eager PyG on an edge list.
+M_MMAP_THRESHOLD = -3  # From glibc's malloc.h.
 
 
 @dataclass
@@ -182,13 +184,14 @@ def enabled(run):
 
 def time_layer(name, options):
     ours, theirs, _ = layer_pair(name)
+    sparse = copy.deepcopy(theirs)  # GCNConv keeps the first graph that it is given, in its form.
     fast, peer = dy2st.compile(ours, fullgraph=True), torch.compile(theirs)
     for count, shape in itertools.product(options.edges, options.shapes):
         edges, x = inputs(name, shape, count)
         listed = their_graph(name, edges)
         graph = None if options.unmodified else our_graph(name, edges)
         for mode in options.modes:
-            theirs._cached_edge_index = theirs._cached_adj_t = None
+            theirs._cached_edge_index = sparse._cached_edge_index = None
             contenders = {"eager": runner(theirs, mode, x, *listed)}
             if options.unmodified:
                 contenders["dy2st"] = enabled(contenders["eager"])
@@ -197,7 +200,7 @@ def time_layer(name, options):
                     contenders["compiled"] = runner(peer, mode, x, *listed)
                 # torch.compile runs sparse tensors eagerly, and RGCNConv takes none of torch's.
                 if "csr" in options.peers and name != "rgcn":
-                    contenders["csr"] = runner(theirs, mode, x, *their_graph(name, edges, True))
+                    contenders["csr"] = runner(sparse, mode, x, *their_graph(name, edges, True))
                 contenders["dy2st"] = runner(fast, mode, x, graph)
             times = race(contenders)
             ratio = min(t for who, t in times.items() if who != "dy2st") / times["dy2st"]
@@ -210,10 +213,12 @@ def resident(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-def print_peak(who, name, shape, count, mode):
+def peak(who, name, shape, count, mode):
     """In MiB, beyond the features and the edge list. Ours includes making the graph."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_THRESHOLD, 1 << 14)  # So that what is freed is given back.
     ours, theirs, _ = layer_pair(name)
-    fast = dy2st.compile(ours, fullgraph=True)
+    fast = dy2st.compile(ours, fullgraph=True, dynamic=True)
 
     def prepared(edges, x):
         if who == "dy2st":
@@ -222,22 +227,21 @@ def print_peak(who, name, shape, count, mode):
 
     prepared(*inputs(name, shape, 4000))()  # It loads the libraries.
     theirs._cached_edge_index = None
-    edges, x = inputs(name, shape, int(count))
+    edges, x = inputs(name, shape, count)
+    libc.malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = resident("VmRSS")
     prepared(edges, x)()
-    print(resident("VmHWM") - before)
+    return resident("VmHWM") - before
 
 
 def weigh_layer(name, options):
     for count, shape, mode in itertools.product(options.edges, options.shapes, options.modes):
-        # With a fixed threshold, glibc gives back what is freed.
-        command = ["env", "MALLOC_MMAP_THRESHOLD_=65536", sys.executable, "-m", "bench.graphs"]
-        theirs, ours = (
-            float(subprocess.check_output([*command, "--peak", who, name, shape, str(count), mode]))
-            for who in ("eager", "dy2st")
-        )
-        cells = f"eager {theirs:7.0f} MiB  dy2st {ours:7.0f} MiB"
+        with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+            theirs, ours = (
+                pool.apply(peak, (who, name, shape, count, mode)) for who in ("eager", "dy2st")
+            )
+        cells = f"eager {theirs:7.1f} MiB  dy2st {ours:7.1f} MiB"
         print(f"{name:5}{shape:10}{count:>9} {mode:9}{cells}  {theirs / ours:5.2f}x", flush=True)
         yield mode, theirs / ours
 
@@ -253,11 +257,8 @@ def main():
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--memory", action="store_true")
     parser.add_argument("--unmodified", action="store_true")
-    parser.add_argument("--peak", nargs=5, help=argparse.SUPPRESS)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", message="Sparse")
-    if options.peak:
-        return print_peak(*options.peak)
     torch._dynamo.config.recompile_limit = 64
     measure = weigh_layer if options.memory else time_layer
     results = [result for name in options.layers for result in measure(name, options)]

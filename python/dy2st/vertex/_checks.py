@@ -53,6 +53,12 @@ def checked_rows(name: str, x: Any, like: Tensor, what: str) -> Tensor:
     return x
 
 
+def checked_edges(src: Indices, dst: Indices, n_nodes: int) -> tuple[Tensor, Tensor]:
+    sources = checked_indices("src", src, n_nodes, "nodes")
+    destinations = checked_indices("dst", dst, n_nodes, "nodes")
+    return sources, checked_rows("dst", destinations, sources, "edges in src")
+
+
 def check_shared(x: Tensor, rows: int) -> None:
     """Refuses to give each node or edge all of a tensor that seems to have a row for each."""
     if x.dim() > 1 and x.shape[0] == rows and rows > 1:

@@ -58,12 +58,16 @@ def by_row(vector: Tensor, like: Tensor) -> Tensor:
 class Ends:
     """The node at one end of each edge, sorted. A batch also has one for each node's subgraph."""
 
-    def __init__(self, index: Tensor, n_nodes: int, others: Tensor) -> None:
+    def __init__(self, index: Tensor, n_nodes: int, others: Tensor | None = None) -> None:
         self.index = index
         self.counts = torch.bincount(index, minlength=n_nodes)
         self.starts = self.counts.cumsum(0) - self.counts
         order = index.argsort(stable=True)
-        self._operands = (index, self.starts, self.counts, order, others, others[order])
+        if others is None:
+            others = sorted_others = index.new_zeros(()).expand_as(index)
+        else:
+            sorted_others = others[order]
+        self._operands = (index, self.starts, self.counts, order, others, sorted_others)
 
     def spread(self, x: Tensor) -> Tensor:
         """Each edge's row of `x`."""

@@ -11,6 +11,7 @@ from dy2st.vertex._checks import (
     Indices,
     check_shared,
     checked_count,
+    checked_edges,
     checked_indices,
     checked_rows,
 )
@@ -56,9 +57,7 @@ class Graph:
     def __init__(self, src: Indices, dst: Indices, n_nodes: int) -> None:
         n_nodes = checked_count("n_nodes", n_nodes)
         with torch.inference_mode(False):  # Training has to save these.
-            src = checked_indices("src", src, n_nodes, "nodes")
-            dst = checked_indices("dst", dst, n_nodes, "nodes")
-            checked_rows("dst", dst, src, "edges in src")
+            src, dst = checked_edges(src, dst, n_nodes)
             self._src = Ends(src, n_nodes, dst)
             self._dst = Ends(dst, n_nodes, src)
 
@@ -224,8 +223,8 @@ class BatchedGraph(Graph):
             if n_graphs is None:
                 n_graphs = int(of_nodes.max()) + 1 if len(of_nodes) > 0 else 0
             of_edges = self._subgraphs_of_edges(of_nodes, edge_graph, n_graphs)
-            self._nodes = Ends(of_nodes, n_graphs, of_nodes)
-            self._edges = Ends(of_edges, n_graphs, of_edges)
+            self._nodes = Ends(of_nodes, n_graphs)
+            self._edges = Ends(of_edges, n_graphs)
             if mask is None:
                 mask = torch.ones(n_graphs, dtype=torch.bool, device=device)
             self.graph_mask = self._graph_rows("graph_mask", mask.clone())
@@ -354,10 +353,9 @@ class HeterGraph:
         cls, src: Indices, dst: Indices, n_nodes: int, edge_type: Indices, n_types: int
     ) -> Self:
         """Splits one list of edges. Each type's graph has all the nodes, and its edges in order."""
-        whole = Graph(src, dst, n_nodes)
+        src, dst = checked_edges(src, dst, checked_count("n_nodes", n_nodes))
         types = checked_indices("edge_type", edge_type, checked_count("n_types", n_types), "types")
-        whole.edge_rows("edge_type", types)
-        src, dst = whole.src_idx, whole.dst_idx
+        checked_rows("edge_type", types, src, "edges")
         return cls([Graph(src[types == t], dst[types == t], n_nodes) for t in range(n_types)])
 
     def to(self, device: Device) -> "HeterGraph":

@@ -91,10 +91,9 @@ class Choice {
   bool is_gathered(NodeId id, Reach reach) const {
     const Kind kind = info(graph_.op(id)).kind;
     const bool is_gather = repeats_rows(graph_, id);
-    if (is_at_hand_(id) || graph_.scope(id) ||
-        !(is_gather || only_renames(id) || kind == Kind::Pointwise || kind == Kind::Compare)) {
-      return false;
-    }
+    const bool keeps_rows = only_renames(id) || kind == Kind::Pointwise || kind == Kind::Compare ||
+                            graph_.op(id) == Op::Concat;
+    if (is_at_hand_(id) || graph_.scope(id) || !(is_gather || keeps_rows)) return false;
     if (const auto known = gathered_.find({id, reach}); known != gathered_.end())
       return known->second;
     const auto inputs =

@@ -13,6 +13,8 @@ namespace {
 using namespace fusion;
 
 constexpr int64_t kMostUnrolledTerms = 300;
+constexpr int64_t kMostHeads = 8;
+constexpr size_t kMostHeadsTerms = 600;
 
 void keep_faster(Kernel& kernel, Kernel other, const loop::Machine& machine) {
   if (schedule(other, machine).cycles < schedule(kernel, machine).cycles) kernel = std::move(other);
@@ -27,6 +29,22 @@ void unroll_short_axis(Kernel& kernel, const loop::Machine& machine) {
   Kernel unrolled = kernel;
   unroll_axis(unrolled, static_cast<int>(kernel.extents.size()) - 1);
   keep_faster(kernel, std::move(unrolled), machine);
+}
+
+// Copies of the work along a short axis, such as the heads of attention, can share one ragged pass,
+// and so read its indices once.
+void unroll_around_ragged_passes(Kernel& kernel, const loop::Machine& machine) {
+  if (kernel.uneven_axes() == 0) return;
+  AxisSet candidates = kernel.outer_axes() & ~kernel.uneven_axes();
+  for (const Term& term : kernel.terms) candidates &= ~term.over;
+  for (const int axis : members(candidates)) {
+    const Size extent = kernel.extents[axis];
+    if (!extent.is_constant() || extent.pin() > kMostHeads) continue;
+    Kernel unrolled = kernel;
+    unroll_axis(unrolled, axis);
+    if (unrolled.terms.size() <= kMostHeadsTerms) keep_faster(kernel, std::move(unrolled), machine);
+    return;
+  }
 }
 
 // Where accesses disagree on which axis is adjacent, one such axis may do better as a pass, which
@@ -71,6 +89,7 @@ void adapt_to_vectors(Program& program, const loop::Machine& machine) {
   for (Step& step : std::exchange(program.steps, {})) {
     if (step.kernel) {
       unroll_short_axis(*step.kernel, machine);
+      unroll_around_ragged_passes(*step.kernel, machine);
       repack_strided_loads(program, *step.kernel, machine);
       tile_transposes(*step.kernel, machine);
     }

@@ -139,6 +139,7 @@ void unroll_axis(Kernel& kernel, int axis) {
       kernel.stores.emplace_back(fix(store)).term = copies[store.term];
     }
   }
+  if (kernel.row) *kernel.row &= ~only(axis);
   arrange_axes(kernel);
 }
 

@@ -48,6 +48,7 @@ class Rewriter {
     for (const graph::Output& output : source_.outputs) {
       graph().outputs.push_back({copy_of(output.node).id, output.overwrites});
     }
+    spare_gathered_terms(result_);
     return std::move(result_);
   }
 

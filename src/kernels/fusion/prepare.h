@@ -23,8 +23,7 @@ struct Prepared {
   // The Concats that stand for Updates, and their bases, which are stored as they would have been.
   std::unordered_set<graph::NodeId> stored;
 
-  // The terms of Segments, which every reader computes for itself: they dwarf what they are made
-  // of.
+  // The terms of Segments, which each reader computes for itself, since they dwarf their sources.
   std::unordered_set<graph::NodeId> unstored;
   std::unordered_map<graph::NodeId, graph::Size> segment_lengths;  // Estimates, of 2 or more.
 };

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/operands.h"
+#include "graph/repeats.h"
 #include "kernels/fusion/survey.h"
 
 namespace dy2st::kernels::fusion {
@@ -164,6 +165,17 @@ std::optional<Value> by_segments(Prepared& prepared, std::span<const Value> oper
     source = operand(source);
   const Value reduced = segmenter.reduce(source);
   return reshape(apply(combining_op(combine), reshape(base, shape_of(reduced)), reduced), shape);
+}
+
+void spare_gathered_terms(Prepared& prepared) {
+  const Graph& graph = prepared.graph;
+  for (uint32_t n = 0; n < graph.size() && !prepared.unstored.empty(); ++n) {
+    if (!repeats_rows(graph, NodeId{n})) continue;
+    NodeId source = graph.inputs(NodeId{n})[0];
+    while (graph.op(source) == Op::View || graph.op(source) == Op::Reshape)
+      source = graph.inputs(source)[0];
+    prepared.unstored.erase(source);
+  }
 }
 
 }  // namespace dy2st::kernels::fusion

@@ -25,4 +25,8 @@ enum Input : uint8_t { Source, Starts, Counts, Order, Rows, Owners, Others, Sort
 std::optional<graph::Value> by_segments(Prepared& prepared, std::span<const graph::Value> operands,
                                         graph::Combine combine, bool may_sort);
 
+// Once the graph is whole. A tensor that is reduced, and whose rows are gathered too, is no term:
+// it would be computed again for each edge.
+void spare_gathered_terms(Prepared& prepared);
+
 }  // namespace dy2st::kernels::fusion
