@@ -8,6 +8,7 @@ python -m bench.graphs --unmodified       PyG's own layers, with and without dy2
 import argparse
 import copy
 import ctypes
+import functools
 import itertools
 import multiprocessing
 import re
@@ -48,6 +49,7 @@ class Edges:
     batch: torch.Tensor
 
 
+@functools.cache
 def random_edges(shape, count, subgraphs=1):
     """In a power-law graph, the node of rank r is at either end with probability r ** -0.75."""
     generator = torch.Generator().manual_seed(0)
@@ -148,7 +150,7 @@ def inputs(name, shape, count):
     return edges, torch.randn(edges.n_nodes, FEATURES, requires_grad=True)
 
 
-def race(contenders, rounds=7, seconds=2.0):
+def race(contenders, rounds=7, seconds=0.7):
     """Each one's median time. They take turns, and the slow ones sit out the later rounds."""
     times, wanted = {}, None
     for name, run in contenders.items():
