@@ -5,14 +5,14 @@ import torch
 from opinfo import gradients
 from opinfo.comparison import Call, Manner, difference, eagerly, observe, observe_compiled
 from torch import nn
-from torch_oracle import program, sample
+from torch_oracle import INF, NAN, program, sample
 
 import dy2st
 
 WAYS = [gradients.outside, gradients.inside, gradients.second]
 
 
-def check(function, *args, ways=WAYS, dynamic=False):
+def check(function, *args, ways=WAYS, dynamic=False, is_compiled=True):
     if isinstance(function, str):
         function = program(function, len(args))
     call = Call(function, args, {})
@@ -20,8 +20,10 @@ def check(function, *args, ways=WAYS, dynamic=False):
         want = observe(eagerly(way), call)
         got, reason = observe_compiled(call, dynamic, way)
         manner = Manner(is_pointwise=False, has_signed_zeros=False, way=way)
-        assert want.error is None
         assert not difference(call, got, want, manner), way.__name__
+        if not is_compiled:
+            continue
+        assert want.error is None
         assert reason in (None, "it is a library call") and dy2st.stats().runs > 0, way.__name__
 
 
@@ -59,6 +61,60 @@ def test_kinks_and_ties(source):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_operands_that_need_no_gradient(source, dynamic):
     check(source, sample((4, 4)).requires_grad_(), sample((4, 4), torch.float64), dynamic=dynamic)
+
+
+def leaf(values, dtype=torch.float64):
+    return torch.tensor(values, dtype=dtype, requires_grad=True)
+
+
+@pytest.mark.parametrize(("source", "dtype", "x", "y"), [
+    ("x.half() * y.half(), x.bfloat16(), x.nan_to_num()", torch.float64, [0.3, 2], [1.5, -1]),
+    ("x.digamma(), x.lgamma(), F.binary_cross_entropy(x / 3, y)",
+     torch.float64, [0.3, 1.2, 2.5], [0.1, 1, 0.5]),
+    ("x.digamma()", torch.float32, [-1, -4], []),
+    ("x.asin(), x.acos(), y.atanh(), y.acosh()", torch.float32, [1, -1], [1, 1]),
+    ("F.soft_margin_loss(x, y.detach())", torch.float32, [7.5, 0.5], [-7, 1]),
+    ("x.logaddexp(y), x.logcumsumexp(0)", torch.float32, [1, 2], [-INF, 1]),
+    ("x.prod(1), y.cumprod(1)", torch.float64, *[[[0, 1.1, 2.3], [0.7, 1.3e-9, 1.7]]] * 2),
+    ("x ** y", torch.bfloat16, [-0.3, 2], [-7.96875, 2]),
+    ("x / x.norm(1.2, 0)", torch.bfloat16, 0.11, []),
+])  # fmt: skip
+def test_derivatives_that_eager_finds_in_its_own_way(source, dtype, x, y):
+    check(source, leaf(x, dtype), leaf(y, dtype), ways=[gradients.second])
+
+
+@pytest.mark.parametrize(("source", "is_compiled"), [
+    ("x.addcdiv(y[0, 0], y[0, 1]), x.addcmul(y[1, 1], y[1, 0]), x.ldexp(y[1, :1])", True),
+    ("F.gelu(y.detach().float()), F.gelu(y.t()), F.hardsigmoid(x), (-y[0, 1]).mvlgamma(2)", True),
+    ("F.binary_cross_entropy_with_logits(y.flip(1), y, reduction='none')", True),
+    ("torch.logit(y[1, 2], 0.2)", False),
+    ("F.layer_norm(x, (3,), y[1].nan_to_num(1, INF))", False),
+    ("F.group_norm(x, 1, y[1].nan_to_num(1, INF))", False),
+    ("torch.native_layer_norm(y[:, :2], (2,), None, None, 1e-5)", False),
+])  # fmt: skip
+def test_infinities_and_nans(source, is_compiled):
+    x, y = leaf([[1, 2, 4], [-1, 3, -5]]), leaf([[1, 0, 2], [INF, 2, NAN]])
+    check(source, x, y, ways=[gradients.outside], is_compiled=is_compiled)
+
+
+@pytest.mark.parametrize("source", [
+    "F.cross_entropy(x[0], x[1].detach(), y)",
+    "F.nll_loss(x[0], z[::2])",
+    "F.pad(x, (1, 1), 'circular')",
+    "h = x + 1; h[0] = 2; h",
+    "F.bilinear(y, y, y.expand(4, 4, 4), x[0, 0])",
+    "F.scaled_dot_product_attention(x, x + 1, x + 2)",
+    "F.scaled_dot_product_attention(x + 1, x + 2, x, dropout_p=0.5)",
+])  # fmt: skip
+def test_what_is_saved(source):
+    x, y, z = sample((2, 2, 4)).requires_grad_(), sample((4,)), torch.arange(4)
+    check(source, x, y, z, ways=[gradients.saved])
+
+
+def test_a_backward_pass_that_raises():
+    x = sample((2, 3, 2, 2), layout="channels_last").requires_grad_()
+    target = torch.zeros(2, 2, 2, dtype=torch.long)
+    check("F.nll_loss(x, y)", x, target, ways=[gradients.outside], is_compiled=False)
 
 
 @pytest.mark.parametrize("layer", [

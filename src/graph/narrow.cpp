@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/autodiff/marks.h"
 #include "graph/complex.h"
 #include "graph/operands.h"
 
@@ -50,7 +51,8 @@ Value rounded_to_odd(Value x) {
   const Value nearest = cast(x, DType::Float32), back = cast(nearest, DType::Float64);
   const Value went_up = apply(Op::Abs, x) < apply(Op::Abs, back);
   const Value truncated = bitcast(nearest, DType::Int32) - cast(went_up, DType::Int32);
-  return bitcast(truncated | cast(apply(Op::Ne, x, back), DType::Int32), DType::Float32);
+  const Value odd = truncated | cast(apply(Op::Ne, x, back), DType::Int32);
+  return with_gradient(bitcast(odd, DType::Float32), x, [](Value g, Value) { return g; });
 }
 
 // Whether x is sure to come back the same from a cast to `dtype`.

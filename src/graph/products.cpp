@@ -12,7 +12,8 @@ namespace {
 // Whether a product would first have to make a wide copy of it, each element of which is read once.
 bool is_widened_for_one_use(Value matrix) {
   Value source = matrix;
-  while (op_of(source) == Op::View || op_of(source) == Op::Reshape) source = operand(source);
+  while (op_of(source) == Op::View || op_of(source) == Op::Reshape || op_of(source) == Op::Rule)
+    source = operand(source);
   return op_of(source) == Op::Cast && is_narrow(operand(source).dtype()) &&
          surely(element_count(matrix.shape()) <= element_count(source.shape()));
 }

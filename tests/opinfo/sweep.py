@@ -169,6 +169,18 @@ def calls_of(entry, dtypes, variants, most, differentiates):
                 yield from ((variant, name, made) for made in varied(entry, call, variant))
 
 
+def trusts_its_grid(name, call):
+    """Whether eager's own backward pass may crash the process at a point that is not finite."""
+    if name == "grid_sampler_2d":
+        return call.args[2] == 0 and call.args[3] != 0
+    return (
+        name == "nn.functional.grid_sample"
+        and call.args[0].dim() == 4
+        and call.kwargs["mode"] == "bilinear"
+        and call.kwargs["padding_mode"] != "zeros"
+    )
+
+
 def differentiated(name, calls):
     """Each call that has something to differentiate, with each of its variant's ways."""
     for variant, dtype, call in calls:
@@ -176,6 +188,9 @@ def differentiated(name, calls):
             continue
         if variant == "special" and name.startswith(BLOCKED_PRODUCTS):
             continue
+        if variant == "special" and trusts_its_grid(name, call):
+            image, grid, *rest = call.args
+            call = call._replace(args=(image, grid.nan_to_num(0, 1, -1), *rest))
         if variant == "inplace" or getattr(call.function, "__name__", "").endswith("_"):
             call = call._replace(function=on_a_copy(call.function))
         yield from ((variant, dtype, call, way) for way in GRADIENT_VARIANTS[variant])

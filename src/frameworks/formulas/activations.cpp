@@ -46,8 +46,9 @@ Value mish(Value x) {
       x * gate, x, [&](Value g, Value) { return g * (gate + x * sigmoid(x) * (1 - gate * gate)); });
 }
 
-Value gelu(Value x) {
-  const Value half = x * 0.5, twice_below = 1 + erf(x * (1 / sqrt2));
+Value gelu(Value x, bool is_nan_at_infinity) {
+  const Value half = x * 0.5;
+  const Value twice_below = 1 + erf((is_nan_at_infinity ? x - half : half) * sqrt2);
   return with_gradient(half * twice_below, x, [&](Value g, Value) {
     return g * (0.5 * twice_below + x * (exp(-half * x) * (inv_sqrtpi / sqrt2)));
   });
@@ -78,8 +79,9 @@ Value elu(Value x, double alpha, double scale, double rate) {
 }
 
 Value hard_sigmoid(Value x) {
+  constexpr double kSlope = 1.0F / 6;  // torch's is a float32 in any dtype.
   return with_gradient(at_most(at_least(x + 3, 0), 6) / 6, x,
-                       [&](Value g, Value) { return select(~(abs(x) < 3), 0, g * (1.0 / 6)); });
+                       [&](Value g, Value) { return select(~(abs(x) < 3), 0, g * kSlope); });
 }
 
 Value hard_swish(Value x) {

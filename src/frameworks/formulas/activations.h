@@ -14,7 +14,7 @@ Value sigmoid(Value x);
 Value log_sigmoid(Value x);
 Value silu(Value x);
 Value mish(Value x);
-Value gelu(Value x);
+Value gelu(Value x, bool is_nan_at_infinity = false);
 Value gelu_by_tanh(Value x);
 Value softplus(Value x, double beta, double threshold);
 // `scale` times x, or below zero, times alpha * (e^(rate * x) - 1).

@@ -14,7 +14,12 @@ constexpr double kLargeExponent = 80;
 // Past this, a square may overflow, and 1 is nothing beside the number itself.
 constexpr double kLarge = 0x1p60;
 
-Value other_leg(Value x) { return sqrt((1 - x) * (1 + x)); }
+// The product is accurate near 1, but its own slope there would make NaN of an infinite gradient.
+Value one_minus_square(Value x) {
+  return with_gradient((1 - x) * (1 + x), x, [&](Value g, Value) { return g * (-2 * x); });
+}
+
+Value other_leg(Value x) { return sqrt(one_minus_square(x)); }
 
 // log1p(excess), which for a large x is log(2 x).
 Value log_of_sum_with_root(Value x, Value excess) {
@@ -65,13 +70,13 @@ Value asinh(Value x) {
 Value acosh(Value x) {
   const Value t = x - 1;
   const Value y = log_of_sum_with_root(x, t + sqrt(select(t < 0, -1, t * (x + 1))));
-  return with_gradient(y, x, [&](Value g, Value) { return g * rsqrt(t * (x + 1) + 0.0); });
+  return with_gradient(y, x, [&](Value g, Value) { return g * rsqrt(0.0 - one_minus_square(x)); });
 }
 
 Value atanh(Value x) {
   const Value size = abs(x);
   const Value y = copy_sign(0.5 * log1p((size + size) / (1 - size)), x);
-  return with_gradient(y, x, [&](Value g, Value) { return g / ((1 - x) * (1 + x)); });
+  return with_gradient(y, x, [&](Value g, Value) { return g / one_minus_square(x); });
 }
 
 Value hypot(Value x, Value y) {

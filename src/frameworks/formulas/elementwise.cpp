@@ -1,7 +1,5 @@
 #include "frameworks/formulas/elementwise.h"
 
-#include "frameworks/formulas/activations.h"
-
 #include <array>
 #include <cmath>
 
@@ -115,7 +113,7 @@ Value power(Value x, Value exponent) {
 Value log_add_exp(Value x, Value y) {
   const Value sum = where(is_infinite(x) & equal(x, y), x, maximum(x, y) + log1p(exp(-abs(x - y))));
   return with_gradient(sum, std::array{x, y}, [&](Value g, Value) {
-    return std::vector{g * sigmoid(x - y), g * sigmoid(y - x)};
+    return std::vector{g / (1 + exp(y - x)), g / (1 + exp(x - y))};
   });
 }
 

@@ -1,7 +1,6 @@
 #include "frameworks/formulas/special.h"
 
 #include <cmath>
-#include <iterator>
 #include <limits>
 #include <numbers>
 
@@ -31,11 +30,11 @@ Exact summed(const Ratio& ratio) {
 }
 
 // The sum over k of B(2k) / divisor(2k) * t^(k - 1), for the Bernoulli numbers B.
-Value stirling_series(Value t, double (*divisor)(double)) {
+Value stirling_series(Value t, double (*divisor)(double), size_t terms = 8) {
   constexpr double kNumbers[] = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
                                  5.0 / 66, -691.0 / 2730, 7.0 / 6,  -3617.0 / 510};
   Value sum = scalar_like(t, 0);
-  for (size_t k = std::size(kNumbers); k > 0; --k) {
+  for (size_t k = terms; k > 0; --k) {
     sum = sum * t + kNumbers[k - 1] / divisor(2 * static_cast<double>(k));
   }
   return sum;
@@ -109,14 +108,23 @@ Value scaled_bessel(Value x) {
 // How far the derivatives of log_gamma are moved up, to where Stirling's series converges.
 constexpr int kShift = 8;
 
+// Below a half it is reflected, by the sine of an angle that stands for pi x.
+Value trigamma_series(Value x, Value angle, int shift, size_t terms) {
+  const Value is_reflected = x < 0.5, z = where(is_reflected, 1 - x, x);
+  const Value inverse = 1 / (z + shift), square = inverse * inverse;
+  const Value series = stirling_series(square, [](double) { return 1.0; }, terms);
+  Value sum = inverse + square * (0.5 + inverse * series);
+  for (int k = shift - 1; k >= 0; --k) sum = sum + power(z + k, -2);
+  return where(is_reflected, pi * pi * power(sin(select(~is_reflected, 1, angle)), -2) - sum, sum);
+}
+
+// torch's has ten digits, and is finite at the negative poles, where pi x is rounded. Its own
+// derivative has neither flaw.
 Value trigamma(Value x) {
-  const Value wide = cast(x, DType::Float64), z = where(wide < 0, 1 - wide, wide);
-  const Value inverse = 1 / (z + kShift), square = inverse * inverse;
-  Value sum =
-      inverse + square * (0.5 + inverse * stirling_series(square, [](double) { return 1.0; }));
-  for (int k = kShift - 1; k >= 0; --k) sum = sum + power(z + k, -2);
-  const Value angle = select(~(wide < 0), 1, reduced_angle(wide));
-  return cast(where(wide < 0, pi * pi * power(sin(angle), -2) - sum, sum), x.dtype());
+  const Value wide = cast(x, DType::Float64);
+  const Value rough = trigamma_series(wide, cast(x * pi, DType::Float64), 6, 3);
+  const Value exact = trigamma_series(wide, reduced_angle(wide), kShift, 8);
+  return cast(differentiated_as(rough, exact), x.dtype());
 }
 
 // The slope of I1, given I0 and I1, or the same with all three scaled.

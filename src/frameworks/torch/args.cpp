@@ -4,6 +4,7 @@
 
 #include "frameworks/torch/admission.h"
 #include "frameworks/torch/promotion.h"
+#include "graph/autodiff/marks.h"
 
 namespace dy2st::frameworks::torch {
 
@@ -109,7 +110,16 @@ Value Args::value_as(const Operand& operand, DType dtype) const {
       x.dtype() != dtype && graph::element_count(x.shape()) == 1) {
     dtype = DType::Float32;
   }
-  return working(is_number ? converted(x, dtype) : cast_as_eager(x, dtype));
+  return working(is_number ? converted(x, dtype) : cast_as_eager(x, dtype), operand);
+}
+
+Value Args::working(Value x, const Operand& operand) const {
+  if (x.dtype() != half_) return x;
+  const Value wide = cast(x, DType::Float32);
+  if (operand.kind != Kind::Tensor || !recording.needs_gradient(recording.tensor(operand.tensor)))
+    return wide;
+  // Every call that reads x shares its wide form, but each one's gradient is rounded on its own.
+  return with_gradient(wide, x, [](Value g, Value) { return g; });
 }
 
 Value Args::value_of(Name name, DType dtype) const {

@@ -35,7 +35,7 @@ class Args : public Arguments {
   const Tensor& tensor(Name name) const { return recording.tensor((*this)[name].tensor); }
   const Tensor& input() const { return tensor("input"); }
   std::vector<const Tensor*> tensors(Name name) const;
-  Value value(Name name) const { return working(recording.read(tensor(name))); }
+  Value value(Name name) const { return working(recording.read(tensor(name)), (*this)[name]); }
   // A tensor or a number, cast to `dtype`.
   Value value_as(const Operand& operand, DType dtype) const;
   // A tensor that must already have `dtype`.
@@ -73,7 +73,7 @@ class Args : public Arguments {
   Operand deliver(Value value, const Shape& strides, bool is_elementwise) const;
 
   std::optional<DType> find_half() const;
-  Value working(Value x) const { return x.dtype() == half_ ? cast(x, DType::Float32) : x; }
+  Value working(Value x, const Operand& operand) const;
 
   bool is_in_place_;
   uint16_t coverage_;

@@ -1,5 +1,7 @@
 #include "graph/autodiff/marks.h"
 
+#include <algorithm>
+
 #include "graph/autodiff/open_rule.h"
 #include "graph/operands.h"
 
@@ -56,7 +58,9 @@ Value OpenRule::close(std::span<const Value> inputs, std::span<const Value> grad
 }
 
 Value with_gradient(Value value, std::span<const Value> inputs, const GradientRule& rule) {
-  if (!takes_rules(value)) return value;
+  const auto is_constant = [](Value one) { return op_of(one) == Op::Constant; };
+  if (!takes_rules(value) || (is_constant(value) && std::ranges::all_of(inputs, is_constant)))
+    return value;
   const OpenRule open(value);
   --value.graph->rule_orders;
   const std::vector<Value> gradients = rule(open.gradient, open.result);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "graph/autodiff/copier.h"
 #include "graph/autodiff/movement.h"
@@ -56,9 +57,7 @@ Value of_binary(Value y, Value g, bool is_first) {
     case Op::Sub: return is_first ? g : -g;
     case Op::Mul: return g * other;
     case Op::Div: return is_first ? g / b : -g * (y / b);
-    case Op::Pow:
-      return is_first ? zero_where(is_zero(b), g * (b * apply(Op::Pow, a, b - 1)))
-                      : g * zero_where(is_zero(a) & (b >= 0), y * apply(Op::Log, a));
+    case Op::Pow: return is_first ? base_gradient(g, a, b, b - 1) : exponent_gradient(g, a, b, y);
     case Op::Atan2: {
       const Value square = a * a + b * b;
       return g * (is_first ? b : -a) * zero_where(is_zero(square), 1 / square);
@@ -92,16 +91,24 @@ Value of_reduction(Value y, Value g) {
       return spread(g / count(is_chosen)) * cast(is_chosen, x.dtype());
     }
     case Op::Prod: {
-      const Value factors = where(is_zero(x), constant_like(x, 1), x);
-      const Value other_zeros = spread(count(is_zero(x))) - cast(is_zero(x), x.dtype());
+      if (is_empty(x)) return x;
+      // A factor that is set apart is never divided by. Zeros are, and so is the least of a row
+      // if there is a zero anywhere, since eager's second derivative is then free of cancellation.
+      std::vector<size_t> all(x.rank());
+      std::iota(all.begin(), all.end(), 0);
+      const Value has_no_zero = is_zero(reduce(Op::Sum, cast(is_zero(x), x.dtype()), all));
+      const Value size = apply(Op::Abs, x);
+      const Value is_least = equal(size, spread(reduce(Op::Amin, size, axes)));
+      const Value is_apart = is_zero(x) | (is_least & (spread(count(is_least)) < 2) & ~has_no_zero);
+      const Value factors = where(is_apart, constant_like(x, 1), x);
+      const Value others = spread(count(is_apart)) - cast(is_apart, x.dtype());
       // One other zero stays in as a factor, for the sake of the second derivative.
-      const Value zeros = zero_where(~is_zero(x), x);
+      const Value apart = zero_where(~is_apart, x);
       const Value last =
-          where(is_zero(other_zeros), constant_like(x, 1),
-                zero_where(other_zeros > 1, spread(reduce(Op::Sum, zeros, axes)) - zeros));
-      // Where it can, a second derivative comes back by way of the result, as eager's does.
-      const Value product = where(is_zero(count(is_zero(x))), y, reduce(Op::Prod, factors, axes));
-      return spread(g * product) / factors * last;
+          where(is_zero(others), constant_like(x, 1),
+                zero_where(others > 1, spread(reduce(Op::Sum, apart, axes)) - apart));
+      // Otherwise a second derivative comes back by way of the result, as eager's does.
+      return spread(g * where(has_no_zero, y, reduce(Op::Prod, factors, axes))) / factors * last;
     }
     case Op::CumSum: return reversed(cumsum(reversed(g, axes[0]), axes[0]), axes[0]);
     default: give_up(y);
@@ -126,6 +133,14 @@ void follow_rule(Value node, Value gradient, const Receiver& receiver) {
 }
 
 }  // namespace
+
+Value base_gradient(Value g, Value base, Value exponent, Value lowered) {
+  return zero_where(is_zero(exponent), g * (exponent * apply(Op::Pow, base, lowered)));
+}
+
+Value exponent_gradient(Value g, Value base, Value exponent, Value power) {
+  return g * zero_where(is_zero(base) & (exponent >= 0), power * apply(Op::Log, base));
+}
 
 void pass_back(Value node, Value gradient, const Receiver& receiver) {
   const Op op = op_of(node);

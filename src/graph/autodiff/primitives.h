@@ -18,4 +18,8 @@ struct Receiver {
 // For any node but a leaf, a Route, or one that belongs to control flow.
 void pass_back(Value node, Value gradient, const Receiver& receiver);
 
+// The two gradients of Pow. `lowered` is the exponent less one.
+Value base_gradient(Value g, Value base, Value exponent, Value lowered);
+Value exponent_gradient(Value g, Value base, Value exponent, Value power);
+
 }  // namespace dy2st::graph

@@ -281,6 +281,10 @@ void Tape::before_write(const Array& array, Value value) {
   const Tensor* const target = reader_of(array);
   is_writing_ = is_tracking() && is_float(array.dtype) && target != nullptr &&
                 (target->traits.requires_grad || !is_detached(value));
+  // Eager goes backwards through a write into a view only once.
+  if (is_writing_ &&
+      (target->origin == Origin::View || surely(array.element_count() < owner.element_count())))
+    save_inner();
   if (is_writing_) return check_tracked_write(*target);
   cover(!holds_gradients(owner) || (entries_.empty() && owner.origin == Origin::Merged),
         "the target has a gradient, which the write goes behind");

@@ -2,6 +2,7 @@
 #include "frameworks/formulas/activations.h"
 #include "frameworks/torch/operators/elementwise.h"
 #include "frameworks/torch/operators/gradients.h"
+#include "frameworks/torch/trials.h"
 
 namespace dy2st::frameworks::torch {
 namespace {
@@ -14,10 +15,20 @@ Value hardtanh(Value x, const Args& args) {
                    args.value_as(args["max_val"], args.input().dtype));
 }
 
+// Eager gives contiguous tensors to oneDNN.
+bool is_gelu_nan_at_infinity(const Args& args) {
+  const Tensor& input = args.input();
+  return !args.recording.is_on_gpu &&
+         is_surely_dense_in(input.layout, axis_range(0, input.rank())) &&
+         possibly(input.element_count() > 1) &&
+         args.recording.pin("_get_mkldnn_enabled").get() == Py_True &&
+         gelu_spoils_infinity(args.recording.library, input.dtype);
+}
+
 Value gelu_of_kind(Value x, const Args& args) {
   if (args.text("approximate") == "tanh") return gelu_by_tanh(x);
   require(args.text("approximate") == "none", "the approximation is unknown");
-  return gelu(x);
+  return gelu(x, is_gelu_nan_at_infinity(args));
 }
 
 Value threshold(Value x, const Args& args) {

@@ -1,4 +1,5 @@
 // Arithmetic, rounding, and the parts of floats.
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -10,6 +11,7 @@
 #include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/operators/reductions.h"
 #include "frameworks/torch/promotion.h"
+#include "graph/autodiff/primitives.h"
 
 namespace dy2st::frameworks::torch {
 namespace {
@@ -76,7 +78,18 @@ Value tensor_power(Value x, Value exponent) {
 }
 
 Operand record_tensor_power(const Args& args) {
-  return saved(args, binary(Domain::Numbers, tensor_power)(args));
+  const Elementwise x(args, Domain::Numbers);
+  const Value base = x[0], exponent = x[1];
+  Value y = tensor_power(base, exponent);
+  if (const DType given = args.tensor("exponent").dtype; is_half(given)) {
+    // Eager lowers the exponent in its own dtype, which may round it to an integer.
+    y = with_gradient(y, std::array{base, exponent}, [&](Value g, Value result) {
+      const Value lowered = cast(cast(exponent, given) - 1, base.dtype());
+      return std::vector{graph::base_gradient(g, base, exponent, lowered),
+                         graph::exponent_gradient(g, base, exponent, result)};
+    });
+  }
+  return saved(args, x.result(y));
 }
 
 Operand record_power_of_number(const Args& args) {
@@ -116,17 +129,20 @@ Operand record_lerp(const Args& args) {
   return x.result(lerp(x[0], x[1], args.value_as(args["weight"], dtype)));
 }
 
-Operand record_addcmul(const Args& args) {
-  const Elementwise x(args, Domain::Numbers);
+// Eager finds each element's gradients before it sums over what is broadcast, as a rule does. That
+// shows where they are infinite.
+template <bool divides>
+Operand record_sum_with_term(const Args& args) {
+  if (divides) args.floats("tensor1");
+  const Elementwise x(args, divides ? Domain::Floats : Domain::Numbers);
   save_factors(args, "tensor1", "tensor2");
-  return x.result(x[0] + scaled(x[1], args, "value") * x[2]);
-}
-
-Operand record_addcdiv(const Args& args) {
-  args.floats("tensor1");
-  const Elementwise x(args, Domain::Floats);
-  save_factors(args, "tensor1", "tensor2");
-  return x.result(x[0] + scaled(x[1], args, "value") / x[2]);
+  const auto weighted = [&](Value y) { return scaled(y, args, "value"); };
+  const Value top = weighted(x[1]), other = x[2];
+  const Value sum = x[0] + (divides ? top / other : top * other);
+  return x.result(with_gradient(sum, std::array{x[0], x[1], other}, [&](Value g, Value) {
+    if (!divides) return std::vector{g, g * weighted(other), g * top};
+    return std::vector{g, g * (weighted(scalar_like(g, 1)) / other), -g * (top / (other * other))};
+  }));
 }
 
 Value rounded_to_decimals(Value x, const Args& args) {
@@ -146,7 +162,10 @@ Operand record_ldexp(const Args& args) {
   if (!is_float(input.dtype) || is_float(other.dtype)) {
     // The power is rounded to its own dtype.
     cover(!is_float(other.dtype) || other.dtype == x.dtype(), "the operands' dtypes differ");
-    return x.result(x[0] * exp2(x[1]));
+    const Value power = exp2(x[1]);
+    return x.result(with_gradient(x[0] * power, std::array{x[0], x[1]}, [&](Value g, Value y) {
+      return std::vector{g * power, g * y * std::numbers::ln2};
+    }));
   }
   cover(fits_into(other.shape(), input.shape()), "eager warns of resizing its result");
   const Value exponent = args.value_as(args["other"], DType::Int64);
@@ -212,8 +231,8 @@ Rows arithmetic_rows() {
       {"torch.pow", "Operand self, Tensor exponent", record_power_of_number},
       {"float_power float_power_", "Tensor input, Scalar exponent, *, out", record_float_power},
       {"float_power float_power_", "Tensor input, Tensor exponent, *, out", record_float_power},
-      {"addcmul addcmul_", three, record_addcmul},
-      {"addcdiv addcdiv_", three, record_addcdiv},
+      {"addcmul addcmul_", three, record_sum_with_term<false>},
+      {"addcdiv addcdiv_", three, record_sum_with_term<true>},
       {"lerp lerp_", "Tensor input, Tensor end, Scalar weight, *, out", record_lerp},
       {"lerp lerp_", "Tensor input, Tensor end, Tensor weight, *, out", record_lerp},
       {"gcd gcd_", kTwoTensors, of_integers(gcd)},

@@ -11,6 +11,7 @@
 #include "frameworks/torch/operators/layers.h"
 #include "frameworks/torch/operators/random.h"
 #include "frameworks/torch/table.h"
+#include "frameworks/torch/trials.h"
 
 namespace dy2st::frameworks::torch {
 namespace {
@@ -23,19 +24,24 @@ enum class Fused { No, InSomeVersions, Yes };
 Fused is_fused(const Args& args) {
   const Tensor& query = args.tensor("query");
   if (query.rank() < 3 || query.rank() > 4) return Fused::No;
-  // Only some versions of torch fuse operands that lack an axis or are broadcast.
-  bool is_certain = query.rank() == 4;
+  // Only some versions of torch fuse operands that are broadcast.
+  const size_t heads = query.rank() - 3;
+  bool is_certain = true;
   for (const char* name : {"query", "key", "value"}) {
     const Tensor& x = args.tensor(name);
     if (x.layout.strides.back() != 1 || x.shape().back() != query.shape().back()) return Fused::No;
-    is_certain = is_certain && x.shape()[0] == query.shape()[0] &&
-                 (args.flag("enable_gqa") || x.shape()[1] == query.shape()[1]);
+    is_certain = is_certain && (heads == 0 || x.shape()[0] == query.shape()[0]) &&
+                 (args.flag("enable_gqa") || x.shape()[heads] == query.shape()[heads]);
   }
-  if (args.has("attn_mask") && query.rank() == 4) {
+  if (args.has("attn_mask")) {
     const Tensor& mask = args.tensor("attn_mask");
-    if (mask.traits.requires_grad || (mask.rank() != 2 && mask.rank() != 4)) return Fused::No;
+    if (mask.traits.requires_grad || (mask.rank() == 3 && query.rank() == 4)) return Fused::No;
   }
   if (args.recording.pin("_get_flash_sdp_enabled").get() != Py_True) return Fused::No;
+  if (query.rank() == 3) {
+    if (args.recording.is_on_gpu) return Fused::InSomeVersions;
+    if (!fuses_unbatched_attention(args.recording.library)) return Fused::No;
+  }
   return is_certain ? Fused::Yes : Fused::InSomeVersions;
 }
 
@@ -117,6 +123,17 @@ Value attention_with_dropout(const Args& args, Value query, Value key, Value val
   return matmul(softmax(scores, {last}, true) * factors, value);
 }
 
+// Eager's fallback saves copies, but for a value that its last product can take as it is.
+void save_as_fallback(const Args& args, Value value) {
+  const Tensor& given = args.tensor("value");
+  const auto needs = [&](Args::Name name) { return needs_gradient(args, name); };
+  if (!args.recording.is_on_gpu && !is_narrow(given.dtype) &&
+      surely_equal(given.shape(), value.shape()) &&
+      (needs("query") || needs("key") || needs("attn_mask"))) {
+    save_if_contiguous(args, "value");
+  }
+}
+
 Operand record_attention(const Args& args) {
   const double dropped = args.real("dropout_p");
   cover(dropped >= 0 && dropped < 1, "dropout_p is out of range");
@@ -136,11 +153,20 @@ Operand record_attention(const Args& args) {
   cover(scale > 0 || !args.flag("is_causal"), "eager may scale the causal mask's infinities");
   const auto bias =
       args.has("attn_mask") ? std::optional(attention_bias(args, query, key)) : std::nullopt;
-  if (dropped > 0) return args.result(attention_with_dropout(args, query, key, value, scale, bias));
+  if (dropped > 0) {
+    save_as_fallback(args, value);
+    return args.result(attention_with_dropout(args, query, key, value, scale, bias));
+  }
   const Value result = attention(query, key, value, bias, {scale, args.flag("is_causal")});
   Operand made = args.result(result, attention_strides(args, shape_of(result)));
-  if (args.graph().rule_orders == 0 || is_fused(args) != Fused::Yes) return made;
+  if (args.graph().rule_orders == 0) return made;
+  if (is_fused(args) != Fused::Yes) {
+    save_as_fallback(args, value);
+    return made;
+  }
   for (const char* name : {"query", "key", "value"}) save(args, name);
+  if (!args.recording.is_on_gpu && bias && is_float(args.tensor("attn_mask").dtype))
+    save(args, "attn_mask");
   return saved(args, std::move(made));
 }
 

@@ -50,6 +50,7 @@ Operand record_class_loss(const Args& args) {
   const Value classes = size_like(scores, scores.shape()[1]);
   const double smoothing = takes_logits ? args.real("label_smoothing") : 0;
   cover(smoothing >= 0 && smoothing <= 1, "the smoothing is out of range");
+  save(args, "weight");
   if (takes_logits && is_float(args.tensor("target").dtype)) {
     require(args.integer("ignore_index") < 0, "probabilities have no index to ignore");
     Value target =
@@ -60,9 +61,15 @@ Operand record_class_loss(const Args& args) {
     return args.result(-reduced_loss(args, gains));
   }
   const Value target = target_classes(args, scores);
-  save_if_contiguous(args, "target");
-  save(args, "weight");
-  if (!takes_logits) save_if_contiguous(args, "input");
+  // Eager has kernels for these ranks, and makes any other input a contiguous batch of images.
+  const bool is_image = scores.rank() == 4, is_as_given = is_image || scores.rank() == 2;
+  const auto keep = is_as_given ? save : save_if_contiguous;
+  keep(args, "target");
+  if (!takes_logits) keep(args, "input");
+  if (!takes_logits && is_image && needs_gradient(args, "input")) {
+    const Layout gradient{args.input().shape(), preserved_strides(args.input().layout)};
+    cover(is_contiguous(gradient), "eager's backward may raise");
+  }
   const Value is_ignored = equal(target, args.value_as(args["ignore_index"], DType::Int64));
   const Value index = checked_index(select(is_ignored, 0, target), scores.shape()[1]);
   const Value weight = select(is_ignored, 0, take(weights, 0, index));

@@ -22,6 +22,8 @@ Value logit(Value x, const Args& args) {
     });
   }
   cover(args.real("eps") <= 0.5, "eps is over a half");
+  // For a NaN, eager's vector loop gives a gradient of zero, and its scalar loop does not.
+  if (needs_gradient(args, "input")) check(~is_nan(x));
   const Value least = parameter(x, args, "eps"), inside = minimum(1 - least, maximum(least, x));
   return with_gradient(log(inside / (1 - inside)), x, [&](Value g, Value) {
     return select(~((x >= least) & (x <= 1 - least)), 0, slope(g));
@@ -65,7 +67,8 @@ Operand record_multivariate_log_gamma(const Args& args) {
   const Elementwise x(args, Domain::Reals);
   Value total =
       scalar_like(x[0], static_cast<double>(p * (p - 1)) * std::log(std::numbers::pi) / 4);
-  for (int64_t i = 0; i < p; ++i) total = total + log_gamma(x[0] - static_cast<double>(i) / 2);
+  // Adding +0 hides the sign of a zero from the gradient, as eager's first term does.
+  for (int64_t i = 0; i < p; ++i) total = total + log_gamma(x[0] + static_cast<double>(-i) / 2);
   return args.elementwise_result(total, contiguous_strides(shape_of(total)));
 }
 

@@ -1,29 +1,12 @@
 #include "frameworks/torch/operators/gradients.h"
 
-#include "frame_hook/names.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/torch/autograd/tape.h"
+#include "frameworks/torch/trials.h"
 
 namespace dy2st::frameworks::torch {
 
 using namespace formulas;
-
-namespace {
-
-// It calls the backward node itself, so that the engine is not started.
-bool finds_least_slope(const Library& library) {
-  const bool was_enabled = invoke(library.c_module.attr("is_grad_enabled")).get() == Py_True;
-  const Ref zero = make_int(0);
-  const Ref x = invoke(library.module.attr("zeros"), make_int(1));
-  invoke(x.attr("requires_grad_"));
-  library.native.set_grad_enabled(true);
-  const Ref y = Ref::steal(PyObject_CallMethodOneArg(x.get(), "clamp_min"_s, zero.get()));
-  library.native.set_grad_enabled(was_enabled);
-  const Ref node = Ref::checked(Py_XNewRef(y.get())).attr("grad_fn");
-  return PyObject_Not(invoke(node, invoke(library.module.attr("ones_like"), x)).get()) == 1;
-}
-
-}  // namespace
 
 bool needs_gradient(const Args& args, Args::Name name) {
   return args.has(name) && args[name].kind == Kind::Tensor &&
@@ -72,15 +55,10 @@ Operand saved(const Args& args, Operand result) {
   return result;
 }
 
-bool has_least_slopes(const Args& args) {
-  static const bool answer = finds_least_slope(args.recording.library);
-  return answer;
-}
-
 Value clamped(const Args& args, Value x, std::optional<Value> low, std::optional<Value> high) {
   const Value raised = low ? maximum(*low, x) : x;
   return with_gradient(high ? minimum(*high, raised) : raised, x, [&](Value g, Value) {
-    const auto precedes = has_least_slopes(args) ? less : less_equal;
+    const auto precedes = has_least_slopes(args.recording.library) ? less : less_equal;
     if (low) g = select(~precedes(*low, x), 0, g);
     return high ? select(~precedes(x, *high), 0, g) : g;
   });

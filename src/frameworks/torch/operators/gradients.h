@@ -34,9 +34,6 @@ void save_each(const Args& args, std::initializer_list<Args::Name> names);
 void save_inner(const Args& args);
 Operand saved(const Args& args, Operand result);
 
-// Whether clamp, fmin and fmax have the least slope at a kink. In older versions of torch, the
-// input gets all of the gradient there.
-bool has_least_slopes(const Args& args);
 // Between bounds that are numbers, with the gradient that clamp has for those.
 Value clamped(const Args& args, Value x, std::optional<Value> low, std::optional<Value> high = {});
 

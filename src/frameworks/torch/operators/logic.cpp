@@ -7,6 +7,7 @@
 #include "frameworks/torch/operators/elementwise.h"
 #include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/promotion.h"
+#include "frameworks/torch/trials.h"
 
 namespace dy2st::frameworks::torch {
 namespace {
@@ -35,7 +36,8 @@ Value between_tensors(Value x, Value low, Value high) {
 
 void require_least_slopes(const Args& args) {
   for (const char* name : {"input", "other", "min", "max"}) {
-    cover(!needs_gradient(args, name) || has_least_slopes(args), "this gradient is not covered");
+    cover(!needs_gradient(args, name) || has_least_slopes(args.recording.library),
+          "this gradient is not covered");
   }
 }
 
@@ -63,7 +65,8 @@ Operand record_clamp(const Args& args) {
 Recorder extreme_of_two(Value (*formula)(Value, Value)) {
   return [=](const Args& args) {
     for (const char* name : {"input", "other"}) save(args, name);
-    return binary(Domain::All, formula)(args);
+    const Elementwise x(args, Domain::All);
+    return x.result(formula(x[1], x[0]));  // Of equals, eager keeps the first.
   };
 }
 
@@ -74,7 +77,10 @@ Operand record_extreme_number(const Args& args) {
   const Value x = both[0], y = both[1];
   require_least_slopes(args);
   const Value takes_y = (takes_larger ? less(x, y) : less(y, x)) | is_nan(x);
-  return both.result(with_gradient(where(takes_y, y, x), std::array{x, y}, [&](Value g, Value) {
+  // Between zeros, eager's kernel for bfloat16 alone takes the second.
+  const Value chosen =
+      where(both.dtype() == DType::BFloat16 ? takes_y | equal(x, y) : takes_y, y, x);
+  return both.result(with_gradient(chosen, std::array{x, y}, [&](Value g, Value) {
     const Value is_y = takes_y & ~is_nan(y), tied = equal(x, y), share = where(tied, g / 2, g);
     return std::vector{select(is_y, 0, share), select(~(is_y | tied), 0, share)};
   }));

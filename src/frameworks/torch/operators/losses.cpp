@@ -95,13 +95,21 @@ Value weighted(const Args& args, Value losses) {
   return args.has("weight") ? losses * within(args, "weight", losses) : losses;
 }
 
+// Eager guards it against dividing by zero in one way, and its own derivatives in another.
+Value cross_entropy_slope(Value x, Value y, Value g) {
+  const Value spread = at_least((1 - x) * x, 1e-12F);
+  return with_gradient(g * (x - y) / spread, std::array{g, x, y}, [&](Value h, Value) {
+    const Value guarded = (x + 1e-12) * (1 - x + 1e-12);
+    return std::vector{(x - y) / guarded * h,
+                       (x * x - 2 * x * y + y) / (guarded * guarded) * (h * g), -h * g / spread};
+  });
+}
+
 Value binary_cross_entropy(const Args& args, Value x, Value y) {
   check((x >= 0) & (x <= 1) & (y >= 0) & (y <= 1));
   const Value losses = (y - 1) * at_least(log1p(-x), -100) - y * at_least(log(x), -100);
   return weighted(args, with_gradient(losses, std::array{x, y}, [&](Value g, Value) {
-                    constexpr double kGuard = 1e-12F;  // Eager's own, against dividing by zero.
-                    return std::vector{g * (x - y) / at_least((1 - x) * x, kGuard),
-                                       -log(x / (1 - x)) * g};
+                    return std::vector{cross_entropy_slope(x, y, g), -log(x / (1 - x)) * g};
                   }));
 }
 
@@ -111,8 +119,13 @@ Value cross_entropy_of_logits(const Args& args, Value x, Value y) {
   const Value boost = is_even ? scalar_like(x, 1) : within(args, "pos_weight", x);
   const Value factor = is_even ? boost : (boost - 1) * y + 1, likelihood = log_sigmoid(x);
   const Value losses = (1 - y) * x - likelihood * factor;
+  // The sigmoid of x or of -x, from the one exponential that the loss has too.
+  const auto chance = [&](Value z) {
+    const Value odds = exp(-abs(x));
+    return differentiated_as(select(z >= 0, 1, odds) * (1 / (1 + odds)), sigmoid(z));
+  };
   return weighted(args, with_gradient(losses, std::array{x, y}, [&](Value g, Value) {
-                    return std::vector{(factor * sigmoid(x) - boost * y) * g,
+                    return std::vector{(chance(x) * (1 - y) - chance(-x) * y * boost) * g,
                                        (is_even ? -x : log_sigmoid(-x) - boost * likelihood) * g};
                   }));
 }
@@ -120,7 +133,13 @@ Value cross_entropy_of_logits(const Args& args, Value x, Value y) {
 Operand record_soft_margin_loss(const Args& args) {
   const Value x = args.floats("input");
   forbid_gradient(args, "target");
-  return elementwise_loss(args, log1p(exp(-x * within(args, "target", x))));
+  const Value lag = -x * within(args, "target", x), odds = exp(lag);
+  // The chain rule's steps would overflow and underflow in the second derivative.
+  const Value losses = with_gradient(log1p(odds), lag, [&](Value g, Value) {
+    return g * with_gradient(odds / (1 + odds), lag,
+                             [&](Value h, Value) { return h * odds / ((1 + odds) * (1 + odds)); });
+  });
+  return elementwise_loss(args, losses);
 }
 
 Operand record_kl_div(const Args& args) {

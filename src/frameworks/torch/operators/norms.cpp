@@ -35,8 +35,16 @@ Value scale_and_shift(const Args& args, Value x) {
   return bias ? x + *bias : x;
 }
 
+// With an infinite weight, where eager has NaNs depends on how each of its kernels expands the
+// formula. On a GPU a check would have the host wait.
+void check_weight(const Args& args, std::optional<Value> weight) {
+  if (weight && args.graph().rule_orders > 0 && !args.recording.is_on_gpu)
+    check(~is_infinite(*weight));
+}
+
 Value standardized(const Args& args, Value x, const Axes& axes) {
   const std::optional<Value> weight = affine(args, "weight", x);
+  check_weight(args, weight);
   return standardize(x, axes, args.real("eps"), weight, affine(args, "bias", x));
 }
 
@@ -49,6 +57,8 @@ Value spread(Value x, const Axes& axes) {
 Operand with_statistics(const Args& args, Operand result, Value x, const Axes& axes,
                         const Shape& shape) {
   const Value scale = rsqrt(spread(x, axes) + args.real("eps"));
+  // Eager's running mean turns an infinity into NaN, unless that comes last.
+  if (!args.recording.is_on_gpu) check(~is_infinite(mean(x, axes)));
   std::vector results{std::move(result)};
   for (const Value statistic : {mean(x, axes), scale}) {
     // Eager differentiates only those of groups.
@@ -127,6 +137,7 @@ Operand group_norm_result(const Args& args, Value grouped) {
                                         0, grouped.rank() - 3));
   };
   std::optional<Value> weight = in_groups_too("weight"), bias = in_groups_too("bias");
+  check_weight(args, weight);
   if (!weight && !bias) bias = scalar_like(grouped, -0.0);  // Eager then adds nothing.
   const Value y =
       standardize(grouped, axis_range(2, grouped.rank()), args.real("eps"), weight, bias);

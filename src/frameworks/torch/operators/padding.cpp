@@ -88,7 +88,8 @@ Operand record_pad(const Args& args) {
             !is_empty(std::span(input.shape()).subspan(has_batch ? 1 : 0)) &&
             (is_circular || input.dtype != DType::Bool),
         "the input is not covered in this mode");
-  if (!is_circular) save(args, "input");
+  // Eager wraps round by writing into views, and goes backwards through such a write only once.
+  is_circular ? save_inner(args) : save(args, "input");
   Value x = args.value("input");
   for (size_t pair = 0; pair < pairs; ++pair) {
     const size_t axis = x.rank() - 1 - pair;

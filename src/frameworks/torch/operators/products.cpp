@@ -27,6 +27,10 @@ Value product_of(const Args& args, Args::Name left, Args::Name right) {
   return matrix_product(a, b);
 }
 
+bool is_one_matrix(const Tensor& x, const Tensor& partner) {
+  return x.rank() <= 2 || (x.rank() == 3 && partner.rank() == 3 && surely(x.shape()[0] == 1));
+}
+
 // Eager multiplies plain matrices or one batch of them, and saves whatever copies that takes.
 void save_matrices(const Args& args, Args::Name left, Args::Name right) {
   for (const auto& [name, other] : {std::pair(left, right), std::pair(right, left)}) {
@@ -36,9 +40,9 @@ void save_matrices(const Args& args, Args::Name left, Args::Name right) {
     if (name == "weight") {
       // It is the transpose that is saved, which keeps its memory if the weight is given another.
       args.recording.tape->save(args.recording.view(own, own.layout));
-    } else if (own.rank() <= 2) {
+    } else if (is_one_matrix(own, partner)) {
       save(args, name);
-    } else if (partner.rank() <= 2) {
+    } else if (is_one_matrix(partner, own)) {
       if (name == left) save_if_contiguous(args, name);
     } else if (surely_equal(std::span(own.shape()).first(own.rank() - 2),
                             std::span(partner.shape()).first(partner.rank() - 2))) {
@@ -272,6 +276,10 @@ Operand record_bilinear(const Args& args) {
   Shape shape = shape_of(x);
   shape.back() = right;
   const Value y = parameter(args, "input2", x, shape);
+  for (const char* name : {"input1", "input2", "weight"}) {
+    if (needs_gradient(args, name)) save_inner(args);
+    check_finite_for_gradient(args.value(name));
+  }
   const Size rows = count_along(x, axis_range(0, x.rank() - 1));
   const Value mapped =
       linear(reshape(y, {rows, right}), reshape(weight, {outputs * left, right}), {});

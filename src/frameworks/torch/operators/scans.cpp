@@ -1,4 +1,7 @@
 // Running totals and extremes, and integrals.
+#include <array>
+
+#include "frameworks/formulas/activations.h"
 #include "frameworks/formulas/elementwise.h"
 #include "frameworks/formulas/indexing.h"
 #include "frameworks/formulas/reductions.h"
@@ -18,14 +21,34 @@ Value along_dim(const Args& args, Value x, const Formula& formula) {
   return x.rank() == 0 ? reshape(formula(flattened(x), 0), {}) : formula(x, axis);
 }
 
+Value sums_to_end(Value x, size_t axis) { return flip(cumsum(flip(x, {axis}), axis), {axis}); }
+
+// Moves each element one place on, and puts a zero first.
+Value delayed(Value x, size_t axis) {
+  Shape low(x.rank());
+  low[axis] = 1;
+  const Value padded = pad(x, low, Shape(x.rank()), graph::Scalar::of_float(x.dtype(), 0));
+  return slice(padded, axis, 0, x.shape()[axis]);
+}
+
+// No element's slope depends on that element. Its own rule leaves those terms out, since they would
+// cancel only to within a rounding error that a small factor magnifies.
+Value slopes_of_products(Value x, size_t axis, Value g, Value products) {
+  const Value totals = sums_to_end(g * products, axis);
+  return with_gradient(totals / x, std::array{g, x}, [&](Value h, Value) {
+    const Value steps = h / x, so_far = cumsum(steps, axis);
+    const Value later = flip(delayed(cumsum(flip(steps * totals, {axis}), axis), axis), {axis});
+    return std::vector{products * so_far, (delayed(so_far, axis) * totals + later) / x};
+  });
+}
+
 // Its gradient is right only if no factor is zero.
 Value product_of_factors(Value x, size_t axis) {
   // Eager carries a float64, which overflows later.
   const DType carried = is_float(x.dtype()) ? DType::Float64 : x.dtype();
   const Value products = cast(scan(Op::CumProd, cast(x, carried), axis), x.dtype());
-  return with_gradient(products, x, [&](Value g, Value y) {
-    return flip(cumsum(flip(g * y, {axis}), axis), {axis}) / x;
-  });
+  return with_gradient(products, x,
+                       [&](Value g, Value y) { return slopes_of_products(x, axis, g, y); });
 }
 
 Value running_product(Value x, size_t axis) {
@@ -91,7 +114,10 @@ Value running_log_sum_exp(Value x, size_t axis) {
     low[axis] = reach;
     const Value earlier = pad(slice(x, axis, 0, size - reach), low, Shape(x.rank()),
                               graph::Scalar::of_float(x.dtype(), -kInfinity));
-    x = log_add_exp(x, earlier);
+    // The usual rule's own slope is NaN beside the padding.
+    x = with_gradient(log_add_exp(x, earlier), std::array{x, earlier}, [&](Value g, Value) {
+      return std::vector{g * sigmoid(x - earlier), g * sigmoid(earlier - x)};
+    });
   }
   return x;
 }

@@ -242,6 +242,12 @@ Operand record_quantile(const Args& args) {
       args["q"].kind == Kind::Tensor ? args.value_of("q", dtype) : args.value_as(args["q"], dtype);
   cover(q.rank() <= 1 && !is_empty(q.shape()), "q is empty or has two dimensions");
   if (args.text("interpolation") != "linear") forbid_gradient(args, "q");  // Eager gives None.
+  if (needs_gradient(args, "q")) check_finite_for_gradient(lines.rows);
+  // From rows without gaps eager may select in place of sorting, and it then saves the input.
+  const Layout& layout = args.input().layout;
+  const Axes axes = reduced_axes(args);
+  if (axes.size() == 1 ? layout.strides[axes[0]] == 1 : !axes.empty() && is_contiguous(layout))
+    forbid_gradient(args, "input");
   const Value given = args.value_as(args["q"], DType::Float64);
   check((given >= 0) & (given <= 1));
 

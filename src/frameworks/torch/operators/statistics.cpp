@@ -119,7 +119,23 @@ Operand record_cdist(const Args& args) {
     return reshape(points, shape);
   };
   const Value rows = with_new_axis(x, 1), columns = with_new_axis(y, 2);
-  const Axes last{broadcast(rows.shape(), columns.shape()).size() - 1};
+  const Shape shape = broadcast(rows.shape(), columns.shape());
+  const Axes last{shape.size() - 1};
+  // For its product, eager copies what is broadcast or is not contiguous.
+  constexpr int64_t kMostRowsWithoutProduct = 25;
+  const bool may_multiply =
+      order == 2 &&
+      (mode == 1 ||
+       (mode == 0 && possibly(max(shape.end()[-3], shape.end()[-2]) > kMostRowsWithoutProduct)));
+  for (const char* name : {"x1", "x2"}) {
+    const Shape& own = args.tensor(name).shape();
+    const Size batch = graph::element_count(std::span(shape).first(shape.size() - 3));
+    if (!may_multiply) {
+      save(args, name);
+    } else if (surely(graph::element_count(std::span(own).first(own.size() - 2)) == batch)) {
+      save_if_contiguous(args, name);
+    }
+  }
   const Value differences = rows - columns;
   return reduction_result(
       args, happens(features == 0) ? sum(differences, last) : norm(differences, last, order), last);
