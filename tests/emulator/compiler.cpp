@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include <atomic>
+#include <clocale>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -99,6 +100,8 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
   demand(count > 0 && std::strcmp(options[0], "--gpu-architecture=sm_90") == 0,
          "the target is the device");
   ++std::atomic_ref(state().compiles);
+  static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  uselocale(plain);  // As old versions do.
   if (state().refuses_sources != 0) return program->log = "refused", NVRTC_ERROR_COMPILATION;
 
   std::vector<std::future<std::string>> checks;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <clocale>
 #include <future>
 #include <thread>
 #include <utility>
@@ -46,7 +47,12 @@ std::string compile(const std::string& source, int architecture) {
   create_program(&program, source.c_str(), "dy2st.cu", 0, nullptr, nullptr);
   const std::unique_ptr<Handle, int (*)(Handle*)> owner(&program,
                                                         destroy_program_function().attempt);
-  if (compile_program_function().attempt(program, std::size(options), options) != 0) {
+  // Before 12.6.2, NVRTC leaves the thread in the C locale, and Python would then open files as
+  // ASCII.
+  const locale_t locale = uselocale(nullptr);
+  const int status = compile_program_function().attempt(program, std::size(options), options);
+  uselocale(locale);
+  if (status != 0) {
     const std::string log = text_of(get_log_size_function(), get_log_function(), program);
     throw Failure("NVRTC failed: " + log.substr(0, log.find('\0')));
   }

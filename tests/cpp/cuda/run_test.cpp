@@ -1,6 +1,7 @@
 // What a plan asks of the driver: launches, waits, graphs and memory.
 #include <algorithm>
 #include <array>
+#include <clocale>
 #include <filesystem>
 #include <fstream>
 
@@ -238,6 +239,12 @@ TEST_F(CudaRun, FailuresNameTheirCause) {
   device_.number = 2;
   state_.driver_version = 11080;
   EXPECT_EQ(cause(), "the driver is for CUDA 11, and at least 12 is needed");
+}
+
+TEST_F(CudaRun, CompilingKeepsTheThreadsLocale) {
+  add_chain();
+  compile(graph_);
+  EXPECT_EQ(uselocale(nullptr), LC_GLOBAL_LOCALE);
 }
 
 TEST_F(CudaRun, TheCacheIsPrivateAndMendsItself) {
