@@ -1,12 +1,12 @@
 // An entry is the whole key, the binary, and a hash of both.
 #include "kernels/cuda/binary_cache.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <iomanip>
 #include <sstream>
 
@@ -25,6 +25,10 @@ std::string hash_of(std::string_view text) {
 }
 
 // Whoever could write there could have their code run.
+bool is_private(const struct stat& facts) {
+  return facts.st_uid == geteuid() && (facts.st_mode & (S_IRWXG | S_IRWXO)) == 0;
+}
+
 std::optional<fs::path> private_folder() {
   const char *const root = std::getenv("XDG_CACHE_HOME"), *const home = std::getenv("HOME");
   const bool has_root = root != nullptr && root[0] == '/';
@@ -34,9 +38,19 @@ std::optional<fs::path> private_folder() {
   fs::create_directories(folder.parent_path(), ignored);
   mkdir(folder.c_str(), S_IRWXU);
   struct stat facts{};
-  const bool is_private = stat(folder.c_str(), &facts) == 0 && facts.st_uid == geteuid() &&
-                          (facts.st_mode & (S_IRWXG | S_IRWXO)) == 0;
-  return is_private ? std::optional(folder) : std::nullopt;
+  if (stat(folder.c_str(), &facts) != 0 || !is_private(facts)) return std::nullopt;
+  return folder;
+}
+
+// The open file is checked too, since the owner of a folder further up could have swapped ours.
+std::string private_contents(const fs::path& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return {};
+  struct stat facts{};
+  std::string contents(fstat(file, &facts) == 0 && is_private(facts) ? facts.st_size : 0, '\0');
+  const bool is_whole = read(file, contents.data(), contents.size()) == std::ssize(contents);
+  close(file);
+  return is_whole ? contents : std::string();
 }
 
 }  // namespace
@@ -44,9 +58,8 @@ std::optional<fs::path> private_folder() {
 std::optional<std::string> find_cached(const std::string& key) {
   const std::optional<fs::path> folder = private_folder();
   if (!folder) return std::nullopt;
-  std::ostringstream contents;
-  contents << std::ifstream(*folder / hash_of(key), std::ios::binary).rdbuf();
-  const std::string_view entry = contents.view();
+  const std::string contents = private_contents(*folder / hash_of(key));
+  const std::string_view entry = contents;
   if (entry.size() < key.size() + 1 + kHashDigits || !entry.starts_with(key + '\0')) return {};
   const std::string_view hashed = entry.substr(0, entry.size() - kHashDigits);
   if (!entry.ends_with(hash_of(hashed))) return std::nullopt;

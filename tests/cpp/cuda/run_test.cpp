@@ -266,6 +266,10 @@ TEST_F(CudaRun, TheCacheIsPrivateAndMendsItself) {
   EXPECT_EQ(compiles(), 1);
   EXPECT_EQ(compiles(), 0);
 
+  fs::permissions(entry, fs::perms::others_write, fs::perm_options::add);
+  EXPECT_EQ(compiles(), 1);
+  EXPECT_EQ(compiles(), 0);
+
   fs::permissions(folder, fs::perms::others_write, fs::perm_options::add);
   EXPECT_EQ(compiles(), 1);
 }
