@@ -23,7 +23,6 @@ Writer::Writer(Driver& driver, const flow::Script& script, const Residence& resi
     : driver::Writer(script, kMachine, kCyclesToPause),
       driver_(driver),
       residence_(residence),
-      is_leader_(cuda::call(b_, "thread_index", DType::Int64) == 0),
       heap_top_(b_.variable(start_of(Driver::kHeap))) {
   const graph::Graph& graph = outline().graph();
   for (int i = 0; i < std::ssize(graph.parameters); ++i) {
@@ -78,17 +77,20 @@ Value Writer::spare_word() {
   return start_of(Driver::kMail) + sizeof(int64_t) * driver_.mail_words++;
 }
 
+// It is asked afresh each time, since all threads resume with the values that the first has kept.
+Value Writer::is_leader() { return cuda::call(b_, "thread_index", DType::Int64) == 0; }
+
 void Writer::barrier() { cuda::call(b_, "barrier", DType::Int64); }
 
 void Writer::store(const loop::Address& address, Value value) {
   barrier();
-  b_.store(address, value, is_leader_);
+  b_.store(address, value, is_leader());
   barrier();
 }
 
 void Writer::request(std::span<const Value> words) {
   driver_.request_words = std::max(driver_.request_words, words.size());
-  b_.if_then(is_leader_, [&] {
+  b_.if_then(is_leader(), [&] {
     for (size_t i = 0; i < words.size(); ++i) b_.store({start_of(Driver::kRequest), i}, words[i]);
   });
 }
@@ -99,7 +101,7 @@ void Writer::suspend_for(int64_t outcome) {
 }
 
 void Writer::report_heap() {
-  b_.store({start_of(Driver::kMail), int{Driver::kHeapTop}}, heap_top_.get(), is_leader_);
+  b_.store({start_of(Driver::kMail), int{Driver::kHeapTop}}, heap_top_.get(), is_leader());
 }
 
 Value Writer::first_memory(int cell) {

@@ -44,11 +44,11 @@ class Writer final : public driver::Writer {
  private:
   Value entry_size(Size size) override;
   Value next_poll() override { return b_.int64(-1); }
+  Value is_leader();
   void add_cell(Value memory, Value bytes);
 
   Driver& driver_;
   const Residence& residence_;
-  Value is_leader_;
   loop::Variable heap_top_;
   std::vector<int64_t> offsets_;                       // By cell, in Driver::kCells.
   std::vector<std::array<loop::Variable, 4>> fields_;  // By cell. The last is for temporaries.
