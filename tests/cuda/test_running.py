@@ -37,6 +37,14 @@ def test_convolution_and_attention():
     assert_matches_eager(f, (torch.randn(2, 3, 8, 8), torch.randn(5, 3, 3, 3) / 4))
 
 
+@pytest.mark.parametrize(("flag", "value"), [("deterministic", True), ("enabled", False)])
+def test_cudnns_flags_leave_a_convolution_to_eager(flag, value, monkeypatch):
+    compiled, args = dy2st.compile(F.conv2d), (torch.randn(2, 3, 8, 8), torch.randn(5, 3, 3, 3))
+    assert dy2st.explain(compiled, *args).eager_ops == []
+    monkeypatch.setattr(torch.backends.cudnn, flag, value)
+    assert "cuDNN" in str(dy2st.explain(compiled, *args))
+
+
 def test_sizes_become_symbols():
     assert_matches_eager(chain, *[(torch.randn(n, n + 3),) for n in (4, 7, 33, 130)])
     assert dy2st.stats().compiles == 2

@@ -80,9 +80,12 @@ void check_gpu_call(Recording& recording, const BoundCall& call,
         "autocast is active for the CPU");
   if ((call.coverage & (kLowered | kHidesProducts)) == 0 || tensors.empty()) return;
   const DType dtype = tensors[0]->dtype;
-  cover(call.name.starts_with("conv") ? dtype == DType::Float32
-                                      : is_float(dtype) || is_complex(dtype),
+  const bool is_convolution = call.name.starts_with("conv");
+  cover(is_convolution ? dtype == DType::Float32 : is_float(dtype) || is_complex(dtype),
         "the dtype is not covered on a GPU");
+  cover(!is_convolution || (recording.pin("_get_cudnn_enabled").get() == Py_True &&
+                            recording.pin("_get_cudnn_deterministic").get() == Py_False),
+        "cuDNN is turned off, or asked to be deterministic");
 }
 
 }  // namespace
