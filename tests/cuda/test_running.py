@@ -155,6 +155,16 @@ def test_a_failed_assertion_is_a_cuda_error(emulator):
     emulator.state.error = 0
 
 
+def test_so_it_is_for_a_backward_pass(emulator):
+    loss = dy2st.compile(lambda x: x.exp().sum())(torch.randn(4, requires_grad=True))
+    emulator.state.error = 710  # CUDA_ERROR_ASSERT
+    try:
+        with pytest.raises(RuntimeError, match="CUDA error"):
+            loss.backward()
+    finally:
+        emulator.state.error = 0
+
+
 @needs_a_gpu
 @pytest.mark.heavy
 def test_running_out_of_memory_raises_torchs_error():

@@ -73,8 +73,13 @@ cuda::Pointer Gpu::allocate(size_t bytes) try {
 
 void Gpu::raise_failure() {
   const Ref failure = std::exchange(failure_, {});
-  if (!failure) return;
-  PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(failure.get())), failure.get());
+  if (failure) {
+    PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(failure.get())), failure.get());
+  } else {
+    PyErr_SetString(PyExc_RuntimeError,
+                    "CUDA error: compiled code cannot run. Earlier work has failed on the device, "
+                    "the stream is being captured, or a library has no method for a product");
+  }
   throw PythonError();
 }
 

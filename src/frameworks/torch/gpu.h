@@ -22,8 +22,8 @@ class Gpu final : public kernels::cuda::Device {
   static Ref binding(const char* name);
   static Gpu& current();
 
-  // Raises the error for which `allocate` last threw, if it has not been raised yet.
-  void raise_failure();
+  // For a run that has failed, and that eager cannot repeat. A shortage is torch's own error.
+  [[noreturn]] void raise_failure();
 
   void copy(void* to, const void* from, int64_t bytes);
   void clear(void* memory, int64_t bytes);
