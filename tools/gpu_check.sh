@@ -33,14 +33,15 @@ build() {
   cmake --build build-gpu -j "$(nproc)" -- --quiet
 }
 
-# The rest of the stage's time.
-limited() { timeout $((limit > SECONDS ? limit - SECONDS : 1)) "$@"; }
+# The rest of the stage's time. An interrupt lets pytest print the failures that it has met.
+limited() { timeout -s INT -k 20 $((limit > SECONDS ? limit - SECONDS : 1)) "$@"; }
 
 sanitize() {
   # Without torch's cache, each allocation has bounds of its own.
   for tool in memcheck racecheck synccheck; do
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 limited compute-sanitizer --tool $tool --error-exitcode 1 \
-      --kernel-name regex='^kernel[0-9]+$' python3 -m pytest -q tests/cuda/test_running.py -m 'not heavy'
+      --kernel-name regex='^kernel[0-9]+$' python3 -m pytest -q -m 'not heavy' \
+      tests/cuda/test_running.py tests/cuda/test_large.py
   done
 }
 

@@ -3,11 +3,9 @@
 import flow_programs
 import pytest
 import torch
-import training_loops
 from cases import run
 from support import assert_matches_eager
 from test_cases import CASES
-from test_training_loops import in_both_ways
 
 import dy2st
 
@@ -32,6 +30,7 @@ def unless_eager_fails(program, *args):
     except (TypeError, RuntimeError) as error:
         if not torch.cuda.is_available():
             raise
+        torch.cuda.synchronize()  # A device that has failed is no reason to skip.
         pytest.skip(f"it needs the CPU: {error}")
 
 
@@ -58,6 +57,10 @@ def test_control_flow(name):
 
 @pytest.mark.parametrize("name", some(LOOPS, 3))
 def test_training_loop(name, monkeypatch):
+    pytest.importorskip("transformers")  # A borrowed machine may lack it.
+    import training_loops
+    from test_training_loops import in_both_ways
+
     # A loader shuffles with a generator of the CPU's, which fails under another default device.
     monkeypatch.setattr(training_loops, "loader", batches)
     got, want, _ = in_both_ways(getattr(training_loops, name))
