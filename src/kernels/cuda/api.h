@@ -1,5 +1,5 @@
 // The parts of NVIDIA's libraries that we call. They are found at run time, so a build needs no
-// CUDA. tests/cpp/cuda/headers_test.cpp holds these declarations to NVIDIA's own.
+// CUDA. tests/emulator/declarations.cpp holds these declarations to NVIDIA's own.
 #pragma once
 
 #include <cstddef>
