@@ -13,6 +13,7 @@ from pathlib import Path
 
 from bench import report
 from bench.contest import CONTENDERS, RIVALS, ScalarInductor, Settings, contest
+from bench.workloads import SIZES
 
 HERE = Path(__file__).parent
 SETS = (
@@ -37,20 +38,26 @@ def statements(path):
 
 
 def public_functions(path):
-    """The names of each one's sizes, by its name."""
+    """Each one's decorators, by its name."""
     return {
-        node.name: [k.arg for call in node.decorator_list for k in getattr(call, "keywords", ())]
+        node.name: node.decorator_list
         for node in statements(path)
         if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")
     }
+
+
+def sizes_given_by(decorators):
+    if not decorators:
+        return ["usual"]
+    return [*SIZES, *(k.arg for k in decorators[0].keywords if k.arg == "small")]
 
 
 def all_programs(size):
     return [
         f"{set_name}.{name}"
         for set_name in SETS
-        for name, sizes in public_functions(HERE / "workloads" / f"{set_name}.py").items()
-        if size == "usual" or size in sizes
+        for name, decorators in public_functions(HERE / "workloads" / f"{set_name}.py").items()
+        if size in sizes_given_by(decorators)
     ]
 
 
@@ -91,8 +98,12 @@ def parse_arguments(argv):
     add("-c", "--contenders", nargs="+", choices=CONTENDERS, metavar="CONTENDER",
         help=f"of {', '.join(CONTENDERS)}; eager always runs, "
              "and the last two run only if named")  # fmt: skip
-    add("--size", choices=("small", "usual", "tenfold"),
+    add("--size", choices=(*SIZES, "small"),
         help="leaves out the programs that lack it; default: %(default)s")  # fmt: skip
+    add("--transposed", action="store_true", help="swap each argument's last two axes in memory")
+    add("--float64", action="store_true", help="make it torch's default dtype")
+    add("--threads", type=positive(int), help="default: each library's own choice")
+    add("--avx2", action="store_true", help="keep the contenders from using AVX-512")
     add("--device", choices=("cpu", "cuda"), help="torch's default one; default: %(default)s")
     add("--rounds", type=positive(int), help="default: %(default)s")
     add("--round-seconds", type=positive(float), help="default: %(default)s")

@@ -15,6 +15,19 @@ RIVALS = (*INDUCTORS, "numba")
 PEERS = ("eager", *RIVALS)
 USUAL = (*PEERS, "dy2st.compile", "dy2st.enable")
 CONTENDERS = (*USUAL, "dy2st.fixed", "jax.jit")
+# Each library has a switch of its own. ONNX Runtime has none for the width.
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+ONLY_AVX2 = {
+    "DY2ST_ISA": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
 RTOL, ATOL = 1e-3, 1e-4
 PAUSE = 0.03  # For the last contender's idle threads to stop spinning.
 
@@ -28,10 +41,25 @@ class Settings:
     contenders: tuple[str, ...] = USUAL
     size: str = "usual"
     device: str = "cpu"
+    transposed: bool = False
+    float64: bool = False
+    threads: int | None = None
+    avx2: bool = False
     rounds: int = 9
     round_seconds: float = 0.1
     compile_limit: float = 120
     inductor_cache: str | None = None  # An empty one is made for each program.
+
+    def variant(self):
+        """A Program's arguments after its name."""
+        return self.size, self.device, self.transposed, self.float64
+
+    def environment(self):
+        """The variables to set in each process that is timed."""
+        variables = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+        if self.threads:
+            variables |= dict.fromkeys(THREAD_VARIABLES, str(self.threads))
+        return variables | (ONLY_AVX2 if self.avx2 else {})
 
 
 def mismatch(actual, expected):
@@ -54,10 +82,9 @@ def contest(program, settings, progress):
     results = {name: {} for name in dict.fromkeys(("eager", *settings.contenders))}
     with contextlib.ExitStack() as stack:
         cache = settings.inductor_cache or stack.enter_context(tempfile.TemporaryDirectory())
-        environment = {"TORCHINDUCTOR_CACHE_DIR": cache, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+        environment = settings.environment() | {"TORCHINDUCTOR_CACHE_DIR": cache}
         workers = {
-            name: Worker((program, name, settings.size, settings.device), environment)
-            for name in results
+            name: Worker((program, name, *settings.variant()), environment) for name in results
         }
         stack.callback(lambda: [worker.close() for worker in workers.values()])
 

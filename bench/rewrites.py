@@ -24,7 +24,7 @@ def lstm_loop(w_in, w_h, bias):
         return (h, c), h
 
     def run(xs):
-        zeros = jnp.zeros((xs.shape[1], 64), xs.dtype)
+        zeros = jnp.zeros((xs.shape[1], len(w_h)), xs.dtype)
         return lax.scan(step, (zeros, zeros), xs)[1]
 
     return run

@@ -8,7 +8,21 @@ torch, and has Numba as one more peer. With `GRAD`, the modules that `fn` closes
 against eager's too.
 """
 
+SCALES = {"tenth": 0.1, "usual": 1, "tenfold": 10}
+SIZES = (*SCALES, "odd")
 
-def sizes(**values):
-    """Has a program take the name of a size, and gives it that size's value."""
-    return lambda program: lambda size="usual": program(values[size])
+
+def sizes(*usual, power=None, small=None):
+    """Has a program take the name of a size, and gives it the extents of that size.
+
+    Doubling every extent multiplies its work by about 2**power; by default each counts once.
+    """
+
+    def extents(size):
+        if size == "small":
+            return [small]
+        if size == "odd":
+            return [n | 1 for n in usual]
+        return [max(1, round(n * SCALES[size] ** (1 / (power or len(usual))))) for n in usual]
+
+    return lambda program: lambda size="usual": program(*extents(size))

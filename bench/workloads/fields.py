@@ -4,8 +4,11 @@ import math
 
 import torch
 
+from bench.workloads import sizes
 
-def sphere_tracing():
+
+@sizes(32, power=2)
+def sphere_tracing(side):
     """Graphics: marches a camera's rays through a distance field, and shades what they hit."""
     centres = torch.tensor([[-0.9, 0.0, 4.0], [0.7, 0.2, 3.4], [0.1, -0.6, 2.6]]).double()
     radii = torch.tensor([0.8, 0.6, 0.3]).double()
@@ -34,12 +37,13 @@ def sphere_tracing():
         image[hit] = (torch.nn.functional.normalize(normals, dim=-1) @ light).clamp(min=0.05)
         return image
 
-    ys, xs = torch.meshgrid(*[torch.linspace(-0.6, 0.6, 32).double()] * 2, indexing="ij")
+    ys, xs = torch.meshgrid(*[torch.linspace(-0.6, 0.6, side).double()] * 2, indexing="ij")
     rays = torch.stack([xs, ys, torch.ones_like(xs)], -1).reshape(-1, 3)
     return render, [(rays / rays.norm(dim=-1, keepdim=True),)]
 
 
-def american_put():
+@sizes(1000)
+def american_put(n):
     """Finance: prices an option by regressing on simulated paths, as Longstaff and Schwartz do."""
 
     def price(shocks, spot, strike, rate, volatility, years):
@@ -63,11 +67,12 @@ def american_put():
             cash = torch.where(exercise, payoff, cash)
         return discount * cash.mean()
 
-    shocks = torch.randn(50, 1000, dtype=torch.float64)
+    shocks = torch.randn(50, n, dtype=torch.float64)
     return price, [(shocks, 40.0, strike, 0.06, 0.2, 1.0) for strike in (36.0, 40.0, 44.0)]
 
 
-def local_alignment():
+@sizes(48, 21)
+def local_alignment(n, stray):
     """Bioinformatics: Smith and Waterman's best local match of two DNA strands, with its path."""
     substitution = 5 * torch.eye(4, dtype=torch.long) - 2
 
@@ -89,12 +94,14 @@ def local_alignment():
                 j -= 1
         return best, torch.tensor(path[::-1])
 
-    genome = torch.randint(4, (48,))
-    reads = torch.cat([genome[6:18], genome[20:34]]), torch.randint(4, (21,))
+    genome = torch.randint(4, (n,))
+    spliced = torch.cat([genome[n // 8 : n * 3 // 8], genome[n * 5 // 12 : n * 17 // 24]])
+    reads = spliced, torch.randint(4, (stray,))
     return align, [(read, genome) for read in reads]
 
 
-def motion_planning():
+@sizes(25, power=2)
+def motion_planning(strides):
     """Robotics: grows a random tree among round obstacles until it reaches the goal."""
     obstacles = torch.tensor([[0.3, 0.3], [0.6, 0.55], [0.35, 0.75], [0.8, 0.25]]).double()
     radii = torch.tensor([0.14, 0.16, 0.1, 0.12]).double()
@@ -106,7 +113,7 @@ def motion_planning():
                 return False
         return True
 
-    def plan(start, goal, reach=0.04):
+    def plan(start, goal, reach=1 / strides):
         nodes, parents = start[None], [-1]
         for _ in range(2000):
             target = goal if torch.rand(()) < 0.05 else torch.rand_like(goal)
@@ -134,7 +141,8 @@ def motion_planning():
     return plan, [tuple(torch.tensor([[0.05, 0.05], [0.92, 0.9]]).double())], seeded
 
 
-def k_means():
+@sizes(600)
+def k_means(n):
     """Clustering: Lloyd's algorithm from far-apart seeds, until the centres stop moving."""
 
     def cluster(points, k, tolerance=1e-4):
@@ -156,4 +164,4 @@ def k_means():
         raise RuntimeError("k-means did not converge")
 
     blobs = 2 * torch.randn(8, 4, dtype=torch.float64)
-    return cluster, [(blobs[torch.randint(8, (600,))] + torch.randn(600, 4), 8)]
+    return cluster, [(blobs[torch.randint(8, (n,))] + torch.randn(n, 4), 8)]

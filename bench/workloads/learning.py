@@ -6,14 +6,17 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from bench.workloads import sizes
+
 GRAD = True
 
 
-def pondering_gru():
+@sizes(64, 96, power=3)
+def pondering_gru(batch, width):
     """Reasoning: a recurrent net learns parity, and thinks until every example has halted."""
 
     class Ponderer(nn.Module):
-        def __init__(self, bits=32, width=96):
+        def __init__(self, bits=32):
             super().__init__()
             self.cell = nn.GRUCell(bits, width)
             self.halt, self.answer = nn.Linear(width, 1), nn.Linear(width, 1)
@@ -46,11 +49,12 @@ def pondering_gru():
         optimizer.step()
         return loss.item()
 
-    bits = torch.randint(2, (64, 32))
+    bits = torch.randint(2, (batch, 32))
     return step, [(bits * 2.0 - 1, (bits.sum(1) % 2).float())]
 
 
-def burgers_pinn():
+@sizes(1024, 128, power=1)
+def burgers_pinn(n_inside, n_edge):
     """Physics: fits a net to Burgers' equation, whose residual needs the net's own derivatives."""
     layers = [nn.Linear(2, 32), nn.Tanh()]
     for _ in range(3):
@@ -73,14 +77,14 @@ def burgers_pinn():
         optimizer.step()
         return loss.detach()
 
-    inside = torch.rand(1024, 2) * torch.tensor([2.0, 1.0]) - torch.tensor([1.0, 0.0])
-    edge = torch.stack([torch.linspace(-1, 1, 128), torch.zeros(128)], dim=1)
+    inside = torch.rand(n_inside, 2) * torch.tensor([2.0, 1.0]) - torch.tensor([1.0, 0.0])
+    edge = torch.stack([torch.linspace(-1, 1, n_edge), torch.zeros(n_edge)], dim=1)
     return step, [(inside, edge, -torch.sin(math.pi * edge[:, :1]))]
 
 
-def citation_graph():
+@sizes(2700, 10_500, power=1)
+def citation_graph(papers, citations):
     """Networks: labels the papers of a citation graph, by passing messages along its edges."""
-    papers, citations = 2700, 10_500
 
     class Sage(nn.Module):
         def __init__(self, n_in, n_out):

@@ -9,7 +9,7 @@ from bench.workloads import sizes
 NUMPY = True
 
 
-@sizes(small=32, usual=600)
+@sizes(600, power=2, small=32)
 def wave_equation(n):
     def propagate(u, courant, steps):
         previous = u.copy()
@@ -28,7 +28,7 @@ def wave_equation(n):
     return propagate, [(np.exp(-30 * (x[:, None] ** 2 + x**2)), 0.5, 30)]
 
 
-@sizes(small=32, usual=700)
+@sizes(700, power=2, small=32)
 def game_of_life(n):
     def evolve(board, generations):
         for _ in range(generations):
@@ -44,7 +44,7 @@ def game_of_life(n):
     return evolve, [((np.random.rand(n, n) < 0.3).astype(np.uint8), 20)]
 
 
-@sizes(small=12, usual=120)
+@sizes(120, power=2, small=12)
 def gauss_seidel(n):
     def relax(source, omega, tolerance, most_sweeps):
         rows, columns = source.shape
@@ -64,7 +64,7 @@ def gauss_seidel(n):
     return relax, [(np.random.randn(n, n), 1.5, 1e-6, 5)]
 
 
-@sizes(small=100, usual=200_000)
+@sizes(200_000, small=100)
 def burgers_upwind(n):
     def advance(u, dx, viscosity, steps):
         u, elapsed = u.copy(), 0.0
@@ -85,7 +85,7 @@ def _positive_definite(n):
     return a @ a.T / n + 0.1 * np.eye(n)
 
 
-@sizes(small=12, usual=200)
+@sizes(200, power=2, small=12)
 def cholesky_by_loops(n):
     def factor(a):
         lower = np.zeros_like(a)
@@ -98,7 +98,7 @@ def cholesky_by_loops(n):
     return factor, [(_positive_definite(n),)]
 
 
-@sizes(small=12, usual=300)
+@sizes(300, power=3, small=12)
 def lu_with_pivoting(n):
     def factor(a):
         a = a.copy()
@@ -115,7 +115,7 @@ def lu_with_pivoting(n):
     return factor, [(np.random.randn(n, n),)]
 
 
-@sizes(small=30, usual=1000)
+@sizes(1000, power=2, small=30)
 def conjugate_gradient(n):
     def solve(a, b, tolerance):
         x = np.zeros_like(b)
@@ -134,7 +134,7 @@ def conjugate_gradient(n):
     return solve, [(_positive_definite(n), np.random.randn(n), 1e-8)]
 
 
-@sizes(small=20, usual=400)
+@sizes(400, power=2, small=20)
 def edit_distance(n):
     def distance(a, b):
         table = np.zeros((len(a) + 1, len(b) + 1), dtype=np.int32)
@@ -151,7 +151,7 @@ def edit_distance(n):
     return distance, [tuple(np.random.randint(0, 4, (2, n), dtype=np.uint8))]
 
 
-@sizes(small=100, usual=50_000)
+@sizes(50_000, small=100)
 def knapsack(n):
     def best_value(weights, values, capacity):
         best = np.zeros(capacity + 1, dtype=np.int64)
@@ -162,7 +162,7 @@ def knapsack(n):
     return best_value, [(np.random.randint(1, n // 10, 100), np.random.randint(1, 500, 100), n)]
 
 
-@sizes(small=6, usual=150)
+@sizes(150, power=2, small=6)
 def viterbi(n):
     def decode(seen, start, move, emit):
         log_move, log_emit = np.log(move), np.log(emit)
@@ -183,7 +183,7 @@ def viterbi(n):
     return decode, [(np.random.randint(0, 20, 300), start, move, emit)]
 
 
-@sizes(small=16, usual=400)
+@sizes(400, power=2, small=16)
 def lennard_jones(n):
     def forces(position, box):
         delta = position[:, None, :] - position[None, :, :]
@@ -207,7 +207,7 @@ def lennard_jones(n):
     return verlet, [(lattice.copy(), np.random.randn(n, 3), 1.2 * side, 0.004, 5)]
 
 
-@sizes(small=500, usual=300_000)
+@sizes(300_000, small=500)
 def particle_in_cell(n):
     def simulate(x, v, cells, dt, steps):
         for _ in range(steps):
@@ -225,7 +225,7 @@ def particle_in_cell(n):
     return simulate, [(np.random.rand(n), beams, 64, 0.05, 10)]
 
 
-@sizes(small=8, usual=64)
+@sizes(64, power=2, small=8)
 def ising_metropolis(n):
     def sweep(spins, beta, sweeps):
         np.random.seed(1)
@@ -247,7 +247,7 @@ def ising_metropolis(n):
     return sweep, [(np.random.choice([-1, 1], (n, n)), 0.4, 3)]
 
 
-@sizes(small=24, usual=400)
+@sizes(400, power=2, small=24)
 def mandelbrot(n):
     def escape_times(width, height, limit):
         c = np.linspace(-2, 0.6, width)[None, :] + 1j * np.linspace(-1.2, 1.2, height)[:, None]
@@ -262,7 +262,7 @@ def mandelbrot(n):
     return escape_times, [(n, n, 30)]
 
 
-@sizes(small=200, usual=50_000)
+@sizes(50_000, small=200)
 def biquad_filter(n):
     def run(x, b, a):
         y = np.empty_like(x)
@@ -277,7 +277,7 @@ def biquad_filter(n):
     return run, [(np.random.randn(n), b, a)]
 
 
-@sizes(small=1024, usual=500_000)
+@sizes(500_000, small=1024)
 def welch_spectrum(n):
     def spectrum(signal, length, rate):
         window = np.hanning(length)
@@ -291,7 +291,7 @@ def welch_spectrum(n):
     return spectrum, [(np.sin(0.3 * np.arange(n)) + np.random.randn(n), 256, 8000.0)]
 
 
-@sizes(small=100, usual=30_000)
+@sizes(30_000, small=100)
 def k_means(n):
     def cluster(points, k, rounds):
         centres = points[:k].copy()
@@ -305,7 +305,7 @@ def k_means(n):
     return cluster, [(np.random.randn(n, 4) + 3 * np.random.randint(0, 2, (n, 4)), 6, 5)]
 
 
-@sizes(small=60, usual=30_000)
+@sizes(30_000, small=60)
 def logistic_newton(n):
     def fit(x, y, ridge, rounds):
         x = (x - x.mean(axis=0)) / x.std(axis=0)
@@ -322,7 +322,7 @@ def logistic_newton(n):
     return fit, [(x, (x[:, 0] - x[:, 1] + np.random.logistic(size=n) > 0) * 1.0, 1.0, 6)]
 
 
-@sizes(small=30, usual=5000)
+@sizes(5000, small=30)
 def bootstrap_interval(n):
     def correlation_interval(x, y, resamples):
         generator = np.random.default_rng(0)
@@ -337,7 +337,7 @@ def bootstrap_interval(n):
     return correlation_interval, [(x, x + np.random.randn(n), 200)]
 
 
-@sizes(small=100, usual=40_000)
+@sizes(40_000, small=100)
 def asian_option(n):
     def price(spot, strike, rate, volatility, paths, steps):
         np.random.seed(2)

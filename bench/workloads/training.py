@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from bench.workloads import sizes
+
 GRAD = True
 
 
@@ -18,15 +20,15 @@ def _step(model, optimizer):
     return step
 
 
-def mlp_adam():
-    model = nn.Sequential(
-        nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10)
-    )
+@sizes(32, 128, power=3)
+def mlp_adam(batch, n):
+    model = nn.Sequential(nn.Linear(64, n), nn.ReLU(), nn.Linear(n, n), nn.ReLU(), nn.Linear(n, 10))
     step = _step(model, torch.optim.Adam(model.parameters(), lr=1e-4))
-    return step, [(torch.randn(32, 64), torch.randint(10, (32,)))]
+    return step, [(torch.randn(batch, 64), torch.randint(10, (batch,)))]
 
 
-def convnet_sgd():
+@sizes(32, 32, power=3)
+def convnet_sgd(batch, side):
     def stage(n_in, n_out):
         return (
             nn.Conv2d(n_in, n_out, 3, padding=1),
@@ -35,12 +37,15 @@ def convnet_sgd():
             nn.MaxPool2d(2),
         )
 
-    model = nn.Sequential(*stage(3, 32), *stage(32, 64), nn.Flatten(), nn.Linear(64 * 8 * 8, 10))
+    model = nn.Sequential(
+        *stage(3, 32), *stage(32, 64), nn.Flatten(), nn.Linear(64 * (side // 4) ** 2, 10)
+    )
     step = _step(model, torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9))
-    return step, [(torch.randn(32, 3, 32, 32), torch.randint(10, (32,)))]
+    return step, [(torch.randn(batch, 3, side, side), torch.randint(10, (batch,)))]
 
 
-def small_gpt_adamw():
+@sizes(8, 64)
+def small_gpt_adamw(*shape):
     class Block(nn.Module):
         def __init__(self):
             super().__init__()
@@ -57,4 +62,4 @@ def small_gpt_adamw():
 
     model = nn.Sequential(nn.Embedding(96, 128), Block(), Block(), nn.Linear(128, 96))
     step = _step(model, torch.optim.AdamW(model.parameters(), lr=1e-4))
-    return step, [(torch.randint(96, (8, 64)), torch.randint(96, (8, 64)))]
+    return step, [(torch.randint(96, shape), torch.randint(96, shape))]
