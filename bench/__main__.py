@@ -18,10 +18,13 @@ from bench.workloads import SIZES
 HERE = Path(__file__).parent
 SETS = (
     "small",
+    "realtime",
     "control",
     "fields",
     "fusion",
+    "bulk",
     "models",
+    "networks",
     "pretrained",
     "dynamic",
     "training",
