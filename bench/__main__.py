@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from bench import report
-from bench.contest import CONTENDERS, RIVALS, ScalarInductor, Settings, contest
+from bench.contest import CONTENDERS, ON_REQUEST, ScalarInductor, Settings, contest
 from bench.workloads import SIZES
 
 HERE = Path(__file__).parent
@@ -67,10 +67,11 @@ def all_programs(size):
 def settings_for(program, settings):
     """Without the contenders that do not apply to this program or this device."""
     set_name, name = program.split(".")
-    lines = map(ast.unparse, statements(HERE / "workloads" / f"{set_name}.py"))
+    lines = set(map(ast.unparse, statements(HERE / "workloads" / f"{set_name}.py")))
     fits = {
         "jax.jit": name in public_functions(HERE / "rewrites.py"),
         "numba": "NUMPY = True" in lines,
+        "onnxruntime": "ONNX = True" in lines and settings.device == "cpu",
         "reduce-overhead": settings.device == "cuda",
     }
     contenders = [contender for contender in settings.contenders if fits.get(contender, True)]
@@ -100,7 +101,7 @@ def parse_arguments(argv):
     add("--list", action="store_true", help="list the chosen programs, and stop")
     add("-c", "--contenders", nargs="+", choices=CONTENDERS, metavar="CONTENDER",
         help=f"of {', '.join(CONTENDERS)}; eager always runs, "
-             "and the last two run only if named")  # fmt: skip
+             f"and the last {len(ON_REQUEST)} run only if named")  # fmt: skip
     add("--size", choices=(*SIZES, "small"),
         help="leaves out the programs that lack it; default: %(default)s")  # fmt: skip
     add("--transposed", action="store_true", help="swap each argument's last two axes in memory")
@@ -177,7 +178,7 @@ def main(argv=None):
     print("", *report.mean_rows(report.means(programs)), f"\nWritten to {output}", sep="\n")
     return int(
         any(
-            "error" in result and contender not in RIVALS
+            "error" in result and contender.startswith(("eager", "dy2st"))
             for results in programs.values()
             for contender, result in results.items()
         )

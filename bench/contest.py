@@ -10,11 +10,11 @@ import numpy as np
 
 from bench.worker import Failure, Worker
 
-INDUCTORS = ("torch.compile", "reduce-overhead")
-RIVALS = (*INDUCTORS, "numba")
-PEERS = ("eager", *RIVALS)
+INDUCTORS = ("torch.compile", "reduce-overhead", "torch.frozen")
+PEERS = ("eager", "torch.compile", "reduce-overhead", "numba")  # Ratios are to the best of these.
 USUAL = (*PEERS, "dy2st.compile", "dy2st.enable")
-CONTENDERS = (*USUAL, "dy2st.fixed", "jax.jit")
+ON_REQUEST = ("dy2st.fixed", "jax.jit", "torch.frozen", "onnxruntime")
+CONTENDERS = (*USUAL, *ON_REQUEST)
 # Each library has a switch of its own. ONNX Runtime has none for the width.
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 ONLY_AVX2 = {
@@ -82,9 +82,12 @@ def contest(program, settings, progress):
     results = {name: {} for name in dict.fromkeys(("eager", *settings.contenders))}
     with contextlib.ExitStack() as stack:
         cache = settings.inductor_cache or stack.enter_context(tempfile.TemporaryDirectory())
-        environment = settings.environment() | {"TORCHINDUCTOR_CACHE_DIR": cache}
         workers = {
-            name: Worker((program, name, *settings.variant()), environment) for name in results
+            name: Worker(
+                (program, name, *settings.variant()),
+                settings.environment() | {"TORCHINDUCTOR_CACHE_DIR": f"{cache}/{name}"},
+            )
+            for name in results
         }
         stack.callback(lambda: [worker.close() for worker in workers.values()])
 
@@ -110,7 +113,7 @@ def contest(program, settings, progress):
             is_comparable = name not in INDUCTORS or not worker.call("has_dropout")
             if is_comparable and (difference := mismatch(arrays, expected)):
                 raise Failure(f"wrong result: {difference}")
-            uses_cpu_inductor = name == "torch.compile" and settings.device == "cpu"
+            uses_cpu_inductor = name in INDUCTORS and settings.device == "cpu"
             if uses_cpu_inductor and not worker.call("has_vector_inductor"):
                 raise ScalarInductor(
                     "Inductor found no vector instructions; is its C++ compiler sound?"

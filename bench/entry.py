@@ -24,6 +24,13 @@ class Entry:
             fn = importlib.import_module("torch").compile(fn)
         elif contender == "reduce-overhead":
             fn = importlib.import_module("torch").compile(fn, mode=contender)
+        elif contender == "torch.frozen":
+            # Not among compile()'s options, which Dynamo does not see.
+            config = importlib.import_module("torch._inductor.config")
+            config.freezing = config.cpp_wrapper = True
+            fn = importlib.import_module("torch").compile(fn)
+        elif contender == "onnxruntime":
+            fn = importlib.import_module("bench.onnx_runtime").stand_in(fn, calls)
         elif contender == "numba":
             fn = importlib.import_module("numba").njit(fn)
         elif contender == "dy2st.compile":
