@@ -7,11 +7,12 @@ import json
 import os
 import platform
 import re
+import subprocess
 import sys
 import time
 from pathlib import Path
 
-from bench import report
+from bench import limits, report
 from bench.contest import CONTENDERS, ON_REQUEST, ScalarInductor, Settings, contest
 from bench.workloads import SIZES
 
@@ -109,6 +110,7 @@ def parse_arguments(argv):
     add("--threads", type=positive(int), help="default: each library's own choice")
     add("--avx2", action="store_true", help="keep the contenders from using AVX-512")
     add("--device", choices=("cpu", "cuda"), help="torch's default one; default: %(default)s")
+    add("--no-limits", action="store_true", help="do not measure the machine's limits")
     add("--rounds", type=positive(int), help="default: %(default)s")
     add("--round-seconds", type=positive(float), help="default: %(default)s")
     add("--compile-limit", type=positive(float), help="in seconds; default: %(default)s")
@@ -151,12 +153,20 @@ def main(argv=None):
     )
     output = arguments.output or HERE / "results" / time.strftime("%Y%m%d-%H%M%S.json")
     output.parent.mkdir(parents=True, exist_ok=True)
+    machine = None
+    if not arguments.no_limits and settings.device == "cpu":
+        try:
+            machine = limits.measure(settings)
+            print(*report.machine_rows(machine), "", sep="\n")
+        except (OSError, subprocess.CalledProcessError) as error:
+            print(f"Going on without the machine's limits: {error}", file=sys.stderr)
     programs = {}
     record = {
         "processor": processor(),
         "python": platform.python_version(),
         "isa_cap": os.environ.get("DY2ST_ISA"),
         "settings": dataclasses.asdict(settings),
+        "machine": machine,
         "programs": programs,
     }
 
@@ -168,6 +178,7 @@ def main(argv=None):
                 program,
                 settings_for(program, settings),
                 lambda stage, label=label: show_progress(f"{label}: {stage}"),
+                machine,
             )
         except ScalarInductor as refusal:
             print(f"\nRefusing to report: {refusal}", file=sys.stderr)

@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 
+from bench.limits import least_time
 from bench.worker import Failure, Worker
 
 INDUCTORS = ("torch.compile", "reduce-overhead", "torch.frozen")
@@ -76,8 +77,11 @@ def mismatch(actual, expected):
     return None
 
 
-def contest(program, settings, progress):
-    """A dict of figures for each contender. One that failed has an "error" and no time."""
+def contest(program, settings, progress, machine=None):
+    """A dict of figures for each contender. One that failed has an "error" and no time.
+
+    Given the machine's limits, eager's also has the "limit" that they set the program.
+    """
     # Eager always runs, and first, since it is the oracle.
     results = {name: {} for name in dict.fromkeys(("eager", *settings.contenders))}
     with contextlib.ExitStack() as stack:
@@ -127,6 +131,8 @@ def contest(program, settings, progress):
         def conclude(name, worker, result):
             facts = worker.call("facts", limit=settings.compile_limit)
             result.update(facts, seconds=statistics.median(result["rounds"]))
+            if name == "eager" and machine:  # Last, since counting takes memory.
+                result["limit"] = least_time(machine, *worker.call("work"))
 
         each("setting up", lambda name, worker, result: result.update(worker.call("environment")))
         each("compiling", warm_up)
@@ -138,4 +144,6 @@ def contest(program, settings, progress):
     for result in results.values():
         if "seconds" in result:
             result["ratio"] = min(peers) / result["seconds"]
+            if limit := results["eager"].get("limit"):
+                result["of_limit"] = limit["seconds"] / result["seconds"]
     return results

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import dy2st
-from bench.program import Program, arrays
+from bench.program import Program, arrays, leaves
 
 WARM_UPS = 3
 
@@ -86,6 +86,22 @@ class Entry:
                 facts[f"{name}_per_timing"] = getattr(after, name) - getattr(before, name)
         return facts
 
+    def work(self):
+        """The library, and the least flops and bytes of each call of the function in a timing."""
+        program, work = self._program, []
+
+        def counted(*args, **kwargs):
+            if program.torch:
+                tally = importlib.import_module("bench.tally").tally
+                result, flops, read = tally(program.fn, *args, **kwargs)
+            else:
+                result, flops, read = program.fn(*args, **kwargs), 0, _bytes(args)
+            work.append((flops, read + _bytes(result)))
+            return result
+
+        self._run([program.bind(counted, args) for args in program.calls], 1)
+        return "torch" if program.torch else "numpy", work
+
     def environment(self):
         if not (torch := self._program.torch):
             return {"numpy": np.__version__}
@@ -109,3 +125,7 @@ class Entry:
             if self._program.is_on_gpu:
                 self._program.torch.cuda.synchronize()
             return time.perf_counter() - start, result
+
+
+def _bytes(values):
+    return sum(getattr(leaf, "nbytes", 0) for leaf in leaves(values))
