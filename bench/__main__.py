@@ -3,6 +3,7 @@
 import argparse
 import ast
 import dataclasses
+import functools
 import json
 import os
 import platform
@@ -14,6 +15,7 @@ from pathlib import Path
 
 from bench import limits, report
 from bench.contest import CONTENDERS, ON_REQUEST, ScalarInductor, Settings, contest
+from bench.scripts import script_contest
 from bench.workloads import SIZES
 
 HERE = Path(__file__).parent
@@ -103,6 +105,8 @@ def parse_arguments(argv):
     add("-c", "--contenders", nargs="+", choices=CONTENDERS, metavar="CONTENDER",
         help=f"of {', '.join(CONTENDERS)}; eager always runs, "
              f"and the last {len(ON_REQUEST)} run only if named")  # fmt: skip
+    add("--as-script", action="store_true",
+        help="in their place, compare `python` and `python -m dy2st` on a script")  # fmt: skip
     add("--size", choices=(*SIZES, "small"),
         help="leaves out the programs that lack it; default: %(default)s")  # fmt: skip
     add("--transposed", action="store_true", help="swap each argument's last two axes in memory")
@@ -119,6 +123,9 @@ def parse_arguments(argv):
     add("--output", type=Path, help="the JSON file; default: bench/results/TIME.json")
     parser.set_defaults(**dataclasses.asdict(Settings()))
     arguments = parser.parse_args(argv)
+
+    if arguments.as_script and arguments.device != "cpu":
+        parser.error("--as-script does not wait for a GPU, so it cannot time --device cuda")
 
     def chosen(names):
         programs = []
@@ -154,12 +161,13 @@ def main(argv=None):
     output = arguments.output or HERE / "results" / time.strftime("%Y%m%d-%H%M%S.json")
     output.parent.mkdir(parents=True, exist_ok=True)
     machine = None
-    if not arguments.no_limits and settings.device == "cpu":
+    if settings.device == "cpu" and not (arguments.no_limits or arguments.as_script):
         try:
             machine = limits.measure(settings)
             print(*report.machine_rows(machine), "", sep="\n")
         except (OSError, subprocess.CalledProcessError) as error:
             print(f"Going on without the machine's limits: {error}", file=sys.stderr)
+    compare = script_contest if arguments.as_script else functools.partial(contest, machine=machine)
     programs = {}
     record = {
         "processor": processor(),
@@ -174,11 +182,10 @@ def main(argv=None):
     for number, program in enumerate(arguments.programs, 1):
         label = f"[{number}/{len(arguments.programs)}] {program}"
         try:
-            programs[program] = contest(
+            programs[program] = compare(
                 program,
                 settings_for(program, settings),
                 lambda stage, label=label: show_progress(f"{label}: {stage}"),
-                machine,
             )
         except ScalarInductor as refusal:
             print(f"\nRefusing to report: {refusal}", file=sys.stderr)

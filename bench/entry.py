@@ -71,9 +71,7 @@ class Entry:
 
     def facts(self):
         """What there is to report besides times."""
-        # Unlike getrusage's figure, this one is not inherited from the parent process.
-        peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
-        facts = {"peak_bytes": int(peak[1]) * 1024}
+        facts = {"peak_bytes": peak_bytes()}
         if self._contender.startswith("dy2st"):
             before = dy2st.stats()
             self._run(self._calls, 1)
@@ -125,6 +123,11 @@ class Entry:
             if self._program.is_on_gpu:
                 self._program.torch.cuda.synchronize()
             return time.perf_counter() - start, result
+
+
+def peak_bytes():
+    # Unlike getrusage's figure, this one is not inherited from the parent process.
+    return int(re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024
 
 
 def _bytes(values):

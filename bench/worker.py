@@ -52,14 +52,19 @@ class Worker:
         self._process.join()
 
 
+def variables_with(environment):
+    # Some machines set these two, which slow NumPy.
+    unwanted = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    return {name: value for name, value in os.environ.items() if name not in unwanted} | environment
+
+
 def _serve(pipe, arguments, environment):
     os.setsid()
     # No signal for the run reaches this session, and a busy worker would not see its pipe close.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    # Some machines set these two, which slow NumPy.
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-        os.environ.pop(name, None)
-    os.environ.update(environment)
+    variables = variables_with(environment)
+    os.environ.clear()
+    os.environ.update(variables)
     from bench.entry import Entry  # After the environment, which libraries read as they load.
 
     entry = None
