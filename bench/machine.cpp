@@ -16,27 +16,26 @@ constexpr int kLanes = 8;
 #endif
 using Vector = float __attribute__((vector_size(kLanes * sizeof(float))));
 
-constexpr int kChains = 12;   // Enough to hide an FMA's latency, and few enough for 16 registers.
-constexpr int kStreams = 4;   // One stream alone leaves the prefetchers idle.
+constexpr int kChains = 12;     // Enough to hide an FMA's latency, and few enough for 16 registers.
+constexpr int kStreams = 4;     // One stream alone leaves the prefetchers idle.
 constexpr size_t kStagger = 5;  // In vectors, so that the streams use different cache sets.
 constexpr size_t kLeastBytes = size_t{32} << 10, kMostBytes = size_t{512} << 20;
+constexpr size_t kTrialBytes = size_t{64}
+                               << 20;  // For each thread; starting them is then as nothing.
 
 // The compiler can neither drop nor foresee a value that passes through here.
 void launder(Vector& value) { asm volatile("" : "+x"(value) : : "memory"); }
 
-// The most repeats per second, when every thread does `work(repeats)` at once.
+// The most repeats per second in any trial, when every thread does `work(repeats)` at once.
 template <typename Work>
-double best_rate(double seconds, Work work) {
+double best_rate(double seconds, long repeats, Work work) {
   double best = 0;
-  long repeats = 1;
   const double end = omp_get_wtime() + seconds;
   do {
     const double start = omp_get_wtime();
 #pragma omp parallel
     work(repeats);
-    const double elapsed = omp_get_wtime() - start;
-    best = std::max(best, repeats / elapsed);
-    if (elapsed < seconds / 16) repeats *= 2;
+    best = std::max(best, repeats / (omp_get_wtime() - start));
   } while (omp_get_wtime() < end);
   return best;
 }
@@ -76,7 +75,8 @@ void stream(Vector* memory, size_t length, long repeats) {
 int main(int, char** argv) {
   const double seconds = std::atof(argv[1]);
   const size_t threads = omp_get_max_threads(), row = threads * kStreams * sizeof(Vector);
-  const double flops = best_rate(8 * seconds, multiply_add) * threads * kChains * kLanes * 2;
+  const double flops =
+      best_rate(8 * seconds, 500'000, multiply_add) * threads * kChains * kLanes * 2;
   std::printf(R"({"threads": %zu, "lanes": %d, "flops_per_second": %g, "bytes_per_second": [)",
               threads, kLanes, flops);
 
@@ -91,8 +91,11 @@ int main(int, char** argv) {
 
   for (size_t bytes = kLeastBytes; bytes <= kMostBytes; bytes *= 2) {
     const size_t length = std::max(bytes / row, size_t{1});
-    const double reads = best_rate(seconds, [=](long n) { stream<false>(memory, length, n); });
-    const double copies = best_rate(seconds, [=](long n) { stream<true>(memory, length, n); });
+    const long passes = std::max(threads * kTrialBytes / bytes, size_t{1});
+    const double reads =
+        best_rate(seconds, passes, [=](long n) { stream<false>(memory, length, n); });
+    const double copies =
+        best_rate(seconds, passes, [=](long n) { stream<true>(memory, length, n); });
     std::printf("[%zu, %g]%s", bytes, std::max(reads, copies) * length * row,
                 bytes < kMostBytes ? ", " : "]}\n");
   }
