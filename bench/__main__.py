@@ -127,10 +127,12 @@ def parse_arguments(argv):
     if arguments.as_script and arguments.device != "cpu":
         parser.error("--as-script does not wait for a GPU, so it cannot time --device cuda")
 
+    known = all_programs("usual")
+
     def chosen(names):
         programs = []
         for name in names:
-            matches = [p for p in all_programs("usual") if name in (p, *p.split("."))]
+            matches = [p for p in known if name in (p, *p.split("."))]
             programs += matches or parser.error(f"no program or set is named {name!r}; see --list")
         return dict.fromkeys(programs)
 

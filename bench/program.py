@@ -34,7 +34,7 @@ class Program:
         self._trained = modules_of(self.fn) if self._grad else []
 
     def bind(self, fn, args):
-        """What to call, and with what, to make one of the calls with `fn` in the function's place."""
+        """The target and the arguments of one call, with `fn` in the place of its own function."""
         return (self._driver[0], (fn, *args)) if self._driver else (fn, args)
 
     def grad_mode(self):
