@@ -220,7 +220,7 @@ def peak(who, name, shape, count, mode):
     libc = ctypes.CDLL(None)
     libc.mallopt(M_MMAP_THRESHOLD, 1 << 14)  # So that what is freed is given back.
     ours, theirs, _ = layer_pair(name)
-    fast = dy2st.compile(ours, fullgraph=True, dynamic=True)
+    fast = dy2st.compile(ours, fullgraph=True)
 
     def prepared(edges, x):
         if who == "dy2st":

@@ -90,8 +90,8 @@ class Relational(vertex.Layer):
         for edge_type in graphs.edge_types:
             g = graphs.get_homo_graph(edge_type)
             g.set_src_attr({"x": x})
-            means = [g.avg([u.x for u in v.innbs]) for v in g.dst_vertex]
-            out = out + means @ self.weights[edge_type]
+            weight = self.weights[edge_type]
+            out = out + [g.avg([u.x @ weight for u in v.innbs]) for v in g.dst_vertex]
         return out
 
 

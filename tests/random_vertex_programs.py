@@ -68,7 +68,11 @@ class Writer:
             return f"g.{how}({self.edge_list(kind, depth - 1)}«, {SHAPES[kind]}»)"
         if depth > 0 and self.rng.random() < 0.8:
             return self.fill(self.rng.choice(FORMS[kind] + FOR_ANY), kind, names, depth)
-        own = [f"{n}.{kind}" if isinstance(n, str) else n[1] for n in names if n[0] == kind or isinstance(n, str)]
+        own = [
+            f"{n}.{kind}" if isinstance(n, str) else n[1]
+            for n in names
+            if n[0] == kind or isinstance(n, str)
+        ]
         return self.rng.choice([*own, *own, *own[-1:], f"g.{kind}", *self.locals[kind]])
 
     def edge_list(self, kind, depth, may_filter=True):
@@ -80,7 +84,9 @@ class Writer:
             other = self.rng.choice(list(SHAPES))
             head, names = f"x in {self.edge_list(other, depth - 1, may_filter)}", [(other, "x")]
         else:
-            head, names = self.rng.choice([("u in v.innbs", ["u"]), ("u, e in v.inedges", ["e", "u"])])
+            head, names = self.rng.choice(
+                [("u in v.innbs", ["u"]), ("u, e in v.inedges", ["e", "u"])]
+            )
         names = ["v", *names]
         if may_filter and self.rng.random() < 0.3:
             head += f" if {self.fill('{test}', kind, names, 1)}"
@@ -153,7 +159,10 @@ def check(seed, fullgraph=True):
     src, dst = ([rng.randrange(n_nodes) for _ in range(n_edges)] for _ in range(2))
     torch.manual_seed(seed)
     groups = [
-        [torch.randn(rows + shape, dtype=torch.float64).requires_grad_() for shape in SHAPES.values()]
+        [
+            torch.randn(rows + shape, dtype=torch.float64).requires_grad_()
+            for shape in SHAPES.values()
+        ]
         for rows in [(n_nodes,), (n_nodes,), (n_edges,), ()]
     ]
     linear = torch.nn.Linear(4, 4, dtype=torch.float64)

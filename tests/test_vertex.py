@@ -77,7 +77,8 @@ def test_random_program(seed):
 
 
 def test_new_graphs_need_no_new_compile():
-    fast = dy2st.compile(Attention(), fullgraph=True, dynamic=True)
+    """Once the second has shown that sizes change."""
+    fast = dy2st.compile(Attention(), fullgraph=True)
     counts = []
     for n_nodes, n_edges in [(30, 200), (7, 2), (500, 9000), (2, 5000), (40, 40)]:
         features = [torch.randn(n_nodes, n, dtype=torch.float64) for n in (20, 1, 1)]
@@ -86,7 +87,7 @@ def test_new_graphs_need_no_new_compile():
         torch.testing.assert_close(with_gradients(fast, *args), with_gradients(Attention(), *args))
         assert dy2st.stats().runs > runs
         counts.append(dy2st.stats().compiles)
-    assert len(set(counts)) == 1
+    assert len(set(counts[1:])) == 1
 
 
 def test_the_bits_do_not_depend_on_the_threads():
@@ -142,6 +143,10 @@ def test_nan_infinities_and_signed_zeros():
         "v.x[v.x.argmax()]",
         "v.x.sort(descending=True).values",
         "torch.arange(5.0)[(v.x > 0).sum()]",
+        "torch.nn.Softmax(0)(v.x)",
+        "v.x @ v.x.expand(3, 3).tril()",
+        "v.x.expand(3, 3).tril() @ v.x",
+        "v.x.expand(3, 3).tril()[divmod(7, 3)]",
     ],
 )
 def test_an_expression_is_of_one_vertex(expression):
@@ -152,11 +157,28 @@ def test_an_expression_is_of_one_vertex(expression):
     torch.testing.assert_close(layer(x, vertex.Graph([], [], 3)), want)
 
 
-def test_a_filter_keeps_nan_out_of_the_gradient():
-    layer = layer_with("return [g.sum([u.x.log() for u in v.innbs if u.x > 0]) for v in g.dst_vertex]")
-    x = X.clone().requires_grad_()
-    out, (gradient,) = with_gradients(layer, x, vertex.Graph(SRC, DST, 9))
-    assert out.isfinite().all() and gradient.isfinite().all() and gradient[4] == 0
+@pytest.mark.parametrize(
+    ("items", "of_one"),
+    [
+        ("[u.x.log() for u in v.innbs if u.x > 0]", torch.log),
+        ("[(u.x - 1).abs().sqrt() * u.x for u in v.innbs if u.x > 1]", None),
+        ("torch.log([u.x for u in v.innbs if u.x > 0])", torch.log),
+        ("1 / [u.x for u in v.innbs if u.x > 0]", torch.reciprocal),
+        ("[u.x.log() if u.x > 0 else 0 * u.x for u in v.innbs]", torch.log),
+        ("[u.x for u in v.innbs if u.x > 0 and 2 // u.x.long() > 0]", torch.clone),
+    ],
+)
+def test_what_a_test_leaves_out_does_no_harm(items, of_one):
+    def expected(x, g):
+        rows = x[SRC]
+        kept = (rows > (0 if of_one else 1)).flatten()
+        values = of_one(rows[kept]) if of_one else (rows[kept] - 1).sqrt() * rows[kept]
+        return torch.zeros_like(x).index_add(0, torch.tensor(DST)[kept], values)
+
+    layer = layer_with(f"return [g.sum({items}) for v in g.dst_vertex]")
+    args = X.clone().requires_grad_(), vertex.Graph(SRC, DST, 9)
+    for run in (layer, dy2st.compile(layer, fullgraph=True)):
+        torch.testing.assert_close(with_gradients(run, *args), with_gradients(expected, *args))
 
 
 @pytest.mark.parametrize(
@@ -177,6 +199,7 @@ def test_a_filter_keeps_nan_out_of_the_gradient():
         ("break", "cannot be left"),
         ("return v.x", "cannot hold a return statement"),
         ("for i in (0, 1): a, b = [u.x for u in v.innbs if u.x > i], (a if i else 0)", "'a'"),
+        ("y = [u.x for u in v.innbs if u.x > 0] if v.x > 0 else [u.x for u in v.innbs]", "filters"),
     ],
 )
 def test_what_is_refused(line, cause):
@@ -184,6 +207,21 @@ def test_what_is_refused(line, cause):
         layer_with(f"for v in g.dst_vertex:\n    {line}")
     message = str(raised.value)
     assert cause in message and message.endswith(f"line 4, in forward\n    {line}")
+
+
+def test_a_break_keeps_what_a_name_ranges_over():
+    body = """
+        for v in g.dst_vertex:
+            y = v.x
+            for i in range(2):
+                y = [u.x for u in v.innbs]
+                if i == 0:
+                    break
+                y = v.x
+            v.out = y + v.x
+        """
+    with pytest.raises(vertex.TranslationError, match="depending on the path"):
+        layer_with(textwrap.dedent(body))
 
 
 def test_a_method_needs_a_graph_and_a_source():

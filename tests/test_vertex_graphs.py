@@ -28,6 +28,8 @@ def test_fields_and_degrees():
     pairs = list(zip(SRC, DST, strict=True))
     assert g.adj_to_dense().tolist() == [[pairs.count((s, d)) for d in range(5)] for s in range(5)]
     assert vertex.Graph.from_edge_index([SRC, DST]).n_nodes == 4
+    assert vertex.Graph(np.array(SRC)[::-1], DST, 5).src_idx.tolist() == SRC[::-1]
+    assert g.src_idx.dtype == batch().node_graph.dtype == torch.int64
 
 
 @pytest.mark.parametrize("what", ["nodes", "edges"])

@@ -19,10 +19,21 @@ def checked_count(name: str, value: Any) -> int:
     return count
 
 
+def as_tensor(values: Any) -> Tensor:
+    # torch takes no array of NumPy's that is reversed, and warns of one that is read-only.
+    return torch.as_tensor(values.copy() if hasattr(values, "__array_interface__") else values)
+
+
+def packed(indices: Tensor, limit: int | None) -> Tensor:
+    """A copy, in 32 bits if all numbers below the limit fit. They are most of a graph's memory."""
+    dtype = torch.int32 if limit is not None and limit <= 2**31 else torch.int64
+    return indices.to(dtype, memory_format=torch.contiguous_format, copy=True)
+
+
 def checked_indices(name: str, values: Indices, limit: int | None, what: str) -> Tensor:
-    """A copy, in int64, of a vector of integers in [0, limit)."""
+    """A copy of a vector of integers in [0, limit)."""
     try:
-        given = torch.as_tensor(values)
+        given = as_tensor(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"{name} must be a vector of integers: {error}") from None
     is_integer = not (given.is_floating_point() or given.is_complex() or given.dtype == torch.bool)
@@ -30,13 +41,13 @@ def checked_indices(name: str, values: Indices, limit: int | None, what: str) ->
         raise TypeError(f"{name} must hold integers, not {given.dtype}")
     if given.dim() != 1:
         raise ValueError(f"{name} must be a vector, but has shape {list(given.shape)}")
-    indices = given.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
+    indices = given.long()
     is_outside = indices < 0 if limit is None else (indices < 0) | (indices >= limit)
     if is_outside.any():
         place = int(is_outside.nonzero()[0])
         bound = "" if limit is None else f" for {limit} {what}"
         raise IndexError(f"{name}[{place}] is {int(indices[place])}, which is out of range{bound}")
-    return indices
+    return packed(indices, limit)
 
 
 def checked_rows(name: str, x: Any, like: Tensor, what: str) -> Tensor:

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from dy2st.vertex._checks import packed
+
 _SHORT_FLOATS = (torch.float16, torch.bfloat16)
 
 
@@ -19,7 +21,7 @@ def spread_rows(
     others: Tensor,
     sorted_others: Tensor,
 ) -> Tensor:
-    return input.index_select(0, index)
+    return input.index_select(0, index.long())
 
 
 def collect_rows(
@@ -33,6 +35,7 @@ def collect_rows(
     sorted_others: Tensor,
 ) -> Tensor:
     start = input.new_full((len(counts), *input.shape[1:]), identity(reduce, input.dtype))
+    index = index.long()
     if reduce == "sum":
         return start.index_add_(0, index, input)
     return start.scatter_reduce_(0, by_row(index, input).expand_as(input), input, reduce)
@@ -62,12 +65,16 @@ class Ends:
         self.index = index
         self.counts = torch.bincount(index, minlength=n_nodes)
         self.starts = self.counts.cumsum(0) - self.counts
-        order = index.argsort(stable=True)
+        order = packed(index.argsort(stable=True), len(index))
         if others is None:
             others = sorted_others = index.new_zeros(()).expand_as(index)
         else:
-            sorted_others = others[order]
+            sorted_others = others.index_select(0, order)
         self._operands = (index, self.starts, self.counts, order, others, sorted_others)
+
+    def copy_of_index(self) -> Tensor:
+        """For users: the sorted forms would not follow a change to the index itself."""
+        return self.index.to(torch.int64, copy=True)
 
     def spread(self, x: Tensor) -> Tensor:
         """Each edge's row of `x`."""

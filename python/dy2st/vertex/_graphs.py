@@ -9,11 +9,13 @@ from torch import Tensor
 from dy2st._compile import skip
 from dy2st.vertex._checks import (
     Indices,
+    as_tensor,
     check_shared,
     checked_count,
     checked_edges,
     checked_indices,
     checked_rows,
+    packed,
 )
 from dy2st.vertex._ends import Ends, by_row
 from dy2st.vertex._source import TranslationError
@@ -64,7 +66,7 @@ class Graph:
     @staticmethod
     def from_edge_index(edge_index: Indices, n_nodes: int | None = None) -> "Graph":
         """From `[2, E]` sources and destinations. By default the last node is the highest named."""
-        pair = torch.as_tensor(edge_index)
+        pair = as_tensor(edge_index)
         if pair.dim() != 2 or len(pair) != 2:
             raise ValueError(f"edge_index must have shape [2, E], not {list(pair.shape)}")
         if n_nodes is None:
@@ -77,14 +79,13 @@ class Graph:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(n_nodes={self.n_nodes}, n_edges={self.n_edges})"
 
-    # Copies, since the sorted forms would not follow a change.
     @property
     def src_idx(self) -> Tensor:
-        return self._src.index.clone()
+        return self._src.copy_of_index()
 
     @property
     def dst_idx(self) -> Tensor:
-        return self._dst.index.clone()
+        return self._dst.copy_of_index()
 
     # Sizes of tensors, so that the compiler makes symbols of them along with the features'.
     @property
@@ -172,7 +173,7 @@ class Graph:
     def adj_to_dense(self) -> Tensor:
         """Entry `[s, d]` counts the edges from `s` to `d`."""
         n = self.n_nodes
-        places = self._src.index * n + self._dst.index
+        places = self.src_idx * n + self.dst_idx
         return places.new_zeros(n * n).index_add_(0, places, torch.ones_like(places)).view(n, n)
 
     def topk_nodes(self, x: Tensor, k: int, sortby: int | None = None) -> tuple[Tensor, Tensor]:
@@ -222,6 +223,7 @@ class BatchedGraph(Graph):
             self.node_rows("node_graph", of_nodes)
             if n_graphs is None:
                 n_graphs = int(of_nodes.max()) + 1 if len(of_nodes) > 0 else 0
+            of_nodes = packed(of_nodes, n_graphs)
             of_edges = self._subgraphs_of_edges(of_nodes, edge_graph, n_graphs)
             self._nodes = Ends(of_nodes, n_graphs)
             self._edges = Ends(of_edges, n_graphs)
@@ -230,8 +232,8 @@ class BatchedGraph(Graph):
             self.graph_mask = self._graph_rows("graph_mask", mask.clone())
 
     def _subgraphs_of_edges(self, of_nodes: Tensor, given: Indices | None, count: int) -> Tensor:
-        of_edges = of_nodes[self._dst.index]
-        claims = {"its source": of_nodes[self._src.index]}
+        of_edges = of_nodes.index_select(0, self._dst.index)
+        claims = {"its source": of_nodes.index_select(0, self._src.index)}
         if given is not None:
             given = checked_indices("edge_graph", given, count, "subgraphs")
             claims["its entry of edge_graph"] = self.edge_rows("edge_graph", given)
@@ -251,8 +253,8 @@ class BatchedGraph(Graph):
             raise TypeError("graphs must be a sequence of one or more vertex.Graph")
         sources, destinations, subgraphs, first = [], [], [], 0
         for number, graph in enumerate(graphs):
-            sources.append(graph._src.index + first)
-            destinations.append(graph._dst.index + first)
+            sources.append(graph.src_idx + first)
+            destinations.append(graph.dst_idx + first)
             subgraphs.append(torch.full_like(graph._dst.counts, number))
             first += graph.n_nodes
         src, dst, node_graph = map(torch.cat, (sources, destinations, subgraphs))
@@ -268,11 +270,11 @@ class BatchedGraph(Graph):
 
     @property
     def node_graph(self) -> Tensor:
-        return self._nodes.index.clone()
+        return self._nodes.copy_of_index()
 
     @property
     def edge_graph(self) -> Tensor:
-        return self._edges.index.clone()
+        return self._edges.copy_of_index()
 
     def _graph_rows(self, name: str, x: Any) -> Tensor:
         return checked_rows(name, x, self._nodes.counts, "subgraphs")

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import NoReturn
 
 from dy2st.vertex._graphs import BatchedGraph
@@ -87,6 +88,7 @@ class _Inference:
         self.is_in_edges = False
         self.own: set[str] = set()  # The names that this loop has set,
         self.borrowed: set[str] = set()  # and those that it read before setting them.
+        self.jumps: list[_Names] = []  # The names at each break or continue of the present loop.
 
     def refuse(self, node: ast.expr | ast.stmt, cause: str) -> NoReturn:
         self.source.refuse(node, cause)
@@ -149,6 +151,8 @@ class _Inference:
                     self.block(body)
             case ast.For() | ast.While():
                 self.loop(node)
+            case ast.Break() | ast.Continue():
+                self.jumps.append(dict(self.names))
             case ast.If(test, body, orelse):
                 self.whole(test, "an if statement. Write `a if test else b`, or use torch.where")
                 before = dict(self.names)
@@ -180,16 +184,18 @@ class _Inference:
         place = "the head of a loop"
         if isinstance(node, ast.For):
             self.whole(node.iter, place)
-        while True:
-            before = dict(self.names)
+        outer, before = self.jumps, None
+        while self.names != before:
+            before, self.jumps = dict(self.names), []
             if isinstance(node, ast.For):
                 self.store(node.target, WHOLE)
             else:
                 self.whole(node.test, place)
             self.block(node.body)
-            self.names = _merged(before, self.names)
-            if self.names == before:
-                return self.block(node.orelse)
+            self.names = reduce(_merged, [before, self.names, *self.jumps])
+        ended, self.jumps = dict(self.names), outer
+        self.block(node.orelse)
+        self.names = _merged(ended, self.names)
 
     def assign(self, targets: list[ast.expr], value: ast.expr) -> None:
         match targets, value:
@@ -331,7 +337,7 @@ class _Inference:
                 range = self.mixture(node, [test, body, orelse])
                 if self.single(test, self.result.of[test], "a test"):
                     self.mask_for(test)
-                elif self.result.of[body].masks != self.result.of[orelse].masks:
+                if self.result.of[body].masks != self.result.of[orelse].masks:
                     self.refuse(node, "these two lists have different filters")
                 return range
             case ast.Subscript():

@@ -18,6 +18,8 @@ _OPERATORS: dict[type, str] = {
     **{ast.LShift: "lshift", ast.RShift: "rshift"},
     **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
 }
+# Those whose results could do harm to the next, whatever their own operands are.
+_OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Call, ast.Subscript, ast.IfExp)
 
 
 def _load(name: str) -> ast.Name:
@@ -69,7 +71,11 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit(self, node: ast.AST) -> Any:
         made = super().visit(self.ranges.assignments.get(node, node))
-        return ast.copy_location(made, node) if isinstance(made, ast.expr) else made
+        if not isinstance(made, ast.expr):
+            return made
+        if isinstance(node, _OPERATIONS) and self.guard and self.range_of(node):
+            made = _call(self.rows, "only", _all_of(self.guard[1]), ast.copy_location(made, node))
+        return ast.copy_location(made, node)
 
     def moved(self, value: ast.expr, side: str, to: str) -> ast.expr:
         if side == to:
@@ -91,6 +97,14 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(node, ast.Starred):
             return ast.Starred(_call(self.rows, "all_shared", self.visit(node.value)), ast.Load())
         return node if _is_literal(node) else _call(self.rows, "Shared", self.visit(node))
+
+    def operands(self, node: ast.expr, items: list[ast.expr]) -> list[ast.expr]:
+        """For an operation on lists, they are made harmless where any of them has a filter."""
+        made = [self.operand(self.side_of(node), item) for item in items]
+        if not (masks := self.range_of(node).masks):
+            return made
+        keep = _all_of([_load(mask) for mask in masks])
+        return [ast.Starred(_call(self.rows, "all_only", *made, keep=keep), ast.Load())]
 
     def leaf(self, node: ast.expr, value: ast.expr) -> ast.expr:
         """What a test leaves out is computed all the same, so it is given harmless operands."""
@@ -182,10 +196,11 @@ class _Rewriter(ast.NodeTransformer):
 
     visit_Tuple = visit_List
 
-    def binary(self, op: ast.AST, left: ast.expr, right: ast.expr) -> ast.expr:
+    def binary(self, op: ast.AST, *operands: ast.expr) -> ast.expr:
         """Of operands that are rewritten already."""
-        if isinstance(op, ast.MatMult) or not (_is_literal(left) or _is_literal(right)):
-            return _call(self.rows, _OPERATORS[type(op)], left, right)
+        if isinstance(op, ast.MatMult) or not any(map(_is_literal, operands)):
+            return _call(self.rows, _OPERATORS[type(op)], *operands)
+        left, right = operands
         if isinstance(op, ast.cmpop):
             return ast.Compare(left, [op], [right])
         assert isinstance(op, ast.operator)
@@ -194,8 +209,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if not self.range_of(node):
             return self.generic_visit(node)
-        side = self.side_of(node)
-        return self.binary(node.op, *(self.operand(side, x) for x in (node.left, node.right)))
+        return self.binary(node.op, *self.operands(node, [node.left, node.right]))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if not self.range_of(node):
@@ -218,18 +232,24 @@ class _Rewriter(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         if not self.range_of(node):
             return self.generic_visit(node)
-        side, is_and = self.side_of(node), isinstance(node.op, ast.And)
-        result = self.on(side, node.values[-1])
-        for value in reversed(node.values[:-1]):
-            if self.range_of(value):
-                first = self.on(side, value)
-                result = _call(self.rows, "both" if is_and else "either", first, result)
-                continue
-            name = self.source.fresh("test")  # It may be there to spare the rest an error.
-            test = ast.NamedExpr(ast.Name(name, ast.Store()), self.visit(value))
-            arms = [result, self.moved(_load(name), "graph", side)]
-            result = ast.IfExp(test, *(arms if is_and else arms[::-1]))
-        return result
+        return self.in_turn(self.side_of(node), node.values, isinstance(node.op, ast.And))
+
+    def in_turn(self, side: str, values: list[ast.expr], is_and: bool) -> ast.expr:
+        """Each operand of `and` or `or` may be there to spare the rest an error."""
+        first, *rest = values
+        if not rest:
+            return self.on(side, first)
+        name = self.source.fresh("test")
+        if not self.range_of(first):
+            test = ast.NamedExpr(ast.Name(name, ast.Store()), self.visit(first))
+            arms = [self.in_turn(side, rest, is_and), self.moved(_load(name), "graph", side)]
+            return ast.IfExp(test, *(arms if is_and else arms[::-1]))
+        test = ast.NamedExpr(ast.Name(name, ast.Store()), self.on(side, first))
+        goes_on: ast.expr = _call(self.rows, "truth", _load(name))
+        goes_on = goes_on if is_and else ast.UnaryOp(ast.Invert(), goes_on)
+        with self.guarded(side, [*(self.guard[1] if self.guard else []), goes_on]):
+            second = self.in_turn(side, rest, is_and)
+        return _call(self.rows, "both" if is_and else "either", test, second)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not self.range_of(node):
@@ -252,14 +272,15 @@ class _Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         side = self.side_of(node)
         items = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        is_tuple = isinstance(node.slice, ast.Tuple)
         if self.range_of(node.value).is_list and isinstance(items[0], ast.Slice):
-            items = items[1:]
+            items, is_tuple = items[1:], True
         index = [
             self.visit(i) if isinstance(i, ast.Slice) else self.operand(side, i) for i in items
         ]
         return ast.Subscript(
             _call(self.rows, "Each", self.operand(side, node.value)),
-            index[0] if len(index) == 1 else ast.Tuple(index, ast.Load()),
+            ast.Tuple(index, ast.Load()) if is_tuple else index[0],
             ast.Load(),
         )
 
@@ -280,25 +301,31 @@ class _Rewriter(ast.NodeTransformer):
         rest = [*arguments[1:], *(keyword.value for keyword in node.keywords)]
         if name in _rows.ELEMENTWISE and arguments and all(map(_is_literal, rest)):
             first = self.visit(arguments[0])
+            if masks := self.range_of(node).masks:
+                keep = _all_of([_load(mask) for mask in masks])
+                first = _call(self.rows, "only", x=first, keep=keep)
             if helper == "call":
                 return ast.Call(callee, [first, *node.args[1:]], node.keywords)
             return ast.Call(ast.Attribute(first, name, ast.Load()), node.args, node.keywords)
         is_on_lists = self.range_of(node).is_list
         made = _call(self.rows, f"{helper}_on_lists" if is_on_lists else helper, callee)
-        made.args += [self.operand(side, argument) for argument in arguments]
+        if is_on_lists and not any(self.range_of(k.value).masks for k in node.keywords):
+            made.args += self.operands(node, arguments)
+        else:
+            made.args += [self.operand(side, argument) for argument in arguments]
         made.keywords = [ast.keyword(k.arg, self.operand(side, k.value)) for k in node.keywords]
         return made
 
     def graph_call(self, node: ast.Call, name: str) -> ast.AST:
         if name == "dot" and self.range_of(node):
-            side = self.side_of(node)
-            return _call(self.rows, "dot", *(self.operand(side, x) for x in node.args))
+            return _call(self.rows, "dot", *self.operands(node, node.args))
         masks = self.range_of(node.args[0]).masks if name in AGGREGATES else ()
         with self.guarded("", []):
             self.generic_visit(node)
         if masks:
             node.keywords = [ast.keyword("keep", _all_of([_load(mask) for mask in masks]))]
-        return self.leaf(node, node)
+        range = self.range_of(node)
+        return self.moved(node, range.side, self.guard[0]) if range and self.guard else node
 
     def visit_ListComp(self, node: Comprehension) -> ast.AST:
         generator = node.generators[0]

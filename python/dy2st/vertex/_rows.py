@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from dy2st._compile import skip
 from dy2st.vertex._checks import check_shared
@@ -50,6 +50,8 @@ _AXES: dict[str, tuple[tuple[int, str, Any], ...]] = {
     for name in names.split()
 }
 _ON_LAST_AXES = ("linear", "layer_norm", "rms_norm")
+_ALONG_AN_AXIS = (nn.Softmax, nn.LogSoftmax, nn.Softmin, nn.GLU, nn.CosineSimilarity)
+_ALONG_A_SEQUENCE = (nn.RNNBase, nn.MultiheadAttention)
 
 # By id, since the compiler takes no C function as a key. Each entry keeps its function alive.
 _FUNCTIONS = {
@@ -127,6 +129,11 @@ def matmul(a: Any, b: Any) -> Any:
         return b @ a.value.t()
     if ranks == (1, 1) and a.shape == b.shape and a.dtype == b.dtype:
         return (a * b).sum(-1, dtype=a.dtype)
+    if isinstance(a, Tensor) and isinstance(b, Tensor) and ranks in ((1, 2), (2, 1), (2, 2)):
+        product = (a.unsqueeze(1) if ranks[0] == 1 else a) @ (
+            b.unsqueeze(2) if ranks[1] == 1 else b
+        )
+        return product if ranks == (2, 2) else product.squeeze(ranks[0])
     return _mapped(operator.matmul, (a, b), {})
 
 
@@ -161,6 +168,10 @@ def only(keep: Tensor, x: Any) -> Any:
     return torch.where(by_row(keep, x), x, 1)
 
 
+def all_only(*operands: Any, keep: Tensor) -> list[Any]:
+    return [only(keep, x) for x in operands]
+
+
 def unpack(x: Any) -> Any:
     return x.unbind(1) if isinstance(x, Tensor) else x
 
@@ -182,6 +193,8 @@ class Each:
         self.x = x
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, Shared) and isinstance(index.value, tuple):
+            index = tuple(all_shared(index.value))
         x, items = self.x, index if isinstance(index, tuple) else (index,)
         if isinstance(x, list | tuple):
             return x[_plain(index)]
@@ -245,6 +258,18 @@ def _with_axes(
     return args, kwargs
 
 
+def _mixes_rows(module: nn.Module, rank: int) -> bool:
+    """Whether it is one of torch's own, and would work along what is meant to be its batch."""
+    if not type(module).__module__.startswith("torch.nn."):
+        return False
+    for part in module.modules():
+        if isinstance(part, _ALONG_AN_AXIS) and part.dim in (0, -rank - 1):
+            return True
+        if isinstance(part, _ALONG_A_SEQUENCE) and not (part.batch_first and rank > 1):
+            return True
+    return False
+
+
 def _lifted(
     name: str, function: Any, args: list[Any], kwargs: dict[str, Any], is_on_lists: bool
 ) -> Any:
@@ -261,7 +286,9 @@ def _lifted(
         return matmul(*args)
     is_first_alone = not any([isinstance(x, Tensor) for x in (*args[1:], *kwargs.values())])
     is_batch = name in _ON_LAST_AXES and is_first_alone and _rank(args[0]) > 0
-    if is_batch or name in ("to", "type_as") or isinstance(function, torch.nn.Module):
+    if isinstance(function, nn.Module):
+        is_batch = not _mixes_rows(function, max([_rank(x) for x in args], default=1))
+    if is_batch or name in ("to", "type_as"):
         return function(*[_plain(x) for x in args], **{k: _plain(x) for k, x in kwargs.items()})
     if is_on_lists:
         raise TranslationError(

@@ -32,9 +32,8 @@ class Choice {
                           [&](NodeId input) { is_late |= late.contains(input); });
       if (!is_late) continue;
       late.insert(id);
-      for_each_dependency(graph_, id, false, [&](NodeId input) {
-        needed[input] |= info(graph_.op(id)).kind == Kind::Product;
-      });
+      for_each_dependency(graph_, id, false,
+                          [&](NodeId input) { needed[input] |= reads_memory(id); });
     }
     for (const NodeId id : outputs) needed.try_emplace(id);
     for (const auto& [id, is_stored] : needed) {
@@ -44,6 +43,12 @@ class Choice {
   }
 
  private:
+  // A Scatter that has a Grouping fuses with what makes its operands.
+  bool reads_memory(NodeId id) const {
+    return info(graph_.op(id)).kind == Kind::Product &&
+           !(graph_.op(id) == Op::Scatter && graph_.inputs(id).size() > 3);
+  }
+
   bool is_about_forward_loop(NodeId id) const {
     if (graph_.op(id) == Op::Bind) id = graph_.inputs(id)[0];
     return (graph_.op(id) == Op::Count || graph_.op(id) == Op::Trips) &&

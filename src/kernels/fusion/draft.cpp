@@ -465,7 +465,9 @@ void Draft::expand_segments(int id) {
   if (inputs.size() > segments::Order) {
     index[0] = look_up({add_demand(inputs[segments::Order], {place}, inner)}, length);
     const auto equate = [&](size_t of_writes, int demand) {
-      known_.try_emplace(element_of(inputs[of_writes], {index[0]}), demand);
+      // The one element of a broadcast vector may be read outside the segment too.
+      const Element element = element_of(inputs[of_writes], {index[0]});
+      if (has(space().axes_of(*element.second), ragged)) known_.try_emplace(element, demand);
     };
     equate(segments::Rows, add_demand(inputs[segments::Owners], segment, outer));
     if (inputs.size() > segments::Others)

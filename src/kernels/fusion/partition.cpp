@@ -33,6 +33,7 @@ constexpr int kModerateCost = 16;
 constexpr int kCostOfAStore = 24;  // Of such a node, with loading it again.
 
 constexpr double kLongReduction = 1 << 15;
+constexpr double kLargeBytes = 1 << 23;  // Where holding one more tensor starts to matter.
 
 // A draft, a product, or else the checkpoint.
 struct Unit {
@@ -120,6 +121,7 @@ class Partition {
     if (survey_.facts(id).from_reduce && !prepared_.partial_results.contains(id)) {
       for (Draft* reader : readers) reader->try_hoisting(id);
     }
+    if (is_running_total(id, readers)) return store(id, readers, false);
     if (!is_wanted && !must_stand_alone(id)) {
       if (readers.size() == 1) readers[0]->try_unrolling(id, most_work(id));
       if (is_worth_absorbing(id, readers)) {
@@ -164,10 +166,21 @@ class Partition {
            survey_.typical_count(graph_.inputs(id)[0]) >= kLongReduction;
   }
 
-  bool is_uncached(NodeId id) const {
-    const auto size = static_cast<double>(item_size(graph_.dtype(id)));
-    return survey_.typical_count(id) * size >= kUncachedBytes;
+  // A sum of large results is brought up to date as each is made, or all would wait for the last.
+  bool is_running_total(NodeId id, std::span<Draft* const> readers) const {
+    const auto is_large_result = [&](NodeId term) {
+      const Facts& facts = survey_.facts(term);
+      return (facts.from_product || facts.from_reduce) && bytes_of(term) >= kLargeBytes;
+    };
+    return graph_.op(id) == Op::Add && readers.size() == 1 &&
+           readers[0]->position() < first_product_ &&
+           std::ranges::all_of(graph_.inputs(id), is_large_result);
   }
+
+  double bytes_of(NodeId id) const {
+    return survey_.typical_count(id) * static_cast<double>(item_size(graph_.dtype(id)));
+  }
+  bool is_uncached(NodeId id) const { return bytes_of(id) >= kUncachedBytes; }
 
   // As the results of batch norm are, and of what follows it. Only its statistics need storing.
   bool rescales_one_tensor(NodeId id) const {
@@ -222,7 +235,7 @@ class Partition {
     });
   }
 
-  void store(NodeId id, std::span<Draft* const> readers) {
+  void store(NodeId id, std::span<Draft* const> readers, bool may_wait = true) {
     const BufferId home = homes_[index(id)] = choose_home(id);
     for (const BufferId destination : destinations_[index(id)]) {
       if (program_.buffers[destination].memory == program_.buffers[home].memory) continue;
@@ -238,7 +251,7 @@ class Partition {
     if (op == Op::Update) return add_update(id);
     if (op == Op::Concat && !suits_one_draft(graph_, id)) return add_parts(id);
     const bool is_computed = kind != Kind::Leaf && op != Op::View;
-    const bool may_join = is_computed && !is_scan(op) && !gathers_before_update(id);
+    const bool may_join = may_wait && is_computed && !is_scan(op) && !gathers_before_update(id);
     if (may_join && join_kernel(id, readers)) return;
     Draft& draft = add_whole_draft(id, home);
     if (is_computed) draft.absorb_root(id);

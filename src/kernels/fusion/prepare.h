@@ -21,6 +21,7 @@ struct Prepared {
   std::unordered_set<graph::NodeId> partial_results;
 
   // The Concats that stand for Updates, and their bases, which are stored as they would have been.
+  // Also a grouping's sorted indices.
   std::unordered_set<graph::NodeId> stored;
 
   // The terms of Segments, which each reader computes for itself, since they dwarf their sources.

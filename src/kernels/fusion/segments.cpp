@@ -68,6 +68,10 @@ class Segmenter {
     if (operands.size() > 3) {
       starts_ = operands[3], counts_ = operands[4], order_ = operands[5];
       others_ = {operands[6], operands[7]};
+      for (const Value given : {rows_, order_, others_[0]}) widened_in_kernels(given);
+      // Kernels read others[order[j]] from it, so they cannot compute it that way.
+      const Value sorted = widened_in_kernels(others_[1]);
+      if (!is_generated(op_of(sorted))) prepared_.stored.insert(sorted.id);
       return;
     }
     const Value sorted =
@@ -103,6 +107,15 @@ class Segmenter {
   Value unstored(Value x) {
     prepared_.unstored.insert(x.id);
     return x;
+  }
+
+  // Gives the indices as they were before any cast.
+  Value widened_in_kernels(Value indices) {
+    for (;; indices = operand(indices)) {
+      const Op op = op_of(indices);
+      if (op == Op::Cast) unstored(indices);
+      if (op != Op::Cast && op != Op::View && op != Op::Reshape) return indices;
+    }
   }
 
   Value add(const std::vector<Value>& inputs, Size usual_length) {

@@ -104,7 +104,7 @@ class RandomLayers {
       case 0: return a + b;
       case 1: return small(a * b);
       case 2: return small(reduce(Op::Sum, a * b, std::array<size_t, 1>{2}));
-      case 3: return slice(concat(std::array{a, b}, 1), 1, 1, heads_);
+      case 3: return slice(concat(std::array{a + b, a - b}, 1), 1, 1, heads_);
       default: graph.outputs.push_back({a.id}); return greatest(a, b);
     }
   }
@@ -147,15 +147,15 @@ TEST(Segments, RandomLayersWithLongRows) { try_seeds(3, 3500, disagreement); }
 TEST(Segments, NoTemporaryHasARowForEachEdge) {
   for (const bool is_grouped : {true, false}) {
     Graph graph;
-    const Edges edges(graph, 100, 5000);
+    const Edges edges(graph, 100, 70'000);  // With few chunks, scores get threads of their own.
     const Value x = input(graph, DType::Float32, {100, 16});
     const Value from = edges.spread(x, edges.others);
-    const Value score = reduce(Op::Sum, from * edges.spread(x, edges.rows), std::array<size_t, 1>{1});
+    const Value score =
+        reduce(Op::Sum, from * edges.spread(x, edges.rows), std::array<size_t, 1>{1});
     const Value total = edges.collect(x, greatest(from, -from), Combine::Add, is_grouped);
-    graph.outputs = {{total.id},
-                     {edges.collect(slice(x, 1, 0, 1), score, Combine::Max, true).id}};
+    graph.outputs = {{total.id}, {edges.collect(slice(x, 1, 0, 1), score, Combine::Max, true).id}};
     for (const auto& buffer : kernels::fusion::fuse(graph).buffers) {
-      if (is_float(buffer.dtype)) EXPECT_LE(buffer.count.pin(), 100 * 16);
+      EXPECT_TRUE(!is_float(buffer.dtype) || buffer.count.pin() <= 100 * 16) << buffer.count.pin();
     }
     EXPECT_EQ(disagreement(graph), "");
   }

@@ -191,7 +191,8 @@ struct Ends {
 
   static Value vector(const Args& args, Args::Name name) {
     cover(args.tensor(name).rank() == 1, "an index is not a vector");
-    return args.value_of(name, DType::Int64);
+    const bool is_short = args.tensor(name).dtype == DType::Int32;
+    return cast(args.value_of(name, is_short ? DType::Int32 : DType::Int64), DType::Int64);
   }
 
   Size nodes() const { return grouping.counts.shape()[0]; }
