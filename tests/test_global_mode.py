@@ -93,6 +93,20 @@ PROGRAMS = {
         assert dy2st.stats().runs == 1
         assert outer(torch.ones(1)).item() == 4 and dy2st.stats()[1:3] == (2, 1)
         """,
+    "an optimizer beside an accelerator": """
+        torch.accelerator.is_available = lambda: True
+        torch._C._accelerator_getDeviceIndex = lambda: 0
+        torch._C._accelerator_getStream = lambda device: torch.Stream(device="cpu")
+        weight = torch.ones(2, requires_grad=True)
+        optimizer = torch.optim.Adam([weight], lr=0.5)
+        def step():
+            weight.sum().backward()
+            optimizer.step()
+        dy2st.compile(step, fullgraph=True)()
+        torch.testing.assert_close(weight.detach(), torch.full((2,), 0.5))
+        stream = dy2st.compile(lambda: (weight + 1, torch.accelerator.current_stream()))()[1]
+        assert stream == torch.Stream(device="cpu")
+        """,
 }
 
 

@@ -207,6 +207,21 @@ def test_the_default_device_is_followed():
         assert dy2st.stats().runs > runs
 
 
+def test_a_default_device_is_an_override_as_it_is_eagerly():
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder = torch.nn.TransformerEncoder(layer, 2).eval()
+    padding = torch.arange(5) >= torch.tensor([[3], [5]])
+
+    def f(t):
+        overridden = torch.overrides.has_torch_function
+        return encoder(t, src_key_padding_mask=padding), overridden((t,)), overridden(())
+
+    x = torch.randn(2, 5, 8)
+    with torch.no_grad(), torch.device("cpu"):
+        torch.testing.assert_close(dy2st.compile(f)(x), f(x))
+    assert dy2st.stats().runs > 0
+
+
 def test_a_default_device_may_be_set_under_enable():
     def f(t):
         return t * 2 + torch.arange(3)

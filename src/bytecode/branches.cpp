@@ -71,7 +71,8 @@ void Trace::take_side_exit(Exit exit) {
   // pass is done, little is lost by ending at the test, as for `if loss < best: save()`.
   if (last_backward_call > 0 && loop_depth() == 0) {
     throw LateRefusal{{Reason::ValueExit, "a branch with an exit in it, after a backward pass"},
-                      before_branches_, frames.size()};
+                      before_branches_,
+                      frames.size()};
   }
   Escaping escaping;
   End end{.exit = std::move(exit)};

@@ -60,6 +60,7 @@ struct Call {
   PyObject* callable;
   std::span<const Operand> args;        // The keyword arguments' values come last.
   std::span<PyObject* const> keywords;  // Their names.
+  PyCodeObject* caller = nullptr;
 };
 
 // What one end of a segment needs of the program. It gets the tensors first, then the numbers.

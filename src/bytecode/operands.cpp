@@ -179,7 +179,8 @@ Sym Trace::call_framework(PyObject* callable, const Args& args) {
     operands.clear();
     operands.reserve(args.values.size());
     for (const Sym value : args.values) operands.push_back(to_operand(value, 0, spells_out));
-    return session().call({callable, operands, args.keywords});
+    return session().call(
+        {callable, operands, args.keywords, frames.empty() ? nullptr : frames.back().code});
   };
   const uint32_t backward_passes = session().backward_passes();
   Operand result{};

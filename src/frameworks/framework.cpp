@@ -109,7 +109,7 @@ class Session final : public bytecode::Session {
     if (std::ranges::any_of(args, [&](const Operand& arg) { return is_torchs(arg); })) {
       for (Operand& arg : args) convert_scalar(arg);
     }
-    return torch_->table.record(recording, {call.callable, args, call.keywords});
+    return torch_->table.record(recording, {call.callable, args, call.keywords, call.caller});
   }
 
   uint32_t mode() const override { return torch_recording_ ? torch_recording_->mode : 0; }

@@ -4,6 +4,7 @@ import copy
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,24 @@ def test_dropout_draws_what_eager_does():
     assert_matches_eager(
         lambda x: F.dropout(x.sin(), 0.3) + torch.rand_like(x), (torch.randn(9, 32),)
     )
+
+
+def test_dropout_is_taken_back_beside_another_thread():
+    def f(x, divisor):
+        try:
+            return F.dropout(x.sin(), 0.3), torch.arange(4) // divisor
+        except RuntimeError:
+            return torch.rand_like(x), None
+
+    def run(function):
+        torch.manual_seed(0)
+        return function(x, torch.tensor(0, device="cpu"))[0], torch.rand_like(x)
+
+    x = torch.ones(9, 32)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(int).result()
+        torch.testing.assert_close(run(dy2st.compile(f)), run(f))
+    assert dy2st.stats().compiles > 0
 
 
 @pytest.mark.parametrize("foreach", [False, True])

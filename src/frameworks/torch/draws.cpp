@@ -38,12 +38,13 @@ Ref call_method(const Ref& object, PyObject* name, const Ref& argument = {}) {
 class Stream {
  public:
   // `given` is null for the device's usual generator.
-  Stream(const Library& library, Ref usual, PyObject* given)
+  Stream(const Library& library, Ref usual, PyObject* given, bool is_on_gpu)
       : library_(library),
         usual_(std::move(usual)),
         generator_(given != nullptr ? Ref::borrow(given) : usual_),
         first_state_(call_method(generator_, "get_state"_s)),
-        is_shared_(has_other_threads()) {
+        is_shared_(has_other_threads()),
+        last_state_(is_on_gpu ? first_state_ : Ref()) {
     open.push_back(this);
   }
   Stream(const Stream&) = delete;
@@ -53,11 +54,11 @@ class Stream {
     PyObject* const given = keywords != nullptr ? PyDict_GetItem(keywords, "generator"_s) : nullptr;
     const auto found =
         std::ranges::find_if(open, [&](const Stream* s) { return s->serves(given); });
-    if (found != open.end()) {
-      (*found)->draws_.push_back(
-          {Ref::borrow(function), Ref::borrow(arguments),
-           Ref::checked(keywords != nullptr ? PyDict_Copy(keywords) : PyDict_New())});
-    }
+    if (found == open.end()) return PyObject_Call(function, arguments, keywords);
+    if ((*found)->last_state_) return (*found)->follow(function, arguments, keywords).release();
+    (*found)->draws_.push_back(
+        {Ref::borrow(function), Ref::borrow(arguments),
+         Ref::checked(keywords != nullptr ? PyDict_Copy(keywords) : PyDict_New())});
     return PyObject_Call(function, arguments, keywords);
   } catch (const PythonError&) {
     return nullptr;
@@ -80,7 +81,19 @@ class Stream {
     return generator_.get() == (is_default ? usual_.get() : given);
   }
 
+  bool is_at(const Ref& state) const {
+    return call_method(call_method(generator_, "get_state"_s), "equal"_s, state).get() == Py_True;
+  }
+
+  Ref follow(PyObject* function, PyObject* arguments, PyObject* keywords) {
+    was_moved_ = was_moved_ || !is_at(last_state_);
+    Ref result = Ref::checked(PyObject_Call(function, arguments, keywords));
+    last_state_ = call_method(generator_, "get_state"_s);
+    return result;
+  }
+
   bool has_only_own_draws() const {
+    if (last_state_) return !was_moved_ && is_at(last_state_);
     const Ref copy = invoke(library_.c_module.attr("Generator"), generator_.attr("device"));
     call_method(copy, "set_state"_s, first_state_);
     for (const auto& [function, arguments, keywords] : draws_) {
@@ -89,9 +102,7 @@ class Stream {
       if (!Ref::steal(PyObject_Call(function.get(), arguments.get(), keywords.get())))
         PyErr_Clear();
     }
-    const Ref expected = call_method(copy, "get_state"_s);
-    return call_method(call_method(generator_, "get_state"_s), "equal"_s, expected).get() ==
-           Py_True;
+    return is_at(call_method(copy, "get_state"_s));
   }
 
   static inline thread_local std::vector<Stream*> open;  // Oldest first.
@@ -100,6 +111,10 @@ class Stream {
   Ref usual_, generator_, first_state_;
   bool is_shared_;
   std::vector<Draw> draws_;
+  // A GPU's dropout cannot be repeated on a copy. But there a draw only moves an offset, so the
+  // state after the run's latest draw is kept in place of the list.
+  Ref last_state_;
+  bool was_moved_ = false;
 };
 
 // The function, made to list its calls. It is kept for good.
@@ -120,7 +135,7 @@ CallRequest as_draw(Recording& recording, CallRequest request) {
     return recording.graph().op(id) == graph::Op::Loop;
   };
   // There the list would have no bound.
-  if (std::ranges::any_of(recording.memory.flow.markers(), is_loop)) {
+  if (!recording.is_on_gpu && std::ranges::any_of(recording.memory.flow.markers(), is_loop)) {
     recording.guards.probe(guards::Source::None, std::make_unique<ThreadProbe>());
     if (has_other_threads())
       refuse(Reason::ValueExit, "a random draw in a loop, while other threads exist");
@@ -128,8 +143,10 @@ CallRequest as_draw(Recording& recording, CallRequest request) {
   request.call.callable = listing(request.call.callable);
   const Ref usual = recording.is_on_gpu ? recording.gpu().generator
                                         : recording.library.c_module.attr("default_generator");
-  request.hooks.save = [&library = recording.library, usual](PyObject* given) -> Undo {
-    return [stream = std::make_shared<Stream>(library, usual, given)] { stream->undo(); };
+  request.hooks.save = [&library = recording.library, usual,
+                        is_on_gpu = recording.is_on_gpu](PyObject* given) -> Undo {
+    return
+        [stream = std::make_shared<Stream>(library, usual, given, is_on_gpu)] { stream->undo(); };
   };
   return request;
 }

@@ -1,6 +1,7 @@
 // Questions about tensors and about torch's state, and the values that stand for its settings.
 #include <algorithm>
 
+#include "frame_hook/names.h"
 #include "frameworks/torch/autograd/tape.h"
 #include "frameworks/torch/gpu.h"
 #include "frameworks/torch/table.h"
@@ -82,17 +83,26 @@ Operand record_requires_grad(const Args& args) {
   return bool_operand(input.traits.requires_grad);
 }
 
+// A default device is a mode, which overrides everything. A caller that hands itself over is only
+// called again without the mode, so it is spared the detour.
+Operand is_overridden_by_mode(const Args& args) {
+  const PyCodeObject* caller = args.call.caller;
+  return bool_operand(args.recording.default_device && caller != nullptr &&
+                      PySequence_Contains(caller->co_names, "handle_torch_function"_s) == 0);
+}
+
 Operand record_has_override(const Args& args) {
-  for (const Operand& operand : args["arguments"].items) {
+  const auto& given = args["arguments"].items;
+  for (const Operand& operand : given) {
     cover(!may_override(args.recording, operand), "an argument may have a __torch_function__");
   }
-  return bool_operand(false);
+  return given.empty() ? bool_operand(false) : is_overridden_by_mode(args);
 }
 
 Operand record_has_override_unary(const Args& args) {
   cover(!may_override(args.recording, args["argument"]),
         "the argument may have a __torch_function__");
-  return bool_operand(false);
+  return is_overridden_by_mode(args);
 }
 
 Operand record_has_override_in_sequence(const Args& args) {

@@ -52,6 +52,33 @@ Operand record_subclass_switch(const Args& args) {
   return none(args);
 }
 
+PyObject* is_current_stream_capturing(PyObject* c_module, PyObject* /*unused*/) try {
+  const Ref module = Ref::borrow(c_module);
+  const Ref device = invoke(module.attr("_accelerator_getDeviceIndex"));
+  return invoke(invoke(module.attr("_accelerator_getStream"), device).attr("is_capturing"))
+      .release();
+} catch (const PythonError&) {
+  return nullptr;
+}
+
+// The stream cannot be built, so any use but the next function's makes this call a break.
+Operand record_current_stream(const Args& args) {
+  const Ref& c_module = args.recording.library.c_module;
+  const Ref current =
+      args.recording.guards.pin_call(c_module.attr("_accelerator_getDeviceIndex").get());
+  demand(happens(args.size("device") == PyLong_AsLong(current.get())), "it is another device's");
+  return Operand{Kind::Other, c_module.attr("Stream")};
+}
+
+Operand record_stream_is_capturing(const Args& args) {
+  demand(args["self"].source == guards::Source::None, "it may not be the current stream");
+  static PyMethodDef definition{"is_current_stream_capturing", is_current_stream_capturing,
+                                METH_NOARGS, nullptr};
+  const Ref query =
+      Ref::checked(PyCFunction_New(&definition, args.recording.library.c_module.get()));
+  return constant_operand(args.recording.guards.pin_call(query.get()));
+}
+
 }  // namespace
 
 Rows scaffolding_rows() {
@@ -73,10 +100,14 @@ Rows scaffolding_rows() {
          return demand(!a.flag("wrapping"), "it makes a new function"), call_now(a);
        }},
 
-      {"_C._accelerator_getAccelerator _C._cuda_getDeviceCount", "",
+      {"_C._accelerator_getAccelerator _C._cuda_getDeviceCount "
+       "torch:_C._accelerator_getDeviceIndex",
+       "",
        [](const Args& a) {
          return constant_operand(a.recording.guards.pin_call(a.call.callable));
        }},
+      {"torch:_C._accelerator_getStream", "int device", record_current_stream},
+      {"Stream.is_capturing", "Any self", record_stream_is_capturing},
       {"torch:get_device_module", "Any device", call_now},
   };
 }
