@@ -3,8 +3,11 @@
 import copy
 import linecache
 import pickle
+import re
+import runpy
 import textwrap
 import traceback
+from pathlib import Path
 
 import pytest
 import random_vertex_programs
@@ -279,6 +282,20 @@ def test_the_display(capsys):
             "return g.sum(g.at_src(src_x))",
         ],
     ]
+
+
+def test_the_guides_program(tmp_path, capsys):
+    guide = (Path(__file__).parent.parent / "docs" / "vertex.md").read_text()
+    program, display = re.findall(r"```\w*\n(.*?)```", guide, re.DOTALL)
+    (tmp_path / "guide.py").write_text(program)
+    runs = dy2st.stats().runs
+    vertex.set_display_config(110, True)
+    try:
+        runpy.run_path(str(tmp_path / "guide.py"))
+    finally:
+        vertex.set_display_config(160, False)
+    assert capsys.readouterr().out == f"{display}[0, 0, 0, 1, 1, 1]\n"
+    assert dy2st.stats().runs >= runs + 50
 
 
 def test_layers_and_graphs_can_be_copied():

@@ -63,8 +63,12 @@ void compile_for_host(_nvrtcProgram& program) {
   for (int i = 0;; ++i) {
     const std::string name = "kernel" + std::to_string(i);
     if (source.find("namespace of_" + name + " ") == std::string::npos) break;
-    source += "extern \"C\" unsigned long call_" + name +
-              "(const void* p) { return call_kernel(of_" + name + "::" + name + ", p); }\n";
+    source.append("extern \"C\" unsigned long call_").append(name).append("(const void* p) { ");
+    source.append("return call_kernel(of_")
+        .append(name)
+        .append("::")
+        .append(name)
+        .append(", p); }\n");
   }
   std::ofstream(folder + "/kernel.cpp") << source;
   const std::string command =

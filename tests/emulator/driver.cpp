@@ -65,13 +65,14 @@ struct Stream {
 };
 
 CUctx_st the_context;
-thread_local std::vector<CUcontext> contexts = {nullptr};
+thread_local CUcontext current = nullptr;
+thread_local std::vector<CUcontext> earlier;
 std::recursive_mutex mutex;
 std::map<void*, Stream> streams;
 bool is_in_graph = false;
 
 CUresult status() { return static_cast<CUresult>(state().error); }
-void need_context() { demand(contexts.back() == &the_context, "the context is current"); }
+void need_context() { demand(current == &the_context, "the context is current"); }
 
 void need_order(CUgraph graph, const CUgraphNode* after, size_t count) {
   const auto last = reinterpret_cast<CUgraphNode>(graph->contents->nodes.size());
@@ -137,9 +138,16 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) { return *device = ordinal, 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
   return *context = &the_context, CUDA_SUCCESS;
 }
-CUresult cuCtxSetCurrent(CUcontext context) { return contexts.back() = context, CUDA_SUCCESS; }
-CUresult cuCtxPushCurrent(CUcontext context) { return contexts.push_back(context), CUDA_SUCCESS; }
-CUresult cuCtxPopCurrent(CUcontext*) { return contexts.pop_back(), CUDA_SUCCESS; }
+CUresult cuCtxSetCurrent(CUcontext context) { return current = context, CUDA_SUCCESS; }
+CUresult cuCtxPushCurrent(CUcontext context) {
+  earlier.push_back(std::exchange(current, context));
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxPopCurrent(CUcontext*) {
+  current = earlier.back();
+  earlier.pop_back();
+  return CUDA_SUCCESS;
+}
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
   *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0;

@@ -65,7 +65,7 @@ void prepare(unsigned thread) {
   auto** const entry =
       reinterpret_cast<void**>(stacks + (thread + 1) * kStackBytes - thread % 64 * 64) - 2;
   *entry = reinterpret_cast<void*>(begin_thread);
-  all[thread] = {entry - kSavedRegisters};
+  all[thread] = {static_cast<void*>(entry - kSavedRegisters)};
 }
 
 Stop run_warp(unsigned first, bool is_backwards) {

@@ -120,7 +120,7 @@ class Stream {
 // The function, made to list its calls. It is kept for good.
 PyObject* listing(PyObject* function) {
   static PyMethodDef definition{
-      "draw", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(Stream::draw)),
+      "draw", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(Stream::draw)),
       METH_VARARGS | METH_KEYWORDS, nullptr};
   static std::unordered_map<PyObject*, PyObject*> wrappers;
   PyObject*& wrapper = wrappers[function];

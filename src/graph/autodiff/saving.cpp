@@ -85,8 +85,9 @@ class Choice {
     if (only_renames(id)) return is_cheap(graph_.inputs(id)[0], bytes, steps_left, reach);
     if (kSmaller * bytes_of(id) <= bytes) return true;
     const Kind kind = info(graph_.op(id)).kind;
-    return (kind == Kind::Pointwise || kind == Kind::Compare) && !graph_.scope(id) &&
-           --steps_left >= 0 && std::ranges::all_of(graph_.inputs(id), [&](NodeId input) {
+    if ((kind != Kind::Pointwise && kind != Kind::Compare) || graph_.scope(id)) return false;
+    --steps_left;
+    return steps_left >= 0 && std::ranges::all_of(graph_.inputs(id), [&](NodeId input) {
              return is_cheap(input, bytes, steps_left, reach);
            });
   }

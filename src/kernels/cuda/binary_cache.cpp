@@ -33,7 +33,7 @@ std::optional<fs::path> private_folder() {
   const char *const root = std::getenv("XDG_CACHE_HOME"), *const home = std::getenv("HOME");
   const bool has_root = root != nullptr && root[0] == '/';
   if (!has_root && (home == nullptr || home[0] != '/')) return std::nullopt;
-  const fs::path folder = (has_root ? fs::path(root) : fs::path(home) / ".cache") / "dy2st";
+  fs::path folder = (has_root ? fs::path(root) : fs::path(home) / ".cache") / "dy2st";
   std::error_code ignored;
   fs::create_directories(folder.parent_path(), ignored);
   mkdir(folder.c_str(), S_IRWXU);

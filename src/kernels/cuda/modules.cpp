@@ -96,8 +96,10 @@ void Modules::load() {
     if (graph::is_logged("asm")) graph::log("asm", text);
     if (units.empty() || units.back().text.size() + text.size() > kUnitBytes) units.emplace_back();
     const std::string name = entry_name(units.back().kernels++);
-    units.back().text += "namespace of_" + name + " {\n#define " + kEntry + " " + name + "\n" +
-                         text + "#undef " + kEntry + "\n}\n";
+    std::string& unit = units.back().text;
+    unit.append("namespace of_").append(name).append(" {\n");
+    unit.append("#define ").append(kEntry).append(" ").append(name).append("\n");
+    unit.append(text).append("#undef ").append(kEntry).append("\n}\n");
   }
   compile_side_by_side(units, gpu_.architecture);
 

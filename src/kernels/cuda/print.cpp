@@ -163,7 +163,7 @@ class Printer {
       case Opcode::Convert: return conversion(node);
       case Opcode::Bitcast: return "as_" + type + "(bits(" + a + "))";
       case Opcode::Load: return element(node);
-      case Opcode::Get: return a;
+      case Opcode::Get: return std::string(a);
       default: throw graph::InternalError("a CUDA kernel has an instruction for vectors");
     }
   }

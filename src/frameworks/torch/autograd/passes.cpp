@@ -147,7 +147,7 @@ Ref glue(const char* name) { return import_module("dy2st._autograd").attr(name);
 
 Ref make_pass(const Library& library, Gpu* gpu, graph::Function function, bool is_urgent) {
   static PyMethodDef methods[] = {
-      {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(run)), METH_FASTCALL},
+      {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run)), METH_FASTCALL},
       {"differentiate", differentiate, METH_O}};
   auto pass = std::make_unique<Pass>(Pass{library, gpu, std::move(function)});
   if (is_urgent) pass->compiled.emplace(library, gpu, pass->function);

@@ -64,7 +64,7 @@ void check_operand(const Args& args, const Operand& operand, size_t count) {
 
 // Passes on the parameters of these names that were given, the last as a keyword if it is `named`.
 Recorder for_each(const Table& table, std::vector<const char*> names, const char* named = nullptr) {
-  return [&table, names, named](const Args& args) {
+  return [&table, names = std::move(names), named](const Args& args) {
     const size_t count = args[is_sequence(args["self"]) ? "self" : "other"].items.size();
     cover(count > 0, "the list is empty");
     Operands given;
@@ -152,7 +152,7 @@ std::string_view spelled(std::string_view names) {
   for (const auto word : std::views::split(names, ' ')) {
     const std::string name =
         "torch." + std::string(kPrefix) + std::string(word.begin(), word.end());
-    text += (text.empty() ? "" : " ") + name + " " + name + "_";
+    text.append(text.empty() ? "" : " ").append(name).append(" ").append(name).append("_");
   }
   return text;
 }
