@@ -147,8 +147,8 @@ std::string disagreement(const graph::Graph& graph, const Trial& trial) {
         if (has_passed && trial.passed_runs != nullptr) ++*trial.passed_runs;
         if (text.empty()) continue;
         for (const int64_t value : symbols) text += ", at " + std::to_string(value);
-        return text + " with " + label + " and " + std::to_string(threads) + " threads, in\n" +
-               print(graph);
+        text += " with " + label + " and " + std::to_string(threads) + " threads, in\n";
+        return text + print(graph);
       }
     }
   }
