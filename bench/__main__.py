@@ -28,6 +28,7 @@ SETS = (
     "bulk",
     "models",
     "networks",
+    "architectures",
     "pretrained",
     "dynamic",
     "training",

@@ -30,8 +30,7 @@ ONLY_AVX2 = {
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
 RTOL, ATOL = 1e-3, 1e-4
-PAUSE = 0.03  # For the last contender's idle threads to stop spinning.
-ONNX_PAUSE = 0.15  # ONNX Runtime's spin for longer.
+PAUSE = 0.15  # For the last contender's idle threads to stop spinning. OpenBLAS's take 0.1 s.
 
 
 class ScalarInductor(Exception):
@@ -128,8 +127,6 @@ def contest(program, settings, progress, machine=None):
             time.sleep(PAUSE)
             seconds = worker.call("time", settings.round_seconds, limit=settings.compile_limit)
             result.setdefault("rounds", []).append(seconds)
-            if name == "onnxruntime":
-                time.sleep(ONNX_PAUSE)
 
         def conclude(name, worker, result):
             facts = worker.call("facts", limit=settings.compile_limit)

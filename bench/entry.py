@@ -19,7 +19,7 @@ class Entry:
 
     def __init__(self, name, contender, *variant):
         self._program = program = Program(name, *variant)
-        fn, calls, fullgraph = program.fn, program.calls, program.fullgraph
+        fn, calls = program.fn, program.calls
         if contender == "torch.compile":
             fn = importlib.import_module("torch").compile(fn)
         elif contender == "reduce-overhead":
@@ -34,13 +34,13 @@ class Entry:
         elif contender == "numba":
             fn = importlib.import_module("numba").njit(fn)
         elif contender == "dy2st.compile":
-            fn = dy2st.compile(fn, fullgraph=fullgraph)
+            fn = dy2st.compile(fn)
         elif contender == "jax.jit":
             fn, calls = importlib.import_module("bench.rewrites").stand_in(program.name, fn, calls)
         fns = [fn] * len(calls)
         if contender == "dy2st.fixed":
             # One for each call, since one alone stops compiling after so many shapes.
-            fns = [dy2st.compile(fn, fullgraph=fullgraph, dynamic=False) for _ in calls]
+            fns = [dy2st.compile(fn, dynamic=False) for _ in calls]
         self._calls = [program.bind(fn, args) for fn, args in zip(fns, calls, strict=True)]
         self._mode = dy2st.enable if contender == "dy2st.enable" else contextlib.nullcontext
         self._contender = contender

@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -29,7 +29,6 @@ class Program:
         self.fn, self.calls, *self._driver = make() if size == "usual" else make(size)
         if transposed:
             self.calls = [tuple(map(self._by_columns, args)) for args in self.calls]
-        self.fullgraph = getattr(module, "FULLGRAPH", False)
         self._grad = getattr(module, "GRAD", False)
         self._trained = modules_of(self.fn) if self._grad else []
 
@@ -70,7 +69,8 @@ def modules_of(fn):
 def leaves(value):
     if isinstance(value, Mapping):
         value = list(value.values())
-    if isinstance(value, (list, tuple)):
+    # A transformer's cache of keys and values is one such.
+    if isinstance(value, Iterable) and not isinstance(value, str) and not hasattr(value, "shape"):
         return [leaf for item in value for leaf in leaves(item)]
     return [value]
 

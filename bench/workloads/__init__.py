@@ -2,10 +2,9 @@
 
 A program returns `(fn, calls)` or `(fn, calls, driver)`. A contender compiles `fn`, and one timing
 runs `fn(*args)`, or `driver(compiled_fn, *args)`, for every `args` in `calls`. Programs run under
-`torch.no_grad()` unless their module sets `GRAD = True`, and `dy2st.compile` is given
-`fullgraph=True` if it sets `FULLGRAPH = True`. A module that sets `NUMPY = True` runs without
-torch, and has Numba as one more peer. One that sets `ONNX = True` can be run by ONNX Runtime. With
-`GRAD`, the modules that `fn` closes over are checked against eager's too.
+`torch.no_grad()` unless their module sets `GRAD = True`. A module that sets `NUMPY = True` runs
+without torch, and has Numba as one more peer. One that sets `ONNX = True` can be run by ONNX
+Runtime. With `GRAD`, the modules that `fn` closes over are checked against eager's too.
 """
 
 SCALES = {"tenth": 0.1, "usual": 1, "tenfold": 10}

@@ -9,8 +9,6 @@ import torch
 import torchvision
 import transformers as hf
 
-FULLGRAPH = True
-
 
 def _program(model, *args, **inputs):
     # Fresh models have blocks that start as the identity, and statistics of 0 and 1, which would
