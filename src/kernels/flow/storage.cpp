@@ -7,6 +7,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "kernels/flow/ending.h"
 #include "kernels/flow/lifetimes.h"
 #include "kernels/flow/loops.h"
 #include "kernels/flow/premises.h"
@@ -43,7 +44,8 @@ class Storage {
       if (statement.kind == Kind::Launch) {
         take_bases(s);
         Block& block = script_.blocks[statement.index];
-        block.program = fusion::fuse(block.graph, processor);
+        if (processor != fusion::Processor::Cpu || !replace_inputs(s))
+          block.program = fusion::fuse(block.graph, processor);
         if (outline_.scopes()[statement.scope].loop >= 0) reuse_arguments(s);
       }
       for (Transfer& transfer : statement.transfers) settle(transfer);
@@ -147,6 +149,26 @@ class Storage {
         block.graph.outputs[r].overwrites = static_cast<int>(argument - block.arguments.begin());
       }
     }
+  }
+
+  // Fuses the last block so that it writes over the inputs, unless that would have to be undone.
+  bool replace_inputs(int s) {
+    Block& block = script_.blocks[script_.statements[s].index];
+    const std::vector<Replacement> found = final_replacements(script_, s);
+    if (found.empty()) return false;
+    for (const auto& [r, a] : found) block.graph.outputs[r].overwrites = a;
+    block.program = fusion::fuse(block.graph, fusion::Processor::Cpu);
+    const bool needs_undo = std::ranges::any_of(block.program.steps, [](const fusion::Step& step) {
+      return step.checkpoint && !step.checkpoint->undo.empty();
+    });
+    for (const auto& [r, a] : found) {
+      if (needs_undo) {
+        block.graph.outputs[r].overwrites = -1;
+      } else {
+        replaced_inputs_.emplace(block.results[r].node, block.arguments[a]);
+      }
+    }
+    return !needs_undo;
   }
 
   void take(Statement& launch, const Block::Result& result) {
@@ -291,6 +313,7 @@ class Storage {
       if (!outline_.is_scalar(id)) places[index(id)] = {Place::Kind::Buffer, buffer};
       ++buffer;
     }
+    for (const auto& [id, input] : replaced_inputs_) places[index(id)] = places[index(input)];
     const Statement& end = script_.statements.back();
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       if (graph_.outputs[i].overwrites >= 0 || graph_.outputs[i].is_handed) continue;
@@ -424,6 +447,7 @@ class Storage {
   const Lifetimes lifetimes_;
   std::vector<Facts> facts_;                                     // By node.
   std::unordered_map<NodeId, CellFacts::Output> spare_outputs_;  // No block writes them. By group.
+  std::unordered_map<NodeId, NodeId> replaced_inputs_;  // By the value that is written over each.
 };
 
 }  // namespace

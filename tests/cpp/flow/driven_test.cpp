@@ -336,6 +336,45 @@ TEST_F(Driven, BothArmsWriteStraightToTheOutput) {
   for (unsigned seed = 0; seed < 4; ++seed) EXPECT_EQ(disagreement(graph_, {seed}), "");
 }
 
+TEST_F(Driven, TheLastBlockWritesOverItsInputs) {
+  const Value x = floats({100}), y = floats({100});
+  const Value operands[] = {integer(100), input(graph_, DType::Int32, {100})};
+  const Value z = cast(result(call(graph_, 0, operands), 0, DType::Int32, {100}), DType::Float32);
+  graph_.outputs = {{(x + y * z).id, 0}, {(y - x * z).id, 1}};
+  const kernels::flow::Script script = kernels::flow::write_script(graph_);
+  for (int i = 0; i < 2; ++i) {
+    const auto [kind, position] = script.places[index(script.statements.back().operands[i])];
+    EXPECT_TRUE(kind == kernels::flow::Place::Kind::Buffer && position == i);
+  }
+  EXPECT_EQ(disagreement(graph_), "");
+}
+
+// Each bit of `way` adds a reason why an input's old elements may still be needed.
+TEST(DrivenEnds, InputsAreKeptForWhoeverNeedsThem) {
+  for (unsigned way = 0; way < 256; ++way) {
+    const auto has = [&](int bit) { return (way >> bit & 1) != 0; };
+    const int64_t n = way % 3 == 0 ? 30'000 : 20;
+    Graph graph;
+    Flow flow(graph);
+    const Value x = input(graph, DType::Float32, {n}), y = input(graph, DType::Float32, {n});
+    const Value p = input(graph, DType::Bool, {});
+    const auto chosen = flow.declare(has(0) ? x : x + 1.0);
+    flow.open_if(p);
+    flow.set(chosen, y * 2.0);
+    flow.close_if();
+    const auto reversed = [&](Value v) { return slice(v, 0, n - 1, n, -1); };
+    const Value z = reversed(flow.get(chosen));
+    const Value a = x + z, b = (has(1) ? reversed(x) : x) * z - y;
+    graph.outputs = {{a.id, 0}, {b.id, 1}};
+    if (has(2)) check(has(3) ? a < 1.0 : y < 1e9);
+    if (has(4)) check(reshape(slice(b, 0, 3, 1), {}) < 0.0);
+    if (has(5)) graph.outputs.push_back({has(3) ? y.id : a.id});
+    if (has(6)) graph.outputs.push_back({.node = (has(3) ? b : x).id, .is_handed = true});
+    if (has(7)) graph.outputs.push_back({reshape(slice(x, 0, 5, 1), {}).id});
+    ASSERT_EQ(disagreement(graph, {way}), "") << way;
+  }
+}
+
 TEST_F(Driven, AValueOfOneElementMayComeFromOneOfAnySize) {
   const Size count = symbols_->add_entry(1, 0, 100);
   const Value x = floats({count}), other = floats({1});
