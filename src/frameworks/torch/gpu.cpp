@@ -68,6 +68,7 @@ cuda::Pointer Gpu::allocate(size_t bytes) try {
   PyErr_NormalizeException(&type, &value, &traceback);
   const Ref dropped[] = {Ref::steal(type), Ref::steal(traceback)};
   failure_ = Ref::steal(value);
+  PyException_SetTraceback(value, Py_None);  // Its frames would keep their tensors.
   throw std::bad_alloc();
 }
 

@@ -24,6 +24,7 @@ class Gpu final : public kernels::cuda::Device {
 
   // For a run that has failed, and that eager cannot repeat. A shortage is torch's own error.
   [[noreturn]] void raise_failure();
+  void forget_failure() { failure_ = {}; }  // Before such a run.
 
   void copy(void* to, const void* from, int64_t bytes);
   void clear(void* memory, int64_t bytes);

@@ -70,6 +70,7 @@ class Compiled final : private Caller {
       buffers[i] = library_.allocate(recipes_[i], words, result);
       if (PyList_Append(results.get(), result.get()) != 0) throw PythonError();
     }
+    if (gpu_ != nullptr) gpu_->forget_failure();
     // It has no checks, so only memory can fail it.
     if (computation_->run(buffers.data(), symbols.data(), *this, false) != Verdict::Passed) {
       if (gpu_ != nullptr) gpu_->raise_failure();
