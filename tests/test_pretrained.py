@@ -81,4 +81,5 @@ def test_generate_compiles_nothing_new_as_its_cache_grows(do_sample):
         assert torch.equal(fast(prompt, **options), want)
         compiles.append(dy2st.stats().compiles)
     stats = dy2st.stats()
-    assert compiles[3] == compiles[5] and stats.runs > 100 and stats.eager_ops == 0
+    assert compiles[3] == compiles[5] and stats.eager_ops == 0
+    assert stats.runs > 230 // 3  # Up to three of the tokens come between two pauses.
