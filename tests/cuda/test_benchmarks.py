@@ -8,7 +8,7 @@ import torch
 import dy2st
 from bench.__main__ import all_programs
 
-SETS = "small", "control", "fields", "fusion", "models", "training", "learning"
+SETS = "small realtime control fields fusion bulk models networks training learning".split()
 
 
 @pytest.mark.parametrize("program", [p for p in all_programs("usual") if p.split(".")[0] in SETS])
