@@ -28,7 +28,7 @@ namespace {
 
 #define REAL(function) reinterpret_cast<decltype(&(function))>(real_symbol(#function))
 void* real_symbol(const char* name) {
-  static void* const library = dlopen(NVRTC_LIBRARY, RTLD_NOW | RTLD_DEEPBIND);
+  static void* const library = dlopen(NVRTC_LIBRARY, RTLD_NOW);
   demand(library != nullptr, "NVRTC is installed");
   return dlsym(library, name);
 }
