@@ -10,7 +10,7 @@ namespace dy2st::frame_hook {
 // destructors would then free objects without the GIL, so the thread sleeps instead, as in 3.14.
 // That exception has no object, which UBSan takes for a null reference.
 template <class Body>
-[[gnu::no_sanitize("undefined")]] auto may_wait_for_gil(const Body& body) {
+[[gnu::no_sanitize("null", "alignment")]] auto may_wait_for_gil(const Body& body) {
   try {
     return body();
   } catch (const abi::__forced_unwind&) {
