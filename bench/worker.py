@@ -60,7 +60,7 @@ def variables_with(environment):
 
 def _serve(pipe, arguments, environment):
     os.setsid()
-    # No signal for the run reaches this session, and a busy worker would not see its pipe close.
+    # Signals for the run now miss this process, and a busy worker would not see its pipe close.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     variables = variables_with(environment)
     os.environ.clear()
