@@ -116,11 +116,13 @@ def overlap():
     assert reached and sum(pending) >= 2, pending
 
 
-PROGRAMS = {
+# The pipelines come last, since they give gloo's worker threads nothing to do. After fully_shard,
+# torch never joins those, and one that drops a Python object while the interpreter exits aborts.
+PROGRAMS = {"overlap": (overlap,)} | {
     f"{program.__name__}-{way}": (compare, program, way)
     for program in (data_parallel, fully_sharded, pipelined)
     for way in ("module", "step", "enable")
-} | {"overlap": (overlap,)}
+}
 
 if __name__ == "__main__":
     rank, folder = int(sys.argv[1]), Path(sys.argv[2])
