@@ -1,4 +1,6 @@
 // A branch of the graph, and the ways out of one.
+#include <algorithm>
+
 #include "bytecode/joins.h"
 #include "bytecode/snapshot.h"
 #include "bytecode/trace.h"
@@ -7,8 +9,20 @@
 namespace dy2st::bytecode {
 namespace {
 
+// Whether the frame goes straight on to a `raise`, as while it formats the message.
+bool is_about_to_raise(const Frame& frame) {
+  const auto rest = std::span(frame.decoded->instructions).subspan(frame.current);
+  const auto turn = std::ranges::find_if(rest, [](const Instruction& instruction) {
+    const Opcode opcode = instruction.opcode;
+    return is_jump(opcode) || opcode == Opcode::Return || opcode == Opcode::Yield ||
+           opcode == Opcode::Raise || opcode == Opcode::Reraise;
+  });
+  return turn != rest.end() && turn->opcode == Opcode::Raise;
+}
+
 // An error has to be eager's own, so the run fails and CPython does the segment again.
 bool runs_to_its_end(Trace& t, const std::function<void()>& body) {
+  const size_t frame_count = t.frames.size();
   try {
     body();
     return true;
@@ -16,7 +30,10 @@ bool runs_to_its_end(Trace& t, const std::function<void()>& body) {
     return false;
   } catch (const Raised&) {  // NOLINT(bugprone-empty-catch): the check below serves both.
   } catch (const Refusal& refusal) {
-    if (refusal.reason != Reason::Raises) throw;
+    // A frame such as __init__'s has no side exits, so every run would pay for this branch.
+    const Frame* const frame = frame_count > 0 ? &t.frames[frame_count - 1] : nullptr;
+    const bool is_doomed = frame != nullptr && !frame->is_resumable && is_about_to_raise(*frame);
+    if (refusal.reason != Reason::Raises && !is_doomed) throw;
   }
   check(constant(t.graph, {graph::DType::Bool, 0}));
   return false;

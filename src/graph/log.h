@@ -5,7 +5,7 @@
 
 namespace dy2st::graph {
 
-// Channels: breaks, recompiles, guards, source, graph, loops, asm.
+// Channels: breaks, recompiles, guards, source, graph, loops, asm. And perf, which is no dump.
 bool is_logged(std::string_view channel);
 
 // Writes to stderr under a heading. Callers test is_logged first, to avoid making the text.

@@ -39,11 +39,26 @@ Sym allocate(Trace& t, Args& args) {
 }
 
 // Many types have PyType_GenericNew for their __new__, and keep state that no model knows.
-Sym new_list(Trace& t, Args& args) {
-  const Sym list = allocate(t, args);
-  if (built_in_base(list->type) != &PyList_Type)
-    refuse(std::string("creating a ") + list->type->tp_name);
-  return list;
+Sym new_generic(Trace& t, Args& args) {
+  const Sym object = allocate(t, args);
+  const PyTypeObject* const base = built_in_base(object->type);
+  if (base == &PyProperty_Type && object->type != base) {
+    object->action = nullptr;
+  } else if (base != &PyList_Type) {
+    refuse(std::string("creating a ") + object->type->tp_name);
+  }
+  return object;
+}
+
+// An instance of a subclass keeps its getter's docstring as an ordinary attribute.
+Sym init_property(Trace& t, Args& args) {
+  if (args[0]->real || t.type_of(args[1]) != &PyFunction_Type ||
+      !frame_hook::has_instance_dicts(args[0]->type)) {
+    refuse("initialising this property");
+  }
+  t.set_field(args[0], member_offset(&PyProperty_Type, "fget"_s), args[1]);
+  set_attr(t, args[0], "__doc__"_s, get_attr(t, args[1], "__doc__"_s));
+  return t.none();
 }
 
 Sym new_object(Trace& t, Args& args) {
@@ -313,7 +328,8 @@ constexpr Model kModels[] = {
     {"object.__new__", 1, kAny, new_object, kKeywords},
     {"object.__init__", 1, kAny, init_object, kKeywords},
     {"tuple.__new__", 1, 2, new_tuple},
-    {"list.__new__", 1, kAny, new_list, kKeywords},
+    {"list.__new__", 1, kAny, new_generic, kKeywords},
+    {"property.__init__", 2, 2, init_property},
     {"dict.__new__ types:SimpleNamespace.__new__", 1, kAny, allocate, kKeywords},
     {"types:SimpleNamespace.__init__", 1, 1, init_namespace, kKeywords},
     {"types:MethodType", 2, 2,

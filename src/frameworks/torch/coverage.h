@@ -22,7 +22,7 @@ enum Coverage : uint16_t {
   kUnsigned = 1 << 6,  // uint16, uint32 and uint64.
   kComplex = 1 << 7,   // Its ordinary row serves. Others may have one in operators/complex.cpp.
   kKeepsConjugate = 1 << 8,  // It reads no element, so it may be given a lazy conjugate.
-  kIgnoresTensors = 1 << 9,  // It looks only at their types.
+  kIgnoresTensors = 1 << 9,  // It looks only at their types or shapes.
 
   kLowered = 1 << 10,        // Autocast gives its operands the short dtype.
   kRaised = 1 << 11,         // Autocast gives them float32.

@@ -197,12 +197,18 @@ class Partition {
     return graph_.op(source) == Op::Input && is_narrow(graph_.dtype(source));
   }
 
+  // Its source is the smaller one to store, and to load again.
+  bool widens(NodeId id) const {
+    return graph_.op(id) == Op::Cast &&
+           item_size(graph_.dtype(id)) > item_size(graph_.dtype(graph_.inputs(id)[0]));
+  }
+
   double most_work(NodeId id) const {
     if (widens_a_vector(id) || prepared_.unstored.contains(id))
       return std::numeric_limits<double>::infinity();
     const Facts& facts = survey_.facts(id);
     const double count = survey_.typical_count(id);
-    if (rescales_one_tensor(id)) return count * kFewRepeats;
+    if (rescales_one_tensor(id) || widens(id)) return count * kFewRepeats;
     // A product's epilogue stores for free what would otherwise be computed from the product.
     if (facts.from_reduce || facts.from_product) return count * kTolerableWork;
     if (facts.cost <= kCheapCost) return std::max(count * kManyRepeats, kNegligibleWork);

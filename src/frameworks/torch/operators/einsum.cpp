@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "frame_hook/names.h"
 #include "frameworks/torch/operators/gradients.h"
 #include "frameworks/torch/table.h"
 
@@ -87,10 +88,37 @@ Operand record_einsum(const Args& args) {
   return args.result(result, result_strides(layouts, shape_of(result), path));
 }
 
+// The search goes by the shapes alone. torch.einsum keeps only the path, and not the report on it.
+Operand record_path_search(const Args& args) {
+  const PyCodeObject* const caller = args.call.caller;
+  if (caller == nullptr || text_of(caller->co_qualname) != "einsum" ||
+      !text_of(caller->co_filename).ends_with("torch/functional.py")) {
+    refuse(Reason::Break, "its report is not modelled");
+  }
+  const std::span operands(args["operands"].items);
+  if (!as_text(operands[0])) refuse(Reason::Break, "the equation is no string");
+  const Ref given = Ref::checked(Py_BuildValue("[O]", operands[0].object.get()));
+  for (const Operand& operand : operands.subspan(1)) {
+    if (operand.kind != Kind::Tensor) refuse(Reason::Break, "an operand is no tensor");
+    const Shape& shape = args.recording.tensor(operand.tensor).shape();
+    if (!std::ranges::all_of(shape, &Size::is_constant)) refuse(Reason::Break, "a size varies");
+    if (PyList_Append(given.get(), make_int_tuple(shape).get()) != 0) throw PythonError();
+  }
+  const Ref options = Ref::checked(
+      Py_BuildValue("{sOsO}", "optimize", args["optimize"].object.get(), "shapes", Py_True));
+  const Ref found = Ref::checked(PyObject_Call(
+      args.call.callable, Ref::checked(PyList_AsTuple(given.get())).get(), options.get()));
+  const Ref path = Ref::checked(PySequence_Tuple(PyTuple_GET_ITEM(found.get(), 0)));
+  return tuple_operand({constant_operand(path), constant_operand(Py_None)});
+}
+
 }  // namespace
 
 Rows einsum_rows() {
-  return {{"einsum", "str equation, Tensors tensors, *, Ints path=None", record_einsum}};
+  return {
+      {"einsum", "str equation, Tensors tensors, *, Ints path=None", record_einsum},
+      {"opt_einsum.contract:contract_path", "Rest operands, *, str optimize", record_path_search},
+  };
 }
 
 }  // namespace dy2st::frameworks::torch

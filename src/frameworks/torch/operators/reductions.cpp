@@ -150,6 +150,13 @@ Operand record_quantifier(const Args& args) {
   return reduction_result(args, cast(formula(x, axes), dtype), axes);
 }
 
+// torch.distributions validates its arguments with these.
+template <Value (*formula)(Value, const Axes&)>
+Operand record_test_of_bools(const Args& args) {
+  require(args.input().dtype == DType::Bool, "the input is not bool");
+  return record_quantifier<formula>(args);
+}
+
 Value log_of_summed_exponentials(const Args& args, const Axes& axes) {
   cover(!args.ints("dim").empty() || args.input().rank() == 0, "dim is empty");
   const DType given = args.input().dtype;
@@ -205,6 +212,8 @@ Rows reduction_rows() {
        reduction(extreme_position<Op::Amax>)},
       {"all", optionally_over + ", *, out", record_quantifier<all>},
       {"any", optionally_over + ", *, out", record_quantifier<any>},
+      {"_is_all_true", whole, record_test_of_bools<all>},
+      {"_is_any_true", whole, record_test_of_bools<any>},
       {"count_nonzero", "Tensor input, Dims dim=None",
        reduction(
            [](const Args& a, const Axes& axes) { return count_nonzero(a.value("input"), axes); })},

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "graph/log.h"
+#include "kernels/cpu/x86/perf_map.h"
 
 namespace dy2st::kernels::cpu::x86 {
 namespace {
@@ -63,7 +64,9 @@ Code Generator::run() {
   if (graph::is_logged("asm")) {
     graph::log("asm", hex_dump(function_.name, {a_.getCode(), a_.getSize()}));
   }
-  return a_.finish(overhead_);
+  Code code = a_.finish(overhead_);
+  if (graph::is_logged("perf")) add_to_perf_map(code.entry(), a_.getSize(), function_.name);
+  return code;
 }
 
 void Generator::emit(const Node& node) {
