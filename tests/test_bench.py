@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from bench import contest, demo, limits, report
+from bench import contest, demo, limits, page, report
 from bench.__main__ import all_programs, main, settings_for
 from bench.entry import WARM_UPS, Entry
 from bench.program import Program
@@ -39,6 +39,9 @@ def test_a_run_reports_every_contender(tmp_path, capsys):
         assert results[name]["compiles_while_timed"] == 0
         assert record["sets"]["small"][name]["ratio"] == pytest.approx(results[name]["ratio"])
     assert "small, geometric mean" in capsys.readouterr().out
+    heads, _, row = page.table(record["programs"])
+    assert heads.startswith("| Program | Eager | dy2st | Ratio |")
+    assert page.ratio_text(results["dy2st.compile"]["ratio"]) in row
 
 
 def test_a_program_runs_as_a_script(tmp_path):

@@ -41,6 +41,25 @@ PROGRAMS = {
         values, runs = zip(*loader)
         assert [v.item() for v in values] == [1, 401, 1601, 3601] and min(runs) > 1
         """,
+    "a break before the first array": """
+        import numpy as np
+        def simulate(n):
+            print("starting")
+            return (np.arange(n) * 2.0).sum()
+        dy2st.enable(threshold=1)
+        assert simulate(10) == 90 and dy2st.stats().runs == 1
+        """,
+    "a perf map": """
+        import os, pathlib, subprocess, sys
+        source = "import os, dy2st, numpy; dy2st.compile(numpy.exp)(numpy.ones(9))"
+        source += "; print(os.getpid())"
+        env = os.environ | {"DY2ST_LOG": "perf"}
+        pid = int(subprocess.check_output([sys.executable, "-c", source], env=env))
+        path = pathlib.Path(f"/tmp/perf-{pid}.map")
+        names = [line.split(" ", 2)[2] for line in path.read_text().splitlines()]
+        path.unlink()
+        assert "dy2st: f64[9] exp" in names, names
+        """,
     "interrupt": """
         import signal
         def spin(x):

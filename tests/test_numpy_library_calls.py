@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import tracemalloc
 import types
 
 import numpy as np
@@ -191,3 +192,43 @@ def test_a_signal_handlers_error_reaches_the_programs_handler():
         assert dy2st.compile(f)(np.eye(2)) == "interrupted"
     finally:
         signal.signal(signal.SIGALRM, previous)
+
+
+@pytest.mark.parametrize("bits", ["MT19937", "PCG64", "Philox"])
+@pytest.mark.parametrize(
+    "bounds", ["1", "2", "5", "-3,1000", "2**31-1", "-2**31,2**31-1", "2**31", "-5,2**40", "7,8"]
+)
+def test_single_legacy_integers(bits, bounds):
+    generator = np.random.RandomState(getattr(np.random, bits)(3))
+    check_draws(f"[y.randint({bounds}) for _ in range(20)]", generator)
+
+
+@pytest.mark.parametrize("bounds", ["0", "-1", "3,3", "4,2"])
+def test_an_empty_range_of_integers_raises(bounds):
+    check_draws(f"y.randint({bounds})", np.random.RandomState(3), compiles=False)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.sort(x), x + 1",
+        "a = np.sort(x); a, a.copy(), np.sort(x), a[1:], a + 1",
+        "a = np.sort(x); b = a.copy(); a[0] = 5; a, b",
+        "a = np.fft.rfft(x.reshape(4, -1)); a, a.real * 2",
+        "np.sort(x).reshape(4, -1).copy(), x + 1",
+    ],
+)
+def test_large_results_are_separate_arrays(source):
+    check(source, sample((40_000,)), exact=True)
+    assert dy2st.stats().library_calls > 0
+
+
+def test_a_large_result_is_not_copied():
+    draw = dy2st.compile(lambda generator: generator.random(1_000_000), fullgraph=True)
+    generator = np.random.default_rng(0)
+    draw(generator)
+    tracemalloc.start()
+    result = draw(generator)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.nbytes <= peak < 1.5 * result.nbytes

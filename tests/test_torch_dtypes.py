@@ -279,3 +279,26 @@ def test_leaving_autocast_drops_its_copies_of_weights():
         first = f(x)
         weight += 1
         assert torch.equal(f(x), first + 2)
+
+
+@each("dtype", HALVES)
+@pytest.mark.parametrize(
+    ("source", "shapes"),
+    [
+        ("x @ y", [(130, 257), (257, 301)]),
+        ("x.T @ y.T + 1", [(257, 130), (301, 257)]),
+        ("F.linear(x, y, y[:, 0]).relu()", [(3, 45, 256), (320, 256)]),
+        ("x[:, ::2] @ y[::2]", [(130, 512), (512, 301)]),
+        ("x[:1].expand(130, -1) @ y", [(2, 256), (256, 301)]),
+        ("F.conv2d(x, y, y[:, 0, 0, 0], padding=1).relu()", [(3, 33, 15, 17), (48, 33, 3, 3)]),
+        ("F.conv2d(x.mT, y, stride=2, groups=2)", [(4, 64, 33, 31), (64, 32, 3, 3)]),
+        ("F.conv1d(x, y, dilation=2)", [(2, 64, 300), (64, 64, 5)]),
+    ],
+)
+def test_large_products_of_halves(source, shapes, dtype):
+    """With so few bits in each factor, every order of summation gives the same result."""
+    generator = torch.Generator().manual_seed(0)
+    operands = [torch.randint(-2, 3, shape, generator=generator).to(dtype) for shape in shapes]
+    f = program(source, 2)
+    assert torch.equal(dy2st.compile(f, fullgraph=True)(*operands), f(*operands))
+    assert dy2st.stats().runs == 1

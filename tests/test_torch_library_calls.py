@@ -165,3 +165,19 @@ def test_arguments_that_share_memory():
     x, compiled = torch.zeros(3), dy2st.compile(f)
     assert compiled(x, np.zeros(3, np.float32)).tolist() == [0] * 3
     assert compiled(x, x.numpy()).tolist() == [2] * 3
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "torch.linalg.inv(x), x + 1",
+        "a = torch.linalg.inv(x); a, a.clone(), a[1:], torch.linalg.inv(x)",
+        "a = torch.linalg.inv(x); b = a.clone(); a[0] += 1; a, b",
+        "*torch.linalg.qr(x), x + 1",
+        "torch.fft.irfft(torch.fft.rfft(x) * 2)",
+    ],
+)
+def test_large_results_are_separate_tensors(source, mode):
+    check(source, sample((160, 160), torch.float64) + 50 * torch.eye(160), mode=mode)
+    assert dy2st.stats().library_calls > 0

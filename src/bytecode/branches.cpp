@@ -9,7 +9,8 @@
 namespace dy2st::bytecode {
 namespace {
 
-// Whether the frame goes straight on to a `raise`, as while it formats the message.
+// Whether the frame goes straight on to a `raise` that it does not catch, as while it formats the
+// message.
 bool is_about_to_raise(const Frame& frame) {
   const auto rest = std::span(frame.decoded->instructions).subspan(frame.current);
   const auto turn = std::ranges::find_if(rest, [](const Instruction& instruction) {
@@ -17,7 +18,7 @@ bool is_about_to_raise(const Frame& frame) {
     return is_jump(opcode) || opcode == Opcode::Return || opcode == Opcode::Yield ||
            opcode == Opcode::Raise || opcode == Opcode::Reraise;
   });
-  return turn != rest.end() && turn->opcode == Opcode::Raise;
+  return turn != rest.end() && turn->opcode == Opcode::Raise && turn->handler.target < 0;
 }
 
 // An error has to be eager's own, so the run fails and CPython does the segment again.
@@ -30,9 +31,11 @@ bool runs_to_its_end(Trace& t, const std::function<void()>& body) {
     return false;
   } catch (const Raised&) {  // NOLINT(bugprone-empty-catch): the check below serves both.
   } catch (const Refusal& refusal) {
-    // A frame such as __init__'s has no side exits, so every run would pay for this branch.
+    // A side exit would cost a pass, and in a frame such as __init__'s it would be a break in every
+    // run. But it does keep the work of a loop, which an exception may be the usual way out of.
     const Frame* const frame = frame_count > 0 ? &t.frames[frame_count - 1] : nullptr;
-    const bool is_doomed = frame != nullptr && !frame->is_resumable && is_about_to_raise(*frame);
+    const bool is_doomed = frame != nullptr && is_about_to_raise(*frame) &&
+                           (!frame->is_resumable || t.loop_depth() == 0);
     if (refusal.reason != Reason::Raises && !is_doomed) throw;
   }
   check(constant(t.graph, {graph::DType::Bool, 0}));

@@ -21,6 +21,8 @@ std::optional<Isa> widest_isa() {
   return std::nullopt;
 }
 
+bool has_bfloat16_products() { return __builtin_cpu_supports("avx512bf16"); }
+
 int default_threads() { return omp_get_max_threads(); }
 
 }  // namespace dy2st::kernels

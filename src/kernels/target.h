@@ -14,6 +14,9 @@ std::string_view name(Isa isa);
 // std::invalid_argument for any other value of the variable.
 std::optional<Isa> widest_isa();
 
+// Whether this CPU has instructions that multiply bfloat16.
+bool has_bfloat16_products();
+
 // How many threads OpenMP would use, which follows OMP_NUM_THREADS.
 int default_threads();
 

@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "frame_hook/internals.h"
+#include "frame_hook/names.h"
 #include "frame_hook/scratch.h"
 #include "frameworks/framework.h"
 #include "runtime/compiled.h"
@@ -38,6 +39,37 @@ bool is_given_a_tensor(std::span<PyObject* const> slots) {
     }
     return is_tensor(slot);
   });
+}
+
+std::string package_of(PyObject* globals) {
+  PyObject* const name = PyDict_GetItem(globals, "__name__"_s);
+  const std::string whole = name != nullptr && PyUnicode_Check(name) ? text_of(name) : "";
+  return whole.substr(0, whole.find('.'));
+}
+
+// Whether a function uses NumPy or torch by name, and so may go on to tensors after a break, as
+// one does that starts by printing or by seeding. The libraries' own mostly do not.
+bool names_a_library(std::span<PyObject* const> frame) {
+  const auto is_a_librarys = [](PyObject* globals) {
+    const std::string package = package_of(globals);
+    return package == "numpy" || package == "torch";
+  };
+  PyObject* const globals = PyFunction_GET_GLOBALS(frame[frame_hook::kFunctionSlot]);
+  PyObject* const names = reinterpret_cast<PyCodeObject*>(frame[frame_hook::kCodeSlot])->co_names;
+  return !is_a_librarys(globals) &&
+         std::ranges::any_of(std::span(&PyTuple_GET_ITEM(names, 0), PyTuple_GET_SIZE(names)),
+                             [&](PyObject* name) {
+                               PyObject* const value = PyDict_GetItem(globals, name);
+                               return value != nullptr && PyModule_Check(value) &&
+                                      is_a_librarys(PyModule_GetDict(value));
+                             });
+}
+
+bool is_worth_keeping(const Segment& segment, std::span<PyObject* const> frame) {
+  const auto& exit = segment.main.exit;
+  if (!exit) return segment.runs_kernels;
+  return segment.met_tensor ||
+         (exit->refusal.reason == bytecode::Reason::Break && names_a_library(frame));
 }
 
 const char* why_unconverted(const ResumePoint& point) {
@@ -206,9 +238,7 @@ Outcome run_segment(Cache& cache, ResumePoint& point, std::span<PyObject* const>
       is_entry && cache.mode == Cache::Mode::Global && !bytecode::test_switches.keeps_everything;
   outcome.segment = record(cache, point, slots, must_be_worth_it);
   const Segment& segment = *outcome.segment;
-  if (must_be_worth_it && (segment.main.exit ? !segment.met_tensor : !segment.runs_kernels)) {
-    return {Attempt::Worthless};
-  }
+  if (must_be_worth_it && !is_worth_keeping(segment, slots)) return {Attempt::Worthless};
   // A value that cannot be a symbol may never repeat, so compiling a large program for one counts
   // many times.
   const bool is_for_a_value = latest && latest_failure->op == guards::Op::Equals && segment.program;

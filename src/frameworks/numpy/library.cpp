@@ -83,6 +83,11 @@ class ArrayMaker final : public Maker {
     return fits ? std::optional<const void*>(seen.lowest) : std::nullopt;
   }
 
+  bool is_as_new(PyObject* object) const override {
+    auto* const array = reinterpret_cast<PyArrayObject*>(object);
+    return PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA) && PyArray_BASE(array) == nullptr;
+  }
+
   Ref derive(const Recipe& recipe, const Words& words, int64_t row,
              const Ref& base) const override {
     char* const data = PyArray_BYTES(as_array(base)) +

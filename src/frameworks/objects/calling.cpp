@@ -136,7 +136,7 @@ bool Calling::call(size_t number, std::span<const void* const> operands) {
     if (recipe.maker != nullptr) {
       const std::optional<const void*> data = recipe.maker->find_elements(object, recipe, words);
       if (!data) return false;
-      result.data = *data;
+      result = {.data = *data, .object = object};
     } else if (const std::optional<int64_t> bits = bits_of(object, recipe.dtype)) {
       result = {&result.number, *bits};
     } else {
@@ -144,6 +144,19 @@ bool Calling::call(size_t number, std::span<const void* const> operands) {
     }
   }
   return true;
+}
+
+Ref Calling::adopt(const void* elements, const Recipe& recipe, const Words& words) {
+  for (Outcome& outcome : outcomes_) {
+    for (Result& result : outcome.results) {
+      if (result.data == elements && result.object != nullptr && Py_REFCNT(result.object) == 1 &&
+          recipe.maker->find_elements(result.object, recipe, words) &&
+          recipe.maker->is_as_new(result.object)) {
+        return Ref::borrow(std::exchange(result.object, nullptr));
+      }
+    }
+  }
+  return {};
 }
 
 void Calling::undo() {

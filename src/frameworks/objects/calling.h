@@ -51,13 +51,18 @@ class Calling {
     return outcomes_[number].results[position].data;
   }
 
+  // The object of the result whose elements lie there, if it can serve for the recipe. No result is
+  // given twice.
+  Ref adopt(const void* elements, const Recipe& recipe, const Words& words);
+
   // Puts the generators back as they were before the run.
   void undo();
 
  private:
   struct Result {
     const void* data;
-    int64_t number;  // What `data` points to for a Python number.
+    int64_t number;              // What `data` points to for a Python number.
+    PyObject* object = nullptr;  // Until it is adopted. The outcome's object keeps it alive.
   };
   struct Outcome {
     Ref object;

@@ -10,8 +10,17 @@ bool is_known_at_entry(const Shape& sizes) {
   return std::ranges::all_of(sizes, &Size::is_known_at_entry);
 }
 
+constexpr int64_t kLeastCount = 1 << 14;  // Fewer elements cost next to nothing to write.
+
+bool is_large_result_of_a_call(const Tensor& tensor, Value contents) {
+  const graph::Graph& graph = *contents.graph;
+  graph::NodeId id = contents.id;
+  while (graph.op(id) == graph::Op::Reshape) id = graph.inputs(id)[0];
+  return graph.op(id) == graph::Op::Result && tensor.origin == Origin::Allocated &&
+         !tensor.length && !tensor.traits.is_on_gpu && tensor.element_count().hint() >= kLeastCount;
+}
+
 bool is_better_left_untouched(const Tensor& tensor, Value contents) {
-  constexpr int64_t kLeastCount = 1 << 14;
   const std::optional<graph::Scalar> known = as_constant(contents);
   return known && known->bits == 0 && tensor.maker->has_lazy_zeros() &&
          is_surely_plain(tensor.layout) && tensor.element_count().hint() >= kLeastCount;
@@ -150,9 +159,11 @@ Recipe Ends::recipe_for(Draft& draft, const Tensor& tensor, bool may_be_buffer) 
   const Size count = graph::element_count(contents.shape().subspan(tensor.length ? 1 : 0));
   recipe.bytes = handover.word(count * item_size(contents.dtype()));
   if (surely(count == 0) || is_better_left_untouched(tensor, contents)) return recipe;
-  if (may_be_buffer && tensor.maker->can_allocate() && tensor.origin == Origin::Allocated &&
-      is_known_at_entry(tensor.shape()) && is_known_at_entry(tensor.layout.strides) &&
-      is_known_at_entry(shape_of(contents)) && has_surely_run(memory_.flow, tensor.scope)) {
+  recipe.is_calls_result = is_large_result_of_a_call(tensor, contents);
+  if (may_be_buffer && !recipe.is_calls_result && tensor.maker->can_allocate() &&
+      tensor.origin == Origin::Allocated && is_known_at_entry(tensor.shape()) &&
+      is_known_at_entry(tensor.layout.strides) && is_known_at_entry(shape_of(contents)) &&
+      has_surely_run(memory_.flow, tensor.scope)) {
     recipe.buffer = draft.buffers.size();
     draft.buffers.push_back({contents.id});
     draft.is_on_host.push_back(!tensor.traits.is_on_gpu);

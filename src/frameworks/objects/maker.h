@@ -59,6 +59,7 @@ struct Recipe {
   // With neither, it is all zeros.
   std::optional<size_t> buffer, handed;
   Word bytes;
+  bool is_calls_result = false;  // What is handed may be a library's own object, and need no copy.
 
   // The positions of earlier recipes. Of those, it is derived from bases[way - 1].
   std::vector<size_t> bases;
@@ -119,6 +120,8 @@ class Maker {
   // Nothing unless the object is just as the recipe says.
   virtual std::optional<const void*> find_elements(PyObject* object, const Recipe& recipe,
                                                    const Words& words) const = 0;
+  // Whether a library call's result can stand for one that `allocate` has made.
+  virtual bool is_as_new(PyObject* /*object*/) const { return false; }
   // An object that shares the memory of `base`.
   virtual Ref derive(const Recipe& /*recipe*/, const Words& /*words*/, int64_t /*row*/,
                      const Ref& /*base*/) const {

@@ -190,7 +190,8 @@ class Runner final : public Caller {
       made.tensor = std::move(allocated_[*recipe.buffer]);
     } else if (recipe.handed) {
       const auto* const rows = static_cast<const char*>(words_.handed[*recipe.handed]);
-      made.tensor = maker.copy(recipe, words_, rows + row * words_(recipe.bytes));
+      if (recipe.is_calls_result && calling_) made.tensor = calling_->adopt(rows, recipe, words_);
+      if (!made.tensor) made.tensor = maker.copy(recipe, words_, rows + row * words_(recipe.bytes));
     } else {
       made.tensor = maker.zeros(recipe, words_);
     }

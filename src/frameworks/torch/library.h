@@ -36,6 +36,7 @@ struct Library final : Maker {
   Ref derive(const Recipe& recipe, const Words& words, int64_t row, const Ref& base) const override;
   std::optional<const void*> find_elements(PyObject* tensor, const Recipe& recipe,
                                            const Words& words) const override;
+  bool is_as_new(PyObject* tensor) const override;
   bool has_versions() const override { return true; }
   void advance_version(const Ref& tensor, int64_t steps) const override;
 

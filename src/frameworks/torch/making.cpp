@@ -44,6 +44,15 @@ std::optional<const void*> Library::find_elements(PyObject* tensor, const Recipe
   return fits ? std::optional<const void*>(seen.data) : std::nullopt;
 }
 
+bool Library::is_as_new(PyObject* tensor) const {
+  const WithoutFunctionModes plainly;
+  Description seen;
+  if (!native.describe(tensor, seen) || native.storage_offset(tensor) != 0) return false;
+  const Ref object = Ref::borrow(tensor);
+  return object.attr("_base").get() == Py_None &&
+         (seen.is_inference || PyLong_AsLong(object.attr("_version").get()) == 0);
+}
+
 // The base, or a view of it that starts at the same place and is no lazy conjugate.
 Ref Library::in_dtype_of(const Recipe& recipe, Ref base) const {
   const auto call = [&](const char* name, const Ref& x) {

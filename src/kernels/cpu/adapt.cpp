@@ -69,6 +69,32 @@ void tile_transposes(Kernel& kernel, const loop::Machine& machine) {
   }
 }
 
+// Loads that do not move along an outer axis are repeated at each of its trips. If they outgrow the
+// cache by then, that loop moves inwards, and stays outside only the runs of the last axis.
+void reuse_in_cache(Kernel& kernel) {
+  constexpr double kCacheBytes = 1 << 20, kShortestRun = 512, kLongestRun = 1 << 14;
+  const auto is_scan = [](const Term& term) { return term.form == Form::Scan; };
+  const int last = static_cast<int>(kernel.extents.size()) - 1;
+  if (last < 2 || kernel.product_slot >= 0 || kernel.in_place || kernel.uneven_axes() != 0 ||
+      std::ranges::any_of(kernel.terms, is_scan)) {
+    return;
+  }
+  const double run = kernel.points(only(last));
+  if (run < kShortestRun || run > kLongestRun) return;
+  for (const int axis : members(kernel.outer_axes() & ~only(last))) {
+    const AxisSet inside = kernel.all_axes() & ~(only(axis + 1) - 1);
+    double repeated = 0;
+    for (const Term& term : kernel.terms) {
+      if (term.form == Form::Load && !has(term.axes, axis))
+        repeated += kernel.points(term.axes & inside) * static_cast<double>(item_size(term.dtype));
+    }
+    if (repeated < kCacheBytes) continue;
+    std::vector<int> order = members(kernel.all_axes() & ~only(axis));
+    order.insert(order.end() - 1, axis);
+    return reorder_axes(kernel, order);
+  }
+}
+
 // Adds the steps that make the copies.
 void repack_strided_loads(Program& program, Kernel& kernel, const loop::Machine& machine) {
   for (const auto [t, axis] : schedule(kernel, machine).repacks) {
@@ -92,6 +118,7 @@ void adapt_to_vectors(Program& program, const loop::Machine& machine) {
       unroll_around_ragged_passes(*step.kernel, machine);
       repack_strided_loads(program, *step.kernel, machine);
       tile_transposes(*step.kernel, machine);
+      reuse_in_cache(*step.kernel);
     }
     program.steps.push_back(std::move(step));
   }

@@ -37,6 +37,7 @@ Problem problem_of(const fusion::ProductCall& call, const Function& value) {
   problem.operands.reserve(call.operands.size());
   for (const fusion::Tensor& operand : call.operands) problem.operands.push_back(layout(operand));
   problem.right_dtype = call.right_dtype;
+  problem.in_bfloat16 = call.in_bfloat16;
   if (!call.attrs.empty()) problem.option = call.attrs[0];
   if (graph::is_convolution(call.op)) {
     problem.conv = {numbers(call.conv.stride), numbers(call.conv.padding),
@@ -114,6 +115,7 @@ std::vector<int64_t> product_key(const fusion::ProductCall& call) {
       static_cast<int64_t>(call.op), static_cast<int64_t>(call.dtype),
       call.conv.groups.bits(),       std::bit_cast<int64_t>(call.attention.scale),
       call.attention.causal,         static_cast<int64_t>(call.right_dtype.value_or(call.dtype))};
+  key.push_back(call.in_bfloat16);
   const auto append = [&](const Shape& list) {
     key.push_back(std::ssize(list));
     for (const Size size : list) key.push_back(size.bits());

@@ -30,6 +30,8 @@ constexpr double kTellingPoints = 1 << 14, kLongExtent = 128;
 
 constexpr double kPrefetchedBytes = 1 << 21, kPrefetchedBlockBytes = 1 << 20;
 constexpr int kBlockRowsAhead = 3;
+constexpr int64_t kColumnBytesAhead = 1024;
+constexpr double kMostPrefetchedStreams = 64;
 constexpr int kPrefetchingWork = 10;
 constexpr int kMostUnrolledWork = 800;  // Bounds the time to compile a loop.
 constexpr double kLoopCost = 2;         // Of entering one.
@@ -65,7 +67,10 @@ class Scheduler {
     result_.work = work_at_run_time();
     result_.width = width_;
     find_repacks(root, 0, kScalar);
-    for (Nest& rows : root.passes) add_prefetches(rows);
+    for (Nest& rows : root.passes) {
+      add_prefetches(rows);
+      prefetch_columns(rows);
+    }
     if (is_epilogue) prefetch_for_blocks(root.passes[0]);
     const bool may_be_long = Amount(result_.work).most >= 2 * kCyclesPerThread;
     if (!is_epilogue && may_be_long && can_share_last_pass(kernel_, root))
@@ -313,6 +318,29 @@ class Scheduler {
         rows.passes, {}, [&](const Nest& pass) { return work_in(pass).total; });
     if (longest.lanes == 1 || work_in(longest).total < kPrefetchingWork) return;
     prefetch_rows(longest, within(longest, within(rows, 0)), rows.axes.back(), 1);
+  }
+
+  // A pass under an outer vector takes a few lines from each of many streams in turn, which the
+  // processor does not follow. So the first to load each fetches what later vectors will need.
+  void prefetch_columns(Nest& nest) const {
+    if (nest.lanes == 1 || bytes_moved() < kPrefetchedBytes) return;
+    const int axis = nest.axes.back();
+    std::vector<int> fetched;
+    for (Nest& pass : nest.passes) {
+      if (pass.trips >= 0 || points(within(pass, 0)) > kMostPrefetchedStreams) continue;
+      for (const int t : pass.computed) {
+        const Term& term = kernel_.terms[t];
+        if (term.form != Form::Load || !term.operands.empty() ||
+            term.axes != within(pass, within(nest, 0)) || !identical(term.address.step(axis), 1) ||
+            std::ranges::count(fetched, t) != 0) {
+          continue;
+        }
+        fetched.push_back(t);
+        Affine ahead = term.address;
+        ahead.offset += kColumnBytesAhead / static_cast<int64_t>(item_size(term.dtype));
+        pass.prefetches.push_back({term.slot, term.dtype, std::move(ahead)});
+      }
+    }
   }
 
   // The rows of a product's blocks are too short for the processor to see them as streams.

@@ -348,6 +348,13 @@ class Partition {
             std::move(where.strides)};
   }
 
+  bool holds_bfloat16(NodeId id) const {
+    while (graph_.op(id) == Op::View || graph_.op(id) == Op::Reshape) id = graph_.inputs(id)[0];
+    return graph_.dtype(id) == DType::BFloat16 ||
+           (graph_.op(id) == Op::Cast && graph_.dtype(id) == DType::Float32 &&
+            graph_.dtype(graph_.inputs(id)[0]) == DType::BFloat16);
+  }
+
   void add_steps(const Unit& unit) {
     if (unit.draft) {
       for (Kernel& kernel : lower(*unit.draft, survey_, homes_)) {
@@ -362,6 +369,8 @@ class Partition {
       if (call.op == Op::MatMul && is_narrow(graph_.dtype(graph_.inputs(id)[1]))) {
         call.right_dtype = graph_.dtype(graph_.inputs(id)[1]);
       }
+      call.in_bfloat16 =
+          std::ranges::all_of(graph_.inputs(id), [&](NodeId x) { return holds_bfloat16(x); });
       if (is_convolution(call.op)) call.conv = graph_.conv_options(id);
       program_.steps.push_back({.product = std::move(call)});
     } else {

@@ -43,6 +43,7 @@ struct ProductCall {
   graph::ConvOptions conv;
   std::vector<int64_t> attrs;        // The node's.
   std::optional<DType> right_dtype;  // Of a MatMul's second operand, if that holds halves.
+  bool in_bfloat16 = false;          // Its operands are bfloat16, or widened copies of that.
 };
 
 // The run fails here if the Int32 in `flag` is zero, after `undo` has restored the parameters.

@@ -328,6 +328,20 @@ TEST_F(Fusion, FewLongRowsInTheFirstCallGetStages) {
   EXPECT_EQ(kernels({reduce_last(Op::Sum, x)}, 0).size(), 2);
 }
 
+TEST_F(Fusion, AWidenedCopyIsNotStored) {
+  const Value x = floats({200, 300});
+  const Value wide = cast(x - mean(x), DType::Float64);
+  const auto down = [](Value y) { return reduce(Op::Sum, y, std::array<size_t, 1>{0}); };
+  const Value centred = wide - down(wide) / 200.0;
+  const Lines lines = kernels({down(centred * centred)}, 1e-4);
+  EXPECT_NE(lines.back().find("cast"), std::string::npos) << lines.back();
+}
+
+TEST_F(Fusion, ALoopThatRepeatsLargeLoadsMovesInwards) {
+  const Value sums = reduce_last(Op::Sum, floats({3, 300, 1024}) * floats({300, 1024}));
+  EXPECT_EQ(kernels({sums}, 1e-4), Lines{"f32[300,3,1024] mul reduce-add"});
+}
+
 TEST_F(Fusion, ASumIsAccurateFarAboveItsHint) {
   const Size length = symbol({2, 200000});
   const auto tenths = [&](const Shape& shape) { return floats(shape) * 0.0 + 0.1; };

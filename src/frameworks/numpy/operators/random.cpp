@@ -8,6 +8,7 @@
 #include "frame_hook/errors.h"
 #include "frame_hook/internals.h"
 #include "frameworks/numpy/calls.h"
+#include "frameworks/numpy/legacy_integers.h"
 #include "frameworks/numpy/table.h"
 
 namespace dy2st::frameworks::numpy {
@@ -122,6 +123,17 @@ Operand record_integers(const Args& args) {
   const bool is_python_int = is_object(args["dtype"], reinterpret_cast<PyObject*>(&PyLong_Type)) ||
                              (is_legacy(args) && !args.has("dtype"));
   if (result.maker == nullptr && !is_python_int) result.maker = &args.recording.library.scalars;
+  const std::span bounds = args.call.args.subspan(1);
+  const auto is_int = [](const Operand& bound) { return number_type(bound) == DType::Int64; };
+  if (is_legacy(args) && args.call.keywords.empty() && bounds.size() <= 2 &&
+      std::ranges::all_of(bounds, is_int)) {
+    const Ref quick = quick_randint(args.call.callable);
+    const CallRequest request{.name = "randint",
+                              .call = {quick.get(), args.call.args},
+                              .results = {std::move(result)},
+                              .hooks = {save_state}};
+    return number_operand(call_numpy(args.recording, request)[0]);
+  }
   return draw(args, std::move(result));
 }
 

@@ -73,8 +73,10 @@ std::unique_ptr<Product> make_filled(Isa isa, const Problem& problem) {
   const std::vector<Layout>& operands = problem.operands;
   switch (problem.op) {
     case Op::MatMul:
-      return make_matmul(isa, problem.dtype, operands[0], operands[1], problem.right_dtype);
-    case Op::Conv: return make_conv(isa, operands[0], operands[1], problem.conv);
+      return make_matmul(isa, problem.dtype, operands[0], operands[1], problem.right_dtype,
+                         problem.in_bfloat16);
+    case Op::Conv:
+      return make_conv(isa, operands[0], operands[1], problem.conv, problem.in_bfloat16);
     case Op::ConvInputs:
       return make_conv_inputs(isa, operands[0], operands[1], problem.result.shape, problem.conv);
     case Op::ConvWeights:

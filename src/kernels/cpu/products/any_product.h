@@ -16,6 +16,7 @@ struct Problem {
   int64_t option = 0;    // The one attribute of an ArgSort, a Search or a Scatter.
   bool is_open = false;  // Whether any of its numbers is.
   std::optional<graph::DType> right_dtype;
+  bool in_bfloat16 = false;
 };
 
 std::unique_ptr<Product> make_product(Isa isa, Problem problem);

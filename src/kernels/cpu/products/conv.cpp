@@ -7,7 +7,7 @@
 #include "kernels/cpu/products/direct_conv.h"
 #include "kernels/cpu/products/gemm.h"
 #include "kernels/cpu/products/makers.h"
-#include "kernels/cpu/products/onednn_conv.h"
+#include "kernels/cpu/products/onednn.h"
 #include "kernels/cpu/products/patches.h"
 #include "kernels/cpu/products/shares.h"
 #include "kernels/cpu/products/side_by_side.h"
@@ -97,6 +97,14 @@ bool suits_onednn(Format format, const Layout& input, const Layout& weight, int6
          is_row_major(input) && is_row_major(weight);
 }
 
+// The arithmetic has to outweigh reordering each operand, and the result.
+bool suits_bfloat16(const Layout& input, const Layout& weight, const Numbers& result) {
+  const int64_t filters = weight.shape[0], taps = product_of(weight.shape) / filters;
+  const int64_t results = product_of(result);
+  return !input.is_open() && !weight.is_open() && weight.shape[1] >= 16 && taps >= 256 &&
+         results / filters >= 128 && repays_bfloat16(results, taps);
+}
+
 // Whether images should be multiplied side by side. That costs nothing if their patches are copied
 // anyway. An image that could be read in place must waste lanes, and have the work to pay for it.
 bool suits_side_by_side(Format format, int64_t filters, int64_t taps, int64_t positions,
@@ -109,7 +117,7 @@ bool suits_side_by_side(Format format, int64_t filters, int64_t taps, int64_t po
 }  // namespace
 
 std::unique_ptr<Product> make_conv(Isa isa, const Layout& input, const Layout& weight,
-                                   const ConvSteps& options) {
+                                   const ConvSteps& options, bool in_bfloat16) {
   const Format format(isa, graph::DType::Float32);
   Window window = window_of(input, weight, options);
   const int64_t images = input.shape[0], groups = options.groups;
@@ -125,8 +133,10 @@ std::unique_ptr<Product> make_conv(Isa isa, const Layout& input, const Layout& w
     result.push_back(window[window_axis(a, input.shape.size())].outputs());
   }
   const int64_t positions = product_of(result) / images / weight.shape[0];
-  if (options.overhang.empty() && suits_onednn(format, input, weight, positions)) {
-    if (auto product = make_onednn_conv(isa, input.shape, weight.shape, result, options))
+  const bool tries_bfloat16 = in_bfloat16 && suits_bfloat16(input, weight, result);
+  if (options.overhang.empty() &&
+      (tries_bfloat16 || suits_onednn(format, input, weight, positions))) {
+    if (auto product = make_onednn_conv(isa, input, weight, result, options, tries_bfloat16))
       return product;
   }
 

@@ -22,11 +22,12 @@ struct ConvSteps {
 };
 
 // Operands are read where they lie, with any strides. These two write a row-major result. b may
-// hold halves, which are widened as they are read.
+// hold halves, which are widened as they are read. `in_bfloat16` says that each element of both
+// operands is a bfloat16, whether or not it has been widened.
 std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Layout& a, const Layout& b,
-                                     std::optional<graph::DType> b_dtype);
+                                     std::optional<graph::DType> b_dtype, bool in_bfloat16);
 std::unique_ptr<Product> make_conv(Isa isa, const Layout& input, const Layout& weight,
-                                   const ConvSteps& options);
+                                   const ConvSteps& options, bool in_bfloat16 = false);
 
 // graph/autodiff/products.h has the meaning of these. Results are row-major, and only the first
 // takes an epilogue.

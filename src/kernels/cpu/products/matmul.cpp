@@ -1,5 +1,6 @@
 #include "kernels/cpu/products/gemm.h"
 #include "kernels/cpu/products/makers.h"
+#include "kernels/cpu/products/onednn.h"
 #include "kernels/cpu/products/small.h"
 
 namespace dy2st::kernels::cpu {
@@ -35,11 +36,22 @@ Gemm as_gemm(Format format, const Layout& a, const Layout& b) {
   return gemm;
 }
 
+// With fewer rows, reading b takes longer than the arithmetic.
+bool suits_bfloat16(const Gemm& gemm) {
+  const int64_t rows = gemm.a.rows, columns = gemm.b.columns, depth = gemm.a.columns;
+  return product_of(gemm.a.batch.shape) == 1 && rows >= 32 && std::min(columns, depth) >= 128 &&
+         repays_bfloat16(rows * columns, depth);
+}
+
 }  // namespace
 
 std::unique_ptr<Product> make_matmul(Isa isa, graph::DType dtype, const Layout& a, const Layout& b,
-                                     std::optional<graph::DType> b_dtype) {
-  return make_gemm(as_gemm(Format(isa, dtype).with_b(b_dtype.value_or(dtype)), a, b));
+                                     std::optional<graph::DType> b_dtype, bool in_bfloat16) {
+  const Gemm gemm = as_gemm(Format(isa, dtype).with_b(b_dtype.value_or(dtype)), a, b);
+  if (in_bfloat16 && !a.is_open() && !b.is_open() && suits_bfloat16(gemm)) {
+    if (auto product = make_onednn_bfloat16_gemm(gemm)) return product;
+  }
+  return make_gemm(gemm);
 }
 
 std::optional<loop::Function> small_matmul(Isa isa, graph::DType dtype, const Layout& a,
