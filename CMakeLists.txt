@@ -39,9 +39,9 @@ add_folder(graph)
 add_folder(kernels graph xbyak::xbyak OpenMP::OpenMP_CXX)
 add_folder(frame_hook Python::Module)
 target_compile_options(frame_hook PRIVATE -fno-strict-aliasing) # As CPython is built.
-add_folder(guards frame_hook graph)
+add_folder(guards frame_hook kernels)
 add_folder(bytecode guards)
-add_folder(frameworks bytecode kernels Python::NumPy)
+add_folder(frameworks bytecode Python::NumPy)
 add_folder(runtime frameworks)
 
 # Most files of each folder include these.

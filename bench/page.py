@@ -1,4 +1,4 @@
-"""The table and the chart of docs/performance.md: python -m bench.page RESULTS.json CHART.svg."""
+"""The tables and chart of docs/performance.md: python -m bench.page CHART.svg RUN.json..."""
 
 import json
 import sys
@@ -52,8 +52,10 @@ def draw(programs, path):
     figure.savefig(path, metadata={"Date": None} if str(path).endswith(".svg") else None)
 
 
-def main(results, chart):
-    programs = json.loads(Path(results).read_text())["programs"]
+def main(chart, *runs):
+    programs = {}
+    for run in runs:
+        programs |= json.loads(Path(run).read_text())["programs"]
     for name in dict.fromkeys(program.split(".")[0] for program in programs):
         own = {p.split(".")[1]: r for p, r in programs.items() if p.startswith(f"{name}.")}
         print(f"### {name}", "", *table(own), "", sep="\n")

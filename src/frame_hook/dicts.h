@@ -66,28 +66,30 @@ PyObject* find_key(PyObject* dict, PyObject* key);
 // The same with no call, for a key with this hash that is equal to no other object.
 PyObject* find_object(PyObject* dict, PyObject* key, Py_hash_t hash);
 
+struct NameEntry {
+  PyObject *key, *value;
+};
+constexpr size_t kValuesHeader = PY_MINOR_VERSION >= 13 ? 1 : 0;  // In words.
+inline Py_hash_t hash_of_name(PyObject* name) {
+  return reinterpret_cast<PyASCIIObject*>(name)->hash;
+}
+
 // The same with no call, for an exact str whose hash is computed.
 inline PyObject* find_name(PyObject* object, PyObject* name) {
-  struct Entry {
-    PyObject *key, *value;
-  };
-  constexpr size_t kValuesHeader = PY_MINOR_VERSION >= 13 ? 1 : 0;
-  const auto hash_of = [](PyObject* key) { return reinterpret_cast<PyASCIIObject*>(key)->hash; };
-
   const auto* dict = reinterpret_cast<PyDictObject*>(object);
   const auto* keys = reinterpret_cast<const DictKeys*>(dict->ma_keys);
   if (keys->kind == DictKeys::kGeneral) return find_key(object, name);
-  for (DictProbe probe(*keys, hash_of(name));; probe.advance()) {
+  for (DictProbe probe(*keys, hash_of_name(name));; probe.advance()) {
     const Py_ssize_t index = probe.index();
     if (index == DictProbe::kEmpty) return nullptr;
     if (index < 0) continue;
-    const Entry& entry = keys->entries<Entry>()[index];
+    const NameEntry& entry = keys->entries<NameEntry>()[index];
     if (entry.key == name) {
       return dict->ma_values == nullptr
                  ? entry.value
                  : reinterpret_cast<PyObject**>(dict->ma_values)[kValuesHeader + index];
     }
-    if (hash_of(entry.key) == probe.hash) return PyDict_GetItem(object, name);
+    if (hash_of_name(entry.key) == probe.hash) return PyDict_GetItem(object, name);
   }
 }
 

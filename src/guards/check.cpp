@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <bit>
+#include <exception>
 
 #include "frame_hook/dicts.h"
 #include "frame_hook/internals.h"
 #include "frame_hook/scratch.h"
 #include "guards/guards.h"
+#include "guards/shortcut.h"
 
 namespace dy2st::guards {
 namespace {
@@ -84,10 +86,10 @@ bool same_constant(PyObject* a, PyObject* b) {
   return compare != nullptr && Ref::checked(compare(a, b, Py_EQ)).get() == Py_True;
 }
 
-const Guard* Guards::check(void** slots, int64_t* words, std::vector<Ref>& temporaries) const {
-  const auto at = [slots](Source source) { return static_cast<PyObject*>(slots[index(source)]); };
-  for (const auto& [slot, object] : fixed_) slots[index(slot)] = object;
-  for (const Guard& guard : program_) {
+struct Guards::Check {
+  PyObject* at(Source source) const { return static_cast<PyObject*>(slots[index(source)]); }
+
+  [[gnu::always_inline]] bool holds(const Guard& guard) {
     const auto load = [&](PyObject* value) {
       slots[index(guard.slot)] = value;
       return value != nullptr &&
@@ -106,51 +108,87 @@ const Guard* Guards::check(void** slots, int64_t* words, std::vector<Ref>& tempo
       }
     };
     auto* const object = reinterpret_cast<PyObject*>(guard.operand);
-    bool holds = false;
     switch (guard.op) {
-      case Op::Fixed: holds = load(object); break;
-      case Op::Field: holds = load(field_at(at(guard.a), guard.operand)); break;
-      case Op::ListItem: holds = load(PyList_GET_ITEM(at(guard.a), guard.operand)); break;
-      case Op::DictItem: holds = load(if_sure(find_key(at(guard.a), object))); break;
-      case Op::DictName: holds = load(if_sure(find_name(at(guard.a), object))); break;
-      case Op::InstanceDict: holds = load(frame_hook::existing_instance_dict(at(guard.a))); break;
-      case Op::Read: holds = read(true); break;
+      case Op::Fixed: return load(object);
+      case Op::Field: return load(field_at(at(guard.a), guard.operand));
+      case Op::ListItem: return load(PyList_GET_ITEM(at(guard.a), guard.operand));
+      case Op::DictItem: return load(if_sure(find_key(at(guard.a), object)));
+      case Op::DictName: return load(if_sure(find_name(at(guard.a), object)));
+      case Op::InstanceDict: return load(frame_hook::existing_instance_dict(at(guard.a)));
+      case Op::Read: return read(true);
       case Op::Probe:
-        holds = reinterpret_cast<const Probe*>(guard.operand)
-                    ->check(guard.a == Source::None ? nullptr : at(guard.a),
-                            slots[index(guard.slot)], words);
-        break;
-      case Op::NoField: holds = field_at(at(guard.a), guard.operand) == nullptr; break;
-      case Op::NoDictItem: holds = find_key(at(guard.a), object) == nullptr; break;
-      case Op::NoDictName: holds = find_name(at(guard.a), object) == nullptr; break;
-      case Op::NoInstanceDict:
-        holds = frame_hook::existing_instance_dict(at(guard.a)) == nullptr;
-        break;
-      case Op::NoRead: holds = read(false); break;
-      case Op::HasType: holds = type_version(Py_TYPE(at(guard.a))) == guard.operand; break;
+        return reinterpret_cast<const Probe*>(guard.operand)
+            ->check(guard.a == Source::None ? nullptr : at(guard.a), slots[index(guard.slot)],
+                    words);
+      case Op::NoField: return field_at(at(guard.a), guard.operand) == nullptr;
+      case Op::NoDictItem: return find_key(at(guard.a), object) == nullptr;
+      case Op::NoDictName: return find_name(at(guard.a), object) == nullptr;
+      case Op::NoInstanceDict: return frame_hook::existing_instance_dict(at(guard.a)) == nullptr;
+      case Op::NoRead: return read(false);
+      case Op::HasType: return type_version(Py_TYPE(at(guard.a))) == guard.operand;
       case Op::IsType:
-        holds = PyType_Check(at(guard.a)) &&
-                type_version(reinterpret_cast<PyTypeObject*>(at(guard.a))) == guard.operand;
-        break;
-      case Op::HasAddress: holds = at(guard.a) == object; break;
-      case Op::IsReferent: holds = is_referent(object, at(guard.a)); break;
-      case Op::Equals: holds = at(guard.a) == object || same_constant(at(guard.a), object); break;
-      case Op::Returns: holds = returns(at(guard.a), object); break;
-      case Op::Same: holds = at(guard.a) == at(guard.b); break;
-      case Op::Distinct: holds = at(guard.a) != at(guard.b); break;
-      case Op::AllDistinct: holds = are_distinct(groups_[guard.operand], slots); break;
-      case Op::Length: holds = static_cast<uintptr_t>(Py_SIZE(at(guard.a))) == guard.operand; break;
+        return PyType_Check(at(guard.a)) &&
+               type_version(reinterpret_cast<PyTypeObject*>(at(guard.a))) == guard.operand;
+      case Op::HasAddress: return at(guard.a) == object;
+      case Op::IsReferent: return is_referent(object, at(guard.a));
+      case Op::Equals: return at(guard.a) == object || same_constant(at(guard.a), object);
+      case Op::Returns: return returns(at(guard.a), object);
+      case Op::Same: return at(guard.a) == at(guard.b);
+      case Op::Distinct: return at(guard.a) != at(guard.b);
+      case Op::AllDistinct: return are_distinct(guards.groups_[guard.operand], slots);
+      case Op::Length: return static_cast<uintptr_t>(Py_SIZE(at(guard.a))) == guard.operand;
       case Op::DictLength:
-        holds = static_cast<uintptr_t>(PyDict_GET_SIZE(at(guard.a))) == guard.operand;
-        break;
-      case Op::DictKeys: holds = has_keys(at(guard.a), object); break;
-      case Op::Sizes: holds = sizes_.check(words); break;
+        return static_cast<uintptr_t>(PyDict_GET_SIZE(at(guard.a))) == guard.operand;
+      case Op::DictKeys: return has_keys(at(guard.a), object);
+      case Op::Sizes: return guards.sizes_.check(words);
     }
-    if (!holds) [[unlikely]] {
+    return false;
+  }
+
+  // No exception may pass through generated code.
+  static int64_t test(void* context, const Guard* guard) noexcept {
+    auto& check = *static_cast<Check*>(context);
+    try {
+      if (check.holds(*guard)) return 1;
+    } catch (...) {
+      check.error = std::current_exception();
+    }
+    check.failed = guard;
+    return 0;
+  }
+
+  const Guards& guards;
+  void** slots;
+  int64_t* words;
+  std::vector<Ref>& temporaries;
+  const Guard* failed = nullptr;
+  std::exception_ptr error;
+};
+
+const Guard* Guards::check(void** slots, int64_t* words, std::vector<Ref>& temporaries) const {
+  for (const auto& [slot, object] : fixed_) slots[index(slot)] = object;
+  Check check{*this, slots, words, temporaries};
+  const size_t passed = shortcuts_.empty() ? 0 : shortcuts_.back()->run(slots, &check);
+  if (check.error) std::rethrow_exception(check.error);
+  if (check.failed != nullptr || passed == program_.size()) return check.failed;
+  for (const Guard& guard : std::span(program_).subspan(passed)) {
+    if (!check.holds(guard)) [[unlikely]] {
       return &guard;
     }
   }
+  note_slow_pass(slots);
   return nullptr;
+}
+
+// A dict that has grown needs new code. Where objects keep differing, that is tried ever less.
+void Guards::note_slow_pass(void* const* slots) const {
+  constexpr size_t kMostGuards = 2000;  // Beyond this the kernels dwarf them.
+  constexpr int kBackOffBits = 3;
+  if (++slow_passes_ < checks_before_shortcut << (kBackOffBits * shortcuts_.size())) return;
+  slow_passes_ = 0;
+  const std::optional<kernels::Isa> isa = kernels::widest_isa();
+  if (isa && program_.size() <= kMostGuards)
+    shortcuts_.push_back(std::make_shared<Shortcut>(program_, slots, Check::test, *isa));
 }
 
 }  // namespace dy2st::guards

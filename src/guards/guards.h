@@ -65,6 +65,11 @@ struct Guard {
   PyObject* referent = nullptr;
 };
 
+// Guards get machine code once they have passed this often without it. Tests lower it.
+inline size_t checks_before_shortcut = 1000;
+
+class Shortcut;
+
 class Guards {
  public:
   size_t slot_count() const { return slot_count_; }
@@ -81,7 +86,10 @@ class Guards {
  private:
   friend class Builder;
 
+  struct Check;
+
   void shorten();
+  void note_slow_pass(void* const* slots) const;
   std::string text(const Guard& guard, const std::string& a, const std::string& b) const;
 
   std::vector<Guard> program_;
@@ -91,6 +99,10 @@ class Guards {
   std::vector<std::vector<Source>> groups_;
   std::vector<std::unique_ptr<Probe>> probes_;
   SizeChecks sizes_;
+
+  // The last is in use. An earlier one may still be running, further up the stack.
+  mutable std::vector<std::shared_ptr<const Shortcut>> shortcuts_;
+  mutable size_t slow_passes_ = 0;
 };
 
 }  // namespace dy2st::guards

@@ -120,6 +120,8 @@ PYBIND11_MODULE(_core, module) {
       },
       "exit_step"_a = 0, "hands_back"_a = false, "keeps_everything"_a = false, "converts"_a = true,
       "pauses_always"_a = false);
+  module.def("set_checks_before_shortcut",
+             [](size_t count) { return std::exchange(guards::checks_before_shortcut, count); });
   module.def("emulate_cuda", [](const std::string& library, const py::object& bindings) {
     frameworks::torch::Gpu::emulate(library, Ref::borrow(bindings.ptr()));
   });

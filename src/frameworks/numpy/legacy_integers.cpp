@@ -42,7 +42,7 @@ PyObject* draw(PyObject* method, PyObject* const* args, Py_ssize_t count) try {
 
 Ref quick_randint(PyObject* method) {
   static PyMethodDef definition{"randint",
-                                reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(draw)),
+                                reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(draw)),
                                 METH_FASTCALL, nullptr};
   return Ref::checked(PyCFunction_New(&definition, method));
 }
