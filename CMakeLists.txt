@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(dy2st LANGUAGES C CXX)
 
-option(DY2ST_ONEDNN "Use oneDNN for convolution" ON)
+option(DY2ST_ONEDNN "Use oneDNN for some convolutions and bfloat16 products" ON)
 option(DY2ST_TESTS "Build the GoogleTest programs" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

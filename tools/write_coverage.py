@@ -33,7 +33,7 @@ def shown(names):
     plain = {SUBMODULES.sub(r"\1.", OWNERS.sub("", name)) for name in names}
     repeats = {f"{name}_" for name in plain}
     repeats |= {f"__{kind}{name[2:]}" for name in plain if name.startswith("__") for kind in "ir"}
-    return sorted(name for name in plain - repeats if not re.match(r"_[a-zA-Z]", name))
+    return sorted(name for name in plain - repeats if not re.match(r"_[a-zA-Z]|opt_einsum", name))
 
 
 def differentiated():

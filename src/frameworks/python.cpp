@@ -30,6 +30,25 @@ Ref find_attribute(const Ref& owner, std::string_view name) {
   return found;
 }
 
+std::string own_name(PyObject* object) {
+  if (PyCFunction_Check(object)) return reinterpret_cast<PyCFunctionObject*>(object)->m_ml->ml_name;
+  if (is_descriptor(object)) return text_of(PyDescr_NAME(object));
+  if (PyFunction_Check(object))
+    return text_of(reinterpret_cast<PyFunctionObject*>(object)->func_name);
+  if (PyType_Check(object)) {
+    const std::string_view path = reinterpret_cast<PyTypeObject*>(object)->tp_name;
+    return std::string(path.substr(path.rfind('.') + 1));
+  }
+  // Asking any other object might run the program's code.
+  const PyTypeObject* const type = Py_TYPE(object);
+  if (!std::string_view(type->tp_name).starts_with("numpy.") ||
+      (type->tp_flags & Py_TPFLAGS_IMMUTABLETYPE) == 0) {
+    return "";
+  }
+  const Ref name = find_attribute(Ref::borrow(object), "__name__");
+  return name && PyUnicode_Check(name.get()) ? text_of(name.get()) : "";
+}
+
 bool is_descriptor(PyObject* object) {
   return Py_IS_TYPE(object, &PyMethodDescr_Type) || Py_IS_TYPE(object, &PyWrapperDescr_Type) ||
          Py_IS_TYPE(object, &PyGetSetDescr_Type);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "frame_hook/ref.h"
@@ -20,6 +21,9 @@ Ref make_int_tuple(std::span<const graph::Size> values);  // Pins them.
 Ref imported_module(const char* name);
 // Null if `owner` is, or where this version of the library has no such attribute.
 Ref find_attribute(const Ref& owner, std::string_view name);
+
+// The `__name__` of a function, a descriptor, a class or one of NumPy's callables. Otherwise empty.
+std::string own_name(PyObject* object);
 
 // Whether it is a method, slot or attribute of a type written in C.
 bool is_descriptor(PyObject* object);

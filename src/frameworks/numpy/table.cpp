@@ -67,7 +67,20 @@ Table::Table(const Library& library) : library_(library) {
   }
 }
 
-void Table::add(const std::string& name, const Overload& overload) {
+void Table::add(std::string_view name, const Overload& overload) {
+  const std::string_view prefix = name.substr(0, name.find('.'));
+  if (prefix == name || std::ranges::count(kLazyModules, prefix) == 0)
+    return unresolved_.add(name, overload);
+  pending_["numpy." + std::string(prefix)].emplace_back(name.substr(prefix.size() + 1), &overload);
+}
+
+bool Table::knows(PyObject* callable) const {
+  if (spellings_.contains(callable)) return true;
+  for (const auto& [name, overload] : unresolved_.take(callable)) resolve(name, *overload);
+  return spellings_.contains(callable) || Py_IS_TYPE(callable, library_.dispatcher_type);
+}
+
+void Table::resolve(const std::string& name, const Overload& overload) const {
   const size_t dot = name.find('.');
   const bool is_bare = dot == std::string::npos;
   const std::string prefix = name.substr(0, dot), base = is_bare ? name : name.substr(dot + 1);
@@ -84,8 +97,6 @@ void Table::add(const std::string& name, const Overload& overload) {
     const bool is_there =
         PyDict_GetItemString(PyModule_GetDict(library_.module.get()), base.c_str()) != nullptr;
     if (is_there) add_from(library_.module, base, overload);
-  } else if (std::ranges::count(kLazyModules, prefix) > 0) {
-    pending_["numpy." + prefix].emplace_back(base, &overload);
   } else if (!is_member && prefix != "array" && prefix != "scalar") {
     add_path(library_.module, name, overload);
   }
@@ -100,7 +111,7 @@ void Table::add_new_modules() {
   });
 }
 
-void Table::add_path(Ref owner, std::string_view path, const Overload& overload) {
+void Table::add_path(Ref owner, std::string_view path, const Overload& overload) const {
   for (size_t dot = 0; (dot = path.find('.')) != std::string_view::npos;
        path.remove_prefix(dot + 1)) {
     owner = find_attribute(owner, path.substr(0, dot));
@@ -108,7 +119,7 @@ void Table::add_path(Ref owner, std::string_view path, const Overload& overload)
   add_from(owner, path, overload);
 }
 
-void Table::add_from(const Ref& owner, std::string_view name, const Overload& overload) {
+void Table::add_from(const Ref& owner, std::string_view name, const Overload& overload) const {
   const Ref callable = find_attribute(owner, name);
   if (!callable || !is_numpys(callable, name)) return;
   auto& overloads =

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "frameworks/numpy/args.h"
+#include "frameworks/table/unresolved.h"
 
 namespace dy2st::frameworks::numpy {
 
@@ -33,9 +34,8 @@ class Table {
   // NumPy imports some of its modules only when they are first used.
   void add_new_modules();
 
-  bool knows(PyObject* callable) const {
-    return spellings_.contains(callable) || Py_IS_TYPE(callable, library_.dispatcher_type);
-  }
+  bool knows(PyObject* callable) const;
+  // For a callable that it knows.
   Operand record(Recording& recording, const bytecode::Call& call) const;
 
  private:
@@ -48,17 +48,19 @@ class Table {
     std::string name;
     std::vector<const Overload*> overloads;
   };
-  using Pending = std::vector<std::pair<std::string, const Overload*>>;
+  using Pending = Unresolved<Overload>::Paths;
 
-  void add(const std::string& name, const Overload& overload);
-  void add_path(Ref owner, std::string_view path, const Overload& overload);
-  void add_from(const Ref& owner, std::string_view name, const Overload& overload);
+  void add(std::string_view name, const Overload& overload);
+  void resolve(const std::string& name, const Overload& overload) const;
+  void add_path(Ref owner, std::string_view path, const Overload& overload) const;
+  void add_from(const Ref& owner, std::string_view name, const Overload& overload) const;
   std::optional<Operand> record_row(Recording& recording, const bytecode::Call& call) const;
 
   const Library& library_;
   std::deque<Overload> overloads_;
+  mutable Unresolved<Overload> unresolved_;
   // Keyed by the objects that NumPy defined, so a name that is rebound later finds no row.
-  std::unordered_map<PyObject*, Spelling> spellings_;
+  mutable std::unordered_map<PyObject*, Spelling> spellings_;
   std::unordered_map<std::string, Pending> pending_;  // By module.
 };
 

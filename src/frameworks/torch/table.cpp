@@ -60,16 +60,16 @@ bool is_foreign(const Recording& recording, const Operand& operand) {
 
 }  // namespace
 
-Table::Table(const Library& library) {
+Table::Table(const Library& library) : library_(library) {
   for (const auto rows_of_file : {
 #define DY_ROWS(name) name,
 #include "frameworks/torch/operators/rows.def"
 #undef DY_ROWS
        }) {
-    add(library, rows_of_file(), false);
+    add(rows_of_file(), false);
   }
-  add(library, foreach_rows(*this), false);
-  add(library, complex_rows(), true);
+  add(foreach_rows(*this), false);
+  add(complex_rows(), true);
 }
 
 void Table::add_new_modules() {
@@ -89,32 +89,42 @@ void Table::add_new_modules() {
   }
 }
 
-void Table::add(const Library& library, Rows rows, bool is_for_complex) {
+void Table::add(Rows rows, bool is_for_complex) {
   for (Row& row : rows) {
     overloads_.push_back(
         {Signature(row.signature), std::move(row.record), is_for_complex, row.saving});
-    for (const auto name : std::views::split(row.names, ' ')) {
-      add(library, {name.begin(), name.end()}, overloads_.back());
+    for (const auto word : std::views::split(row.names, ' ')) {
+      const std::string_view name(word.begin(), word.end());
+      if (name.find(':') == std::string_view::npos) {
+        unresolved_.add(name, overloads_.back());
+      } else {
+        waiting_.emplace_back(name, &overloads_.back());
+      }
     }
   }
 }
 
-void Table::add(const Library& library, std::string_view name, const Overload& overload) {
-  if (name.find(':') != std::string_view::npos) return void(waiting_.emplace_back(name, &overload));
+bool Table::knows(PyObject* callable) const {
+  if (spellings_.contains(callable)) return true;
+  for (const auto& [name, overload] : unresolved_.take(callable)) resolve(name, *overload);
+  return spellings_.contains(callable);
+}
+
+void Table::resolve(std::string_view name, const Overload& overload) const {
   const size_t dot = name.find('.');
   const bool is_bare = dot == std::string_view::npos;
   const std::string_view prefix = name.substr(0, dot), base = is_bare ? name : name.substr(dot + 1);
   const bool is_operator = is_bare && name.starts_with("__");
-  if (is_bare || prefix.empty()) add_from(library.tensor_base, base, overload);
+  if (is_bare || prefix.empty()) add_from(library_.tensor_base, base, overload);
   if (is_bare ? !is_operator : prefix == "torch") {
-    add_from(library.c_module.attr("_VariableFunctions"), base, overload);
+    add_from(library_.c_module.attr("_VariableFunctions"), base, overload);
   } else if (!is_bare && !prefix.empty()) {
-    add_from(prefix == "_C" ? library.c_module : find_attribute(library.c_module, prefix), base,
+    add_from(prefix == "_C" ? library_.c_module : find_attribute(library_.c_module, prefix), base,
              overload);
   }
 }
 
-void Table::add_from(const Ref& owner, std::string_view name, const Overload& overload) {
+void Table::add_from(const Ref& owner, std::string_view name, const Overload& overload) const {
   const Ref callable = find_attribute(owner, name);
   if (!callable || !is_original(callable.get(), name)) return;
   const Spelling spelling{callable, std::string(name), is_descriptor(callable.get()),

@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "frameworks/table/unresolved.h"
 #include "frameworks/torch/args.h"
 
 namespace dy2st::frameworks::torch {
@@ -33,7 +34,8 @@ class Table {
   explicit Table(const Library& library);
 
   void add_new_modules();
-  bool knows(PyObject* callable) const { return spellings_.contains(callable); }
+  bool knows(PyObject* callable) const;
+  // For a callable that it knows.
   Operand record(Recording& recording, const bytecode::Call& call) const;
 
  private:
@@ -52,18 +54,20 @@ class Table {
     std::vector<const Overload*> overloads;
   };
 
-  void add(const Library& library, Rows rows, bool is_for_complex);
-  void add(const Library& library, std::string_view name, const Overload& overload);
-  void add_from(const Ref& owner, std::string_view name, const Overload& overload);
+  void add(Rows rows, bool is_for_complex);
+  void resolve(std::string_view name, const Overload& overload) const;
+  void add_from(const Ref& owner, std::string_view name, const Overload& overload) const;
   // Gives nothing if the overload is not for these operands.
   static std::optional<Operand> try_overload(Recording& recording, const bytecode::Call& call,
                                              const Spelling& spelling, const Overload& overload,
                                              std::vector<Operand> operands);
 
+  const Library& library_;
   std::deque<Overload> overloads_;
+  mutable Unresolved<Overload> unresolved_;
   std::vector<std::pair<std::string, const Overload*>> waiting_;  // For their modules.
   // Keyed by the objects that torch defined, so a name that is rebound later finds no row.
-  std::unordered_map<PyObject*, Spelling> spellings_;
+  mutable std::unordered_map<PyObject*, Spelling> spellings_;
 };
 
 }  // namespace dy2st::frameworks::torch
