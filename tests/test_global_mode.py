@@ -49,6 +49,14 @@ PROGRAMS = {
         dy2st.enable(threshold=1)
         assert simulate(10) == 90 and dy2st.stats().runs == 1
         """,
+    "a name of NumPy's that is rebound before its first use": """
+        import numpy as np
+        dy2st.compile(lambda x: x + 1)(np.ones(2))
+        root, original, np.sqrt = dy2st.compile(lambda x: np.sqrt(x)), np.sqrt, np.emath.sqrt
+        assert root(-np.ones(2)).tolist() == [1j, 1j]
+        np.sqrt = original
+        assert dy2st.compile(lambda x: np.sqrt(x), fullgraph=True)(np.ones(1)) == 1
+        """,
     "a perf map": """
         import os, pathlib, subprocess, sys
         source = "import os, dy2st, numpy; dy2st.compile(numpy.exp)(numpy.ones(9))"

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <bit>
 #include <exception>
+#include <system_error>
 
 #include "frame_hook/dicts.h"
 #include "frame_hook/internals.h"
 #include "frame_hook/scratch.h"
+#include "frame_hook/shutdown.h"
 #include "guards/guards.h"
 #include "guards/shortcut.h"
 
@@ -149,7 +151,7 @@ struct Guards::Check {
   static int64_t test(void* context, const Guard* guard) noexcept {
     auto& check = *static_cast<Check*>(context);
     try {
-      if (check.holds(*guard)) return 1;
+      if (frame_hook::may_wait_for_gil([&] { return check.holds(*guard); })) return 1;
     } catch (...) {
       check.error = std::current_exception();
     }
@@ -187,8 +189,11 @@ void Guards::note_slow_pass(void* const* slots) const {
   if (++slow_passes_ < checks_before_shortcut << (kBackOffBits * shortcuts_.size())) return;
   slow_passes_ = 0;
   const std::optional<kernels::Isa> isa = kernels::widest_isa();
-  if (isa && program_.size() <= kMostGuards)
+  if (!isa || program_.size() > kMostGuards) return;
+  try {
     shortcuts_.push_back(std::make_shared<Shortcut>(program_, slots, Check::test, *isa));
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): no pages were to be had.
+  }
 }
 
 }  // namespace dy2st::guards

@@ -51,9 +51,18 @@ bool may_override(const Recording& recording, const Operand& operand) {
                              [&](const Operand& item) { return may_override(recording, item); });
 }
 
+Ref copy_of_module(const Ref& module) {
+  Ref copy = Ref::checked(PyModule_New(""));
+  if (PyDict_Update(PyModule_GetDict(copy.get()), module.attr("__dict__").get()) != 0)
+    throw PythonError();
+  return copy;
+}
+
 }  // namespace
 
-Table::Table(const Library& library) : library_(library) {
+Table::Table(const Library& library) : library_(library), package_(copy_of_module(library.module)) {
+  const Ref linalg = copy_of_module(library.module.attr("linalg"));
+  if (PyObject_SetAttr(package_.get(), "linalg"_s, linalg.get()) != 0) throw PythonError();
   for (const auto rows_of_file : {
 #define DY_ROWS(name) name,
 #include "frameworks/numpy/operators/rows.def"
@@ -95,10 +104,10 @@ void Table::resolve(const std::string& name, const Overload& overload) const {
   if (is_bare || prefix == "np") {
     // Asking the package for a name that it lacks may warn, or import something.
     const bool is_there =
-        PyDict_GetItemString(PyModule_GetDict(library_.module.get()), base.c_str()) != nullptr;
-    if (is_there) add_from(library_.module, base, overload);
+        PyDict_GetItemString(PyModule_GetDict(package_.get()), base.c_str()) != nullptr;
+    if (is_there) add_from(package_, base, overload);
   } else if (!is_member && prefix != "array" && prefix != "scalar") {
-    add_path(library_.module, name, overload);
+    add_path(package_, name, overload);
   }
 }
 

@@ -57,6 +57,7 @@ class Table {
   std::optional<Operand> record_row(Recording& recording, const bytecode::Call& call) const;
 
   const Library& library_;
+  Ref package_;  // A copy, in which names that the program rebinds later are as they were.
   std::deque<Overload> overloads_;
   mutable Unresolved<Overload> unresolved_;
   // Keyed by the objects that NumPy defined, so a name that is rebound later finds no row.

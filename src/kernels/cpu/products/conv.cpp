@@ -133,11 +133,11 @@ std::unique_ptr<Product> make_conv(Isa isa, const Layout& input, const Layout& w
     result.push_back(window[window_axis(a, input.shape.size())].outputs());
   }
   const int64_t positions = product_of(result) / images / weight.shape[0];
-  const bool tries_bfloat16 = in_bfloat16 && suits_bfloat16(input, weight, result);
-  if (options.overhang.empty() &&
-      (tries_bfloat16 || suits_onednn(format, input, weight, positions))) {
-    if (auto product = make_onednn_conv(isa, input, weight, result, options, tries_bfloat16))
-      return product;
+  if (options.overhang.empty() && in_bfloat16 && suits_bfloat16(input, weight, result)) {
+    if (auto product = make_onednn_conv(isa, input, weight, result, options, true)) return product;
+  }
+  if (options.overhang.empty() && suits_onednn(format, input, weight, positions)) {
+    if (auto product = make_onednn_conv(isa, input, weight, result, options, false)) return product;
   }
 
   const std::optional<int64_t> tap_stride = order_taps(window, weight);
