@@ -82,14 +82,11 @@ struct Step {
   memory::desc scratch;
 };
 
-// Gives the epilogue some of the result's rows, which are counted through the whole batch.
-using Finish = std::function<void(const Epilogue&, const float* first_row, Range rows)>;
-
 struct Task {
   Layouts ours, wanted;
   std::function<dnnl::primitive_desc(const Layouts&)> describe;
-  int64_t rows;
-  Finish finish;
+  int64_t rows;  // Of the result, counted through the whole batch.
+  Gemm gemm;     // Only to hand those to the epilogue.
 };
 
 class OneDnnProduct final : public Product {
@@ -132,12 +129,13 @@ class OneDnnProduct final : public Product {
     if (steps.result) steps.result->run(stream, {{DNNL_ARG_FROM, sums}, {DNNL_ARG_TO, whole}});
     stream.wait();
     if (epilogue.function == nullptr) return;
-    const auto* const values = static_cast<const float*>(whole.get_data_handle());
+    const auto* const values = static_cast<const std::byte*>(whole.get_data_handle());
     const int64_t row_length = product_of(ours.result.get_dims()) / task_.rows;
 #pragma omp parallel num_threads(worker.count)
     {
       const Range mine = share(task_.rows, {omp_get_thread_num(), omp_get_num_threads()});
-      task_.finish(epilogue, values + mine.begin * row_length, mine);
+      task_.gemm.finish(epilogue, values + mine.begin * row_length * sizeof(float), row_length,
+                        mine, {0, row_length});
     }
   }
 
@@ -226,14 +224,9 @@ std::unique_ptr<Product> make_onednn_conv(Isa isa, const Layout& input, const La
         layouts.input, layouts.weight, layouts.result, options.stride, gaps, options.padding,
         options.padding, with_own_scratch());
   };
-  const int64_t positions = product_of(std::span(result).subspan(2));
   const Gemm as_rows{{isa, graph::DType::Float32}, {}, {}, result[1]};
-  const auto finish = [=](const Epilogue& epilogue, const float* values, Range rows) {
-    as_rows.finish(epilogue, reinterpret_cast<const std::byte*>(values), positions, rows,
-                   {0, positions});
-  };
   return std::make_unique<OneDnnProduct>(
-      Task{ours, wanted, describe, result[0] * result[1], finish});
+      Task{ours, wanted, describe, result[0] * result[1], as_rows});
 } catch (const dnnl::error&) {
   return nullptr;
 }
@@ -253,10 +246,7 @@ std::unique_ptr<Product> make_onednn_bfloat16_gemm(const Gemm& gemm) try {
     return dnnl::matmul::primitive_desc(engine(), layouts.input, layouts.weight, layouts.result,
                                         with_own_scratch());
   };
-  const auto finish = [=](const Epilogue& epilogue, const float* values, Range some) {
-    gemm.finish(epilogue, reinterpret_cast<const std::byte*>(values), columns, some, {0, columns});
-  };
-  return std::make_unique<OneDnnProduct>(Task{ours, wanted, describe, rows, finish});
+  return std::make_unique<OneDnnProduct>(Task{ours, wanted, describe, rows, gemm});
 } catch (const dnnl::error&) {
   return nullptr;
 }
